@@ -1,0 +1,3 @@
+from hvbench.cli.main import main
+
+main()

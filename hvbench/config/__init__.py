@@ -1,0 +1,1 @@
+"""The typed run config, presets and --set."""

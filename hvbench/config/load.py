@@ -1,0 +1,178 @@
+"""From a preset or a file, and --set, to a checked RunConfig. Settings are flat here: {"batch.size": 64}."""
+
+import difflib
+import json
+import tomllib
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from hvbench.config.optimizers import Optimizer
+from hvbench.config.run import DataConfig, MachineConfig, RunConfig
+from hvbench.config.schedules import Schedule
+from hvbench.config.section import Section
+from hvbench.errors import UserError
+
+Settings = dict[str, Any]
+AnySection = typing.TypeVar("AnySection", bound=Section)
+
+MAX_FILE_BYTES = 1_000_000
+_MAX_EXTENDS_DEPTH = 16
+# A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
+_KEPT_ON_RENAME = {
+    "model": set(),
+    "schedule": set(Schedule.model_fields) - {"learning_rate"},
+    "optimizer": set(Optimizer.model_fields),
+}
+
+
+def preset_names() -> list[str]:
+    files = resources.files("hvbench.presets").iterdir()
+    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+
+
+def load_config(preset_or_file: str, overrides: Settings | None = None) -> RunConfig:
+    return validate(overlay(read_settings(preset_or_file), overrides or {}))
+
+
+def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) -> Settings:
+    if preset_or_file in preset_names():
+        path = Path(str(resources.files("hvbench.presets") / f"{preset_or_file}.toml"))
+    else:
+        path = beside / preset_or_file
+    if not path.is_file():
+        raise UserError(f"{preset_or_file} is neither a preset nor a file. The presets: {', '.join(preset_names())}.")
+    if depth > _MAX_EXTENDS_DEPTH:
+        raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
+    settings = _read_file(path)
+    if isinstance(data_path := settings.get("data.path"), str):
+        settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
+    if "extends" not in settings:
+        return settings
+    return overlay(read_settings(str(settings.pop("extends")), path.parent, depth + 1), settings)
+
+
+def _read_file(path: Path) -> Settings:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, so it is not a config.")
+    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        document = json.loads(text) if kind == "JSON" else tomllib.loads(text)
+        if not isinstance(document, dict):
+            raise ValueError("it must be one object of settings")
+        return flatten(document)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not a valid {kind} config: {error}") from None
+
+
+def flatten(document: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for key, value in document.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def parse_assignments(assignments: Sequence[str]) -> Settings:
+    """Plain values stay text; the schema knows their types."""
+    settings: Settings = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise UserError(f"--set takes key=value, such as --set batch.size=64, not {assignment!r}.")
+        try:
+            value = tomllib.loads(f"value = {text}")["value"] if text[0] in "[\"'" else text
+        except (tomllib.TOMLDecodeError, RecursionError):
+            raise UserError(f"--set {key}: cannot read {text}. Write a list as [1, 2].") from None
+        settings[key] = None if text.lower() in ("none", "null") else value
+    return settings
+
+
+def overlay(base: Settings, top: Settings) -> Settings:
+    merged = dict(base)
+    for section, kept in _KEPT_ON_RENAME.items():
+        name = f"{section}.name"
+        if name in base and top.get(name, base[name]) != base[name]:
+            merged = {k: v for k, v in merged.items() if k.split(".")[0] != section or k.split(".")[-1] in kept}
+    for chosen, other in (("batch.size", "batch.tokens"), ("batch.tokens", "batch.size")):
+        if top.get(chosen) is not None:
+            merged.pop(other, None)
+    return merged | top
+
+
+def documented_keys() -> Iterator[tuple[str, str | None, FieldInfo]]:
+    """Every key, with the `name` of the variant it belongs to, if any."""
+    for section, field in RunConfig.model_fields.items():
+        options = typing.get_args(field.annotation) or [field.annotation]
+        variants = [option for option in options if isinstance(option, type) and issubclass(option, Section)]
+        if not variants:
+            yield section, None, field
+        for variant in variants:
+            name = typing.get_args(variant.model_fields["name"].annotation)[0] if field.discriminator else None
+            yield from ((f"{section}.{key}", name, inner) for key, inner in variant.model_fields.items())
+
+
+def nest(settings: Settings) -> dict[str, Any]:
+    known = {key for key, _, _ in documented_keys()}
+    document: dict[str, Any] = {}
+    for key, value in settings.items():
+        if key not in known:
+            same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{key}"))
+            nearest = same_ending or difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {' or '.join(nearest[:3])}?" if nearest else "docs/config.md lists the keys."
+            raise UserError(f"Unknown config key {key}. {hint}")
+        section, _, inner = key.partition(".")
+        if inner:
+            document.setdefault(section, {})[inner] = value
+        else:
+            document[key] = value
+    return document
+
+
+def validate(settings: Settings) -> RunConfig:
+    return _checked(RunConfig, nest(settings))
+
+
+def machine_config(settings: Settings) -> MachineConfig:
+    return _checked(MachineConfig, {k: v for k, v in nest(settings).items() if k in MachineConfig.model_fields})
+
+
+def without_machine(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key not in MachineConfig.model_fields}
+
+
+def data_config(settings: Settings) -> DataConfig:
+    return _checked(DataConfig, nest(settings).get("data", {}), "data")
+
+
+def _checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> AnySection:
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        problems = (_describe(dict(problem), [*prefix, *map(str, problem["loc"])]) for problem in error.errors()[:5])
+        raise UserError(" ".join(problems)) from None
+
+
+def _describe(problem: dict[str, Any], location: list[str]) -> str:
+    variant = location.pop(1) if len(location) > 1 and location[0] in _KEPT_ON_RENAME else None
+    key = ".".join(location)
+    match problem["type"]:
+        case "missing" if variant:
+            return f"{location[0]} {variant} needs {key}: add --set {key}=VALUE."
+        case "missing":
+            return f'The config has no {key}. Set it, or start the file with extends = "PRESET".'
+        case "extra_forbidden":
+            return f"{key} does not apply to {location[0]} {variant}."
+        case "union_tag_invalid" | "union_tag_not_found":
+            names = dict.fromkeys(name for known, name, _ in documented_keys() if known == f"{key}.name")
+            return f"{key}.name must be one of {', '.join(map(str, names))}."
+        case "value_error":
+            return f"{key or 'Config'}: {problem['ctx']['error']}."
+    return f"{key} = {str(problem['input'])[:80]}: {problem['msg']}."

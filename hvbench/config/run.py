@@ -1,0 +1,152 @@
+"""Everything that defines a run. It is checked before any work starts."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from hvbench.config.models import ModelConfig, TransformerConfig
+from hvbench.config.optimizers import OptimizerConfig
+from hvbench.config.schedules import ScheduleConfig
+from hvbench.config.section import Section
+
+SentenceLength = Annotated[int, Field(ge=3, le=4096)]
+
+
+class DataConfig(Section):
+    path: str | None = None
+    """A folder or a file. Unset trains on synthetic data."""
+    source_language: str = "en"
+    """The ending of the source files, as in train.en."""
+    target_language: str = "de"
+    """The ending of the target files."""
+    train: str | None = None
+    """Which files are the training split, where several could be: their name without the ending."""
+    validation: str | None = None
+    """The same for the validation split."""
+    test: str | None = None
+    """The same for the test split."""
+    hold_out: bool = True
+    """Take a validation split out of the training data when there is none, and a test split when there is neither."""
+    max_length: SentenceLength = 56
+    """Training sentences are cut to this many tokens, start and end marks included."""
+    synthetic_length: Annotated[int, Field(ge=2, le=4096)] = 28
+    """Mean tokens per sentence of synthetic text."""
+
+
+class BatchConfig(Section):
+    size: PositiveInt | None = None
+    """Examples per rank in one forward pass."""
+    tokens: PositiveInt | None = None
+    """Target tokens per rank in one forward pass, for text. Setting one of the two unsets the other."""
+    accumulation: PositiveInt = 1
+    """Forward passes per step. Gradients are exchanged once per step."""
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if (self.size is None) == (self.tokens is None):
+            raise ValueError("set either batch.size or batch.tokens")
+        return self
+
+    @property
+    def unit(self) -> str:
+        return "examples" if self.size else "target tokens"
+
+    def global_amount(self, ranks: int) -> int:
+        """Per step over all ranks, in `unit`."""
+        return (self.size or self.tokens or 0) * self.accumulation * ranks
+
+
+class LossScaleConfig(Section):
+    initial: Annotated[float, Field(ge=1)] = 16384.0
+    """The first loss scale under float16. An overflow halves it and skips the update."""
+    growth_steps: PositiveInt = 2000
+    """The scale doubles, up to `initial`, after this many steps without overflow."""
+
+
+class EvalConfig(Section):
+    every_steps: PositiveInt = 1000
+    """Steps between validations in mode `train_eval`."""
+    batch_size: PositiveInt = 32
+    """Examples per rank in one evaluation pass."""
+    max_length: SentenceLength = 256
+    """Sentences are cut to this many tokens for evaluation and translation."""
+    bleu: Literal["final", "always", "never"] = "final"
+    """When to translate and score with sacreBLEU: at the end, at every validation too, or not at all."""
+    beam_size: Annotated[int, Field(ge=1, le=128)] = 4
+    """Hypotheses kept per sentence."""
+    length_penalty: Annotated[NonNegativeFloat, Field(le=10)] = 0.6
+    """A hypothesis's log-probability is divided by ((5 + length) / 6) to this power."""
+    extra_length: NonNegativeInt = 50
+    """A translation has at most this many tokens more than its source."""
+
+
+class CheckpointConfig(Section):
+    every_steps: PositiveInt = 1000
+    """Steps between checkpoints. A run also ends with one."""
+    keep: PositiveInt = 5
+    """Newest checkpoints kept."""
+    keep_best: NonNegativeInt = 5
+    """Checkpoints kept for their validation loss."""
+
+
+class MonitorConfig(Section):
+    enabled: bool = True
+    """Run the sidecar on each host. Steps are recorded either way."""
+    period_s: Annotated[float, Field(ge=0.01, le=3600)] = 0.25
+    """Time between samples."""
+
+
+class MachineConfig(Section):
+    """What each rank must know before the ranks can talk. A resumed run does not inherit it."""
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` takes one GPU per rank where TensorFlow sees any."""
+    threads: PositiveInt | None = None
+    """Compute threads per rank; unset divides the host's cores among its ranks."""
+
+
+class RunConfig(MachineConfig):
+    steps: PositiveInt
+    """The step to end at. No schedule depends on it, so a run can be extended."""
+    seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 1
+    """Decides the first weights, the order of the data and dropout."""
+    mode: Literal["train", "train_eval"] = "train"
+    """`train_eval` also validates along the way and scores the test split at the end."""
+    benchmark: bool = False
+    """Skip evaluation and saving."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Arithmetic of the forward and backward pass; weights stay float32. `auto` is float32 on CPUs."""
+    log_every_s: PositiveFloat = 10.0
+    """Time between progress lines when the output is not a terminal."""
+    model: ModelConfig
+    batch: BatchConfig
+    optimizer: OptimizerConfig
+    schedule: ScheduleConfig
+    data: DataConfig = DataConfig()
+    loss_scale: LossScaleConfig = LossScaleConfig()
+    eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    monitor: MonitorConfig = MonitorConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _schedule_follows_model_width(cls, values: Any) -> Any:
+        match values:
+            case {"schedule": {"name": "transformer_policy"} as schedule, "model": {"name": "transformer"} as model}:
+                width = model.get("d_model", TransformerConfig.model_fields["d_model"].default)
+                return values | {"schedule": {"d_model": width} | schedule}
+        return values
+
+    @model_validator(mode="after")
+    def _tokens_need_text(self) -> Self:
+        if self.batch.tokens and not self.is_text:
+            raise ValueError(f"batch.tokens is for text; set batch.size for {self.model.name}")
+        return self
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.model, TransformerConfig)
+
+    @property
+    def evaluates(self) -> bool:
+        return self.mode == "train_eval" and not self.benchmark

@@ -1,0 +1,17 @@
+class UserError(Exception):
+    """Something the user can fix. The message names the cause and the fix; the command exits with status 2."""
+
+    exit_status = 2
+
+
+class RunFailed(UserError):
+    """The command was right, and the work failed for a known reason."""
+
+    exit_status = 1
+
+
+def explain(error: Exception) -> str:
+    """The operating system's refusals (no permission, disk full) are the user's to fix too."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)

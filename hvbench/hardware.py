@@ -1,0 +1,34 @@
+"""Facts about this host that do not change during a run."""
+
+import os
+import re
+from pathlib import Path
+
+import pynvml
+
+from hvbench.cgroup import Cgroup
+
+
+def usable_cores(cpus: set[int] | None = None) -> float:
+    """The cores this process may run on, or those given, less what a container's or a job's quota withholds."""
+    allowed = len(cpus or os.sched_getaffinity(0))
+    return min(allowed, Cgroup().cpu_limit_cores or allowed)
+
+
+def cpu_name() -> str | None:
+    match = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return match[1] if match else None
+
+
+def kernel_id() -> str:
+    """Equal on hosts that are containers of one machine, and so share its cores."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def gpu_names() -> list[str]:
+    try:
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+    except pynvml.NVMLError:
+        return []

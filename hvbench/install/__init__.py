@@ -1,0 +1,1 @@
+"""Building Horovod, and checking that a host can train."""

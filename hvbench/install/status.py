@@ -1,0 +1,38 @@
+"""Whether the installed Horovod fits the installed TensorFlow."""
+
+import importlib.metadata
+import json
+from pathlib import Path
+
+from hvbench.errors import UserError
+from hvbench.install.toolchain import package_version, tensorflow_version
+from hvbench.quiet_tensorflow import startup_noise_held_back
+
+
+def require_matching_horovod() -> str:
+    """Its version. Imports nothing heavy."""
+    tensorflow = tensorflow_version()
+    version = package_version("horovod")
+    if version is None:
+        raise UserError("Horovod is not installed. Build it for this TensorFlow with: hvbench setup")
+    # Horovod's build writes this file, whoever ran it.
+    record = Path(str(importlib.metadata.distribution("horovod").locate_file("horovod/metadata.json")))
+    built_for = json.loads(record.read_text()).get("tensorflow") if record.exists() else None
+    if built_for is None:
+        raise UserError("The installed Horovod was built without TensorFlow. Rebuild it with: hvbench setup")
+    if built_for.replace("-", "") != tensorflow:
+        raise UserError(
+            f"Horovod was built for TensorFlow {built_for}, but {tensorflow} is installed now. "
+            "Rebuild it with: hvbench setup"
+        )
+    return version
+
+
+def import_horovod() -> None:
+    """Call before importing any module that trains."""
+    require_matching_horovod()
+    try:
+        with startup_noise_held_back():
+            import horovod.tensorflow  # noqa: F401
+    except Exception as error:
+        raise UserError(f"Horovod does not load ({error}). Rebuild it with: hvbench setup --rebuild") from None

@@ -1,0 +1,37 @@
+"""Starting ranks on this host, and what a launcher tells a process before Horovod is up."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+
+# (rank, size). Gloo's come first: under horovodrun, Slurm's variables are the launcher's and not the rank's.
+_IDENTITY_VARIABLES = (
+    ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+def launched_as() -> tuple[int, int]:
+    """(rank, ranks) as the launcher announced them; (0, 1) for a process started by hand."""
+    for names in _IDENTITY_VARIABLES:
+        rank, size = (os.environ.get(name, "") for name in names)
+        if rank.isdigit() and size.isdigit():
+            return int(rank), int(size)
+    return 0, 1
+
+
+def local_launch(ranks: int, module: Sequence[str], controller: str = "gloo") -> tuple[list[str], dict[str, str]]:
+    """The horovodrun command and environment that run `python -m MODULE...` as ranks on this host."""
+    identity = {name for names in _IDENTITY_VARIABLES for name in names}
+    # A stale HOROVOD_RANK would override every rank's own.
+    environment = {name: value for name, value in os.environ.items() if name not in identity}
+    python = [sys.executable, "-P", "-m"]
+    return [*python, "horovod.runner.launch", f"--{controller}", "-np", str(ranks), *python, *module], environment
+
+
+def shell_words(*words: object) -> str:
+    """A command that the user can paste."""
+    return shlex.join(map(str, words))

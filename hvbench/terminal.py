@@ -1,0 +1,96 @@
+"""Lines, tables and progress on standard output. Users' text is never read as markup or as escape codes."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Self
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from hvbench import units
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_NUMBER = re.compile(r"-?\d[\d,.e+-]*( ?[A-Za-z%/]+)?|n/a|")
+_PIPE_WIDTH = 200
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def console() -> Console:
+    # Open MPI gives its ranks a pseudo-terminal for output only, and prefixes each line of it.
+    interactive = sys.stdout.isatty() and sys.stderr.isatty()
+    width = None if interactive else _PIPE_WIDTH
+    return Console(force_terminal=interactive, width=width, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "") -> None:
+    # One write, or mpirun puts its prefix between the line and its end.
+    sys.stdout.write(printable(text) + "\n")
+    sys.stdout.flush()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, title in enumerate(header):
+        numeric = all(_NUMBER.fullmatch(row[column]) for row in cells)
+        table.add_column(title, justify="right" if numeric else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console().print(table)
+
+
+class Progress:
+    """A bar with an ETA on a terminal; elsewhere a plain line every `every_s`. `total` may be unknown."""
+
+    def __init__(
+        self, label: str, total: int | None = None, *, every_s: float = 10.0, shown: bool = True, unit: str = ""
+    ) -> None:
+        self._label, self._total, self._every_s, self._shown, self._unit = label, total, every_s, shown, unit
+        self._first: tuple[float, int] | None = None
+        self._printed_s = time.monotonic()
+        self._bar: progress.Progress | None = None
+        if shown and console().is_terminal:
+            columns = (progress.BarColumn(bar_width=20), progress.TextColumn("{task.description}", markup=False))
+            self._bar = progress.Progress(*columns, console=console(), refresh_per_second=4, transient=True)
+            self._task = self._bar.add_task(printable(label), total=total)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def update(self, done: int, detail: str = "", *, always_print: bool = False) -> None:
+        if not self._shown:
+            return
+        now_s = time.monotonic()
+        # The pace is taken from the first update on, because the first item carries the start-up cost.
+        self._first = self._first or (now_s, done)
+        if always_print or (not self._bar and now_s - self._printed_s >= self._every_s):
+            self._printed_s = now_s
+            say(self._line(done, detail, now_s, *self._first))
+        if self._bar:
+            line = printable(self._line(done, detail, now_s, *self._first))
+            self._bar.update(self._task, completed=done, description=line)
+
+    def _line(self, done: int, detail: str, now_s: float, first_s: float, first_done: int) -> str:
+        if self._unit == "%":  # A build's percent counts files of very different cost, so it gives no ETA.
+            return f"{self._label} {done}%"
+        show = units.size if self._unit == "bytes" else "{:,}".format
+        amount = show(done) + (f"/{show(self._total)}" if self._total else "")
+        parts = [f"{self._label} {amount}", detail]
+        if self._total and first_done < done < self._total:
+            remaining_s = (now_s - first_s) / (done - first_done) * (self._total - done)
+            parts.append(f"ETA {units.duration(max(1, round(remaining_s)))}")
+        return "  ".join(filter(None, parts))
