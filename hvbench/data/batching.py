@@ -1,0 +1,75 @@
+"""Which examples each rank trains on at each step.
+
+All ranks cut the same global batch from one endless, shuffled stream, and each takes its share. The batch depends
+only on the seed and on how many examples came before, so one number resumes it, on any number of ranks.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from hvbench.config.run import BatchConfig
+from hvbench.data.splits import Batch, Split
+
+_LOOK_AHEAD_EXAMPLES = 1024
+
+
+@dataclass(frozen=True)
+class StepInput:
+    passes: list[Batch]
+    """This rank's batches, one per accumulated forward pass."""
+    examples: int
+    loss_terms: int
+    global_examples: int
+    global_loss_terms: int
+
+
+class BatchStream:
+    def __init__(self, split: Split, config: BatchConfig, seed: int, rank: int, ranks: int) -> None:
+        self._split, self._config, self._rank, self._ranks = split, config, rank, ranks
+
+        @functools.lru_cache(maxsize=2)
+        def epoch_order(epoch: int) -> np.ndarray:
+            # RandomState's output is frozen across NumPy versions; Generator's is not.
+            order = np.arange(len(split), dtype=np.uint32)
+            np.random.RandomState([seed, epoch]).shuffle(order)
+            return order
+
+        self._epoch_order = epoch_order
+
+    def at(self, position: int) -> StepInput:
+        """The step that starts after `position` examples of the stream."""
+        indices = self.global_indices(position)
+        terms = self._split.loss_terms(indices)
+        # Dealt out by length, like cards, so that no rank gets much more work than another.
+        own = np.argsort(terms, kind="stable")[self._rank :: self._ranks]
+        passes = self._config.accumulation
+        return StepInput(
+            passes=[self._split.batch(indices[own[number::passes]]) for number in range(passes)],
+            examples=len(own),
+            loss_terms=int(terms[own].sum()),
+            global_examples=len(indices),
+            global_loss_terms=int(terms.sum()),
+        )
+
+    def global_indices(self, position: int) -> np.ndarray:
+        amount = self._config.global_amount(self._ranks)
+        if self._config.size:
+            return self._stream(position, amount)
+        one_for_every_pass = self._ranks * self._config.accumulation
+        window = max(_LOOK_AHEAD_EXAMPLES, one_for_every_pass)
+        while True:
+            indices = self._stream(position, window)
+            fitting = int(np.searchsorted(self._split.loss_terms(indices).cumsum(), amount, side="right"))
+            if fitting < window:
+                return indices[: max(fitting, one_for_every_pass)]
+            window *= 4
+
+    def _stream(self, position: int, count: int) -> np.ndarray:
+        pieces = []
+        while count:
+            epoch, start = divmod(position, len(self._split))
+            pieces.append(self._epoch_order(epoch)[start : start + count])
+            position, count = position + len(pieces[-1]), count - len(pieces[-1])
+        return np.concatenate(pieces).astype(np.int64)

@@ -1,0 +1,113 @@
+"""Download a data set. An interrupted download continues where it stopped; only a checked file gets its real name."""
+
+import hashlib
+import posixpath
+import re
+import shutil
+import tarfile
+from collections.abc import Sequence
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+
+from hvbench.data.catalog import Download
+from hvbench.data.splits import open_data
+from hvbench.errors import UserError
+from hvbench.terminal import Progress, say
+
+_TIMEOUT_S = 60
+_CHUNK_BYTES = 1 << 16
+_SGML_SEGMENT = re.compile(rb"<seg[^>]*>(.*)</seg>")
+
+
+def fetch(downloads: Sequence[Download], folder: Path, mirror: str | None = None) -> list[Path]:
+    """Returns the data set's files."""
+    staging = folder / ".downloads"
+    staging.mkdir(parents=True, exist_ok=True)
+    single = [download for download in downloads if not download.members]
+    archives = [download for download in downloads if download.members]
+    unpacked = sorted({folder / name for archive in archives for name in archive.members.values()})
+    with FileLock(staging / "lock"):
+        for download in single:
+            _ensure(download, folder / download.name, staging, mirror)
+        if not all(file.exists() for file in unpacked):
+            for archive in archives:
+                _ensure(archive, staging / archive.name, staging, mirror)
+            _unpack(archives, staging, folder)
+    return [folder / download.name for download in single] + unpacked
+
+
+def _ensure(download: Download, target: Path, staging: Path, mirror: str | None) -> None:
+    if target.exists():
+        if not _matches(download, target):
+            raise UserError(f"{target} is there, but it is not the published file. Move it away and fetch again.")
+        return
+    partial = staging / f"partial-{download.name}"
+    url = f"{mirror.rstrip('/')}/{download.name}" if mirror else download.url
+    try:
+        _continue_download(url, partial, download.name)
+    except requests.RequestException as error:
+        cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+        raise UserError(
+            f"Could not download {download.name} from {'the mirror' if mirror else url} ({cause}). "
+            "Run the command again to continue, or name another server with --mirror URL."
+        ) from None
+    if not _matches(download, partial):
+        partial.unlink()
+        raise UserError(f"{download.name} arrived with the wrong checksum and was discarded. Run the command again.")
+    partial.replace(target)
+
+
+def _continue_download(url: str, partial: Path, label: str) -> None:
+    have_bytes = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have_bytes}-"} if have_bytes else {})
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_S) as response:
+        if have_bytes and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return
+        response.raise_for_status()
+        if response.status_code != HTTPStatus.PARTIAL_CONTENT:
+            have_bytes = 0
+        length = response.headers.get("Content-Length", "")
+        total_bytes = have_bytes + int(length) if length.isdigit() else None
+        say(f"Downloading {label}")
+        with partial.open("ab" if have_bytes else "wb") as file, Progress(label, total_bytes, unit="bytes") as progress:
+            for chunk in response.iter_content(_CHUNK_BYTES):
+                have_bytes += file.write(chunk)
+                progress.update(have_bytes)
+
+
+def _matches(download: Download, path: Path) -> bool:
+    algorithm, expected = download.checksum.split(":")
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    try:
+        with open_data(path) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+    except UserError:
+        return False
+    return digest.hexdigest() == expected
+
+
+def _unpack(archives: Sequence[Download], staging: Path, folder: Path) -> None:
+    scratch = staging / "unpacked"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    for archive in archives:
+        say(f"Unpacking {archive.name}")
+        wanted = dict(archive.members)
+        with tarfile.open(staging / archive.name, "r|gz") as tar:
+            for member in tar:
+                name = wanted.pop(posixpath.normpath(member.name), None)
+                if name is None or (content := tar.extractfile(member)) is None:
+                    continue
+                lines = _SGML_SEGMENT.findall(content.read()) if member.name.endswith(".sgm") else content
+                with (scratch / name).open("ab") as output:
+                    output.writelines(line.removesuffix(b"\n") + b"\n" for line in lines)
+        if wanted:
+            raise UserError(f"{staging / archive.name} lacks {', '.join(wanted)}.")
+    for file in scratch.iterdir():
+        if not (folder / file.name).exists():
+            file.replace(folder / file.name)
+    shutil.rmtree(scratch)

@@ -1,0 +1,41 @@
+"""Sizes, lines and lengths of a data set."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+
+from hvbench.config.run import DataConfig
+from hvbench.data.corpus import Corpus
+from hvbench.data.digits import idx_files, load_digits
+from hvbench.data.splits import SPLITS, require_path
+
+
+def data_stats(config: DataConfig) -> dict[str, Any]:
+    """A split that the data set lacks is None."""
+    path = require_path(config)
+    if idx_files(path):
+        kind, splits = "images", load_digits(config).facts.model_dump()["splits"]
+    else:
+        kind, splits = "text", _text_splits(Corpus(config))
+    return {"path": str(path), "kind": kind, "splits": {name: splits.get(name) for name in SPLITS}}
+
+
+def _text_splits(corpus: Corpus) -> dict[str, dict[str, Any]]:
+    lengths: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    for split, (source, target) in corpus.pairs("Measuring pairs"):
+        lengths[split, "source_words"][len(source.split())] += 1
+        lengths[split, "target_words"][len(target.split())] += 1
+    return {
+        split: facts.model_dump() | {side: _summary(lengths[split, side]) for side in ("source_words", "target_words")}
+        for split, facts in corpus.facts().items()
+    }
+
+
+def _summary(histogram: Counter[int]) -> dict[str, float] | None:
+    if not histogram:
+        return None
+    lengths, counts = np.array(sorted(histogram.items())).T
+    median, p95 = lengths[np.searchsorted(counts.cumsum(), [0.5 * counts.sum(), 0.95 * counts.sum()])].tolist()
+    total = int(lengths @ counts)
+    return {"total": total, "mean": total / int(counts.sum()), "median": median, "p95": p95, "max": int(lengths[-1])}

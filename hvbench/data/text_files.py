@@ -1,0 +1,80 @@
+"""Sentence pairs from two parallel files or one tab-separated file, streamed."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from hvbench.data.splits import open_data
+from hvbench.errors import UserError
+
+Pair = tuple[str, str]
+
+MAX_LINE_BYTES = 1_000_000
+_COLUMN_TITLES = {"source", "target", "src", "tgt", "trg", "english", "german", "en", "de", "eng", "deu"}
+# A spreadsheet wraps a cell in quotes, and doubles those inside, only when the cell has quotes of its own.
+_SPREADSHEET_CELL = re.compile(r'"((?:[^"]|"")*)"')
+
+
+def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
+    """Only a newline ends a line: real corpora have carriage returns and U+2028 inside sentences."""
+    for number in itertools.count(1):
+        raw = file.readline(MAX_LINE_BYTES + 1)
+        if not raw:
+            return
+        if number == 1 and b"\n" not in raw and b"\r" in raw.rstrip():
+            raise UserError(f"{name} ends its lines with carriage returns alone. Save it with Unix or Windows endings.")
+        if len(raw) > MAX_LINE_BYTES:
+            raise UserError(
+                f"{name}, line {number:,}, is longer than {MAX_LINE_BYTES:,} bytes. Give one sentence a line."
+            )
+        try:
+            line = raw.decode("utf-8-sig" if number == 1 else "utf-8")
+        except UnicodeDecodeError:
+            line = None
+        if line is None or "\0" in line:
+            raise UserError(f"{name}, line {number:,}, is not UTF-8 text. Save the file as UTF-8.")
+        yield line
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with open_data(path) as file:
+        yield from decode_lines(file, str(path))
+
+
+def read_parallel(source: Path, target: Path) -> Iterator[Pair]:
+    """Every line, empty ones too, so that the two sides stay aligned. Blank lines at the very end do not count."""
+    rows = itertools.zip_longest(read_lines(source), read_lines(target))
+    for number, (left, right) in enumerate(rows):
+        if left is not None and right is not None:
+            yield left.strip(), right.strip()
+            continue
+        surplus = itertools.chain([left or right], (a or b for a, b in rows))
+        longer = max((at for at, line in enumerate(surplus, number + 1) if line and line.strip()), default=0)
+        if longer:
+            counts = (number, longer) if left is None else (longer, number)
+            raise UserError(
+                f"{source} has {counts[0]:,} lines but {target} has {counts[1]:,}. "
+                "Line N of one must be the translation of line N of the other."
+            )
+
+
+def read_tab_separated(path: Path) -> Iterator[Pair]:
+    first = True
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        cells = [_unquoted(cell.strip()) for cell in line.split("\t")]
+        # Tatoeba's exports credit the authors in a third column.
+        if len(cells) < 2 or any(cell and not cell.startswith("CC-BY") for cell in cells[2:]):
+            found = "no tab" if len(cells) == 1 else f"{len(cells)} columns"
+            raise UserError(f"{path}, line {number:,}, has {found}. Each line must be a source, one tab and a target.")
+        if not (first and {cells[0].lower(), cells[1].lower()} <= _COLUMN_TITLES):
+            yield cells[0], cells[1]
+        first = False
+
+
+def _unquoted(cell: str) -> str:
+    match = _SPREADSHEET_CELL.fullmatch(cell) if '""' in cell else None
+    return match[1].replace('""', '"') if match else cell
