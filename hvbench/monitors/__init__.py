@@ -1,0 +1,1 @@
+"""The sidecar, and one sampler per source."""

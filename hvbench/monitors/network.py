@@ -1,0 +1,74 @@
+"""Each network interface, and each InfiniBand port, whose RDMA traffic the interface counters never see."""
+
+from pathlib import Path
+
+import psutil
+
+from hvbench.monitors.sampler import Guard, Watch
+from hvbench.rundir import tables
+from hvbench.rundir.tables import Row
+
+_INFINIBAND = Path("/sys/class/infiniband")
+# column: (counter file, multiplier). The data counters count words of four bytes.
+_PORT_COUNTERS = {
+    "sent_bytes": ("port_xmit_data", 4),
+    "received_bytes": ("port_rcv_data", 4),
+    "errors": ("port_rcv_errors", 1),
+    "send_wait_ticks": ("port_xmit_wait", 1),
+}
+
+
+class NicSampler:
+    table = tables.NICS
+
+    def __init__(self, watch: Watch) -> None:
+        self._up = {
+            name for name, stats in (Guard()("interface states", psutil.net_if_stats) or {}).items() if stats.isup
+        }
+
+    def sample(self) -> list[Row]:
+        return [
+            {
+                "name": name,
+                "sent_bytes": nic.bytes_sent,
+                "received_bytes": nic.bytes_recv,
+                "errors": nic.errin + nic.errout,
+                "drops": nic.dropin + nic.dropout,
+            }
+            for name, nic in psutil.net_io_counters(pernic=True, nowrap=False).items()
+            if name in self._up or nic.bytes_sent or nic.bytes_recv
+        ]
+
+
+def infiniband_ports(root: Path = _INFINIBAND) -> dict[str, Path]:
+    return {f"{port.parents[1].name}:{port.name}": port for port in sorted(root.glob("*/ports/*"))}
+
+
+class InfinibandSampler:
+    table = tables.INFINIBAND
+
+    def __init__(self, watch: Watch, root: Path = _INFINIBAND) -> None:
+        self._guard, self._ports = Guard(), infiniband_ports(root)
+
+    def sample(self) -> list[Row]:
+        rows: list[Row] = []
+        for name, port in self._ports.items():
+            row: dict[str, float | str | None] = {"name": name}
+            for column, (file, multiplier) in _PORT_COUNTERS.items():
+                row[column] = self._guard(f"{name} {file}", _counter, port / "counters" / file, multiplier)
+            rows.append(row)
+        return rows
+
+
+def _counter(path: Path, multiplier: int) -> int:
+    return int(path.read_bytes()) * multiplier
+
+
+def advertised_bits_per_s(root: Path = _INFINIBAND) -> dict[str, float | None]:
+    """What each link claims. A virtual or rate-limited link can carry far less."""
+    guard = Guard()
+    interfaces = guard("link speeds", psutil.net_if_stats) or {}
+    rates = {name: stats.speed * 1e6 if stats.speed > 0 else None for name, stats in interfaces.items() if stats.isup}
+    for name, port in infiniband_ports(root).items():
+        rates[name] = guard(name, lambda path: float(path.read_text().split()[0]) * 1e9, port / "rate")
+    return rates

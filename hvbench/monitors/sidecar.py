@@ -1,0 +1,92 @@
+"""The process that samples one host. It ends when its standard input closes, so it never outlives its rank."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from hvbench.monitors.gpu import GpuSampler
+from hvbench.monitors.network import InfinibandSampler, NicSampler
+from hvbench.monitors.sampler import Guard, Sampler, Watch
+from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, ProcessSampler, SidecarSampler
+from hvbench.rundir.tables import TableWriter
+
+SAMPLERS: tuple[type[Sampler], ...] = (
+    NicSampler,
+    InfinibandSampler,
+    CpuSampler,
+    ProcessSampler,
+    CgroupSampler,
+    DiskSampler,
+    GpuSampler,
+    SidecarSampler,
+)
+_EXIT_WAIT_S = 5.0
+
+
+class Sidecar:
+    """The rank's end."""
+
+    def __init__(self, watch: Watch) -> None:
+        # A child that shares the rank's output would keep horovodrun waiting; one in its process group would die
+        # of Ctrl-C before the rank has finished. -P keeps a file in the working directory from shadowing a module.
+        with Path(watch.folder, "sidecar.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, json.dumps(dataclasses.asdict(watch))],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        assert self._process.stdin is not None
+        self._input = self._process.stdin
+        os.set_blocking(self._input.fileno(), False)
+
+    def sample_now(self) -> None:
+        """An extra sample at the edge of a phase, so that counters need not be interpolated across it."""
+        with contextlib.suppress(OSError):
+            os.write(self._input.fileno(), b".")
+
+    def stop(self) -> None:
+        self._input.close()
+        try:
+            self._process.wait(_EXIT_WAIT_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+
+def _record(sampler: Sampler, writer: TableWriter, clock_anchor_s: float) -> None:
+    stamp = {"time_s": time.monotonic() + clock_anchor_s}
+    writer.append({**row, **stamp} for row in sampler.sample())
+
+
+def sample_until_input_closes(watch: Watch) -> None:
+    guard = Guard()
+    started = filter(None, (guard(kind.table.name, kind, watch) for kind in SAMPLERS))
+    samplers = [(sampler, TableWriter(Path(watch.folder), sampler.table)) for sampler in started]
+    due_s, closed = time.monotonic(), False
+    while True:
+        for sampler, writer in samplers:
+            guard(sampler.table.name, _record, sampler, writer, watch.clock_anchor_s)
+        if closed:
+            return
+        now_s = time.monotonic()
+        if due_s <= now_s:
+            due_s += ((now_s - due_s) // watch.period_s + 1) * watch.period_s
+        if select.select([sys.stdin], [], [], due_s - now_s)[0]:
+            closed = not os.read(sys.stdin.fileno(), 4096)
+
+
+if __name__ == "__main__":
+    # Slurm signals every process of a job; the sidecar must watch the rank's last moments.
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    sample_until_input_closes(Watch(**json.loads(sys.argv[1])))

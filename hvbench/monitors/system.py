@@ -1,0 +1,101 @@
+"""CPU, memory and disk: of the host, of its control group, of each rank and of the sidecar itself."""
+
+import shutil
+import time
+from pathlib import Path
+
+import psutil
+
+from hvbench.cgroup import Cgroup
+from hvbench.monitors.sampler import Guard, Watch
+from hvbench.rundir import tables
+from hvbench.rundir.tables import Row
+
+
+class CpuSampler:
+    table = tables.CPU
+
+    def __init__(self, watch: Watch) -> None:
+        self._guard = Guard()
+
+    def sample(self) -> list[Row]:
+        row: dict[str, float] = {}
+        if cpu := self._guard("CPU times", psutil.cpu_times):
+            busy_s = cpu.user + cpu.nice + cpu.system + cpu.irq + cpu.softirq
+            row |= {"busy_s": busy_s, "idle_s": cpu.idle, "iowait_s": cpu.iowait, "steal_s": cpu.steal}
+        if memory := self._guard("memory", psutil.virtual_memory):
+            row |= {"memory_used_bytes": memory.total - memory.available, "memory_available_bytes": memory.available}
+        return [row]
+
+
+class CgroupSampler:
+    table = tables.CGROUP
+
+    def __init__(self, watch: Watch, root: Path = Path("/")) -> None:
+        self._guard = Guard()
+        cgroup = Cgroup(root)
+        # Without a quota nothing is throttled, and the counters are not kept.
+        self._cpu_stat = cgroup.cpu_folder / "cpu.stat" if cgroup.cpu_folder and cgroup.cpu_limit_cores else None
+        names = ("memory.current", "memory.usage_in_bytes")
+        files = [cgroup.memory_folder / name for name in names] if cgroup.memory_folder else []
+        self._memory = next((file for file in files if file.exists()), None)
+
+    def sample(self) -> list[Row]:
+        row: dict[str, float | None] = {}
+        if self._cpu_stat:
+            row |= self._guard("cgroup throttling", _throttling, self._cpu_stat) or {}
+        if self._memory:
+            row["memory_bytes"] = self._guard("cgroup memory", lambda path: int(path.read_bytes()), self._memory)
+        return [row] if row else []
+
+
+def _throttling(cpu_stat: Path) -> dict[str, float]:
+    stat = {key: int(value) for key, value in map(str.split, cpu_stat.read_text().splitlines())}
+    throttled_s = stat["throttled_usec"] / 1e6 if "throttled_usec" in stat else stat["throttled_time"] / 1e9
+    return {"periods": stat["nr_periods"], "throttled_periods": stat["nr_throttled"], "throttled_s": throttled_s}
+
+
+class ProcessSampler:
+    table = tables.PROCESSES
+
+    def __init__(self, watch: Watch) -> None:
+        self._guard = Guard()
+        self._processes = {rank: self._guard(f"rank {rank}", psutil.Process, pid) for rank, pid in watch.pids}
+
+    def sample(self) -> list[Row]:
+        rows = (self._guard(f"rank {r}", _process_row, r, process) for r, process in self._processes.items() if process)
+        return [row for row in rows if row]
+
+
+def _process_row(rank: int, process: psutil.Process) -> Row | None:
+    cpu, rss_bytes = process.cpu_times(), process.memory_info().rss
+    # A process that has ended but is not yet reaped still answers, with no memory.
+    return {"rank": rank, "user_s": cpu.user, "system_s": cpu.system, "rss_bytes": rss_bytes} if rss_bytes else None
+
+
+class DiskSampler:
+    table = tables.DISK
+
+    def __init__(self, watch: Watch) -> None:
+        self._guard, self._folder = Guard(), watch.folder
+        # Partitions, RAID and device-mapper volumes would count the same bytes again.
+        self._physical = [link.parent.name for link in Path("/sys/block").glob("*/device")]
+
+    def sample(self) -> list[Row]:
+        row: dict[str, float] = {}
+        counters = self._guard("disk counters", psutil.disk_io_counters, True, False) or {}
+        if disks := [counters[name] for name in self._physical if name in counters]:
+            row |= {"read_bytes": sum(d.read_bytes for d in disks), "written_bytes": sum(d.write_bytes for d in disks)}
+        if usage := self._guard("free disk space", shutil.disk_usage, self._folder):
+            row["free_bytes"] = usage.free
+        return [row]
+
+
+class SidecarSampler:
+    table = tables.SIDECAR
+
+    def __init__(self, watch: Watch) -> None:
+        self._process = psutil.Process()
+
+    def sample(self) -> list[Row]:
+        return [{"cpu_s": time.process_time(), "rss_bytes": self._process.memory_info().rss}]

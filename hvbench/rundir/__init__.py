@@ -1,0 +1,1 @@
+"""The run directory's format: all that writers and readers share."""

@@ -1,0 +1,69 @@
+"""Where things are in a run directory. docs/run-directory.md describes them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / ".lock"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / "stop"
+
+    @property
+    def vocabulary(self) -> Path:
+        return self.path / "vocabulary.model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def best_checkpoints(self) -> Path:
+        return self.checkpoints / "best"
+
+    def launch(self, number: int) -> Path:
+        return self.path / f"launch-{number}"
+
+    def launch_numbers(self) -> list[int]:
+        matches = (re.fullmatch(r"launch-(\d+)", folder.name) for folder in self.path.glob("launch-*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+
+def launch_manifest(launch_folder: Path) -> Path:
+    return launch_folder / "launch.json"
+
+
+def host_folder(launch_folder: Path, host_number: int) -> Path:
+    """Numbered, not named: a host's name is the user's text and must not become a path."""
+    return launch_folder / f"host-{host_number}"
+
+
+def rank_log(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.log"
+
+
+def periodic_name(step: int) -> str:
+    return f"step-{step}"
+
+
+def best_name(validation_loss: float, step: int) -> str:
+    return f"val_loss={validation_loss:.4f}-step-{step}"
+
+
+def loss_in_name(name: str) -> float | None:
+    match = re.match(r"val_loss=(-?\d+\.\d+)-step-", name)
+    return float(match[1]) if match else None

@@ -1,0 +1,164 @@
+"""What run.json and each launch.json hold. Keys that a later release adds are ignored."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from hvbench.errors import UserError
+from hvbench.files import write_atomically
+from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
+
+Status = Literal["running", "complete", "stopped", "failed"]
+
+
+class FileSize(BaseModel):
+    path: str
+    bytes: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(path=str(path), bytes=path.stat().st_size)
+
+
+class SplitFacts(BaseModel):
+    examples: int
+    bytes: int | None
+    """Of the examples, uncompressed."""
+    files: list[FileSize] = []
+    held_out: bool = False
+    """Taken out of the training files."""
+    skipped: int = 0
+    """Pairs left out because one side is empty."""
+
+
+class DataFacts(BaseModel):
+    kind: Literal["images", "text"]
+    path: str | None
+    """None for synthetic data."""
+    fingerprint: str
+    """Of the training examples as the model gets them."""
+    splits: dict[str, SplitFacts]
+    vocabulary_size: int | None = None
+
+    @classmethod
+    def of_synthetic(cls, kind: Literal["images", "text"], examples_by_split: dict[str, int]) -> Self:
+        splits = {name: SplitFacts(examples=count, bytes=None) for name, count in examples_by_split.items()}
+        return cls(kind=kind, path=None, fingerprint="synthetic", splits=splits)
+
+    @property
+    def synthetic(self) -> bool:
+        return self.path is None
+
+
+class GpuFacts(BaseModel):
+    index: int
+    """NVML's number for it, as nvidia-smi shows it."""
+    name: str | None = None
+    uuid: str | None = None
+    memory_total_bytes: int | None = None
+    power_limit_w: float | None = None
+    ranks: list[int] = []
+    """Those that train on it; empty when the run is on CPUs."""
+
+
+class LinkFacts(BaseModel):
+    name: str
+    advertised_bits_per_s: float | None = None
+
+
+class HostFacts(BaseModel):
+    name: str
+    kernel_id: str | None = None
+    cpu_name: str | None = None
+    cores: int | None = None
+    memory_bytes: int | None = None
+    cpu_limit_cores: float | None = None
+    memory_limit_bytes: int | None = None
+    links: list[LinkFacts] = []
+    gpus: list[GpuFacts] = []
+    versions: dict[str, str | None] = {}
+    environment: dict[str, str] = {}
+    clock_offset_s: float | None = None
+    """This host's clock minus rank 0's. It is already taken out of every time_s."""
+    clock_error_s: float | None = None
+    spool: str | None = None
+    """Where this host wrote because it could not see the run directory."""
+
+
+class RankFacts(BaseModel):
+    rank: int
+    host: int
+    pid: int
+    device: Literal["cpu", "gpu"]
+    threads: int
+    allowed_cpus: list[int]
+    gpu_pci_bus_id: str | None = None
+
+
+class Launch(BaseModel):
+    """One start of the job. A resumed run has several."""
+
+    token: str
+    """Random; a host that reads it back from the run directory shares that directory."""
+    command: list[str]
+    preset: str
+    overrides: dict[str, Any]
+    config: dict[str, Any]
+    """Every setting, by its dotted key."""
+    precision: str
+    controller: str
+    collectives: str
+    parameters: int
+    data: DataFacts
+    hosts: list[HostFacts] = Field(min_length=1)
+    ranks: list[RankFacts] = Field(min_length=1)
+    start_step: int
+    started_s: float
+    prepare_s: float
+    """The part of start-up spent reading and preparing data."""
+    ended_s: float | None = None
+    status: Status = "running"
+    message: str | None = None
+
+
+class RunManifest(BaseModel):
+    format: Literal["hvbench-run"] = "hvbench-run"
+    format_version: int
+    created_s: float
+
+
+Manifest = TypeVar("Manifest", RunManifest, Launch)
+
+
+def write_manifest(path: Path, manifest: BaseModel) -> None:
+    write_atomically(path, json.dumps(manifest.model_dump(), indent=1) + "\n")
+
+
+def read_manifest(path: Path, kind: type[Manifest]) -> Manifest:
+    try:
+        return kind.model_validate(json.loads(path.read_bytes()))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+
+
+def read_launches(run: RunDirectory) -> dict[int, Launch]:
+    if not run.manifest.is_file():
+        fault = "has no run.json, so it is not a run directory" if run.path.exists() else "does not exist"
+        raise UserError(f"{run.path} {fault}. Give the folder that `hvbench train` printed, on rank 0's host.")
+    version = read_manifest(run.manifest, RunManifest).format_version
+    if version > FORMAT_VERSION:
+        raise UserError(f"{run.path} has format {version}; this hvbench reads up to {FORMAT_VERSION}. Upgrade hvbench.")
+    paths = {number: launch_manifest(run.launch(number)) for number in run.launch_numbers()}
+    launches = {number: read_manifest(path, Launch) for number, path in paths.items() if path.exists()}
+    if not launches:
+        raise UserError(f"{run.path} has no launch-N/launch.json. Copy the whole run directory.")
+    return launches
+
+
+def last_launch(run: RunDirectory) -> Launch:
+    return [*read_launches(run).values()][-1]

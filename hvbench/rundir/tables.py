@@ -1,0 +1,80 @@
+"""The run directory's tables: append-only CSV files, each with one writer. An empty cell is a reading not taken."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+Row = Mapping[str, float | str | None]
+
+PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
+TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature"})
+# Analysis leaves out at most this many first steps of a launch; the sidecar samples at the end of each.
+MAX_WARMUP_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: tuple[str, ...]
+
+
+def _table(name: str, columns: str) -> Table:
+    return Table(name, tuple(columns.split()))
+
+
+STEPS = _table(
+    "steps",
+    f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
+    loss global_loss learning_rate gradient_norm loss_scale skipped""",
+)
+EVALUATIONS = _table(
+    "evaluations", "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature"
+)
+SAVES = _table("saves", "time_s step duration_s name")
+CPU = _table("cpu", "time_s busy_s idle_s iowait_s steal_s memory_used_bytes memory_available_bytes")
+CGROUP = _table("cgroup", "time_s periods throttled_periods throttled_s memory_bytes")
+PROCESSES = _table("processes", "time_s rank user_s system_s rss_bytes")
+DISK = _table("disk", "time_s read_bytes written_bytes free_bytes")
+NICS = _table("nics", "time_s name sent_bytes received_bytes errors drops")
+INFINIBAND = _table("infiniband", "time_s name sent_bytes received_bytes errors send_wait_ticks")
+GPUS = _table(
+    "gpus",
+    """time_s index utilization_pct memory_activity_pct memory_used_bytes power_w energy_j temperature_c
+    sm_clock_mhz memory_clock_mhz throttle_reasons pcie_sent_bytes pcie_received_bytes
+    nvlink_sent_bytes nvlink_received_bytes sm_activity_pct sm_occupancy_pct tensor_activity_pct""",
+)
+SIDECAR = _table("sidecar", "time_s cpu_s rss_bytes")
+
+TABLES = (STEPS, EVALUATIONS, SAVES, CPU, CGROUP, PROCESSES, DISK, NICS, INFINIBAND, GPUS, SIDECAR)
+
+
+class TableWriter:
+    """Each append is one unbuffered write, so a kill loses at most the end of the last line."""
+
+    def __init__(self, folder: Path, table: Table, suffix: str = "") -> None:
+        self._path = folder / f"{table.name}{suffix}.csv"
+        self._columns = table.columns
+        self._file: io.FileIO | None = None
+        self._unwritten = (",".join(table.columns) + "\n").encode()
+
+    def append(self, rows: Iterable[Row]) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([_cell(c, row.get(c)) for c in self._columns] for row in rows)
+        if not text.tell():
+            return
+        self._file = self._file or self._path.open("ab", buffering=0)
+        # A full disk can take half a line. Its rest goes first next time, or two lines would fuse.
+        pending = self._unwritten + text.getvalue().encode(errors="backslashreplace")
+        self._unwritten = pending[self._file.write(pending) :]
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _cell(column: str, value: float | str | None) -> float | str | None:
+    if not isinstance(value, float):
+        return value
+    return round(value, 6) if column.endswith("_s") else f"{value:.10g}"
