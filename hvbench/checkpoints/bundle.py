@@ -1,0 +1,119 @@
+"""TensorFlow's checkpoint format, as TF1, TF2 and SavedModel use it. No graph is loaded, so no code from it runs."""
+
+import functools
+import glob
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hvbench.checkpoints import roles
+from hvbench.checkpoints.bundle_index import parse_index
+from hvbench.checkpoints.model import Checkpoint, Tensor, UnreadableTensor
+from hvbench.errors import UserError
+from hvbench.files import flush_to_disk
+from hvbench.quiet_tensorflow import import_tensorflow
+
+MAX_INDEX_BYTES = 256_000_000
+MAX_SHARDS = 99_999
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+def index_file(prefix: Path) -> Path:
+    return Path(f"{prefix}.index")
+
+
+def data_file(prefix: Path, shard: int = 0, shards: int = 1) -> Path:
+    return Path(f"{prefix}.data-{shard:05d}-of-{shards:05d}")
+
+
+def open_bundle(prefix: Path) -> Checkpoint:
+    index = index_file(prefix)
+    if not index.is_file():
+        raise UserError(f"{index} is missing. Without it the checkpoint's data files cannot be read.")
+    if index.stat().st_size > MAX_INDEX_BYTES:
+        raise UserError(f"{index} is larger than the limit of {MAX_INDEX_BYTES:,} bytes.")
+    try:
+        shard_count, entries = parse_index(index.read_bytes())
+        extents = [extent for entry in entries.values() for extent in entry.extents]
+        if shard_count > MAX_SHARDS or any(extent.shard >= shard_count for extent in extents):
+            raise ValueError("it names data files that cannot exist")
+    except ValueError as error:
+        raise UserError(f"{index} is damaged: {error}.") from None
+    shards = [data_file(prefix, shard, shard_count) for shard in range(shard_count)]
+    needed_bytes = [0] * shard_count
+    for extent in extents:
+        needed_bytes[extent.shard] = max(needed_bytes[extent.shard], extent.offset + extent.size_bytes)
+    tensors = [
+        Tensor(
+            name,
+            entry.shape,
+            entry.dtype,
+            roles.role_of(name, entry.shape, entry.dtype, entries),
+            sum(extent.size_bytes for extent in entry.extents),
+            tuple(sorted({shards[extent.shard] for extent in entry.extents})),
+        )
+        for name, entry in entries.items()
+    ]
+    kind = "hvbench" if roles.OWN_STEP in entries else "TensorFlow 2" if OBJECT_GRAPH in entries else "TensorFlow 1"
+    files = [file for file in (*shards, index, Path(f"{prefix}.meta")) if file.is_file()]
+    faults = list(filter(None, map(_shard_fault, shards, needed_bytes)))
+    return Checkpoint(prefix, kind, files, tensors, faults, _ValueReader(prefix))
+
+
+def _shard_fault(shard: Path, needed_bytes: int) -> str | None:
+    if not shard.is_file():
+        return f"{shard} is missing."
+    if shard.stat().st_size < needed_bytes:
+        return f"{shard} is cut short: it has {shard.stat().st_size:,} of {needed_bytes:,} bytes."
+    return None
+
+
+class _ValueReader:
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+
+    @functools.cached_property
+    def _reader(self) -> Any:
+        # TensorFlow takes the prefix as a glob pattern, so a folder named "run[1]" needs another name.
+        prefix = self._prefix.absolute()
+        if glob.escape(str(prefix)) != str(prefix):
+            self._links = tempfile.TemporaryDirectory()
+            for file in prefix.parent.glob(f"{glob.escape(prefix.name)}.*"):
+                Path(self._links.name, "checkpoint" + file.name.removeprefix(prefix.name)).symlink_to(file)
+            prefix = Path(self._links.name, "checkpoint")
+        return import_tensorflow().compat.v1.train.NewCheckpointReader(str(prefix))
+
+    def __call__(self, name: str) -> np.ndarray:
+        errors = import_tensorflow().errors
+        try:
+            value = self._reader.get_tensor(name)
+        except (errors.OpError, RuntimeError, IndexError, ValueError) as error:
+            text = str(error)
+            raise UnreadableTensor("its checksum does not match" if "hecksum" in text else text) from error
+        return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+
+
+def write_bundle(prefix: Path, values: Mapping[str, Any]) -> None:
+    """The index appears last, so a checkpoint that has one is whole."""
+    tf = import_tensorflow()
+    partial = prefix.with_name(f".{prefix.name}.partial")
+    try:
+        with tf.device("CPU:0"):
+            tensors = [tf.convert_to_tensor(value) for value in values.values()]
+            arguments = {"tensor_names": list(values), "shape_and_slices": [""] * len(values), "tensors": tensors}
+            tf.raw_ops.SaveV2(prefix=str(partial.absolute()), **arguments)
+        index_file(prefix).unlink(missing_ok=True)
+        for file_of in (data_file, index_file):
+            flush_to_disk(file_of(partial))
+            file_of(partial).replace(file_of(prefix))
+        flush_to_disk(prefix.parent)
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Could not write the checkpoint {prefix}: {error.message.rpartition(';')[2].strip()}"
+        ) from None
+    finally:
+        for leftover in prefix.parent.glob(f"{glob.escape(partial.name)}.*"):
+            leftover.unlink()

@@ -1,0 +1,70 @@
+"""How big a checkpoint is and why, and what it holds."""
+
+import contextlib
+from collections import Counter
+from typing import Any
+
+from hvbench import units
+from hvbench.checkpoints.locate import step_in_name
+from hvbench.checkpoints.model import ROLES, Checkpoint, UnreadableTensor
+from hvbench.checkpoints.roles import step_counters
+
+ROLE_LABELS = {
+    "weights": "weights",
+    "master_copy": "master copies",
+    "optimizer_slot": "optimizer slots",
+    "other": "the rest (counters, index, graph)",
+}
+
+
+def size_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    files = {str(file): file.stat().st_size for file in checkpoint.files}
+    total_bytes = sum(files.values())
+    by_role = {role: sum(tensor.bytes for tensor in checkpoint.with_role(role)) for role in ROLES}
+    if not checkpoint.faults:
+        by_role["other"] += total_bytes - sum(by_role.values())
+    return {
+        "path": str(checkpoint.path),
+        "format": checkpoint.format,
+        "total_bytes": total_bytes,
+        "files": [{"path": path, "bytes": size_bytes} for path, size_bytes in files.items()],
+        "bytes_by_role": by_role,
+        "parameters": checkpoint.parameters,
+        "explanation": _explain(checkpoint),
+        "faults": checkpoint.faults,
+    }
+
+
+def _explain(checkpoint: Checkpoint) -> str:
+    parameters = checkpoint.parameters
+    if not parameters:
+        return "It holds no model weights."
+    parts, total_bytes = [], 0
+    for role in ROLES[:-1]:
+        dtypes: Counter[str] = Counter()
+        for tensor in checkpoint.with_role(role):
+            dtypes[tensor.dtype] += tensor.bytes
+        if role_bytes := dtypes.total():
+            parts.append(f"{role_bytes / parameters:.3g} for {dtypes.most_common(1)[0][0]} {ROLE_LABELS[role]}")
+            total_bytes += role_bytes
+    return (
+        f"{parameters:,} parameters take {units.size(total_bytes)}, {total_bytes / parameters:.3g} bytes each: "
+        f"{', '.join(parts)}."
+    )
+
+
+def step_of(checkpoint: Checkpoint) -> int | None:
+    scalars = [tensor.name for tensor in checkpoint.with_role("other") if tensor.is_numeric and not tensor.shape]
+    for name in step_counters(scalars):
+        with contextlib.suppress(UnreadableTensor, ValueError, OverflowError):
+            return int(checkpoint.read(name))
+    # TensorFlow 2's managers number their saves, not the steps.
+    return step_in_name(checkpoint.path) if checkpoint.format in ("hvbench", "TensorFlow 1") else None
+
+
+def inspect(checkpoint: Checkpoint) -> dict[str, Any]:
+    tensors = [
+        {"name": t.name, "shape": list(t.shape), "dtype": t.dtype, "role": t.role, "bytes": t.bytes}
+        for t in checkpoint.tensors
+    ]
+    return size_of(checkpoint) | {"step": step_of(checkpoint), "tensors": tensors}

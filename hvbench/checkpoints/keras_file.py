@@ -1,0 +1,97 @@
+"""Keras's .keras and .h5 files. Only arrays are read: the model's config, which can hold code, is never parsed."""
+
+import io
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import ml_dtypes
+import numpy as np
+
+from hvbench.checkpoints.model import Checkpoint, Tensor, UnreadableTensor
+from hvbench.checkpoints.roles import role_of
+from hvbench.errors import UserError
+
+SUFFIXES = (".keras", ".h5", ".hdf5")
+_WEIGHTS_MEMBER = "model.weights.h5"
+_HEADER_LENGTHS_AT = 26
+_READ_ERRORS = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
+
+
+class _StoredMember(io.RawIOBase):
+    """An uncompressed zip member in place. On Python 3.11, zipfile seeks by reading from the member's start."""
+
+    def __init__(self, archive: io.BufferedReader, member: zipfile.ZipInfo) -> None:
+        archive.seek(member.header_offset + _HEADER_LENGTHS_AT)
+        lengths = struct.unpack("<HH", archive.read(4))
+        self._archive, self._start, self._size = archive, archive.tell() + sum(lengths), member.file_size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}[whence]
+        return self._archive.seek(self._start + origin + offset) - self._start
+
+    def tell(self) -> int:
+        return self._archive.tell() - self._start
+
+    def readinto(self, buffer: Any) -> int:
+        return self._archive.readinto(buffer)
+
+
+@contextmanager
+def _arrays(path: Path) -> Iterator[Any]:
+    with ExitStack() as stack:
+        source: Any = path
+        if path.suffix == ".keras":
+            file = stack.enter_context(path.open("rb"))
+            archive = zipfile.ZipFile(file)
+            member = archive.getinfo(_WEIGHTS_MEMBER)
+            source = _StoredMember(file, member) if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
+        yield stack.enter_context(h5py.File(source, "r"))
+
+
+def open_keras(path: Path) -> Checkpoint:
+    tensors = []
+
+    def add(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.shape is None:
+            return
+        if item.external or item.is_virtual:
+            raise UserError(f"{path} keeps {name} in another file. Keras never does that, so it is not opened.")
+        dtype = "bfloat16" if _is_bfloat16(item) else "string" if item.dtype.kind in "OS" else item.dtype.name
+        role = role_of(name, item.shape, dtype, ())
+        tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size(), (path,)))
+
+    try:
+        with _arrays(path) as arrays:
+            arrays.visititems(add)
+    except _READ_ERRORS as error:
+        raise UserError(f"{path} is damaged, or not a Keras file: {error}") from None
+
+    def read(name: str) -> np.ndarray:
+        try:
+            with _arrays(path) as arrays:
+                values = np.asarray(arrays[name])
+                return values.view(ml_dtypes.bfloat16) if _is_bfloat16(arrays[name]) else values
+        except _READ_ERRORS as error:
+            raise UnreadableTensor(str(error)) from error
+
+    return Checkpoint(path, "Keras", [path], tensors, [], read)
+
+
+def _is_bfloat16(dataset: Any) -> bool:
+    return dataset.attrs.get("dtype") == "bfloat16"
+
+
+def archive_fault(path: Path) -> str | None:
+    """HDF5 has no checksums of its own; the zip around it has."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()
+    except _READ_ERRORS as error:
+        return f"{path} is damaged: {error}."
+    return damaged and f"{path} is damaged: the checksum of {damaged} does not match."

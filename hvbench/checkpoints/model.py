@@ -1,0 +1,56 @@
+"""A checkpoint of any format, as its files and its list of tensors."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+Role = Literal["weights", "master_copy", "optimizer_slot", "other"]
+ROLES: tuple[Role, ...] = ("weights", "master_copy", "optimizer_slot", "other")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    role: Role
+    bytes: int
+    files: tuple[Path, ...]
+    """Those that hold its values."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype not in ("string", "variant", "resource")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    """The prefix, the SavedModel's folder or the single file."""
+    format: str
+    files: list[Path]
+    """Those that exist."""
+    tensors: list[Tensor]
+    faults: list[str]
+    """What is missing or cut short, as far as can be told without reading the values."""
+    read: Callable[[str], np.ndarray]
+    """One tensor's values; raises UnreadableTensor."""
+
+    def with_role(self, *roles: Role) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if tensor.role in roles]
+
+    @property
+    def parameters(self) -> int:
+        return sum(tensor.size for tensor in self.with_role("weights"))
+
+
+class UnreadableTensor(Exception):
+    pass
