@@ -1,0 +1,1 @@
+"""Pure functions from a run's tables to findings."""

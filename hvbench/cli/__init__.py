@@ -1,0 +1,1 @@
+"""One file per command: parse, call one function, print. Heavy imports wait until a command runs."""

@@ -1,0 +1,46 @@
+"""Options and output that several commands share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hvbench.json_text import to_json
+
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key; may be repeated.")
+]
+Preset = Annotated[
+    str,
+    typer.Argument(
+        metavar="PRESET_OR_FILE",
+        help="transformer-base, transformer-big, transformer-tiny, deep-mnist, or a TOML or JSON config.",
+    ),
+]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")]
+CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, best, or a checkpoint's path.")]
+
+
+def settings_from(assignments: list[str] | None, data: Path | None = None, **flags: Any) -> dict[str, Any]:
+    """--set, then the flags that were given. A data path is made absolute, for other hosts and later resumes."""
+    from hvbench.config.load import parse_assignments
+
+    settings = parse_assignments(assignments or []) | {key: value for key, value in flags.items() if value is not None}
+    if path := data or settings.get("data.path"):
+        settings["data.path"] = str(Path(str(path)).expanduser().resolve())
+    return settings
+
+
+@contextmanager
+def progress_aside(condition: bool) -> Iterator[None]:
+    """Sends progress to standard error, so that standard output holds only the result."""
+    with redirect_stdout(sys.stderr) if condition else nullcontext():
+        yield
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value), flush=True)

@@ -1,0 +1,99 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hvbench import units
+from hvbench.cli.common import Assignments, Json, print_json, progress_aside, settings_from
+from hvbench.data.catalog import CATALOG
+from hvbench.errors import UserError
+from hvbench.launcher import shell_words
+from hvbench.terminal import print_table, say
+
+app = typer.Typer(help="Download, prepare and measure data sets.", no_args_is_help=True)
+
+DataPath = Annotated[
+    Path, typer.Argument(metavar="PATH", help="A data set's folder, or a file of tab-separated pairs.")
+]
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(help=", ".join(CATALOG))],
+    to: Annotated[Path | None, typer.Option(help="The folder to fill. Default: one in hvbench's cache.")] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="A folder on a server with the same files.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Download a data set and check it. Run it again to continue after an interruption."""
+    from hvbench.data.fetch import fetch as fetch_files
+    from hvbench.files import cache_dir
+
+    if name not in CATALOG:
+        raise UserError(f"There is no data set named {name}. Choose from: {', '.join(CATALOG)}.")
+    folder = (to or cache_dir() / "datasets" / name).resolve()
+    with progress_aside(as_json):
+        files = fetch_files(CATALOG[name], folder, mirror)
+    if as_json:
+        print_json({"path": str(folder), "files": [{"path": str(f), "bytes": f.stat().st_size} for f in files]})
+    else:
+        say(f"{name} is ready. Train on it with: {shell_words('--data', folder)}")
+
+
+@app.command()
+def prepare(
+    path: DataPath,
+    preset: Annotated[str, typer.Option(help="The preset or config to prepare for.")] = "transformer-base",
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Train the shared vocabulary and cache token ids on this host. `train` does this itself when needed."""
+    from hvbench.config.load import load_config
+    from hvbench.config.models import TransformerConfig
+    from hvbench.data import prepare as cache
+    from hvbench.data.corpus import Corpus
+    from hvbench.data.digits import idx_files
+    from hvbench.data.splits import require_path
+    from hvbench.data.vocabulary import Vocabulary
+
+    config = load_config(preset, settings_from(assignments, path))
+    if not isinstance(config.model, TransformerConfig) or idx_files(require_path(config.data)):
+        raise UserError("Only text for a transformer is prepared. Images are read as they are: give them to --data.")
+    with progress_aside(as_json):
+        corpus = Corpus(config.data)
+        vocabulary = Vocabulary(cache.ensure_vocabulary(corpus, config.model.vocabulary_size))
+        folder = cache.ensure_tokens(corpus, vocabulary)
+        facts = cache.open_tokens(folder, corpus, config).facts
+    if as_json:
+        print_json(facts.model_dump() | {"cache": str(folder)})
+    else:
+        sizes = ", ".join(f"{split.examples:,} {name}" for name, split in facts.splits.items())
+        say(f"Prepared {sizes} pairs with {len(vocabulary):,} pieces in {folder}")
+
+
+@app.command()
+def stats(path: DataPath, assignments: Assignments = None, as_json: Json = False) -> None:
+    """Sizes, lines and lengths of each split."""
+    from hvbench.config.load import data_config
+    from hvbench.data.stats import data_stats
+
+    with progress_aside(as_json):
+        result = data_stats(data_config(settings_from(assignments, path)))
+    if as_json:
+        print_json(result)
+        return
+    splits = {name: split for name, split in result["splits"].items() if split}
+    is_text = result["kind"] == "text"
+    lengths = ("Source words", "Target words") if is_text else ()
+    header = ("Split", "Pairs" if is_text else "Images", "Size", *lengths, "Files")
+    print_table(header, (_row(name, split, is_text) for name, split in splits.items()))
+    say("\nSizes are uncompressed." + (" Words are mean / 95th percentile / longest." if is_text else ""))
+    for name, split in splits.items():
+        if split["skipped"]:
+            say(f"{name}: {units.counted(split['skipped'], 'pair')} left out because one side is empty.")
+
+
+def _row(name: str, split: dict[str, Any], is_text: bool) -> list[str]:
+    sides = [split[side] for side in ("source_words", "target_words")] if is_text else []
+    lengths = [f"{s['mean']:.1f} / {s['p95']} / {s['max']}" if s else units.NOT_MEASURED for s in sides]
+    files = ", ".join(f"{Path(file['path']).name} ({units.size(file['bytes'])})" for file in split["files"])
+    return [name, f"{split['examples']:,}", units.size(split["bytes"]), *lengths, files or "held out of train"]

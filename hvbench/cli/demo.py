@@ -1,0 +1,44 @@
+import re
+import subprocess
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench.cli.common import Json, progress_aside
+from hvbench.cli.report import report
+from hvbench.errors import RunFailed
+from hvbench.launcher import local_launch
+from hvbench.terminal import say
+
+# A higher rate than the preset's, so that a short run has something to show.
+_SETTINGS = ("schedule.learning_rate=5e-4", "eval.every_steps=40", "log_every_s=5")
+
+
+def demo(
+    run_dir: Annotated[Path | None, typer.Option(help="Where to record. Default: a new folder in runs/.")] = None,
+    steps: Annotated[int, typer.Option(min=1, help="The step to end at.")] = 400,
+    as_json: Json = False,
+) -> None:
+    """Train Deep MNIST on two ranks with 5,000 real digits that need no download, then report."""
+    from hvbench.data.digits import write_demo_digits
+    from hvbench.files import cache_dir
+    from hvbench.install.status import require_matching_horovod
+    from hvbench.training.request import new_run_folder
+
+    require_matching_horovod()
+    run_dir, digits = run_dir or new_run_folder("demo"), cache_dir() / "demo-digits"
+    arguments = ["--data", str(digits), "--run-dir", str(run_dir), "--steps", str(steps), "--mode", "train_eval"]
+    # On CPUs, because two ranks cannot share a laptop's one GPU.
+    arguments += [f"--set={setting}" for setting in (*_SETTINGS, "device=cpu")]
+    command, environment = local_launch(2, ["hvbench", "train", "deep-mnist", *arguments])
+    with progress_aside(as_json):
+        say("Starting two ranks under horovodrun")
+        write_demo_digits(digits)
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
+            for line in job.stdout or ():
+                say(re.sub(r"^\[\d+\]<std(out|err)>:", "", line.decode(errors="replace").rstrip()))
+        say()
+    if job.returncode != 0:
+        raise RunFailed("The demo's training failed; the cause is above. `hvbench doctor` checks this host.")
+    report(run_dir, as_json)

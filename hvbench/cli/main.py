@@ -1,0 +1,62 @@
+"""The `hvbench` command. A user's mistake gets one message and status 2."""
+
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from hvbench import __version__
+from hvbench.cli import checkpoint, data, demo, doctor, evaluate, report, schedule, setup, stop, train, translate
+from hvbench.errors import UserError, explain
+from hvbench.launcher import launched_as
+from hvbench.terminal import printable
+
+# Every rank meets the same mistake. Rank 0 reports it and exits, and the launcher ends the others in this time.
+_LEAVE_IT_TO_RANK_0_S = 6.0
+
+app = typer.Typer(
+    help="Train under Horovod, watch every host, and learn where the time went.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    setup.setup,
+    doctor.doctor,
+    demo.demo,
+    train.train,
+    report.report,
+    evaluate.evaluate,
+    translate.translate,
+    stop.stop,
+    schedule.schedule,
+):
+    app.command()(command)
+app.add_typer(checkpoint.app, name="checkpoint")
+app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hvbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="hvbench")
+    except (UserError, OSError) as error:
+        if launched_as()[0] != 0:
+            time.sleep(_LEAVE_IT_TO_RANK_0_S)
+        print(f"Error: {printable(explain(error))}", file=sys.stderr, flush=True)
+        sys.exit(getattr(error, "exit_status", UserError.exit_status))

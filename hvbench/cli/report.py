@@ -1,0 +1,17 @@
+from hvbench.cli.common import Json, RunPath, print_json, progress_aside
+from hvbench.terminal import say
+
+
+def report(run: RunPath, as_json: Json = False) -> None:
+    """Print the verdicts, and write report.html, report.md and report.json into the run directory."""
+    from hvbench.reports.publish import publish_report
+    from hvbench.reports.text import print_report
+
+    with progress_aside(as_json):
+        findings, page = publish_report(run)
+    if as_json:
+        print_json(findings)
+        return
+    print_report(findings)
+    if page:
+        say(f"Report: {page}")

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench.cli.common import Assignments, Json, Preset, print_json, settings_from
+from hvbench.terminal import print_table, say
+
+
+def schedule(
+    preset: Preset,
+    at: Annotated[list[int] | None, typer.Option(min=0, max=10**15, help="A step, from 0; may be repeated.")] = None,
+    ranks: Annotated[int, typer.Option(min=1, help="Ranks, where the rate is scaled with the global batch.")] = 1,
+    steps: Annotated[int | None, typer.Option(help="The step to end at.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the curve into this .png, .svg or .pdf file.")] = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Print and plot the learning rate by step."""
+    from hvbench.config.load import load_config
+    from hvbench.reports.schedule import landmarks, text_bars
+
+    config = load_config(preset, settings_from(assignments, steps=steps))
+    global_batch = config.batch.global_amount(ranks)
+    chosen = at or landmarks(config.schedule, config.steps)
+    rates = [config.schedule.rate(step, global_batch) for step in chosen]
+    if plot:
+        from hvbench.reports.plots import save_schedule_plot
+
+        save_schedule_plot(config, global_batch, plot)
+    if as_json:
+        print_json([{"step": step, "learning_rate": rate} for step, rate in zip(chosen, rates, strict=True)])
+        return
+    say(config.schedule.explain(global_batch) + "\n")
+    rows = zip((f"{step:,}" for step in chosen), (f"{rate:.6e}" for rate in rates), text_bars(rates), strict=True)
+    print_table(("Step", "Learning rate", ""), rows)
+    if plot:
+        say(f"Plot: {plot}")

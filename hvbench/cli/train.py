@@ -1,0 +1,51 @@
+import enum
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench.cli.common import Assignments, Json, Preset, print_json, progress_aside, settings_from
+from hvbench.launcher import shell_words
+from hvbench.terminal import say
+
+
+class Mode(enum.StrEnum):
+    TRAIN = "train"
+    TRAIN_EVAL = "train_eval"
+
+
+def train(
+    preset: Preset,
+    data: Annotated[Path | None, typer.Option(help="The data, at this path on every host. Default: synthetic.")] = None,
+    run_dir: Annotated[Path | None, typer.Option(help="Where to record. Default: a new folder in runs/.")] = None,
+    steps: Annotated[int | None, typer.Option(help="The step to end at.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Decides first weights, data order and dropout.")] = None,
+    assignments: Assignments = None,
+    mode: Annotated[Mode | None, typer.Option(help="train_eval also validates, and scores the test set.")] = None,
+    benchmark: Annotated[bool, typer.Option("--benchmark", help="Skip evaluation and saving.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, with its settings.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a model, alone or under horovodrun or mpirun, while every host is monitored."""
+    started_s = time.time()
+    from hvbench.install.status import import_horovod
+    from hvbench.training.request import TrainRequest
+
+    flags = {"steps": steps, "seed": seed, "mode": mode and mode.value, "benchmark": benchmark or None}
+    overrides = settings_from(assignments, data, **flags)
+    request = TrainRequest(preset, overrides, run_dir, resume, ["hvbench", *sys.argv[1:]], started_s)
+    request.machine_config()  # A typing mistake should not have to wait for TensorFlow to load.
+    import_horovod()
+    from hvbench.training import job
+
+    with progress_aside(as_json):
+        outcome = job.train(request)
+    if outcome and as_json:
+        print_json(outcome)
+    elif outcome:
+        synthetic = " on synthetic data" if outcome["synthetic_data"] else ""
+        ending = "Stopped" if outcome["status"] == "stopped" else "Finished"
+        report = shell_words("hvbench", "report", outcome["run_dir"])
+        say(f"{ending} at step {outcome['steps']:,}{synthetic}. Next: {report}")

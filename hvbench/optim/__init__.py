@@ -1,0 +1,1 @@
+"""Update rules: functions of plain variables and gradients."""

@@ -1,0 +1,1 @@
+"""The loop, gradient exchange, evaluation, saving and stopping."""

@@ -1,0 +1,166 @@
+"""The ranks of a job, and the few ways in which they talk outside the gradient exchange."""
+
+import itertools
+import os
+import pickle
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import horovod.tensorflow as hvd
+import numpy as np
+import tensorflow as tf
+
+from hvbench.config.run import MachineConfig, RunConfig
+from hvbench.errors import UserError, explain
+from hvbench.hardware import kernel_id
+from hvbench.launcher import launched_as
+from hvbench.training.devices import Device, claim_device
+
+Result = TypeVar("Result")
+
+_HOROVOD_DEFAULTS = {
+    # Its own 30 s is too short for a cold import on a slow file system, or one large tensor on a slow link.
+    "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
+    # Horovod's background thread talks to all ranks once a cycle, whether or not there is work.
+    "HOROVOD_CYCLE_TIME": "5",
+}
+_WAIT_TICK_S = 0.25
+_TICKS_BETWEEN_CHORES = 8
+
+
+class Cluster:
+    def __init__(self, config: MachineConfig) -> None:
+        _start_horovod()
+        self.rank: int = hvd.rank()
+        self.size: int = hvd.size()
+        self.while_waiting: Callable[[], None] = lambda: None
+        """Collective; all ranks call it every few seconds while `together` is at work."""
+        try:
+            self.device = claim_device(config, hvd.local_rank(), hvd.local_size())
+            problem = None
+        except UserError as error:
+            self.device, problem = Device("cpu", 1), str(error)
+        identities, devices, problems = zip(*self.all_gather((_host_identity(), self.device, problem)), strict=True)
+        distinct = list(dict.fromkeys(identities))
+        self.host_of_rank = [distinct.index(identity) for identity in identities]
+        names = [name for name, _ in distinct]
+        self.host_names = [f"{name}#{n}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+        self.host = self.host_of_rank[self.rank]
+        self.devices: list[Device] = list(devices)
+        self._raise_first(list(problems))
+        check_devices(self.devices, [self.host_names[host] for host in self.host_of_rank])
+        self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
+        on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
+        self.collectives = "nccl" if self.device.kind == "gpu" and hvd.nccl_built() else on_cpus
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def leader(self) -> int:
+        """The first rank on this host."""
+        return self.host_of_rank.index(self.host)
+
+    def precision(self, config: RunConfig) -> str:
+        if config.precision != "auto":
+            return config.precision
+        choices = {device.fast_precision for device in self.devices}
+        return choices.pop() if len(choices) == 1 else "float32"
+
+    def all_gather(self, value: Result) -> list[Result]:
+        with tf.device("CPU:0"):
+            return hvd.allgather_object(value, name="all_gather")
+
+    def gather(self, value: Result) -> list[Result]:
+        """Every rank's value on rank 0, and nothing on the others."""
+        payload = np.frombuffer(pickle.dumps(value), np.uint8)
+        splits = np.array([len(payload)] + [0] * (self.size - 1), np.int32)
+        with tf.device("CPU:0"):
+            received, sizes = hvd.alltoall(tf.constant(payload), splits=tf.constant(splits), name="gather")
+        parts = np.split(received.numpy(), sizes.numpy().cumsum()[:-1])
+        return [pickle.loads(part.tobytes()) for part in parts] if self.is_chief else []
+
+    def count(self, condition: bool) -> int:
+        """On how many ranks it holds. Also serves as a barrier."""
+        with tf.device("CPU:0"):
+            return int(hvd.allreduce(tf.constant(int(condition)), op=hvd.Sum, name="count"))
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Run `work` on every rank and wait for all. A user's mistake on any of them is raised on all."""
+        done = threading.Event()
+        keeper = threading.Thread(target=self._keep_in_touch, args=(done,), daemon=True)
+        keeper.start()
+        result: Any = None
+        problem = None
+        try:
+            result = work()
+        except (UserError, OSError) as error:
+            problem = explain(error)
+        done.set()
+        keeper.join()
+        if self.count(problem is not None):
+            self._raise_first(self.all_gather(problem))
+        return result
+
+    def from_chief(self, work: Callable[[], Result]) -> Result:
+        result = self.together(lambda: work() if self.is_chief else None)
+        with tf.device("CPU:0"):
+            return hvd.broadcast_object(result, name="from_chief")
+
+    def from_leader(self, work: Callable[[], Result]) -> Result:
+        """Run `work` once per host; each rank gets its own host's result."""
+        result: Any = self.together(lambda: work() if self.rank == self.leader else None)
+        return self.all_gather(result)[self.leader]
+
+    def _keep_in_touch(self, done: threading.Event) -> None:
+        """A rank that says nothing for a minute makes Horovod report a stall."""
+        for tick in itertools.count(1):
+            if self.count(done.wait(_WAIT_TICK_S)) == self.size:
+                return
+            if tick % _TICKS_BETWEEN_CHORES == 0:
+                self.while_waiting()
+
+    def _raise_first(self, problems: list[str | None]) -> None:
+        for rank, problem in enumerate(problems):
+            if problem is not None:
+                host = self.host_of_rank[rank]
+                raise UserError(f"On host {self.host_names[host]}: {problem}" if host else problem)
+
+
+def _start_horovod() -> None:
+    announced = launched_as()[1]
+    for name, value in _HOROVOD_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
+        # Alone, MPI would start a daemon of its own, and fail where there is no ssh.
+        os.environ.setdefault("HOROVOD_CONTROLLER", "gloo")
+        os.environ.setdefault("HOROVOD_CPU_OPERATIONS", "gloo")
+    hvd.init()
+    if hvd.size() == 1 and announced > 1:
+        raise UserError(
+            f"The launcher started {announced} processes, but Horovod sees each one alone. "
+            "Start the job with horovodrun, or build Horovod for this MPI: hvbench setup --mpi"
+        )
+
+
+def _host_identity() -> tuple[str, str]:
+    """Gloo tells the name that the user gave to -H."""
+    name = os.environ.get("HOROVOD_HOSTNAME", "localhost")
+    return (socket.gethostname() if name == "localhost" else name), kernel_id()
+
+
+def check_devices(devices: list[Device], host_names: list[str]) -> None:
+    on_cpus = [name for name, device in zip(host_names, devices, strict=True) if device.kind == "cpu"]
+    if 0 < len(on_cpus) < len(devices):
+        raise UserError(
+            f"Host {on_cpus[0]} has no GPU that TensorFlow can use, while other hosts have. "
+            "Run `hvbench doctor` there, or use --set device=cpu."
+        )
+    places = [(name, device.pci_bus_id) for name, device in zip(host_names, devices, strict=True) if device.pci_bus_id]
+    for name, _ in (place for place in places if places.count(place) > 1):
+        raise UserError(
+            f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
+        )

@@ -1,0 +1,45 @@
+"""Opening a run's data on every rank: one vocabulary for the job, and token ids prepared once per host."""
+
+from pathlib import Path
+
+from hvbench.config.models import TransformerConfig
+from hvbench.config.run import RunConfig
+from hvbench.data import prepare
+from hvbench.data.corpus import Corpus
+from hvbench.data.digits import load_digits, synthetic_digits
+from hvbench.data.splits import Dataset
+from hvbench.data.token_pairs import synthetic_pairs
+from hvbench.data.vocabulary import Vocabulary, read_vocabulary
+from hvbench.errors import UserError
+from hvbench.training.cluster import Cluster
+
+
+def open_dataset(
+    cluster: Cluster, config: RunConfig, stored_vocabulary: Path | None
+) -> tuple[Dataset, Vocabulary | None]:
+    """`stored_vocabulary`, a file on rank 0's host, is used instead of training one."""
+    model, vocabulary = config.model, None
+    if config.data.path is None:
+        if isinstance(model, TransformerConfig):
+            return synthetic_pairs(config, model.vocabulary_size), None
+        return synthetic_digits(), None
+    if isinstance(model, TransformerConfig):
+        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
+    else:
+        dataset = cluster.together(lambda: load_digits(config.data))
+    contents = cluster.all_gather((dataset.facts.fingerprint, {k: len(split) for k, split in dataset.splits.items()}))
+    for rank, content in enumerate(contents):
+        if content != contents[0]:
+            there, here = cluster.host_names[cluster.host_of_rank[rank]], cluster.host_names[0]
+            raise UserError(f"The data at {config.data.path} differs between {here} and {there}. Copy it again.")
+    return dataset, vocabulary
+
+
+def _open_text(cluster: Cluster, config: RunConfig, size: int, stored: Path | None) -> tuple[Dataset, Vocabulary]:
+    corpus = cluster.together(lambda: Corpus(config.data))
+    model = cluster.from_chief(
+        lambda: read_vocabulary(stored).model if stored else prepare.ensure_vocabulary(corpus, size)
+    )
+    vocabulary = Vocabulary(model)
+    folder = cluster.from_leader(lambda: prepare.ensure_tokens(corpus, vocabulary))
+    return cluster.together(lambda: prepare.open_tokens(folder, corpus, config)), vocabulary

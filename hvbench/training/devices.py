@@ -1,0 +1,84 @@
+"""One GPU per local rank, or the host's cores divided among its ranks. Call before TensorFlow runs anything."""
+
+import contextlib
+import ctypes
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+import tensorflow as tf
+
+from hvbench.config.run import MachineConfig
+from hvbench.errors import UserError
+from hvbench.hardware import usable_cores
+from hvbench.quiet_tensorflow import startup_noise_held_back
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: Literal["cpu", "gpu"]
+    threads: int
+    pci_bus_id: str | None = None
+    compute_capability: tuple[int, int] | None = None
+
+    @property
+    def fast_precision(self) -> str:
+        if self.compute_capability is None or self.compute_capability < (7, 0):
+            return "float32"
+        return "bfloat16" if self.compute_capability >= (8, 0) else "float16"
+
+
+def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:
+    # Slurm can show each task only its own GPU. Ranks that then turn out to share one are refused later.
+    if visible_gpus == 1:
+        return 0
+    if local_ranks > visible_gpus:
+        raise UserError(
+            f"{local_ranks} ranks were started on a host with {visible_gpus} GPUs. "
+            f"Start one rank per GPU (-H HOST:{visible_gpus}), or use --set device=cpu."
+        )
+    return local_rank
+
+
+def threads_for(local_ranks: int) -> int:
+    own_cpus = os.sched_getaffinity(0)
+    shared_cores = usable_cores()
+    with contextlib.suppress(OSError):
+        # mpirun and srun may have bound each rank to a part of the launcher's cores already.
+        shared_cores = usable_cores(own_cpus | os.sched_getaffinity(os.getppid()))
+    return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
+
+
+def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> Device:
+    threads = config.threads or threads_for(local_ranks)
+    with startup_noise_held_back():
+        gpus = [] if config.device == "cpu" else tf.config.list_physical_devices("GPU")
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        # On CPUs a second op at a time would take cores from the other ranks.
+        tf.config.threading.set_inter_op_parallelism_threads(2 if gpus else 1)
+        tf.config.set_visible_devices([], "GPU")
+    if not gpus:
+        if config.device == "gpu":
+            raise UserError("device is gpu, but TensorFlow sees no GPU. `hvbench doctor` says why.")
+        return Device("cpu", threads)
+    ordinal = gpu_for(local_rank, local_ranks, len(gpus))
+    tf.config.set_visible_devices(gpus[ordinal], "GPU")
+    # Otherwise TensorFlow takes nearly all memory at once, and the memory readings say nothing.
+    tf.config.experimental.set_memory_growth(gpus[ordinal], True)
+    capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
+    return Device("gpu", threads, pci_bus_id(ordinal), capability)
+
+
+def pci_bus_id(cuda_ordinal: int) -> str | None:
+    """From the CUDA driver, which numbers GPUs as TensorFlow does, CUDA_VISIBLE_DEVICES included."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    failed = (
+        cuda.cuInit(0)
+        or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)
+        or cuda.cuDeviceGetPCIBusId(text, len(text), device)
+    )
+    return None if failed else text.value.decode()

@@ -1,0 +1,115 @@
+"""What a run records about its hosts and ranks, and how their clocks compare."""
+
+import fnmatch
+import os
+import platform
+import time
+from dataclasses import dataclass
+
+import psutil
+
+from hvbench import __version__, hardware
+from hvbench.cgroup import Cgroup
+from hvbench.errors import UserError
+from hvbench.install.toolchain import package_version
+from hvbench.monitors.gpu import describe_gpus
+from hvbench.monitors.network import advertised_bits_per_s
+from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
+from hvbench.training.cluster import Cluster
+
+# Named one by one: the environment holds secrets, and Horovod's own key is among its variables.
+_RECORDED_VARIABLES = """
+    CUDA_VISIBLE_DEVICES OMP_NUM_THREADS TF_ENABLE_ONEDNN_OPTS TF_XLA_FLAGS XLA_FLAGS MALLOC_*_
+    HOROVOD_CONTROLLER HOROVOD_CPU_OPERATIONS HOROVOD_CYCLE_TIME HOROVOD_FUSION_THRESHOLD HOROVOD_CACHE_CAPACITY
+    HOROVOD_AUTOTUNE HOROVOD_HIERARCHICAL_ALL* HOROVOD_GLOO_IFACE HOROVOD_GLOO_TIMEOUT_SECONDS HOROVOD_STALL_*_SECONDS
+    NCCL_SOCKET_IFNAME NCCL_IB_DISABLE NCCL_IB_HCA NCCL_P2P_DISABLE NCCL_ALGO NCCL_PROTO
+    OMPI_MCA_btl OMPI_MCA_pml OMPI_MCA_btl_tcp_if_include SLURM_JOB_ID SLURM_JOB_PARTITION SLURM_JOB_NODELIST
+"""
+_CLOCK_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Rank 0's wall clock, read from this host's monotonic one, so that no clock adjustment bends a duration."""
+
+    anchor_s: float
+    offset_s: float
+    error_s: float
+
+    def now_s(self) -> float:
+        return time.monotonic() + self.anchor_s
+
+
+def offset_between(own: list[tuple[float, float]], chief: list[tuple[float, float]]) -> tuple[float, float]:
+    """(offset, error) from each side's times (before, after) the same barriers: none leaves before all have come."""
+    low = max(own_before - after for (own_before, _), (_, after) in zip(own, chief, strict=True))
+    high = min(own_after - before for (_, own_after), (before, _) in zip(own, chief, strict=True))
+    # Clocks that cannot be told apart are left alone.
+    offset_s = 0.0 if low <= 0 <= high else (low + high) / 2
+    return offset_s, max(abs(high - offset_s), abs(offset_s - low))
+
+
+def agree_on_clock(cluster: Cluster) -> Clock:
+    anchor_s = time.time() - time.monotonic()
+    barriers = []
+    for _ in range(_CLOCK_ROUNDS):
+        before_s = time.monotonic() + anchor_s
+        cluster.count(True)
+        barriers.append((before_s, time.monotonic() + anchor_s))
+    everyone = cluster.all_gather((anchor_s, barriers))
+    anchor_s, barriers = everyone[cluster.leader]
+    offset_s, error_s = offset_between(barriers, everyone[0][1]) if cluster.host else (0.0, 0.0)
+    return Clock(anchor_s - offset_s, offset_s, error_s)
+
+
+def recorded_environment() -> dict[str, str]:
+    patterns = _RECORDED_VARIABLES.split()
+    return {k: v for k, v in sorted(os.environ.items()) if any(fnmatch.fnmatchcase(k, p) for p in patterns)}
+
+
+def describe_cluster(cluster: Cluster, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:
+    own_rank = RankFacts(
+        rank=cluster.rank,
+        host=cluster.host,
+        pid=os.getpid(),
+        device=cluster.device.kind,
+        threads=cluster.device.threads,
+        allowed_cpus=sorted(os.sched_getaffinity(0)),
+        gpu_pci_bus_id=cluster.device.pci_bus_id,
+    )
+    own_host = _describe_host(cluster, clock) if cluster.rank == cluster.leader else None
+    everyone = cluster.all_gather((own_host, own_rank))
+    return [host for host, _ in everyone if host], [rank for _, rank in everyone]
+
+
+def require_same_release(cluster: Cluster) -> None:
+    releases = cluster.all_gather(__version__)
+    for rank, release in enumerate(releases):
+        if release != releases[0]:
+            there, here = cluster.host_names[cluster.host_of_rank[rank]], cluster.host_names[0]
+            raise UserError(
+                f"{there} has hvbench {release} but {here} has {releases[0]}. Install the same on all hosts."
+            )
+
+
+def _describe_host(cluster: Cluster, clock: Clock) -> HostFacts:
+    cgroup = Cgroup()
+    local = [
+        (rank, device) for rank, device in enumerate(cluster.devices) if cluster.host_of_rank[rank] == cluster.host
+    ]
+    packages = {name: package_version(name) for name in ("tensorflow", "horovod", "numpy")}
+    return HostFacts(
+        name=cluster.host_names[cluster.host],
+        kernel_id=hardware.kernel_id(),
+        cpu_name=hardware.cpu_name(),
+        cores=psutil.cpu_count(),
+        memory_bytes=psutil.virtual_memory().total,
+        cpu_limit_cores=cgroup.cpu_limit_cores,
+        memory_limit_bytes=cgroup.memory_limit_bytes,
+        links=[LinkFacts(name=name, advertised_bits_per_s=rate) for name, rate in advertised_bits_per_s().items()],
+        gpus=[GpuFacts(**gpu) for gpu in describe_gpus({rank: d.pci_bus_id for rank, d in local if d.kind == "gpu"})],
+        versions={"hvbench": __version__, "python": platform.python_version(), "linux": platform.release()} | packages,
+        environment=recorded_environment(),
+        clock_offset_s=clock.offset_s,
+        clock_error_s=clock.error_s,
+    )

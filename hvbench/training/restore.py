@@ -1,0 +1,38 @@
+"""From a checkpoint into variables."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from hvbench.checkpoints import locate
+from hvbench.checkpoints.compare import require_whole, values_of
+from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.roles import OWN_WEIGHTS
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory
+from hvbench.workloads.base import Workload
+
+
+def weight_variables(workload: Workload) -> dict[str, tf.Variable]:
+    """By their names in a checkpoint."""
+    return {OWN_WEIGHTS + name: weight for name, weight in workload.weights.items()}
+
+
+def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
+    require_whole(checkpoint)
+    tensors = {tensor.name: tensor for tensor in checkpoint.tensors}
+    surplus = [name for name in tensors if name.startswith(OWN_WEIGHTS) and name not in variables]
+    misfits = [name for name, v in variables.items() if name not in tensors or tensors[name].shape != tuple(v.shape)]
+    if misfits or surplus:
+        raise UserError(f"{checkpoint.path} is not a checkpoint of this run's model: see {(misfits + surplus)[0]}.")
+    for name, variable in variables.items():
+        variable.assign(values_of(checkpoint, tensors[name]))
+
+
+def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:
+    """`latest`, `best` or a path."""
+    if choice != "best":
+        return locate.open_checkpoint(run.path if choice == "latest" else Path(choice))
+    if best := locate.best_checkpoints(run):
+        return locate.open_checkpoint(best[-1])
+    raise UserError(f"{run.path} has no best checkpoint; --mode train_eval saves them. Use --checkpoint latest.")

@@ -1,0 +1,93 @@
+"""A run's periodic and best checkpoints. Only rank 0 touches them."""
+
+import os
+from pathlib import Path
+
+from hvbench.checkpoints import locate
+from hvbench.checkpoints.bundle import data_file, index_file, open_bundle, write_bundle
+from hvbench.checkpoints.compare import values_of
+from hvbench.checkpoints.roles import OWN_TRAINING
+from hvbench.config.run import CheckpointConfig
+from hvbench.errors import UserError
+from hvbench.files import write_atomically
+from hvbench.rundir.layout import RunDirectory, best_name, loss_in_name, periodic_name
+from hvbench.terminal import say
+from hvbench.training.restore import restore
+from hvbench.training.state import Counters, TrainingState
+
+_SET_ASIDE = "damaged"
+
+
+class Saver:
+    def __init__(self, run: RunDirectory, config: CheckpointConfig, state: TrainingState) -> None:
+        self._run, self._config, self._state = run, config, state
+
+    @property
+    def _periodic(self) -> Path:
+        return self._run.checkpoints / periodic_name(self._state.counters.step)
+
+    def save(self) -> Path:
+        self._run.checkpoints.mkdir(exist_ok=True)
+        write_bundle(self._periodic, self._state.checkpoint_values())
+        write_atomically(self._run.checkpoints / locate.STATE_FILE, f'model_checkpoint_path: "{self._periodic.name}"\n')
+        own = [
+            p for p in locate.bundles_in(self._run.checkpoints) if p.name == periodic_name(locate.step_in_name(p) or 0)
+        ]
+        _remove(own[: -self._config.keep])
+        return self._periodic
+
+    def save_if_best(self, validation_loss: float) -> Path | None:
+        """The names hold the losses so far, so the best is still known after a resume."""
+        losses = [loss_in_name(prefix.name) or 0.0 for prefix in locate.best_checkpoints(self._run)]
+        if not (self._config.keep_best and round(validation_loss, 4) < min(losses, default=float("inf"))):
+            return None
+        prefix = self._run.best_checkpoints / best_name(validation_loss, self._state.counters.step)
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            for file_of in (data_file, index_file):
+                os.link(file_of(self._periodic), file_of(prefix))
+        except OSError:  # This step has no periodic checkpoint, or the file system has no hard links.
+            write_bundle(prefix, self._state.checkpoint_values())
+        _remove(locate.best_checkpoints(self._run)[: -self._config.keep_best])
+        return prefix
+
+    def restore_newest(self) -> Counters:
+        """Falls back past damaged checkpoints. Raises rather than start over when all are damaged."""
+        prefixes = locate.run_checkpoints(self._run)
+        if not prefixes:
+            say("The run has no checkpoint yet, so it starts again from step 0.")
+            return Counters()
+        faults = []
+        for prefix in reversed(prefixes):
+            try:
+                counters = self._restore(prefix)
+            except UserError as error:
+                faults.append(str(error))
+                continue
+            if faults:
+                self._set_aside_after(counters.step)
+                say(f"{' '.join(faults)} Going back to {prefix.name}; newer ones move to checkpoints/{_SET_ASIDE}.")
+            return counters
+        raise UserError(f"No checkpoint of the run can be restored. {' '.join(faults)}")
+
+    def _restore(self, prefix: Path) -> Counters:
+        checkpoint = open_bundle(prefix)
+        restore(checkpoint, self._state.variables())
+        saved = {t.name: values_of(checkpoint, t).item() for t in checkpoint.tensors if t.name.startswith(OWN_TRAINING)}
+        if missing := self._state.counter_values().keys() - saved.keys():
+            raise UserError(f"{prefix} lacks {min(missing)}.")
+        return Counters(**{name.removeprefix(OWN_TRAINING): saved[name] for name in self._state.counter_values()})
+
+    def _set_aside_after(self, step: int) -> None:
+        folder = self._run.checkpoints / _SET_ASIDE
+        folder.mkdir(exist_ok=True)
+        for prefix in [*locate.bundles_in(self._run.checkpoints), *locate.best_checkpoints(self._run)]:
+            if (locate.step_in_name(prefix) or 0) > step:
+                for file in filter(Path.exists, (index_file(prefix), data_file(prefix))):
+                    file.replace(folder / file.name)
+
+
+def _remove(prefixes: list[Path]) -> None:
+    for prefix in prefixes:
+        index_file(prefix).unlink()
+        data_file(prefix).unlink(missing_ok=True)

@@ -1,0 +1,42 @@
+"""Scoring a saved checkpoint, alone or under horovodrun."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from hvbench.checkpoints.describe import step_of
+from hvbench.config.load import machine_config
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory
+from hvbench.training.cluster import Cluster
+from hvbench.training.datasets import open_dataset
+from hvbench.training.evaluation import Evaluator
+from hvbench.training.restore import choose_checkpoint, restore, weight_variables
+from hvbench.training.state import broadcast
+from hvbench.training.stored import stored_config
+from hvbench.workloads import build_workload
+
+
+def evaluate_run(
+    run: RunDirectory, choice: str, splits: Sequence[str], overrides: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
+    cluster = Cluster(machine_config(overrides))
+    config = cluster.from_chief(lambda: stored_config(run, overrides))
+    workload = build_workload(config, cluster.precision(config))
+
+    def load() -> dict[str, Any]:
+        checkpoint = choose_checkpoint(run, choice)
+        restore(checkpoint, weight_variables(workload))
+        return {"checkpoint": str(checkpoint.path), "step": step_of(checkpoint)}
+
+    result = cluster.from_chief(load)
+    broadcast(weight_variables(workload))
+    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary)
+    if not any(split in dataset.splits for split in splits):
+        raise UserError(f"{config.data.path} has no {' or '.join(splits)} split.")
+    evaluator = Evaluator(cluster, workload, config.eval, vocabulary)
+    for split in ("validation", "test"):
+        wanted = split in splits and split in dataset.splits
+        result[split] = dataclasses.asdict(evaluator.score(dataset.splits[split], with_bleu=True)) if wanted else None
+    return result | {"synthetic_data": dataset.facts.synthetic} if cluster.is_chief else None

@@ -1,0 +1,47 @@
+"""Everything that changes during training, and so everything that a checkpoint must hold."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import horovod.tensorflow as hvd
+import numpy as np
+import tensorflow as tf
+
+from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_TRAINING
+from hvbench.config.run import RunConfig
+from hvbench.optim.rules import RULES
+from hvbench.training.restore import weight_variables
+from hvbench.workloads import build_workload
+
+
+@dataclass
+class Counters:
+    step: int = 0
+    """Steps done."""
+    data_position: int = 0
+    """Examples taken from the stream, by all ranks."""
+    loss_scale: float = 1.0
+    steps_since_overflow: int = 0
+
+
+class TrainingState:
+    def __init__(self, config: RunConfig, precision: str) -> None:
+        self.workload = build_workload(config, precision)
+        self.rule = RULES[config.optimizer.name](config.optimizer, self.workload.weights)
+        self.counters = Counters()
+
+    def variables(self) -> dict[str, tf.Variable]:
+        return weight_variables(self.workload) | {OWN_OPTIMIZER + k: v for k, v in self.rule.state.items()}
+
+    def counter_values(self) -> dict[str, np.ndarray]:
+        return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}
+
+    def checkpoint_values(self) -> dict[str, Any]:
+        return self.variables() | self.counter_values()
+
+
+def broadcast(variables: dict[str, tf.Variable]) -> None:
+    """One at a time, so that it needs no second copy of the model."""
+    for variable in variables.values():
+        variable.assign(hvd.broadcast(tf.convert_to_tensor(variable), root_rank=0, name="state"))

@@ -1,0 +1,31 @@
+"""Requests to stop. One rank's request reaches the others with the next gradients, so all end at the same step."""
+
+import os
+import signal
+import time
+from types import FrameType
+
+from hvbench.rundir.layout import RunDirectory
+
+_LOOK_EVERY_S = 0.5
+
+
+class StopRequest:
+    def __init__(self, run: RunDirectory, is_chief: bool) -> None:
+        self._file = run.stop_request if is_chief else None
+        self._looked_s = 0.0
+        self._requested = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self._requested = True
+        # A second Ctrl-C ends the process at once, even inside a long step.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    def is_set(self) -> bool:
+        # A file lookup can take milliseconds on a network file system.
+        if self._file and time.monotonic() - self._looked_s >= _LOOK_EVERY_S:
+            self._looked_s = time.monotonic()
+            self._requested |= os.path.lexists(self._file)
+        return self._requested

@@ -1,0 +1,17 @@
+"""One file or folder per model, and one line in this table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from hvbench.config.run import RunConfig
+from hvbench.workloads.base import Workload
+from hvbench.workloads.deep_mnist import DeepMnist
+from hvbench.workloads.transformer.model import Transformer
+
+WORKLOADS: dict[str, Callable[[Any, tf.DType, int], Workload]] = {"deep_mnist": DeepMnist, "transformer": Transformer}
+
+
+def build_workload(config: RunConfig, precision: str) -> Workload:
+    return WORKLOADS[config.model.name](config.model, tf.as_dtype(precision), config.seed)

@@ -1,0 +1,97 @@
+"""Translation: the model one token at a time, with cached keys and values, under beam search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from hvbench.config.run import EvalConfig
+from hvbench.data.token_pairs import pad_sentences
+from hvbench.data.vocabulary import EOS, FIRST_PIECE, PAD, Vocabulary
+from hvbench.terminal import Progress
+from hvbench.workloads.base import Dropout
+from hvbench.workloads.transformer.beam_search import beam_search
+from hvbench.workloads.transformer.model import Transformer
+from hvbench.workloads.transformer.packing import MASKED, Packing
+
+_NO_DROPOUT = Dropout(None)
+
+
+class CachedDecoder:
+    def __init__(self, model: Transformer, pieces: int, beam: int) -> None:
+        self._model, self._beam = model, beam
+        self._heads, self._head_width = model.config.heads, model.config.d_model // model.config.heads
+        # The model may have more rows than the vocabulary has pieces.
+        ids = np.arange(model.config.vocabulary_size)
+        self._allowed_bias = np.where((ids == EOS) | ((ids >= FIRST_PIECE) & (ids < pieces)), 0, MASKED).astype("f4")
+        by_layer = [[tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)] * 2] * model.config.layers
+        numbers, bias = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 1, 1, None], tf.float32)
+        step_signature = [numbers, numbers, tf.TensorSpec([], tf.int32), by_layer, by_layer, bias]
+        self._encode = tf.function(self._encode_graph, input_signature=[model.batch_spec["source"]], autograph=False)
+        self._step = tf.function(self._step_graph, input_signature=step_signature, autograph=False)
+
+    def start(self, padded_sources: np.ndarray) -> None:
+        self._memory, self._padding_bias = self._encode(padded_sources)
+        nothing = tf.zeros([len(padded_sources) * self._beam, self._heads, 0, self._head_width], self._model.dtype)
+        self._cache = [[nothing, nothing]] * self._model.config.layers
+
+    def step(self, tokens: np.ndarray, parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        arguments = (tokens.astype(np.int32), parents.astype(np.int32), min(count, len(self._allowed_bias)))
+        best, self._cache = self._step(*arguments, self._cache, self._memory, self._padding_bias)
+        return best.values.numpy(), best.indices.numpy()
+
+    def keep_sentences(self, which: np.ndarray) -> None:
+        kept = tf.nest.map_structure(lambda tensor: tf.gather(tensor, which), (self._memory, self._padding_bias))
+        self._memory, self._padding_bias = kept
+
+    def _encode_graph(self, padded_sources: tf.Tensor) -> tuple[list, tf.Tensor]:
+        model, source = self._model, Packing(padded_sources)
+        memory = model.encode(padded_sources, source, _NO_DROPOUT)
+        blocks = (f"{layer}/source_attention" for layer in model.layers("decoder"))
+        return [model.keys_and_values(block, memory, source) for block in blocks], source.padding_bias
+
+    def _step_graph(
+        self, tokens: tf.Tensor, parents: tf.Tensor, count: tf.Tensor, cache: list, memory: list, bias: tf.Tensor
+    ) -> tuple[tf.Tensor, list]:
+        model, width = self._model, self._model.config.d_model
+        values = model.embed(tokens, tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2]))
+        grown_cache = []
+        for layer, past, (source_keys, source_values) in zip(model.layers("decoder"), cache, memory, strict=True):
+            block = f"{layer}/self_attention"
+            projected = model.project(block, "query_key_value", values)
+            query, *new = tf.unstack(tf.reshape(projected, [-1, 3, self._heads, 1, self._head_width]), axis=1)
+            own_keys, own_values = (tf.concat([tf.gather(p, parents), n], 2) for p, n in zip(past, new, strict=True))
+            grown_cache.append([own_keys, own_values])
+            attended = model.attend(query, own_keys, own_values, tf.zeros([]), _NO_DROPOUT)
+            values += tf.reshape(attended, [-1, width]) @ model.weight(f"{block}/output")
+
+            # A sentence's hypotheses take the place of query positions, so its source is stored once.
+            block = f"{layer}/source_attention"
+            query = tf.reshape(model.project(block, "query", values), [-1, self._beam, self._heads, self._head_width])
+            attended = model.attend(tf.transpose(query, [0, 2, 1, 3]), source_keys, source_values, bias, _NO_DROPOUT)
+            values += tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]) @ model.weight(f"{block}/output")
+            values += model.feed_forward(layer, values, _NO_DROPOUT)
+        log_probs = tf.nn.log_softmax(model.logits(model.norm("decoder", values))) + self._allowed_bias
+        return tf.math.top_k(log_probs, count), grown_cache
+
+
+class Translator:
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, config: EvalConfig) -> None:
+        self._vocabulary, self._config = vocabulary, config
+        self._decoder = CachedDecoder(model, len(vocabulary), config.beam_size)
+
+    def translate(self, sources: Sequence[Sequence[int] | np.ndarray], progress: Progress) -> list[str]:
+        """In the order given. An empty source has an empty translation."""
+        config = self._config
+        by_length = sorted((n for n, source in enumerate(sources) if len(source)), key=lambda n: len(sources[n]))
+        translations = [""] * len(sources)
+        for start in range(0, len(by_length), config.batch_size):
+            progress.update(start)
+            numbers = by_length[start : start + config.batch_size]
+            padded = pad_sentences([sources[number] for number in numbers], config.max_length)
+            self._decoder.start(padded)
+            limits = (padded != PAD).sum(axis=1) + config.extra_length
+            best = beam_search(self._decoder, limits, config.beam_size, config.length_penalty)
+            for number, ids in zip(numbers, best, strict=True):
+                translations[number] = self._vocabulary.decode(ids)
+        return translations
