@@ -2,12 +2,14 @@
 
 import contextlib
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from hvbench import units
-from hvbench.checkpoints.locate import step_in_name
+from hvbench.checkpoints.locate import open_checkpoint, step_in_name
 from hvbench.checkpoints.model import ROLES, Checkpoint, UnreadableTensor
 from hvbench.checkpoints.roles import step_counters
+from hvbench.errors import UserError, explain
 
 ROLE_LABELS = {
     "weights": "weights",
@@ -33,6 +35,14 @@ def size_of(checkpoint: Checkpoint) -> dict[str, Any]:
         "explanation": _explain(checkpoint),
         "faults": checkpoint.faults,
     }
+
+
+def size_if_any(path: Path) -> dict[str, Any]:
+    """For a report, which must not fail for want of a checkpoint."""
+    try:
+        return size_of(open_checkpoint(path))
+    except (UserError, OSError) as error:
+        return {"total_bytes": None, "files": [], "explanation": explain(error)}
 
 
 def _explain(checkpoint: Checkpoint) -> str:

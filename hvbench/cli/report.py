@@ -4,11 +4,13 @@ from hvbench.terminal import say
 
 def report(run: RunPath, as_json: Json = False) -> None:
     """Print the verdicts, and write report.html, report.md and report.json into the run directory."""
+    from hvbench.checkpoints.describe import size_if_any
     from hvbench.reports.publish import publish_report
     from hvbench.reports.text import print_report
+    from hvbench.rundir.reader import read_run
 
     with progress_aside(as_json):
-        findings, page = publish_report(run)
+        findings, page = publish_report(read_run(run), size_if_any(run))
     if as_json:
         print_json(findings)
         return

@@ -1,0 +1,103 @@
+"""Whether the model is still learning, judged from the validation curve against its own noise."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hvbench.rundir import tables
+from hvbench.rundir.reader import Run
+
+MIN_VALIDATIONS = 3
+_MIN_VALIDATIONS_TO_CONVERGE = 6
+_SMALLEST_CHANGE = 0.01
+_SMALLEST_TOTAL_FALL = 0.1
+_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "bleu_signature")
+
+
+def learning(run: Run) -> dict[str, Any]:
+    evaluations, steps = run[tables.EVALUATIONS], run[tables.STEPS]
+    validation, test = (
+        evaluations[evaluations["split"] == split].drop_duplicates("step", keep="last")
+        for split in ("validation", "test")
+    )
+    chief = steps[steps["rank"] == 0]
+    finite = validation[np.isfinite(validation["loss"])]
+    best = finite.loc[finite["loss"].idxmin()] if len(finite) else None
+    verdict, reason = _verdict(run, validation, chief)
+    return {
+        "verdict": verdict,
+        "reason": reason,
+        "best_step": None if best is None else int(best["step"]),
+        "best_validation_loss": None if best is None else best["loss"],
+        "validation": _latest(validation),
+        "test": _latest(test),
+        "training_loss": chief["global_loss"].tail(max(1, min(100, len(chief) // 10))).mean(),
+        "skipped_steps": int(chief["skipped"].sum()),
+    }
+
+
+def _latest(evaluations: pd.DataFrame) -> dict[str, Any]:
+    if evaluations.empty:
+        return dict.fromkeys(_SCORES)
+    row = evaluations.iloc[-1]
+    return {name: row[name] for name in _SCORES} | {"step": int(row["step"])}
+
+
+def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[str, str]:
+    unscaled = chief["loss_scale"].fillna(1) == 1
+    if len(chief) and (chief["skipped"] == 1).iloc[-1] and unscaled.iloc[-1]:
+        return "diverged", "The last gradients were NaN or infinite. Lower schedule.learning_rate."
+    if run.last.data.synthetic:
+        return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
+    if len(validation) < MIN_VALIDATIONS:
+        fix = "lower eval.every_steps or train longer" if run.config.evaluates else "train with --mode train_eval"
+        return "unknown", f"This needs {MIN_VALIDATIONS} validations, and the run has {len(validation)}: {fix}."
+    warming_up = chief["step"].max() < getattr(run.config.schedule, "warmup_steps", 0)
+    return judge_curve(validation.set_index("step")["loss"], chief.set_index("step")["global_loss"], warming_up)
+
+
+def noise_of(losses: np.ndarray) -> float:
+    """The standard deviation around a smooth curve, from second differences over the later half."""
+    later = losses[-max(MIN_VALIDATIONS, len(losses) // 2) :]
+    bends = np.diff(later, 2)
+    # A steady bend is the curve's shape, and not noise.
+    return float(1.4826 * np.median(np.abs(bends - np.median(bends))) / math.sqrt(6))
+
+
+def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) -> tuple[str, str]:
+    """Both are losses by step."""
+    losses, steps = validation.to_numpy(), validation.index.to_numpy().astype(int)
+    if not np.isfinite(losses[-1]):
+        return "diverged", "The last validation loss is not finite. Lower schedule.learning_rate."
+    losses, steps = losses[np.isfinite(losses)], steps[np.isfinite(losses)]
+    if len(losses) < MIN_VALIDATIONS:
+        return "unknown", "Too few validation losses were finite."
+    noise, best = noise_of(losses), int(losses.argmin())
+
+    # Two in a row, so that one bad validation is no verdict.
+    if losses[-2:].min() - losses[best] > max(4 * noise, 2 * _SMALLEST_CHANGE * losses[best]):
+        rise = f"Validation loss rose from {losses[best]:.4f} at step {steps[best]:,} to {losses[-1]:.4f}"
+        span = steps[-1] - steps[-2]
+        then, now = (
+            training[(training.index < end) & (training.index >= end - span)].mean() for end in steps[[best, -1]]
+        )
+        if now < then:
+            return "overfitting", f"{rise} while training loss fell from {then:.4f} to {now:.4f}."
+        if losses[-1] > losses[0]:
+            return "diverged", f"{rise}, above where it began, and training loss did not fall."
+        return "unknown", f"{rise}, but training loss did not fall: the learning rate may be too high."
+
+    count = min(len(losses), max(4, len(losses) // 3))
+    slope = np.polyfit(steps[-count:] - steps[-1], losses[-count:], 1)[0]
+    fall = -slope * (steps[-1] - steps[-count])
+    change = f"from {losses[-count]:.4f} at step {steps[-count]:,} to {losses[-1]:.4f} at step {steps[-1]:,}"
+    fall_error = noise * math.sqrt(12 * (count - 1) / (count * (count + 1)))
+    settled = not warming_up and len(losses) >= _MIN_VALIDATIONS_TO_CONVERGE
+    settled = settled and losses[best] < (1 - _SMALLEST_TOTAL_FALL) * max(losses[0], training.head(10).mean())
+    if fall > 2 * fall_error and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
+        return "improving", f"Validation loss is still falling: {change}."
+    if settled:
+        return "converged", f"Validation loss went {change}: no fall beyond its noise ({noise:.2g}) or 1%."
+    return "unknown", f"Validation loss went {change}, which is too early in training to call a plateau."

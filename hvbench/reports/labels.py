@@ -1,0 +1,42 @@
+"""The names and colours that every form of the report uses."""
+
+PHASE_LABELS = {
+    "other_s": "recording",
+    "input_s": "input",
+    "compute_s": "compute",
+    "wait_s": "exchange and waiting",
+    "update_s": "update",
+}
+WALL_CLOCK_LABELS = {
+    "startup_s": "start-up",
+    "training_s": "training",
+    "evaluation_s": "evaluation",
+    "saving_s": "saving",
+    "other_s": "other",
+}
+CAUSE_LABELS = {
+    "compute": "Limited by compute",
+    "input": "Limited by input",
+    "straggler": "Limited by a slow rank",
+    "link": "Limited by the network link",
+    "communication": "Limited by the gradient exchange",
+    "cpu_contention": "Limited by too few cores",
+    "gpu_throttle": "Limited by a throttled GPU",
+    "checkpoint": "Limited by saving checkpoints",
+    "unknown": "The limit is not known",
+}
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#9aa3ad"
+SERIES_COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+COLOURS = {
+    "input_s": PINK,
+    "compute_s": BLUE,
+    "wait_s": ORANGE,
+    "update_s": SKY,
+    "other_s": GREY,
+    "startup_s": SKY,
+    "training_s": BLUE,
+    "evaluation_s": GREEN,
+    "saving_s": PINK,
+}

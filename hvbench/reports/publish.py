@@ -1,0 +1,82 @@
+"""Writing report.html, report.md and report.json into a run directory."""
+
+import base64
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hvbench import __version__, units
+from hvbench.analysis.findings import Findings, analyse
+from hvbench.analysis.steps import timed_steps
+from hvbench.errors import explain
+from hvbench.files import write_atomically
+from hvbench.json_text import to_json
+from hvbench.reports.answers import answers
+from hvbench.reports.drawing import Canvas
+from hvbench.reports.labels import COLOURS, WALL_CLOCK_LABELS
+from hvbench.reports.outline import outline
+from hvbench.reports.plots import draw_plots
+from hvbench.rundir.reader import Run
+from hvbench.terminal import printable, say
+
+PLOTS_FOLDER = "report-plots"
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Path | None]:
+    """The findings, and the page unless the run directory cannot be written."""
+    timed = timed_steps(run)
+    findings = analyse(run, timed) | {"checkpoint": checkpoint}
+    findings["answers"] = answers(findings)
+    plots = draw_plots(Canvas(run, timed, findings))
+    context = {"report": outline(findings), "plots": plots, "wall_clock": _wall_clock(findings), "version": __version__}
+    files: dict[str, str | bytes] = {
+        "report.json": to_json(findings) + "\n",
+        "report.html": _templates(html=True).get_template("report.html").render(context),
+        "report.md": _templates(html=False).get_template("report.md").render(context, plots_folder=PLOTS_FOLDER),
+    }
+    files |= {f"{PLOTS_FOLDER}/{plot.name}.svg": plot.svg for plot in plots}
+    try:
+        (run.path / PLOTS_FOLDER).mkdir(exist_ok=True)
+        for name, content in files.items():
+            write_atomically(run.path / name, content)
+    except OSError as error:
+        say(f"Warning: the report's files were not written. {explain(error)} Copy the run to where you can write.")
+        return findings, None
+    return findings, run.path / "report.html"
+
+
+def _wall_clock(findings: Findings) -> list[dict[str, Any]]:
+    parts = findings["wall_clock"]
+    total_s = sum(parts.values()) or 1.0
+    return [
+        {
+            "label": label,
+            "colour": COLOURS[key],
+            "percent": 100 * parts[key] / total_s,
+            "time": units.duration(parts[key]),
+        }
+        for key, label in WALL_CLOCK_LABELS.items()
+        if parts[key] > 0
+    ]
+
+
+def _markdown_text(value: object) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(str(value).split())))
+
+
+def _templates(html: bool) -> jinja2.Environment:
+    """Every value that a template prints is escaped for its format."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("hvbench.reports"),
+        autoescape=html,
+        finalize=None if html else _markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["data_url"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    return environment

@@ -1,0 +1,38 @@
+"""The report in a terminal."""
+
+import shutil
+import textwrap
+
+from rich.text import Text
+
+from hvbench.analysis.findings import Findings
+from hvbench.reports.outline import outline
+from hvbench.terminal import console, printable
+
+_MAX_WIDTH = 110
+
+
+def print_report(findings: Findings) -> None:
+    report, screen = outline(findings), console()
+    width = min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
+
+    def paragraph(text: str = "", style: str = "", indent: str = "") -> None:
+        options = {"break_on_hyphens": False, "break_long_words": False}
+        lines = textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=indent, **options)
+        screen.print(Text(lines, style), soft_wrap=True)
+
+    paragraph(f"{report.title}: {report.status}", "bold")
+    paragraph(report.subtitle)
+    paragraph("   ".join(f"{label}: {value}" for label, value in report.figures))
+    for notice in report.notices:
+        paragraph(notice, "yellow")
+    for answer in report.answers:
+        paragraph()
+        paragraph(f"{answer['question']} {answer['answer']}", "bold")
+        if answer["detail"]:
+            paragraph(answer["detail"], indent="  ")
+    paragraph()
+    paragraph(f"{report.verdict[0]}.", "bold cyan")
+    paragraph(report.verdict[1], indent="  ")
+    paragraph()
+    paragraph(report.monitoring)
