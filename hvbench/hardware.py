@@ -4,8 +4,6 @@ import os
 import re
 from pathlib import Path
 
-import pynvml
-
 from hvbench.cgroup import Cgroup
 
 
@@ -23,12 +21,3 @@ def cpu_name() -> str | None:
 def kernel_id() -> str:
     """Equal on hosts that are containers of one machine, and so share its cores."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
-def gpu_names() -> list[str]:
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
-    except pynvml.NVMLError:
-        return []

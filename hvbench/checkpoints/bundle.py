@@ -2,16 +2,19 @@
 
 import functools
 import glob
-import tempfile
+import itertools
+import math
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from hvbench.checkpoints import roles
-from hvbench.checkpoints.bundle_index import parse_index
-from hvbench.checkpoints.model import Checkpoint, Tensor, UnreadableTensor
+from hvbench.checkpoints.bundle_index import Entry, Extent, checksum_of, parse_index, read_varint
+from hvbench.checkpoints.model import Checkpoint, Tensor
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk
 from hvbench.quiet_tensorflow import import_tensorflow
@@ -53,14 +56,13 @@ def open_bundle(prefix: Path) -> Checkpoint:
             entry.dtype,
             roles.role_of(name, entry.shape, entry.dtype, entries),
             sum(extent.size_bytes for extent in entry.extents),
-            tuple(sorted({shards[extent.shard] for extent in entry.extents})),
         )
         for name, entry in entries.items()
     ]
     kind = "hvbench" if roles.OWN_STEP in entries else "TensorFlow 2" if OBJECT_GRAPH in entries else "TensorFlow 1"
     files = [file for file in (*shards, index, Path(f"{prefix}.meta")) if file.is_file()]
     faults = list(filter(None, map(_shard_fault, shards, needed_bytes)))
-    return Checkpoint(prefix, kind, files, tensors, faults, _ValueReader(prefix))
+    return Checkpoint(prefix, kind, files, tensors, faults, functools.partial(_read_tensor, entries, shards))
 
 
 def _shard_fault(shard: Path, needed_bytes: int) -> str | None:
@@ -71,29 +73,49 @@ def _shard_fault(shard: Path, needed_bytes: int) -> str | None:
     return None
 
 
-class _ValueReader:
-    def __init__(self, prefix: Path) -> None:
-        self._prefix = prefix
+def _read_tensor(entries: dict[str, Entry], shards: list[Path], name: str) -> np.ndarray:
+    entry = entries[name]
+    if len(entry.extents) == 1 and not entry.extents[0].region:
+        return _read_extent(name, entry, entry.extents[0], shards)
+    parts = [_read_extent(name, entry, extent, shards) for extent in entry.extents]
+    if not parts or sum(part.size for part in parts) != math.prod(entry.shape):
+        raise UserError(f"The index beside {shards[0]} lacks a part of {name}.")
+    whole = np.empty(entry.shape, parts[0].dtype)
+    for extent, part in zip(entry.extents, parts, strict=True):
+        whole[extent.region] = part
+    return whole
 
-    @functools.cached_property
-    def _reader(self) -> Any:
-        # TensorFlow takes the prefix as a glob pattern, so a folder named "run[1]" needs another name.
-        prefix = self._prefix.absolute()
-        if glob.escape(str(prefix)) != str(prefix):
-            self._links = tempfile.TemporaryDirectory()
-            for file in prefix.parent.glob(f"{glob.escape(prefix.name)}.*"):
-                Path(self._links.name, "checkpoint" + file.name.removeprefix(prefix.name)).symlink_to(file)
-            prefix = Path(self._links.name, "checkpoint")
-        return import_tensorflow().compat.v1.train.NewCheckpointReader(str(prefix))
 
-    def __call__(self, name: str) -> np.ndarray:
-        errors = import_tensorflow().errors
-        try:
-            value = self._reader.get_tensor(name)
-        except (errors.OpError, RuntimeError, IndexError, ValueError) as error:
-            text = str(error)
-            raise UnreadableTensor("its checksum does not match" if "hecksum" in text else text) from error
-        return np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) -> np.ndarray:
+    shard = shards[extent.shard]
+    if fault := _shard_fault(shard, extent.offset + extent.size_bytes):
+        raise UserError(fault)
+    with shard.open("rb") as file:
+        file.seek(extent.offset)
+        content = file.read(extent.size_bytes)
+    try:
+        shape = [len(range(size)[axis]) for size, axis in zip(entry.shape, extent.region, strict=False)] or entry.shape
+        if entry.dtype == "string":
+            values, content = _strings(content, math.prod(shape))
+        else:
+            # Quantised types are stored as plain integers, and ml_dtypes adds bfloat16 and float8 to NumPy's.
+            values = np.frombuffer(content, getattr(ml_dtypes, entry.dtype, entry.dtype.removeprefix("q")))
+        if checksum_of(content) != extent.checksum:
+            raise ValueError("its checksum does not match")
+        return values.reshape(shape)
+    except (ValueError, IndexError, TypeError, struct.error) as error:
+        raise UserError(f"{shard} is damaged: {name}: {error}.") from None
+
+
+def _strings(content: bytes, count: int) -> tuple[np.ndarray, bytes]:
+    """Stored as all lengths, a checksum of those, then all texts. Also returns the bytes that the checksum covers."""
+    lengths, position = [], 0
+    for _ in range(count):
+        length, position = read_varint(content, position)
+        lengths.append(length)
+    edges = itertools.pairwise(itertools.accumulate(lengths, initial=position + 4))
+    values = np.array([content[start:stop] for start, stop in edges], object)
+    return values, struct.pack(f"<{count}I", *lengths) + content[position:]
 
 
 def write_bundle(prefix: Path, values: Mapping[str, Any]) -> None:

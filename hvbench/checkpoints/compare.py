@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hvbench.checkpoints.keras_file import archive_fault
-from hvbench.checkpoints.model import Checkpoint, Tensor, UnreadableTensor
+from hvbench.checkpoints.model import Checkpoint
 from hvbench.errors import UserError
 from hvbench.terminal import Progress
 
@@ -14,13 +14,6 @@ from hvbench.terminal import Progress
 def require_whole(checkpoint: Checkpoint) -> None:
     if checkpoint.faults:
         raise UserError(" ".join(checkpoint.faults))
-
-
-def values_of(checkpoint: Checkpoint, tensor: Tensor) -> np.ndarray:
-    try:
-        return checkpoint.read(tensor.name)
-    except UnreadableTensor as error:
-        raise UserError(f"{' or '.join(map(str, tensor.files))} is damaged: {tensor.name}: {error}.") from None
 
 
 def verify(checkpoint: Checkpoint) -> list[str]:
@@ -33,12 +26,12 @@ def verify(checkpoint: Checkpoint) -> list[str]:
     with Progress("Verifying tensors", len(readable)) as progress:
         for done, tensor in enumerate(readable):
             progress.update(done)
-            if any(fault.startswith(str(file)) for file in tensor.files for fault in checkpoint.faults):
-                continue
             try:
-                values = values_of(checkpoint, tensor)
+                values = checkpoint.read(tensor.name)
             except UserError as error:
-                faults.append(str(error))
+                # A file that is missing or cut short has been named already.
+                if not any(str(error).partition(" is ")[0] in fault for fault in checkpoint.faults):
+                    faults.append(str(error))
                 continue
             if tensor.role != "other" and (count := int(np.count_nonzero(~np.isfinite(values)))):
                 faults.append(f"{tensor.name} has {count:,} values that are NaN or infinite.")
@@ -62,7 +55,7 @@ def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> dic
     with Progress("Comparing tensors", len(comparable)) as progress:
         for done, name in enumerate(comparable):
             progress.update(done)
-            differences[name] = _largest_difference(values_of(first, left[name]), values_of(second, right[name]))
+            differences[name] = _largest_difference(first.read(name), second.read(name))
     unmatched = {
         "only_in_first": sorted(left.keys() - right.keys()),
         "only_in_second": sorted(right.keys() - left.keys()),

@@ -9,7 +9,7 @@ import numpy as np
 
 from hvbench.checkpoints import keras_file
 from hvbench.checkpoints.bundle import OBJECT_GRAPH, data_file, index_file, write_bundle
-from hvbench.checkpoints.compare import require_whole, values_of
+from hvbench.checkpoints.compare import require_whole
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_STEP
 from hvbench.errors import UserError
@@ -24,8 +24,7 @@ def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path) -> list[
     weights = newest.with_role("weights")
     if not weights:
         raise UserError(f"{newest.path} holds no model weights.")
-    by_name = [{tensor.name: tensor for tensor in checkpoint.with_role("weights")} for checkpoint in checkpoints]
-    shapes = [{(name, tensor.shape) for name, tensor in tensors.items()} for tensors in by_name]
+    shapes = [{(t.name, t.shape) for t in checkpoint.with_role("weights")} for checkpoint in checkpoints]
     for checkpoint, own_shapes in zip(checkpoints, shapes, strict=True):
         require_whole(checkpoint)
         if mismatch := own_shapes ^ shapes[-1]:
@@ -34,18 +33,18 @@ def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path) -> list[
     with Progress("Reading tensors", len(weights)) as progress:
         for done, tensor in enumerate(weights):
             progress.update(done)
-            value = values_of(newest, tensor)
+            value = newest.read(tensor.name)
             if len(checkpoints) > 1:
                 total = value.astype(np.complex128 if np.iscomplexobj(value) else np.float64)
-                for checkpoint, tensors in zip(checkpoints[:-1], by_name, strict=False):
-                    total += values_of(checkpoint, tensors[tensor.name]).astype(total.dtype)
+                for checkpoint in checkpoints[:-1]:
+                    total += checkpoint.read(tensor.name).astype(total.dtype)
                 value = np.asarray(total / len(checkpoints)).astype(value.dtype)
             values[tensor.name] = value
     output.parent.mkdir(parents=True, exist_ok=True)
     if output.suffix == ".npz":
         return _write_npz(output, values)
     # tf.train.Checkpoint finds its variables through the object graph; the step says where the weights came from.
-    labels = {t.name: values_of(newest, t) for t in newest.tensors if t.name in (OBJECT_GRAPH, OWN_STEP)}
+    labels = {t.name: newest.read(t.name) for t in newest.tensors if t.name in (OBJECT_GRAPH, OWN_STEP)}
     write_bundle(output, values | labels)
     return [data_file(output), index_file(output)]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hvbench import units
 from hvbench.checkpoints.locate import open_checkpoint, step_in_name
-from hvbench.checkpoints.model import ROLES, Checkpoint, UnreadableTensor
+from hvbench.checkpoints.model import ROLES, Checkpoint
 from hvbench.checkpoints.roles import step_counters
 from hvbench.errors import UserError, explain
 
@@ -66,7 +66,7 @@ def _explain(checkpoint: Checkpoint) -> str:
 def step_of(checkpoint: Checkpoint) -> int | None:
     scalars = [tensor.name for tensor in checkpoint.with_role("other") if tensor.is_numeric and not tensor.shape]
     for name in step_counters(scalars):
-        with contextlib.suppress(UnreadableTensor, ValueError, OverflowError):
+        with contextlib.suppress(UserError, ValueError, OverflowError):
             return int(checkpoint.read(name))
     # TensorFlow 2's managers number their saves, not the steps.
     return step_in_name(checkpoint.path) if checkpoint.format in ("hvbench", "TensorFlow 1") else None

@@ -13,7 +13,7 @@ import h5py
 import ml_dtypes
 import numpy as np
 
-from hvbench.checkpoints.model import Checkpoint, Tensor, UnreadableTensor
+from hvbench.checkpoints.model import Checkpoint, Tensor
 from hvbench.checkpoints.roles import role_of
 from hvbench.errors import UserError
 
@@ -64,7 +64,7 @@ def open_keras(path: Path) -> Checkpoint:
             raise UserError(f"{path} keeps {name} in another file. Keras never does that, so it is not opened.")
         dtype = "bfloat16" if _is_bfloat16(item) else "string" if item.dtype.kind in "OS" else item.dtype.name
         role = role_of(name, item.shape, dtype, ())
-        tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size(), (path,)))
+        tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size()))
 
     try:
         with _arrays(path) as arrays:
@@ -78,7 +78,7 @@ def open_keras(path: Path) -> Checkpoint:
                 values = np.asarray(arrays[name])
                 return values.view(ml_dtypes.bfloat16) if _is_bfloat16(arrays[name]) else values
         except _READ_ERRORS as error:
-            raise UnreadableTensor(str(error)) from error
+            raise UserError(f"{path} is damaged: {name}: {error}.") from None
 
     return Checkpoint(path, "Keras", [path], tensors, [], read)
 

@@ -113,10 +113,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
         return keras_file.open_keras(found)
     if found.is_dir() and not index_file(found).is_file():
         return _open_saved_model(found)
-    bundle = open_bundle(found)
-    if _named_by_state_file(found.parent) == found:
-        return dataclasses.replace(bundle, files=[*bundle.files, found.parent / STATE_FILE])
-    return bundle
+    return open_bundle(found)
 
 
 def _open_saved_model(folder: Path) -> Checkpoint:

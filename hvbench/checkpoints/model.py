@@ -19,8 +19,6 @@ class Tensor:
     dtype: str
     role: Role
     bytes: int
-    files: tuple[Path, ...]
-    """Those that hold its values."""
 
     @property
     def size(self) -> int:
@@ -42,7 +40,7 @@ class Checkpoint:
     faults: list[str]
     """What is missing or cut short, as far as can be told without reading the values."""
     read: Callable[[str], np.ndarray]
-    """One tensor's values; raises UnreadableTensor."""
+    """One tensor's values; raises a UserError that names the file at fault."""
 
     def with_role(self, *roles: Role) -> list[Tensor]:
         return [tensor for tensor in self.tensors if tensor.role in roles]
@@ -50,7 +48,3 @@ class Checkpoint:
     @property
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.with_role("weights"))
-
-
-class UnreadableTensor(Exception):
-    pass

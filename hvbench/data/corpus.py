@@ -45,16 +45,17 @@ class Corpus:
         one_in = max(_HELD_OUT_AT_MOST_ONE_IN, self.training_lines // _HELD_OUT_PAIRS)
         self._examples, self._text_bytes, self._empty = Counter(), Counter(), Counter()
         for origin in self.files:
-            for source, target in self._read(origin, activity, self.training_lines if origin == "train" else None):
+            for lines in self._read(origin, activity, self.training_lines if origin == "train" else None):
+                source, target = map(str.strip, lines)
                 if not (source and target):
                     self._empty[origin] += bool(source or target)
                     continue
-                split, source_bytes = origin, source.encode()
+                split = origin
                 # By the source's hash, so that a sentence with several translations is never on both sides.
-                if origin == "train" and (bucket := zlib.crc32(source_bytes) % one_in) < len(self.held_out):
+                if origin == "train" and (bucket := zlib.crc32(source.encode()) % one_in) < len(self.held_out):
                     split = self.held_out[bucket]
                 self._examples[split] += 1
-                self._text_bytes[split] += len(source_bytes) + len(target.encode()) + 2
+                self._text_bytes[split] += len("".join(lines).encode()) + 2
                 yield split, (source, target)
         if not self._examples["train"]:
             raise UserError(f"{self.files['train'][0]} has no sentence pairs to train on.")

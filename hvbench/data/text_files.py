@@ -35,7 +35,7 @@ def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
             line = None
         if line is None or "\0" in line:
             raise UserError(f"{name}, line {number:,}, is not UTF-8 text. Save the file as UTF-8.")
-        yield line
+        yield line.rstrip("\r\n")
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -48,7 +48,7 @@ def read_parallel(source: Path, target: Path) -> Iterator[Pair]:
     rows = itertools.zip_longest(read_lines(source), read_lines(target))
     for number, (left, right) in enumerate(rows):
         if left is not None and right is not None:
-            yield left.strip(), right.strip()
+            yield left, right
             continue
         surplus = itertools.chain([left or right], (a or b for a, b in rows))
         longer = max((at for at, line in enumerate(surplus, number + 1) if line and line.strip()), default=0)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal
 
 from hvbench.errors import UserError
-from hvbench.hardware import gpu_names
 from hvbench.install import toolchain
 from hvbench.install.probe import probe
 from hvbench.install.proof import prove_allreduce
@@ -51,7 +50,7 @@ def check_host() -> Iterator[Check]:
     yield Check("Backends", "ok", ", ".join(found["backends"]))
     if "mpi" not in found["backends"] and toolchain.find_mpi():
         yield Check("MPI", "warning", "MPI is installed, but Horovod was built without it. To add it: hvbench setup")
-    yield _gpu_check(gpu_names(), found["gpus"], "nccl" in found["backends"])
+    yield _gpu_check(toolchain.gpu_names(), found["gpus"], "nccl" in found["backends"])
     yield from _allreduce_checks(found["backends"])
 
 

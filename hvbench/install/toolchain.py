@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.errors import UserError
-from hvbench.hardware import gpu_names
+from hvbench.monitors.gpu import describe_gpus
 
 INSTALL_COMPILER = "`sudo apt-get install g++ make` (Debian, Ubuntu) or `sudo dnf install gcc-c++ make` (Red Hat)"
 INSTALL_MPI = "`sudo apt-get install openmpi-bin libopenmpi-dev`, or `module load` your cluster's MPI"
@@ -71,6 +71,10 @@ def require_compiler() -> str:
     else:
         return compiler
     raise UserError(f"Building Horovod needs {missing} not found. Run {INSTALL_COMPILER}, then `hvbench setup`.")
+
+
+def gpu_names() -> list[str]:
+    return [gpu["name"] or "a GPU that does not answer" for gpu in describe_gpus({})]
 
 
 def find_mpi() -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from hvbench.checkpoints import locate
-from hvbench.checkpoints.compare import require_whole, values_of
+from hvbench.checkpoints.compare import require_whole
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_WEIGHTS
 from hvbench.errors import UserError
@@ -26,7 +26,7 @@ def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
     if misfits or surplus:
         raise UserError(f"{checkpoint.path} is not a checkpoint of this run's model: see {(misfits + surplus)[0]}.")
     for name, variable in variables.items():
-        variable.assign(values_of(checkpoint, tensors[name]))
+        variable.assign(checkpoint.read(name))
 
 
 def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from hvbench.checkpoints import locate
 from hvbench.checkpoints.bundle import data_file, index_file, open_bundle, write_bundle
-from hvbench.checkpoints.compare import values_of
 from hvbench.checkpoints.roles import OWN_TRAINING
 from hvbench.config.run import CheckpointConfig
 from hvbench.errors import UserError
@@ -73,7 +72,7 @@ class Saver:
     def _restore(self, prefix: Path) -> Counters:
         checkpoint = open_bundle(prefix)
         restore(checkpoint, self._state.variables())
-        saved = {t.name: values_of(checkpoint, t).item() for t in checkpoint.tensors if t.name.startswith(OWN_TRAINING)}
+        saved = {t.name: checkpoint.read(t.name).item() for t in checkpoint.tensors if t.name.startswith(OWN_TRAINING)}
         if missing := self._state.counter_values().keys() - saved.keys():
             raise UserError(f"{prefix} lacks {min(missing)}.")
         return Counters(**{name.removeprefix(OWN_TRAINING): saved[name] for name in self._state.counter_values()})

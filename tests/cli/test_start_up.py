@@ -1,0 +1,57 @@
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.launch import run
+from tests.support.made_up_run import write_launch
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["train", "--help"], ["schedule", "deep-mnist"], ["data", "prepare", "CORPUS"], ["report", "RUN"]],
+    ids=" ".join,
+)
+def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corpus, tmp_path):
+    paths = {"CORPUS": toy_corpus, "RUN": write_launch(tmp_path, steps=3)}
+    imports = run(sys.executable, "-X", "importtime", "-m", "hvbench", *(paths.get(a, a) for a in arguments)).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "hvbench.cli.main" in modules and not modules & {"tensorflow", "horovod", "keras"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "transformer"], "The presets: deep-mnist, transformer-base"),
+        (["train", "deep-mnist", "--resume"], "--resume needs --run-dir"),
+        (["train", "deep-mnist", "--steps", "0"], "steps = 0"),
+        (["report", "nowhere"], "does not exist"),
+        (["evaluate", "."], "not a run directory"),
+        (["checkpoint", "size", "nowhere"], "no checkpoint at nowhere"),
+        (["data", "stats", "nowhere"], "no data at"),
+        (["data", "fetch", "imagenet"], "Choose from: mnist, multi30k, wmt16"),
+        (["schedule", "deep-mnist", "--plot", "nowhere/rate.png"], "No such file or directory"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(cli, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (line,) = cli.error(*arguments).splitlines()
+    assert message in line
+
+
+def test_progress_is_a_bar_with_an_eta_on_a_terminal_and_lines_elsewhere():
+    script = (
+        "import time; from hvbench.terminal import Progress\n"
+        "with Progress('step', 9, every_s=0) as p: p.update(1); time.sleep(0.3); p.update(2, '[red]')"
+    )
+    first, second = run(sys.executable, "-c", script).stdout.splitlines()
+    assert first == "step 1/9" and second.startswith("step 2/9  [red]  ETA ")
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
+    subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=terminal, env=environment, check=True)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert "━" in shown and "[red]  ETA" in shown

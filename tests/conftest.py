@@ -1,0 +1,87 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from hvbench.cli.main import main
+from hvbench.files import cache_dir
+from tests.support import toy_data
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+REAL_CACHE = cache_dir()
+
+
+@pytest.fixture(scope="session")
+def real_cache():
+    """Where `hvbench setup` left its wheel."""
+    return REAL_CACHE
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HVBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "HVBENCH_TEST_DATA" not in os.environ:
+        pytest.skip("HVBENCH_TEST_DATA does not name a folder of real data sets and samples")
+    return Path(os.environ["HVBENCH_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def toy_corpus(tmp_path_factory):
+    return toy_data.write_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture(scope="session")
+def toy_digits(tmp_path_factory):
+    return toy_data.write_digits(tmp_path_factory.mktemp("digits"))
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """The real command, in this process."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def __call__(self, *arguments):
+        self._capsys.readouterr()
+        self._monkeypatch.setattr(sys, "argv", ["hvbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Outcome(ending.value.code, *self._capsys.readouterr())
+
+    def text(self, *arguments):
+        outcome = self(*arguments)
+        assert outcome.status == 0, outcome.err
+        return outcome.out
+
+    def json(self, *arguments):
+        return json.loads(self.text(*arguments, "--json"), parse_constant=pytest.fail)
+
+    def error(self, *arguments):
+        outcome = self(*arguments)
+        assert outcome.status == 2, outcome
+        return outcome.err
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    return Cli(capsys, monkeypatch)

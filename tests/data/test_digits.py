@@ -1,0 +1,56 @@
+import gzip
+import shutil
+
+import numpy as np
+import pytest
+
+from hvbench.config.run import DataConfig
+from hvbench.data.digits import load_digits, write_demo_digits
+from hvbench.data.idx import write_idx
+
+IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
+
+
+@pytest.fixture
+def folder(toy_digits, tmp_path):
+    return shutil.copytree(toy_digits, tmp_path / "digits")
+
+
+def test_gzip_and_other_spellings_give_the_same_data(folder, toy_digits):
+    (folder / f"{IMAGES}.gz").write_bytes(gzip.compress((folder / IMAGES).read_bytes()))
+    (folder / IMAGES).unlink()
+    (folder / LABELS).rename(folder / "train-labels.idx1-ubyte")
+    changed, clean = (load_digits(DataConfig(path=str(path))) for path in (folder, toy_digits))
+    assert changed.facts.fingerprint == clean.facts.fingerprint
+    assert {name: len(split) for name, split in changed.splits.items()} == {"train": 220, "validation": 20, "test": 31}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / IMAGES).write_bytes((f / IMAGES).read_bytes()[:-1]), "cut short"),
+        (lambda f: (f / IMAGES).write_bytes((f / IMAGES).read_bytes()[:9]), "inside its header"),
+        (lambda f: shutil.copy(f / LABELS, f / IMAGES), "swapped"),
+        (lambda f: shutil.copy(f / "t10k-labels-idx1-ubyte", f / LABELS), "240 images but"),
+        (lambda f: (f / LABELS).write_bytes(b"<html>"), "not an IDX file"),
+        (lambda f: (f / IMAGES).write_bytes(b"\0\0\x08\x03" + b"\xff" * 12), "the limit is"),
+        (lambda f: write_idx(f / LABELS, np.full(240, 26)), "the label 26"),
+        (lambda f: write_idx(f / IMAGES, np.zeros((240, 32, 32))), "32 x 32"),
+        (lambda f: (f / LABELS).unlink(), "no labels file"),
+    ],
+)
+def test_a_fault_is_named(folder, cli, damage, message):
+    damage(folder)
+    assert message in cli.error("data", "stats", folder)
+
+
+def test_the_demo_digits_are_sorted_yet_every_split_has_every_class(tmp_path):
+    write_demo_digits(tmp_path)
+    splits = load_digits(DataConfig(path=str(tmp_path))).splits
+    assert sum(map(len, splits.values())) == 5000
+    assert [len(set(split.labels)) for split in splits.values()] == [10, 10, 10]
+
+
+def test_real_mnist(shared, cli):
+    splits = cli.json("data", "stats", shared / "data/mnist")["splits"]
+    assert [split["examples"] for split in splits.values()] == [55_000, 5000, 10_000]

@@ -1,0 +1,111 @@
+import json
+import signal
+
+import psutil
+import pytest
+import sacrebleu
+
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from tests.support import fake_nvidia
+from tests.support.launch import gloo, is_gone, line_count, run, sets, started, wait_until
+from tests.support.toy_data import MICRO_TRANSFORMER
+
+
+def test_the_demo_learns_real_digits_and_ends_with_the_report(tmp_path):
+    printed = run("hvbench", "demo", "--steps", 120, cwd=tmp_path).stdout
+    page = tmp_path / printed.splitlines()[-1].removeprefix("Report: ")
+    report = json.loads(page.with_suffix(".json").read_text())
+    assert page.exists() and "Is the model fully trained?" in printed and "oneDNN" not in printed
+    assert (report["run"]["ranks"], report["run"]["synthetic_data"]) == (2, False)
+    assert report["learning"]["test"]["accuracy"] > 0.85
+
+
+def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli):
+    path = tmp_path / "run"
+    settings = {"batch.tokens": 300, "model.dropout": 0, "schedule.warmup_steps": 100, "schedule.learning_rate": 0.5}
+    train = ["hvbench", "train", "transformer-tiny", "--data", toy_corpus, "--run-dir", path, "--mode", "train_eval"]
+    trained = json.loads(run(*train, "--steps", 600, "--json", *sets(MICRO_TRANSFORMER, settings)).stdout)
+    assert trained["test"]["bleu"] > 80
+    assert cli.json("report", path)["learning"]["test"]["bleu"] == pytest.approx(trained["test"]["bleu"])
+
+    launched = run(*gloo(2), "hvbench", "evaluate", path, "--json").stdout
+    scored = json.loads(launched.replace("[0]<stdout>:", ""))
+    assert scored["step"] == 600 and scored["test"] == pytest.approx(trained["test"], rel=1e-4)
+
+    sources, references = ((toy_corpus / f"test.{language}").read_text() for language in ("en", "de"))
+    blank, *translations = run("hvbench", "translate", path, stdin="\ufeff\r\n" + sources).stdout.splitlines()
+    assert blank == ""
+    assert sacrebleu.corpus_bleu(translations, [references.splitlines()]).score == pytest.approx(
+        trained["test"]["bleu"]
+    )
+
+    cli.text("checkpoint", "average", path, "--last", 2, "-o", tmp_path / "mean")
+    averaged = run("hvbench", "evaluate", path, "--checkpoint", tmp_path / "mean", "--split", "test", "--json")
+    assert json.loads(averaged.stdout)["test"]["loss"] != trained["test"]["loss"]
+
+
+def test_running_stopped_killed_and_resumed(toy_digits, tmp_path, cli):
+    path = tmp_path / "run"
+    train = [*gloo(2), "hvbench", "train", "deep-mnist", "--run-dir", path]
+
+    def wait_for_steps(launch, count):
+        wait_until(lambda: line_count(path / f"launch-{launch}/host-0/steps-rank-1.csv") > count)
+
+    # The run is on CPUs, so the test library's GPUs are sampled and reported as unused.
+    first = ["--data", toy_digits, *sets({"batch.size": 4, "checkpoint.every_steps": 10, "device": "cpu"})]
+    with started(*train, *first, env=fake_nvidia.build(tmp_path)) as job:
+        wait_for_steps(0, 15)
+        report = cli.json("report", path)
+        assert report["run"]["status"] == "running"
+        assert [(gpu["utilization_mean_pct"], gpu["ranks"]) for gpu in report["gpus"]] == [
+            (97, []),
+            (0, []),
+            (None, []),
+        ]
+        cli.text("stop", path)
+        assert job.wait(120) == 0
+    stopped = cli.json("report", path)["run"]
+    assert stopped["status"] == "stopped" and stopped["steps"] == cli.json("checkpoint", "inspect", path)["step"]
+
+    with started(*train, "--resume") as job:
+        wait_for_steps(1, 5)
+        psutil.Process(read_run(path).last.ranks[1].pid).send_signal(signal.SIGTERM)
+        assert job.wait(120) == 0
+    assert read_run(path).last.status == "stopped"
+
+    with started(*train, "--resume") as job:
+        wait_for_steps(2, 15)
+        everything = job.children(recursive=True)
+        psutil.Process(read_run(path).last.ranks[0].pid).kill()
+        job.communicate(timeout=120)
+        wait_until(lambda: all(map(is_gone, everything)))
+    killed = cli.json("report", path)
+    assert killed["run"]["status"] == "failed" and killed["step_time"]["mean_s"] > 0
+
+    end = killed["run"]["steps"] + 3
+    run("hvbench", "train", "deep-mnist", "--run-dir", path, "--resume", "--steps", end, "--set=batch.size=8")
+    assert read_run(path)[tables.STEPS].query("rank == 0")["step"].tolist() == list(range(end))
+    other_data = run(
+        "hvbench", "train", "deep-mnist", "--run-dir", path, "--resume", "--set=data.hold_out=false", status=2
+    )
+    assert "It was 220 examples" in other_data.stderr
+
+
+def test_divergence_ends_the_run_and_is_never_saved(toy_digits, tmp_path, cli):
+    settings = sets(
+        {"optimizer.name": "sgd", "schedule.learning_rate": 1e12, "checkpoint.every_steps": 1, "batch.size": 4}
+    )
+    failed = run(
+        *gloo(2), "hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", tmp_path, *settings, status=None
+    )
+    assert failed.stderr.count("Training diverged") == 1
+    report = cli.json("report", tmp_path)
+    assert (report["run"]["status"], report["learning"]["verdict"]) == ("failed", "diverged")
+    assert cli.json("checkpoint", "verify", tmp_path)["ok"]
+
+
+def test_processes_that_horovod_sees_alone_are_refused(tmp_path):
+    announced = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    refused = run("hvbench", "train", "deep-mnist", env=announced, cwd=tmp_path, status=2)
+    assert "started 2 processes, but Horovod sees each one alone" in refused.stderr

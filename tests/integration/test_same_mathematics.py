@@ -1,0 +1,102 @@
+"""However the work is divided or interrupted, the weights come out the same."""
+
+import pytest
+
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from tests.support.launch import gloo, needs_mpi, run, sets
+from tests.support.toy_data import MICRO_TRANSFORMER
+
+# Plain SGD, because Adam would hide a gradient that is wrong by a factor.
+TEXT = MICRO_TRANSFORMER | {
+    "model.dropout": 0,
+    "optimizer.name": "sgd",
+    "schedule.name": "constant",
+    "schedule.learning_rate": 0.1,
+    "eval.bleu": "never",
+}
+
+
+def train_text(launcher, corpus, path, settings):
+    arguments = ["--data", corpus, "--run-dir", path, "--steps", 6, "--mode", "train_eval", *sets(TEXT, settings)]
+    run(*launcher, "hvbench", "train", "transformer-tiny", *arguments)
+    return read_run(path)
+
+
+@pytest.fixture(scope="module")
+def alone(toy_corpus, tmp_path_factory):
+    return train_text([], toy_corpus, tmp_path_factory.mktemp("alone"), {"batch.size": 12})
+
+
+@pytest.mark.parametrize(
+    ("launcher", "settings", "controller"),
+    [
+        (gloo(2), {"batch.size": 6}, "gloo"),
+        pytest.param(
+            ["horovodrun", "--mpi", "-np", 2], {"batch.size": 2, "batch.accumulation": 3}, "mpi", marks=needs_mpi
+        ),
+        pytest.param(
+            ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 3], {"batch.size": 4}, "mpi", marks=needs_mpi
+        ),
+    ],
+    ids=["horovodrun with Gloo", "horovodrun with MPI, accumulating", "mpirun"],
+)
+def test_ranks_with_sentences_of_different_lengths_equal_one_rank(
+    alone, toy_corpus, tmp_path, cli, launcher, settings, controller
+):
+    shared_out = train_text(launcher, toy_corpus, tmp_path, settings)
+    steps = shared_out[tables.STEPS]
+    assert shared_out.last.collectives == controller
+    assert (steps.groupby("step")["target_tokens"].nunique() > 1).all()
+    assert cli.json("checkpoint", "diff", alone.path, tmp_path)["max_abs_difference"] < 1e-5
+    losses = steps.loc[steps["rank"] == 0, "global_loss"].tolist()
+    assert losses == pytest.approx(alone[tables.STEPS]["global_loss"].tolist(), rel=1e-5) and losses[-1] < losses[0]
+    scores = [own[tables.EVALUATIONS][["examples", "loss", "accuracy"]].to_numpy() for own in (shared_out, alone)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-5) and scores[0][:, 0].tolist() == [37, 41]
+
+
+def test_deep_mnist_on_two_ranks_at_b_equals_one_at_2b(toy_digits, tmp_path, cli):
+    for name, launcher, size in (("one", [], 16), ("two", gloo(2), 8)):
+        settings = sets(
+            {"batch.size": size, "model.dropout": 0, "checkpoint.every_steps": 1, "optimizer.epsilon": 1e-4}
+        )
+        run(
+            *launcher,
+            "hvbench",
+            "train",
+            "deep-mnist",
+            "--data",
+            toy_digits,
+            "--run-dir",
+            tmp_path / name,
+            "--steps",
+            5,
+            *settings,
+        )
+    moved = cli.json("checkpoint", "diff", tmp_path / "one/checkpoints/step-1", tmp_path / "one")["max_abs_difference"]
+    assert cli.json("checkpoint", "diff", tmp_path / "one", tmp_path / "two")["max_abs_difference"] < moved / 20
+
+
+def test_20_steps_equal_10_and_a_resumed_10(toy_corpus, tmp_path, cli):
+    """With dropout, Adam, token batches and a loss scale that must back off, across the end of an epoch."""
+    settings = {"batch.tokens": 400, "precision": "float16", "loss_scale.initial": 2**21, "schedule.warmup_steps": 5}
+    train = ["hvbench", "train", "transformer-tiny", "--run-dir"]
+    first = ["--data", toy_corpus, "--seed", 5, *sets(MICRO_TRANSFORMER, settings)]
+    whole, halves = tmp_path / "whole", tmp_path / "in two"
+    run(*gloo(2), *train, whole, "--steps", 20, *first)
+    run(*gloo(2), *train, halves, "--steps", 10, *first)
+    assert "Resuming at step 10" in run(*gloo(2), *train, halves, "--steps", 20, "--resume").stdout
+
+    assert cli.json("checkpoint", "diff", whole, halves, "--all")["identical"]
+    columns = ["step", "target_tokens", "global_loss", "loss_scale", "skipped"]
+    records = [read_run(path)[tables.STEPS].query("rank == 1")[columns] for path in (whole, halves)]
+    assert records[0].to_numpy().tolist() == records[1].to_numpy().tolist()
+    assert 0 < records[0]["skipped"].sum() < 10
+    report = cli.json("report", halves)
+    assert (report["run"]["steps"], report["run"]["status"]) == (20, "complete") and report["data"]["epochs"] > 1
+
+    assert "already at step 20" in run(*gloo(2), *train, halves, "--resume").stdout
+    refused = run(*gloo(2), *train, halves, *first, status=None)
+    assert refused.stderr.count("already holds a run") == 1
+    assert "model.d_ff 64 -> 32" in run(*train, halves, "--resume", "--set=model.d_ff=32", status=2).stderr
+    assert cli.json("checkpoint", "diff", whole, halves, "--all")["identical"]

@@ -1,0 +1,81 @@
+"""Real launches over real ssh. Host b sees neither the run directory nor host a's cache."""
+
+import os
+import shutil
+
+import pytest
+
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from tests.support.launch import TWO_HOSTS, needs_mpi, needs_two_hosts, run, sets
+
+pytestmark = needs_two_hosts
+
+
+def on_two_hosts(folder, *command, options=(), **expectations):
+    hidden = ["--hide", folder, "--hide", os.environ["HVBENCH_CACHE"]]
+    launcher = ["horovodrun", "--start-timeout", 120, "--disable-cache", *command]
+    return run(TWO_HOSTS, *hidden, *options, "--", *launcher, cwd="/", **expectations)
+
+
+def assert_everything_came_from_b(path, ranks_on_b, steps):
+    stored = read_run(path)
+    assert stored.last.hosts[1].spool and not os.path.exists(stored.last.hosts[1].spool)  # noqa: PTH110
+    from_b = {name: frame[frame["host"] == "b"] for name, frame in stored.frames.items()}
+    assert from_b["steps"].groupby("rank").size().to_dict() == dict.fromkeys(ranks_on_b, steps)
+    assert set(from_b["processes"]["rank"]) == set(ranks_on_b)
+    last_step = stored[tables.STEPS].iloc[-1]
+    for name in ("nics", "cpu", "disk", "sidecar"):
+        assert from_b[name]["time_s"].max() >= last_step["time_s"] + last_step["step_s"] - 0.1, name
+    assert (path / f"launch-0/host-1/rank-{ranks_on_b[-1]}.log").exists()
+    return stored
+
+
+def test_transformer_base_on_multi30k(shared, tmp_path, cli):
+    path = tmp_path / "run"
+    train = ["hvbench", "train", "transformer-base", "--data", shared / "data/multi30k", "--run-dir", path]
+    launched = on_two_hosts(tmp_path, "--gloo", "-np", 4, "-H", "a:2,b:2", *train, "--steps", 4, "--set=batch.size=16")
+    try:
+        assert "<stderr>" not in launched.stderr and "step 4/4" in launched.stdout
+        assert_everything_came_from_b(path, [2, 3], 4)
+        report, size = cli.json("report", path), cli.json("checkpoint", "size", path)
+    finally:
+        shutil.rmtree(path / "checkpoints")
+    overview = [report["run"][key] for key in ("status", "steps", "ranks", "hosts", "parameters", "synthetic_data")]
+    assert overview == ["complete", 4, 4, ["a", "b"], 60_880_896, False]
+    assert report["network"]["expected_bytes_per_step"] == 1.5 * 4 * 60_880_896
+    assert report["network"]["measured_bytes_per_step"] == pytest.approx(1.5 * 4 * 60_880_896, rel=0.05)
+    assert size["total_bytes"] == pytest.approx(12 * 60_880_896, rel=1e-4)
+
+
+def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp_path, cli):
+    path = tmp_path / "run"
+    train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *sets({"batch.size": 4})]
+    launch, options = ["--gloo", "-np", 4, "-H", "a:2,b:2"], ["--rate", "200mbit", "--skew", 5000]
+    on_two_hosts(tmp_path, *launch, *train, "--steps", 6, options=options)
+    on_two_hosts(tmp_path, "--gloo", "-np", 2, "-H", "a:1,b:1", *train, "--steps", 18, "--resume", options=options)
+    steps = read_run(path)[tables.STEPS]
+    assert steps.groupby("step").size().tolist() == [4] * 6 + [2] * 12
+    assert steps.groupby("step")["time_s"].agg(lambda times_s: times_s.max() - times_s.min()).median() < 1
+    report = cli.json("report", path)
+    assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * 3_274_634, rel=0.05)
+    assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8
+    assert report["bottleneck"]["cause"] in ("link", "communication")
+    assert [machine["hosts"] for machine in report["machines"]] == [["a", "b"]]
+
+
+@needs_mpi
+def test_under_mpi_with_uneven_hosts(tmp_path, cli):
+    train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path / "run", "--steps", 8, "--benchmark"]
+    launched = on_two_hosts(tmp_path, "-np", 3, "-H", "a:1,b:2", *train)
+    assert "Synthetic data" in launched.stdout
+    assert assert_everything_came_from_b(tmp_path / "run", [1, 2], 8).last.collectives == "mpi"
+    assert "--benchmark" in cli.error("checkpoint", "size", tmp_path / "run")
+
+
+def test_data_that_b_lacks_is_named_once_and_leaves_no_run(toy_digits, tmp_path):
+    train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", tmp_path / "run"]
+    refused = on_two_hosts(
+        tmp_path, "--gloo", "-np", 2, "-H", "a:1,b:1", *train, options=["--hide", toy_digits], status=None
+    )
+    assert refused.stderr.count("Error: On host b: ") == 1 and not (tmp_path / "run").exists()

@@ -1,0 +1,112 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from hvbench import units
+from hvbench.reports.drawing import thinned
+from tests.support.made_up_run import write_launch
+
+HOSTILE = "<img src=x onerror=alert(1)>|[x](y) $\\frac$ [red]\x1b[2J"
+WAITING_GPU = {"utilization_pct": 100, "power_w": 43.0, "memory_used_bytes": 15 * 10**9}
+
+
+def answers_of(cli, path):
+    return {item["id"]: f"{item['answer']} {item['detail']}" for item in cli.json("report", path)["answers"]}
+
+
+def test_the_json_has_the_promised_keys_and_is_also_written(cli, tmp_path):
+    printed = cli.json("report", write_launch(tmp_path, gpu=WAITING_GPU))
+    assert printed == json.loads((tmp_path / "report.json").read_text())
+    promised = {
+        "run": "status steps ranks hosts parameters wall_s synthetic_data",
+        "step_time": "mean_s median_s p95_s",
+        "throughput": "examples_per_s target_tokens_per_s",
+        "network": "expected_bytes_per_step measured_bytes_per_step",
+        "bottleneck": "cause ranks summary",
+        "learning": "verdict best_step validation test",
+    }
+    assert [
+        (section, key) for section, keys in promised.items() for key in keys.split() if key not in printed[section]
+    ] == []
+    assert {key: printed["learning"]["test"][key] for key in ("loss", "accuracy", "bleu")} == dict.fromkeys(
+        ("loss", "accuracy", "bleu")
+    )
+    gpu = printed["gpus"][1]
+    assert [gpu[key] for key in ("host", "index", "utilization_mean_pct", "power_mean_w", "memory_peak_bytes")] == [
+        "b",
+        0,
+        100,
+        43,
+        15e9,
+    ]
+
+
+def test_gpus_at_100_percent_behind_a_full_link_are_not_called_fully_used(cli, tmp_path):
+    settings = {"gpu": WAITING_GPU, "compute_s": (0.4,) * 4, "exchange_s": 1.3, "link_bits_per_s": 1e9}
+    answers = answers_of(
+        cli, write_launch(tmp_path, **settings, validation=[(10, 3.0), (20, 2.5), (30, 2.2), (40, 2.0)])
+    )
+    assert answers["hardware"].startswith("No, the GPUs worked 24%") and "43 W of 250 W" in answers["hardware"]
+    assert answers["network"].startswith("Yes, the link is full")
+    assert answers["fully_trained"].startswith("No, it is still improving")
+    assert answers["step"].startswith("1.7 s on average")
+    assert answers["correlation"].startswith("Traffic comes once a step")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"steps": 1, "ended": False}, {"sampled": False}, {"hosts": ["a"], "compute_s": (1.0,)}, {"steps": 2}],
+    ids=["killed in warm-up", "no sidecar", "one rank", "two steps"],
+)
+@pytest.mark.parametrize("lost", [None, "host-1/*", "*/steps*"])
+def test_any_remains_of_a_run_give_a_report(cli, tmp_path, settings, lost):
+    write_launch(tmp_path, **settings)
+    for file in tmp_path.glob(f"launch-0/{lost}"):
+        file.unlink()
+    printed = cli.text("report", tmp_path)
+    assert printed.count("?") >= 10 and "nan" not in printed and "None" not in printed
+
+
+def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):
+    printed = cli.text("report", write_launch(tmp_path, hosts=(HOSTILE, "b")))
+    assert "\x1b" not in printed and "[red]" in printed
+    markdown = (tmp_path / "report.md").read_text()
+    assert r"\<img src=x onerror=alert(1)\>\|\[x\](y)" in markdown and "\x1b" not in markdown
+    assert "(report-plots/timeline.svg)" in markdown and (tmp_path / "report-plots/timeline.svg").exists()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_the_page_works_offline_in_chromium_wide_and_narrow(cli, tmp_path):
+    cli.text("report", write_launch(tmp_path, hosts=(HOSTILE, "b"), gpu=WAITING_GPU))
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests = browser.new_page(offline=True), []
+        page.on("request", lambda request: requests.append(request.url))
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto((tmp_path / "report.html").as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+        assert "<img src=x onerror=alert(1)>" in page.inner_text(".subtitle")
+        assert {url for url in requests if not url.startswith("data:")} == {(tmp_path / "report.html").as_uri()}
+        browser.close()
+
+
+def test_thinning_keeps_a_single_spike():
+    values = np.ones(400_000)
+    values[123_456] = 9
+    x, y = thinned(np.arange(len(values)), values)
+    assert len(x) < 1000 and (x[y.argmax()], y.max()) == (123_456, 9)
+
+
+def test_units():
+    assert [units.size(n) for n in (0, 999_600, 852_267_044, None)] == ["0 B", "1 MB", "852 MB", "n/a"]
+    assert [units.duration(s) for s in (0.0744, 1.714, 59.99, 92_183)] == [
+        "74.4 ms",
+        "1.71 s",
+        "1 min 0 s",
+        "25 h 36 min",
+    ]

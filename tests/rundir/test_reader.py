@@ -1,0 +1,61 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hvbench.errors import UserError
+from hvbench.rundir import tables
+from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.lock import take_lock
+from hvbench.rundir.reader import read_run
+from tests.support.made_up_run import write_launch
+
+
+@pytest.fixture(scope="module")
+def short_run(tmp_path_factory):
+    path = write_launch(tmp_path_factory.mktemp("run"), steps=4, sampled=False)
+    file = path / "launch-0/host-1/steps-rank-3.csv"
+    return path, file, file.read_bytes()
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_a_table_cut_at_any_byte_gives_its_whole_rows(short_run, data):
+    path, file, content = short_run
+    kept = content[: data.draw(st.integers(0, len(content)))]
+    file.write_bytes(kept)
+    steps = read_run(path)[tables.STEPS]
+    assert steps.loc[steps["rank"] == 3, "skipped"].tolist() == [0] * max(0, kept.count(b"\n") - 1)
+
+
+def test_steps_redone_after_a_kill_count_once(tmp_path):
+    write_launch(tmp_path, steps=15, ended=False, validation=[(10, 2.0), (15, 1.0)])
+    run = read_run(write_launch(tmp_path, number=1, start_step=10, steps=10))
+    chief = run[tables.STEPS].query("rank == 0")
+    assert chief["step"].tolist() == list(range(20)) and chief["launch"].tolist() == [0] * 10 + [1] * 10
+    assert run[tables.EVALUATIONS]["step"].tolist() == [10]
+    assert [launch.status for launch in run.launches.values()] == ["failed", "complete"]
+
+
+def test_the_lock_tells_running_from_killed_and_keeps_a_second_job_out(tmp_path):
+    run = RunDirectory(write_launch(tmp_path, ended=False))
+    with take_lock(run):
+        assert read_run(tmp_path).last.status == "running"
+        with pytest.raises(UserError, match="Another job"):
+            take_lock(run)
+    assert read_run(tmp_path).last.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("run.json", json.dumps({"format_version": 2, "created_s": 0}), "Upgrade hvbench"),
+        ("launch-0/launch.json", "{", "launch.json is damaged"),
+        ("launch-0/launch.json", "[]", "launch.json is damaged"),
+        ("launch-0/host-0/cpu.csv", "time_s;busy_s\n1;2\n", "cpu.csv is damaged"),
+    ],
+)
+def test_what_cannot_be_read_is_named(tmp_path, cli, name, content, message):
+    (write_launch(tmp_path, steps=2) / name).write_text(content)
+    assert message in cli.error("report", tmp_path)

@@ -1,0 +1,137 @@
+"""Run directories whose right answers are known, written through the real writers."""
+
+import numpy as np
+
+from hvbench.config.load import flatten, load_config
+from hvbench.rundir import tables
+from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, host_folder, launch_manifest
+from hvbench.rundir.manifest import (
+    DataFacts,
+    FileSize,
+    GpuFacts,
+    HostFacts,
+    Launch,
+    LinkFacts,
+    RankFacts,
+    RunManifest,
+    SplitFacts,
+    write_manifest,
+)
+
+EPOCH_S = 1_700_000_000.0
+STARTUP_S = 5.0
+GRADIENT_BYTES = 100_000_000
+
+
+def write_launch(
+    path,
+    *,
+    number=0,
+    start_step=0,
+    steps=50,
+    hosts=("a", "b"),
+    compute_s=(1.0, 1.0, 1.0, 1.0),
+    input_s=(0.0, 0.0, 0.0, 0.0),
+    exchange_s=0.1,
+    sent_bytes_per_step=150_000_000,
+    traffic_lag_s=0.0,
+    link_bits_per_s=100e9,
+    cores=2,
+    foreign_cores=0.0,
+    gpu=None,
+    pause_every=None,
+    validation=(),
+    ended=True,
+    sampled=True,
+):
+    """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save."""
+    run, ranks = RunDirectory(path), len(compute_s)
+    config = load_config("deep-mnist", {"steps": start_step + steps, "mode": "train_eval"})
+    started_s = EPOCH_S + 100_000 * number
+    folders = [host_folder(run.launch(number), host) for host in range(len(hosts))]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    host_of = [rank * len(hosts) // ranks for rank in range(ranks)]
+    writers = [tables.TableWriter(folders[host_of[rank]], tables.STEPS, f"-rank-{rank}") for rank in range(ranks)]
+    saves = tables.TableWriter(folders[0], tables.SAVES)
+    busy_s = np.add(compute_s, input_s[:ranks] + (0.0,) * (ranks - len(input_s)))
+    now_s, corners = started_s + STARTUP_S, [(started_s, 0)]
+    for done, step in enumerate(range(start_step, start_step + steps)):
+        extra_s = 10.0 * (done == 0)
+        step_s = busy_s.max() + extra_s + exchange_s
+        for rank, writer in enumerate(writers):
+            phases = dict.fromkeys(tables.PHASES, 0.0) | {
+                "input_s": busy_s[rank] - compute_s[rank],
+                "compute_s": compute_s[rank] + extra_s,
+                "wait_s": step_s - busy_s[rank] - extra_s,
+            }
+            row = {"time_s": now_s, "step": step, "rank": rank, "step_s": step_s, "examples": 50, "skipped": 0}
+            learning = {"global_loss": 2 / (1 + step / 10), "learning_rate": 1e-4, "exchanged_bytes": GRADIENT_BYTES}
+            writer.append([row | phases | learning])
+        now_s += step_s
+        corners += [(now_s - exchange_s, done * sent_bytes_per_step), (now_s, (done + 1) * sent_bytes_per_step)]
+        if pause_every and (step + 1) % pause_every == 0:
+            saves.append([{"time_s": now_s, "step": step + 1, "duration_s": 3.0, "name": f"step-{step + 1}"}])
+            now_s += 3.0
+    tables.TableWriter(folders[0], tables.EVALUATIONS).append(
+        {"time_s": now_s, "step": step, "duration_s": 0.0, "split": "validation", "loss": loss, "accuracy": 0.5}
+        for step, loss in validation
+    )
+
+    times_s = np.arange(started_s, now_s + 1, 0.25).tolist()
+    sent = np.interp(np.array(times_s) - traffic_lag_s, *zip(*corners, strict=True)).round().astype(int).tolist()
+    for host, folder in enumerate(folders if sampled else []):
+        own = [rank for rank in range(ranks) if host_of[rank] == host]
+        _write_samples(folder, times_s, sent, own, min(len(own), cores - foreign_cores), foreign_cores, gpu)
+
+    data = SplitFacts(examples=1000, bytes=785_000, files=[FileSize(path="/data/train-images", bytes=784_016)])
+    launch = Launch(
+        token="token",
+        command=["hvbench", "train", "deep-mnist"],
+        preset="deep-mnist",
+        overrides={},
+        config=flatten(config.model_dump()),
+        precision="float32",
+        controller="gloo",
+        collectives="gloo",
+        parameters=GRADIENT_BYTES // 4,
+        data=DataFacts(kind="images", path="/data", fingerprint="f", splits={"train": data}),
+        hosts=[
+            HostFacts(
+                name=name,
+                kernel_id=f"kernel of {name}",
+                cores=cores,
+                links=[LinkFacts(name="eth0", advertised_bits_per_s=link_bits_per_s)],
+                gpus=[GpuFacts(index=0, power_limit_w=250, ranks=[host_of.index(host)])] if gpu else [],
+            )
+            for host, name in enumerate(hosts)
+        ],
+        ranks=[
+            RankFacts(rank=r, host=host, pid=1, device="gpu" if gpu else "cpu", threads=1, allowed_cpus=range(cores))
+            for r, host in enumerate(host_of)
+        ],
+        start_step=start_step,
+        started_s=started_s,
+        prepare_s=0.0,
+        **({"ended_s": now_s, "status": "complete"} if ended else {}),
+    )
+    write_manifest(launch_manifest(run.launch(number)), launch)
+    write_manifest(run.manifest, RunManifest(format_version=FORMAT_VERSION, created_s=EPOCH_S))
+    return path
+
+
+def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu):
+    rows = {table: [] for table in (tables.NICS, tables.CPU, tables.PROCESSES, tables.SIDECAR, tables.GPUS)}
+    for time_s, sent_bytes in zip(times_s, sent, strict=True):
+        at, age_s = {"time_s": time_s}, time_s - times_s[0]
+        for name, count in (("lo", 3 * sent_bytes), ("docker0", 0), ("eth0", sent_bytes), ("vlan7", sent_bytes // 2)):
+            rows[tables.NICS].append(at | {"name": name, "sent_bytes": count})
+        rows[tables.CPU].append(
+            at | {"busy_s": age_s * (own_cores + foreign_cores), "steal_s": 0, "memory_used_bytes": 10**9}
+        )
+        used = {"user_s": age_s * own_cores / len(ranks), "system_s": 0, "rss_bytes": 10**8}
+        rows[tables.PROCESSES] += [at | used | {"rank": rank} for rank in ranks]
+        rows[tables.SIDECAR].append(at | {"cpu_s": 0.2 + 0.004 * age_s, "rss_bytes": 21_000_000})
+        rows[tables.GPUS] += [at | {"index": 0} | gpu] if gpu else []
+    for table, own in rows.items():
+        tables.TableWriter(folder, table).append(own)

@@ -1,0 +1,107 @@
+import horovod.tensorflow as hvd
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from hvbench.checkpoints import locate
+from hvbench.checkpoints.bundle import data_file
+from hvbench.config.load import load_config
+from hvbench.data.batching import BatchStream
+from hvbench.data.token_pairs import synthetic_pairs
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory
+from hvbench.training.saving import Saver
+from hvbench.training.state import TrainingState
+from hvbench.training.step import StepFunctions
+from tests.support.toy_data import MICRO_TRANSFORMER
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _horovod_alone():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOROVOD_CONTROLLER", "gloo")
+        patch.setenv("HOROVOD_CPU_OPERATIONS", "gloo")
+        hvd.init()
+    yield
+    hvd.shutdown()
+
+
+def configured(settings=None):
+    return load_config(
+        "transformer-tiny", MICRO_TRANSFORMER | {"batch.size": 4, "optimizer.name": "sgd"} | (settings or {})
+    )
+
+
+class Stepper:
+    def __init__(self, precision="float32", rank=0, settings=None):
+        config = configured(settings)
+        self.state = TrainingState(config, precision)
+        self.functions = StepFunctions(config, self.state, rank)
+        self.inputs = BatchStream(synthetic_pairs(config, 128).splits["train"], config.batch, 1, 0, 1).at(0)
+
+    def weights(self):
+        return np.concatenate([weight.numpy().ravel() for weight in self.state.workload.weights.values()])
+
+    def step(self, factor=1.0):
+        """The gradient's norm, and how the weights moved."""
+        before, (gradients, _) = self.weights(), self.functions.compute(self.inputs)
+        return self.functions.update([gradient * factor for gradient in gradients], 1.0), self.weights() - before
+
+
+def test_clipping_shrinks_only_a_large_gradient():
+    stepper = Stepper(settings={"optimizer.clip_norm": 0.5})
+    norm, moved = stepper.step()
+    assert norm > 0.5 and np.linalg.norm(moved) == pytest.approx(0.5, rel=1e-3)
+    norm, moved = stepper.step(factor=0.01)
+    assert norm < 0.5 and np.linalg.norm(moved) == pytest.approx(norm, rel=1e-3)
+
+
+def test_the_loss_scale_backs_off_grows_again_and_never_shows_in_the_update():
+    half = Stepper("float16", settings={"loss_scale.initial": 1024, "loss_scale.growth_steps": 2})
+    norm, moved = half.step(factor=np.inf)
+    assert not np.isfinite(norm) and not moved.any() and half.functions.loss_scale == 512
+    moved, exact = half.step()[1], Stepper().step()[1]
+    assert np.linalg.norm(moved - exact) < 0.05 * np.linalg.norm(exact)
+    scales = [(half.step(factor=0.0), half.functions.loss_scale)[1] for _ in range(3)]
+    assert scales == [1024, 1024, 1024]
+
+
+def test_dropout_differs_by_rank_and_by_step():
+    first, second = Stepper(rank=0), Stepper(rank=1)
+    losses = [stepper.functions.compute(stepper.inputs)[1] for stepper in (first, second)]
+    first.state.counters.step += 1
+    assert len({*losses, first.functions.compute(first.inputs)[1]}) == 3
+
+
+@pytest.fixture
+def saving(tmp_path):
+    config = configured({"checkpoint.keep": 2, "checkpoint.keep_best": 2})
+    state, run = TrainingState(config, "float32"), RunDirectory(tmp_path)
+    saver = Saver(run, config.checkpoint, state)
+    for step, loss in ((9, 3.0), (10, 1.60781), (11, 1.7), (48013, 1.2)):
+        state.counters.step = step
+        state.workload.weights["encoder/norm/bias"].assign(tf.fill([32], float(step)))
+        saver.save()
+        # A new Saver, as after a resume.
+        Saver(run, config.checkpoint, state).save_if_best(loss)
+    return saver, state, run
+
+
+def test_the_newest_and_the_best_are_kept_and_tensorflow_finds_them(saving):
+    run = saving[2]
+    assert [prefix.name for prefix in locate.bundles_in(run.checkpoints)] == ["step-11", "step-48013"]
+    assert [p.name for p in locate.best_checkpoints(run)] == ["val_loss=1.6078-step-10", "val_loss=1.2000-step-48013"]
+    assert tf.train.load_variable(tf.train.latest_checkpoint(run.checkpoints), "training/step") == 48013
+
+
+def test_a_damaged_checkpoint_is_passed_over_and_kept(saving, capsys):
+    saver, state, run = saving
+    newest = data_file(run.checkpoints / "step-48013")
+    newest.write_bytes(newest.read_bytes()[::-1])
+    assert saver.restore_newest().step == 11 == state.workload.weights["encoder/norm/bias"][0]
+    assert f"{newest} is damaged" in capsys.readouterr().out
+    assert (run.checkpoints / "damaged" / newest.name).exists()
+    for prefix in locate.run_checkpoints(run):
+        data_file(prefix).unlink()
+    with pytest.raises(UserError, match="No checkpoint of the run can be restored"):
+        saver.restore_newest()
