@@ -99,5 +99,6 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     if fall > 2 * fall_error and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
         return "improving", f"Validation loss is still falling: {change}."
     if settled:
-        return "converged", f"Validation loss went {change}: no fall beyond its noise ({noise:.2g}) or 1%."
+        band = f"between {losses[-count:].min():.4f} and {losses[-count:].max():.4f} since step {steps[-count]:,}"
+        return "converged", f"Validation loss has stayed {band}; any downward trend is under 1% or lost in its noise."
     return "unknown", f"Validation loss went {change}, which is too early in training to call a plateau."

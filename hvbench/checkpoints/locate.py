@@ -65,6 +65,8 @@ def all_checkpoints(path: Path) -> list[Path]:
         found = _in_folder(path.parent)
     elif path.is_file() and (match := _BUNDLE_FILE.fullmatch(path.name)):
         found = [path.with_name(match[1])]
+    elif path.is_file() and path.parent.name.startswith("assets") and _has_graph(path.parent.parent):
+        found = [path.parent.parent]
     elif any(path.parent.glob(f"{glob.escape(path.name)}.data-*-of-*")):
         found = [path]
     elif path.is_file():

@@ -48,7 +48,7 @@ def _fully_trained(findings: Findings) -> Answer:
     learning, run = findings["learning"], findings["run"]
     answers = {
         "improving": "No, it is still improving.",
-        "converged": "Yes, at this learning rate it has stopped improving.",
+        "converged": "Yes, at this learning rate it has levelled off.",
         "overfitting": "Yes, and past its best.",
         "diverged": "No, it diverged.",
         "unknown": _CANNOT_TELL,
@@ -69,9 +69,10 @@ def _overfitting(findings: Findings) -> Answer:
         return "Yes.", f"{learning['reason']} Use the best checkpoint: --checkpoint best."
     if learning["verdict"] in ("unknown", "diverged"):
         return _CANNOT_TELL, learning["reason"]
+    at_the_end = learning["best_step"] == learning["validation"]["step"]
     return "No sign of it.", (
-        f"The lowest validation loss, {learning['best_validation_loss']:.4f}, came at step {learning['best_step']:,}, "
-        "and it has not risen beyond its noise since."
+        f"The lowest validation loss, {learning['best_validation_loss']:.4f}, came at step {learning['best_step']:,}"
+        + (", the last one validated." if at_the_end else "; it has not stayed clearly above that since.")
     )
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -20,7 +21,7 @@ from hvbench.rundir.reader import Run
 _MAX_BUCKETS = 400
 _MAX_LEGEND_ENTRIES = 8
 _INK, _MUTED, _RULE = "#1c2430", "#5b6673", "#e3e7ec"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.color": _INK,
     "text.parse_math": False,  # A host's name may contain dollar signs.
@@ -86,7 +87,7 @@ def legend_above(axes: Axes, max_columns: int = 3) -> None:
     handles, labels = axes.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
     if 0 < len(unique) <= _MAX_LEGEND_ENTRIES:
-        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.1}
+        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0.1}
         columns = min(len(unique), max_columns)
         axes.legend(
             unique.values(), unique, ncols=columns, handlelength=1.1, columnspacing=1, handletextpad=0.4, **place

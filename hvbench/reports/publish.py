@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from hvbench import __version__, units
 from hvbench.analysis.findings import Findings, analyse
@@ -22,6 +23,7 @@ from hvbench.rundir.reader import Run
 from hvbench.terminal import printable, say
 
 PLOTS_FOLDER = "report-plots"
+_CODE = re.compile(r"(`[^`]+`|--(?:set|mode|data|checkpoint) [\w.=]*\w|--resume|--benchmark)")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -67,6 +69,12 @@ def _markdown_text(value: object) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(str(value).split())))
 
 
+def _with_code(text: str) -> Markup:
+    """Flags and commands in code type, so that they stand out and are easy to copy."""
+    parts = enumerate(_CODE.split(text))
+    return Markup().join(Markup("<code>{}</code>").format(part.strip("`")) if n % 2 else part for n, part in parts)
+
+
 def _templates(html: bool) -> jinja2.Environment:
     """Every value that a template prints is escaped for its format."""
     environment = jinja2.Environment(
@@ -78,5 +86,6 @@ def _templates(html: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["with_code"] = _with_code
     environment.filters["data_url"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
     return environment

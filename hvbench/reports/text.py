@@ -17,9 +17,9 @@ def print_report(findings: Findings) -> None:
     width = min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
 
     def paragraph(text: str = "", style: str = "", indent: str = "") -> None:
-        options = {"break_on_hyphens": False, "break_long_words": False}
-        lines = textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=indent, **options)
-        screen.print(Text(lines, style), soft_wrap=True)
+        # Flags and paths stay whole, so that they can be copied.
+        lines = textwrap.wrap(printable(text), width - len(indent), break_on_hyphens=False, break_long_words=False)
+        screen.print(Text("\n".join(indent + line for line in lines), style), soft_wrap=True)
 
     paragraph(f"{report.title}: {report.status}", "bold")
     paragraph(report.subtitle)

@@ -75,7 +75,7 @@ def draw_timeline(canvas: Canvas) -> Figure | None:
         shown = f" (first {_MAX_SERIES} of {len(lines)})" if len(lines) > _MAX_SERIES else ""
         (axes.set_ylabel if canvas.narrow else axes.set_title)(title + shown)
         axes.set(xlim=(0, axis.end), ylim=(0, 1.08 * max(line.values.max() for line in lines) or 1))
-        axes.yaxis.set_major_locator(MaxNLocator(3, integer=title == "Steps done"))
+        axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=title == "Steps done"))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
         legend_above(axes, 3 if canvas.narrow else 8)
     axes.set_xlabel(f"{axis.unit} since the start")
@@ -102,7 +102,7 @@ def _mark_events(axes: Axes, canvas: Canvas, axis: _TimeAxis, labelled: bool) ->
     steps = canvas.run[tables.STEPS]
     chief = steps[steps["rank"] == 0]
     if 0 < len(chief) <= _MAX_MARKED_STEPS:
-        label = "a step starts" if labelled else None
+        label = "a step starts" if labelled else ""
         axes.vlines(axis.at(chief), 0, 1, transform=full_height, color=GREY, linewidth=0.5, alpha=0.6, label=label)
     for table, part, label in (
         (tables.EVALUATIONS, "evaluation_s", "evaluation"),
@@ -110,5 +110,5 @@ def _mark_events(axes: Axes, canvas: Canvas, axis: _TimeAxis, labelled: bool) ->
     ):
         if len(events := canvas.run[table]):
             spans = list(zip(axis.at(events), events["duration_s"] / axis.unit_s, strict=True))
-            style = {"color": COLOURS[part], "alpha": 0.25, "linewidth": 0, "label": label if labelled else None}
-            axes.broken_barh(spans, (0, 1), transform=full_height, **style)
+            label = label if labelled else ""
+            axes.broken_barh(spans, (0, 1), transform=full_height, color=COLOURS[part], alpha=0.25, lw=0, label=label)

@@ -95,10 +95,9 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         started_s=request.started_s,
         prepare_s=prepare_s,
     )
-    stop = StopRequest(run, cluster.is_chief)
     cluster.from_chief(lambda: _create_launch(plan, launch, vocabulary))
     recorder = Recorder(cluster, clock, run.launch(plan.launch_number), launch, config.monitor)
-    with _recorded_ending(plan, launch, cluster, recorder):
+    with StopRequest(run, cluster.is_chief) as stop, _recorded_ending(plan, launch, cluster, recorder):
         for line in _introduction(plan, launch):
             recorder.announce(line)
         functions = StepFunctions(config, state, cluster.rank)

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from types import FrameType
+from typing import Self
 
 from hvbench.rundir.layout import RunDirectory
 
@@ -15,8 +16,14 @@ class StopRequest:
         self._file = run.stop_request if is_chief else None
         self._looked_s = 0.0
         self._requested = False
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._on_signal)
+
+    def __enter__(self) -> Self:
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self._requested = True

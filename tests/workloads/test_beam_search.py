@@ -59,7 +59,7 @@ def test_a_beam_of_one_is_greedy():
 def test_the_cache_changes_nothing_and_rows_beyond_the_vocabulary_are_never_chosen():
     model = build_workload(load_config("transformer-tiny", MICRO_TRANSFORMER | {"model.layers": 2}), "float32")
     model.weights["embedding"].assign(model.weights["embedding"] / 8)  # Or each token would only predict itself.
-    sources, limits, pieces = [[5, 6, 7, 8], [9], [10, 11]], np.array([3, 6, 5]), 20
+    sources, limits, pieces = [[5, 6, 7, 8], [9], [10, 11]], np.array([3, 12, 9]), 100
 
     def whole_pass(sentence, prefix):
         batch = {"source": pad_sentences([sources[sentence]], 56), "target": pad_sentences([prefix], 56)}
@@ -67,8 +67,15 @@ def test_the_cache_changes_nothing_and_rows_beyond_the_vocabulary_are_never_chos
         scores[[0, 2, 3]] = scores[pieces:] = -np.inf
         return scores
 
-    cached = CachedDecoder(model, pieces, 3)
+    plain, reordered = Uncached(whole_pass, 3, 3), []
+
+    class Compared(CachedDecoder):
+        def step(self, tokens, parents, count):
+            (scores, ids), expected = super().step(tokens, parents, count), plain.step(tokens, parents, count)
+            assert scores == pytest.approx(expected[0], abs=1e-4) and ids.max() < pieces
+            reordered.append(parents.tolist() != list(range(len(parents))))
+            return scores, ids
+
+    cached = Compared(model, pieces, 3)
     cached.start(pad_sentences(sources, 56))
-    found = beam_search(cached, limits, 3, 9.0)
-    assert found == beam_search(Uncached(whole_pass, 3, 3), limits, 3, 9.0)
-    assert len({token for tokens in found for token in tokens}) > 1
+    assert len(beam_search(cached, limits, 3, 0.6)) == 3 and sum(reordered) > 2

@@ -64,7 +64,8 @@ class Transformer(Workload):
             values += self._self_attention(f"{layer}/self_attention", values, target, future_bias, dropout)
             block = f"{layer}/source_attention"
             query = target.to_heads(self.project(block, "query", values), self.config.heads)
-            attended = self.attend(query, *self.keys_and_values(block, memory, source), source.padding_bias, dropout)
+            source_keys, source_values = self.keys_and_values(block, memory, source)
+            attended = self.attend(query, source_keys, source_values, source.padding_bias, dropout)
             values += dropout(target.from_heads(attended) @ self.weight(f"{block}/output"), self.config.dropout)
             values += self.feed_forward(layer, values, dropout)
         final, labels = self.norm("decoder", values), target.ids(batch["target"])
