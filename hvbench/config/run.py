@@ -40,6 +40,8 @@ class BatchConfig(Section):
     """Target tokens per rank in one forward pass, for text. Setting one of the two unsets the other."""
     accumulation: PositiveInt = 1
     """Forward passes per step. Gradients are exchanged once per step."""
+    cpu_pass_tokens: PositiveInt | None = 1024
+    """On CPUs, a larger batch is computed in passes of about this many target tokens or images, to save memory."""
 
     @model_validator(mode="after")
     def _one_unit(self) -> Self:

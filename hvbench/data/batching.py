@@ -18,7 +18,7 @@ _LOOK_AHEAD_EXAMPLES = 1024
 @dataclass(frozen=True)
 class StepInput:
     passes: list[Batch]
-    """This rank's batches, one per accumulated forward pass."""
+    """This rank's batches, one per forward pass."""
     examples: int
     loss_terms: int
     global_examples: int
@@ -26,8 +26,11 @@ class StepInput:
 
 
 class BatchStream:
-    def __init__(self, split: Split, config: BatchConfig, seed: int, rank: int, ranks: int) -> None:
+    def __init__(
+        self, split: Split, config: BatchConfig, seed: int, rank: int, ranks: int, on_cpu: bool = True
+    ) -> None:
         self._split, self._config, self._rank, self._ranks = split, config, rank, ranks
+        self._pass_terms = config.cpu_pass_tokens if on_cpu else None
 
         @functools.lru_cache(maxsize=2)
         def epoch_order(epoch: int) -> np.ndarray:
@@ -44,11 +47,13 @@ class BatchStream:
         terms = self._split.loss_terms(indices)
         # Dealt out by length, like cards, so that no rank gets much more work than another.
         own = np.argsort(terms, kind="stable")[self._rank :: self._ranks]
-        passes = self._config.accumulation
+        own_terms = int(terms[own].sum())
+        passes = max(self._config.accumulation, round(own_terms / (self._pass_terms or own_terms)))
         return StepInput(
-            passes=[self._split.batch(indices[own[number::passes]]) for number in range(passes)],
+            # A pass holds sentences of similar length, so attention does little work on padding.
+            passes=[self._split.batch(indices[part]) for part in np.array_split(own, min(passes, len(own)))],
             examples=len(own),
-            loss_terms=int(terms[own].sum()),
+            loss_terms=own_terms,
             global_examples=len(indices),
             global_loss_terms=int(terms.sum()),
         )

@@ -60,10 +60,18 @@ def _notices(findings: Findings) -> list[str]:
     by_status = {
         "running": f"Still running, {at}.",
         "stopped": f"Stopped on request {at}. --resume continues it.",
-        "failed": f"Failed {at}. {run['message']}",
+        "failed": f"Failed {at}. {run['message']}{_memory_hint(findings)}",
     }
     synthetic = ["Trained on synthetic data: timing is valid, quality is not."] if run["synthetic_data"] else []
     return ([by_status[run["status"]]] if run["status"] in by_status else []) + synthetic
+
+
+def _memory_hint(findings: Findings) -> str:
+    for machine in findings["machines"]:
+        peak_bytes, total_bytes = machine["memory_peak_bytes"], machine["memory_bytes"]
+        if peak_bytes and total_bytes and peak_bytes > 0.95 * total_bytes:
+            return f" Memory was full on {' and '.join(machine['hosts'])}: use fewer ranks there, or a smaller batch."
+    return ""
 
 
 def _figures(findings: Findings) -> list[tuple[str, str]]:

@@ -43,7 +43,8 @@ class Loop:
 
     def run(self) -> None:
         config, cluster, counters, recorder = self.config, self.cluster, self.state.counters, self.recorder
-        stream = BatchStream(self.dataset.splits["train"], config.batch, config.seed, cluster.rank, cluster.size)
+        train, on_cpu = self.dataset.splits["train"], cluster.device.kind == "cpu"
+        stream = BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu)
         global_batch = config.batch.global_amount(cluster.size)
         progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
         pace, first_step, skips_in_a_row, stopping = _Pace(config.is_text), counters.step, 0, False

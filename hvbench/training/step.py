@@ -14,8 +14,6 @@ from hvbench.data.batching import StepInput
 from hvbench.training.state import TrainingState
 from hvbench.workloads.base import Dropout, Tensors
 
-_DROPOUT_CALLS_PER_PASS = 1 << 20
-
 
 @dataclass(frozen=True)
 class Signals:
@@ -55,10 +53,13 @@ class StepFunctions:
         factor = np.float32(counters.loss_scale / inputs.global_loss_terms)
         total: list[tf.Tensor] = []
         loss_sum = 0.0
-        for number, batch in enumerate(inputs.passes, self._rank * len(inputs.passes)):
-            seed = np.array([self._config.seed << 32 | counters.step, number * _DROPOUT_CALLS_PER_PASS])
+        for number, batch in enumerate(inputs.passes):
+            # Dropout counts its calls in the lowest 20 bits.
+            seed = np.array([self._config.seed << 32 | counters.step, self._rank << 40 | number << 20])
             gradients, loss = self._compute(batch, factor, seed)
-            total = list(map(tf.add, total, gradients)) if total else gradients
+            for index, earlier in enumerate(total):
+                gradients[index] += earlier
+            total = gradients
             loss_sum += float(loss)
         return total, loss_sum
 

@@ -38,6 +38,14 @@ def test_ranks_share_out_exactly_the_batch_of_one_rank(examples, ranks, accumula
     assert all(len(batch["ids"]) for share in shares for batch in share.passes)
 
 
+def test_on_cpus_a_large_batch_becomes_passes_of_similar_length():
+    split, config = Numbered(1300), BatchConfig(size=1300)
+    on_cpu, on_gpu = (BatchStream(split, config, 1, 0, 1, on_cpu).at(0) for on_cpu in (True, False))
+    assert (on_cpu.loss_terms, len(on_cpu.passes), len(on_gpu.passes)) == (9100, 9, 1)
+    assert ids_of(on_cpu) == ids_of(on_gpu)
+    assert max(np.ptp(split.loss_terms(batch["ids"])) for batch in on_cpu.passes) <= 2
+
+
 def test_each_epoch_has_every_example_once_in_a_new_order():
     stream = BatchStream(Numbered(101), BatchConfig(size=4), 1, 0, 3)
     seen = np.concatenate([stream.global_indices(position) for position in range(0, 204, 12)])

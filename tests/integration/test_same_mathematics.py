@@ -31,7 +31,7 @@ def alone(toy_corpus, tmp_path_factory):
 @pytest.mark.parametrize(
     ("launcher", "settings", "controller"),
     [
-        (gloo(2), {"batch.size": 6}, "gloo"),
+        (gloo(2), {"batch.size": 6, "batch.cpu_pass_tokens": 16}, "gloo"),
         pytest.param(
             ["horovodrun", "--mpi", "-np", 2], {"batch.size": 2, "batch.accumulation": 3}, "mpi", marks=needs_mpi
         ),

@@ -70,6 +70,10 @@ def test_any_remains_of_a_run_give_a_report(cli, tmp_path, settings, lost):
     assert printed.count("?") >= 10 and "nan" not in printed and "None" not in printed
 
 
+def test_a_kill_with_memory_full_says_so(cli, tmp_path):
+    assert "Memory was full on a" in cli.text("report", write_launch(tmp_path, ended=False, memory_bytes=10**9))
+
+
 def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):
     printed = cli.text("report", write_launch(tmp_path, hosts=(HOSTILE, "b")))
     assert "\x1b" not in printed and "[red]" in printed

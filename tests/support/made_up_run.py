@@ -37,6 +37,7 @@ def write_launch(
     traffic_lag_s=0.0,
     link_bits_per_s=100e9,
     cores=2,
+    memory_bytes=8 * 10**9,
     foreign_cores=0.0,
     gpu=None,
     pause_every=None,
@@ -101,6 +102,7 @@ def write_launch(
                 name=name,
                 kernel_id=f"kernel of {name}",
                 cores=cores,
+                memory_bytes=memory_bytes,
                 links=[LinkFacts(name="eth0", advertised_bits_per_s=link_bits_per_s)],
                 gpus=[GpuFacts(index=0, power_limit_w=250, ranks=[host_of.index(host)])] if gpu else [],
             )
