@@ -13,7 +13,7 @@ from hvbench.rundir.reader import Run
 MIN_SAMPLES_PER_STEP = 2
 _FOLD_BINS = 40
 _MIN_POINTS = 8
-_MAX_LAGS = 40
+_MAX_LAGS, _FINE_LAGS = 40, 8
 
 
 def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:
@@ -133,8 +133,10 @@ def lagged_correlation(timed: TimedSteps, rates: pd.DataFrame, period_s: float) 
     exchanged_s = np.column_stack([exchange_s.cumsum() - exchange_s, exchange_s.cumsum()]).ravel()
     stride_s = max(period_s / 2, timed.mean_s / _MAX_LAGS)
     reach = int(timed.mean_s / stride_s)
+    # Coarse over a step each way, and as fine as the samples allow around no lag.
+    fine_s = np.arange(-_FINE_LAGS, _FINE_LAGS + 1) * period_s / 2
     lags = []
-    for lag_s in np.arange(-reach, reach + 1) * stride_s:
+    for lag_s in np.union1d(np.arange(-reach, reach + 1) * stride_s, fine_s[np.abs(fine_s) <= timed.mean_s]):
         middle_s = rates["time_s"].to_numpy() - lag_s
         before, after = (np.interp(middle_s + side * period_s / 2, corners_s, exchanged_s) for side in (-1, 1))
         share = np.where(timed.covers(middle_s), after - before, np.nan)

@@ -25,6 +25,8 @@ _HOROVOD_DEFAULTS = {
     "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
     # Horovod's background thread talks to all ranks once a cycle, whether or not there is work.
     "HOROVOD_CYCLE_TIME": "5",
+    # Open MPI spins while that thread waits, and would take a core's turn from a rank that computes.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
