@@ -1,5 +1,6 @@
 """The `hvbench` command. A user's mistake gets one message and status 2."""
 
+import io
 import sys
 import time
 from typing import Annotated
@@ -53,6 +54,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="hvbench")
     except (UserError, OSError) as error:

@@ -24,6 +24,7 @@ class Corpus:
     def __init__(self, config: DataConfig) -> None:
         self.path = require_path(config)
         self.files = _find_files(self.path, config)
+        self._languages = (config.source_language, config.target_language)
         self.held_out = splits_to_hold_out(self.files, config)
         self.split_names = [*self.files, *self.held_out]
         self._examples: Counter[str] = Counter()
@@ -34,7 +35,7 @@ class Corpus:
     def content_key(self) -> str:
         """Changes whenever the pairs or their splits could."""
         digests = {split: [sha256_of(file) for file in files] for split, files in sorted(self.files.items())}
-        return hashlib.sha256(repr((digests, self.held_out)).encode()).hexdigest()
+        return hashlib.sha256(repr((digests, self.held_out, self._languages)).encode()).hexdigest()
 
     @cached_property
     def training_lines(self) -> int:
@@ -74,7 +75,7 @@ class Corpus:
 
     def _read(self, split: str, activity: str, total: int | None) -> Iterator[Pair]:
         files = self.files[split]
-        pairs = read_parallel(*files) if len(files) == 2 else read_tab_separated(files[0])
+        pairs = read_parallel(*files) if len(files) == 2 else read_tab_separated(files[0], *self._languages)
         with Progress(activity, total, shown=split == "train") as progress:
             for number, pair in enumerate(pairs):
                 if number % _PROGRESS_PAIRS == 0:

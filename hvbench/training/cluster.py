@@ -161,8 +161,8 @@ def check_devices(devices: list[Device], host_names: list[str]) -> None:
             f"Host {on_cpus[0]} has no GPU that TensorFlow can use, while other hosts have. "
             "Run `hvbench doctor` there, or use --set device=cpu."
         )
-    places = [(name, device.pci_bus_id) for name, device in zip(host_names, devices, strict=True) if device.pci_bus_id]
-    for name, _ in (place for place in places if places.count(place) > 1):
+    places = [(name, d.pci_bus_id, d.mig_slice) for name, d in zip(host_names, devices, strict=True) if d.pci_bus_id]
+    for name, *_ in (place for place in places if places.count(place) > 1):
         raise UserError(
             f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
         )

@@ -20,6 +20,8 @@ class Device:
     threads: int
     pci_bus_id: str | None = None
     compute_capability: tuple[int, int] | None = None
+    mig_slice: str | None = None
+    """The slices of one GPU share its address."""
 
     @property
     def fast_precision(self) -> str:
@@ -66,7 +68,8 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
     # Otherwise TensorFlow takes nearly all memory at once, and the memory readings say nothing.
     tf.config.experimental.set_memory_growth(gpus[ordinal], True)
     capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
-    return Device("gpu", threads, pci_bus_id(ordinal), capability)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
 
 
 def pci_bus_id(cuda_ordinal: int) -> str | None:

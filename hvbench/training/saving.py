@@ -10,6 +10,7 @@ from hvbench.config.run import CheckpointConfig
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
 from hvbench.rundir.layout import RunDirectory, best_name, loss_in_name, periodic_name
+from hvbench.rundir.tables import SAVES
 from hvbench.terminal import say
 from hvbench.training.restore import restore
 from hvbench.training.state import Counters, TrainingState
@@ -53,6 +54,10 @@ class Saver:
     def restore_newest(self) -> Counters:
         """Falls back past damaged checkpoints. Raises rather than start over when all are damaged."""
         prefixes = locate.run_checkpoints(self._run)
+        for leftover in self._run.checkpoints.rglob(".*.partial*"):  # Of a save that was killed.
+            leftover.unlink()
+        if not prefixes and any(self._run.path.glob(f"launch-*/*/{SAVES.name}.csv")):
+            raise UserError(f"The run's checkpoints are gone from {self._run.checkpoints}. Put them back to resume.")
         if not prefixes:
             say("The run has no checkpoint yet, so it starts again from step 0.")
             return Counters()

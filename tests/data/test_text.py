@@ -30,11 +30,27 @@ def pairs_in(path, **settings):
         {"pairs.tsv": TABLE},
         {"deu.txt.gz": gzip.compress(TABLE.replace(b"\n", b"\tCC-BY 2.0 (France)\r\n")), "_about.txt": b"about"},
         {"pairs.tsv": b"\xef\xbb\xbfEnglish\tGerman\n\n" + TABLE.replace(b'He said "no".', b'"He said ""no""."')},
+        {"pairs.tsv": "".join(f"{target}\t{source}\n" for source, target in [("en", "de"), *PAIRS]).encode()},
+        {"pairs.tsv": b'"' + TABLE.replace(b'"', b'""').replace(b"\t", b'"\t"').replace(b"\n", b'"\n"')[:-1]},
     ],
-    ids=["clean", "windows", "blank end and gzip", "empty sides", "table", "tatoeba", "spreadsheet"],
+    ids=[
+        "clean",
+        "windows",
+        "blank end and gzip",
+        "empty sides",
+        "table",
+        "tatoeba",
+        "spreadsheet",
+        "swapped",
+        "quoted",
+    ],
 )
 def test_files_as_people_save_them_give_the_same_pairs(tmp_path, files):
     assert pairs_in(write(tmp_path, files)) == PAIRS
+
+
+def test_quoted_speech_keeps_its_quotes(tmp_path):
+    assert pairs_in(write(tmp_path, {"pairs.tsv": b'"Go!"\t"Geh!"\n' + TABLE})) == [('"Go!"', '"Geh!"'), *PAIRS]
 
 
 def test_only_a_newline_ends_a_sentence(tmp_path):

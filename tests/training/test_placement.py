@@ -21,6 +21,7 @@ def test_one_gpu_per_local_rank_or_the_only_one_visible():
 def test_shared_gpus_and_mixed_devices_are_refused():
     first, second = Device("gpu", 1, "0000:17:00.0"), Device("gpu", 1, "0000:65:00.0")
     check_devices([first, second, first], ["a", "a", "b"])
+    check_devices([Device("gpu", 1, "0000:17:00.0", mig_slice=name) for name in ("MIG-1", "MIG-2")], ["a", "a"])
     with pytest.raises(UserError, match="on b would share one GPU"):
         check_devices([first, first, first], ["a", "b", "b"])
     with pytest.raises(UserError, match="Host b has no GPU"):

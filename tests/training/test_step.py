@@ -13,6 +13,7 @@ from hvbench.rundir.layout import RunDirectory
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
+from tests.support.made_up_run import write_launch
 from tests.support.toy_data import MICRO_TRANSFORMER
 
 
@@ -104,4 +105,13 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(saving, capsys):
     for prefix in locate.run_checkpoints(run):
         data_file(prefix).unlink()
     with pytest.raises(UserError, match="No checkpoint of the run can be restored"):
+        saver.restore_newest()
+
+
+def test_a_run_whose_checkpoints_were_moved_does_not_start_over(saving):
+    saver, _, run = saving
+    run.checkpoints.rename(run.path / "elsewhere")
+    assert saver.restore_newest().step == 0
+    write_launch(run.path, pause_every=10)
+    with pytest.raises(UserError, match="checkpoints are gone"):
         saver.restore_newest()
