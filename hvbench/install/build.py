@@ -68,7 +68,9 @@ def _build_wheel(plan: BuildPlan, name: str, folder: Path) -> Path:
         environment = _environment(plan, name, Path(scratch))
         if not _run_with_progress([sys.executable, "-m", "pip", "wheel", *options, str(tree)], environment, log_path):
             lines = log_path.read_text(encoding="utf-8").splitlines()
-            errors = [line.strip()[:300] for line in lines if re.search(r"error:|CMake Error|Killed", line)]
+            errors = [
+                line.strip()[:300] for line in lines if re.search(r"\S: (fatal )?error|Could NOT find|Killed", line)
+            ]
             without = "".join(f" To do without {b}: `hvbench setup --no-{b}`." for b in plan.backends[1:])
             raise UserError("\n".join(["Horovod did not build.", *errors[:3], f"The log is {log_path}.{without}"]))
         built = next(Path(scratch).glob("horovod-*.whl"))

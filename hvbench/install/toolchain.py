@@ -86,18 +86,15 @@ def find_mpi() -> str | None:
 
 
 def require_cuda() -> Cuda:
-    homes = [os.environ.get("HOROVOD_CUDA_HOME"), os.environ.get("CUDA_HOME")]
-    search = [f"{home}/bin" for home in homes if home] + [os.environ.get("PATH", ""), "/usr/local/cuda/bin"]
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(search))
-    if nvcc is None:
-        raise UserError("NCCL needs the CUDA toolkit, and nvcc was not found. Install CUDA 12, or set CUDA_HOME.")
-    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-    release = re.search(r"release (\d+\.\d+)", banner)
-    if release is None:
-        raise UserError(f"{nvcc} --version names no release. Set CUDA_HOME to a working CUDA 12 toolkit.")
-    named_home = next((Path(home) for home in homes if home and Path(nvcc).is_relative_to(home)), None)
-    home = named_home or Path(nvcc).resolve().parents[1]
-    return Cuda(home, release[1], *_require_nccl(home))
+    homes = [Path(os.environ[name]) for name in ("HOROVOD_CUDA_HOME", "CUDA_HOME") if name in os.environ]
+    homes += [Path(nvcc).resolve().parents[1]] if (nvcc := shutil.which("nvcc")) else []
+    # The nvcc on PATH may be only a wrapper, with no toolkit around it.
+    for home in [*homes, Path("/usr/local/cuda")]:
+        if (home / "bin/nvcc").exists() and (home / "include/cuda_runtime.h").exists():
+            banner = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
+            if release := re.search(r"release (\d+\.\d+)", banner):
+                return Cuda(home, release[1], *_require_nccl(home))
+    raise UserError("NCCL needs the CUDA toolkit with nvcc, and none was found. Install CUDA 12, or set CUDA_HOME.")
 
 
 def _require_nccl(cuda_home: Path) -> tuple[Path, Path]:

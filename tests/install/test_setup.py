@@ -60,8 +60,8 @@ def test_what_was_asked_for_and_is_missing_is_an_error(monkeypatch, tmp_path):
 
 
 def test_nccl_is_chosen_when_a_gpu_and_cuda_are_there(tmp_path):
-    for name in ("bin/nvcc", "include/nccl.h", "lib64/libnccl.so.2"):
-        (tmp_path / name).parent.mkdir()
+    for name in ("bin/nvcc", "include/nccl.h", "include/cuda_runtime.h", "lib64/libnccl.so.2"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("#!/bin/sh\necho 'release 12.5, V12.5.82'\n")
     (tmp_path / "bin/nvcc").chmod(0o755)
     script = "from hvbench.install.toolchain import *; print(plan_build(False, None)[0].backends)"
