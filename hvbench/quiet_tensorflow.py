@@ -34,5 +34,7 @@ def startup_noise_held_back() -> Iterator[None]:
 def import_tensorflow() -> Any:
     if "tensorflow" not in sys.modules:
         with startup_noise_held_back():
-            import tensorflow  # noqa: F401
+            import tensorflow
+
+            tensorflow.config.list_physical_devices()  # It complains here when there is no CUDA driver.
     return sys.modules["tensorflow"]

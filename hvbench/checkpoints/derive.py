@@ -50,7 +50,7 @@ def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path) -> list[
 
 
 def _check_output(output: Path) -> None:
-    if output.suffix in keras_file.SUFFIXES:
+    if keras_file.is_keras(output):
         raise UserError(f"Cannot write {output.suffix}. Give a checkpoint prefix, or a name that ends in .npz.")
     if output.is_dir():
         raise UserError(f"{output} is a folder. Give a prefix inside it, such as {output / 'weights'}.")

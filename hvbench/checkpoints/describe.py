@@ -40,9 +40,10 @@ def size_of(checkpoint: Checkpoint) -> dict[str, Any]:
 def size_if_any(path: Path) -> dict[str, Any]:
     """For a report, which must not fail for want of a checkpoint."""
     try:
-        return size_of(open_checkpoint(path))
+        checkpoint = open_checkpoint(path)
+        return size_of(checkpoint) | {"step": step_of(checkpoint)}
     except (UserError, OSError) as error:
-        return {"total_bytes": None, "files": [], "explanation": explain(error)}
+        return {"total_bytes": None, "files": [], "step": None, "explanation": explain(error)}
 
 
 def _explain(checkpoint: Checkpoint) -> str:

@@ -1,6 +1,8 @@
 """Keras's .keras and .h5 files. Only arrays are read: the model's config, which can hold code, is never parsed."""
 
 import io
+import json
+import re
 import struct
 import zipfile
 import zlib
@@ -17,7 +19,8 @@ from hvbench.checkpoints.model import Checkpoint, Tensor
 from hvbench.checkpoints.roles import role_of
 from hvbench.errors import UserError
 
-SUFFIXES = (".keras", ".h5", ".hdf5")
+_SHARD_MAP = ".weights.json"
+_SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
 _WEIGHTS_MEMBER = "model.weights.h5"
 _HEADER_LENGTHS_AT = 26
 _READ_ERRORS = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
@@ -54,7 +57,38 @@ def _arrays(path: Path) -> Iterator[Any]:
         yield stack.enter_context(h5py.File(source, "r"))
 
 
+def is_keras(path: Path) -> bool:
+    return path.name.endswith((".keras", ".h5", ".hdf5", _SHARD_MAP))
+
+
+def whole_of(path: Path) -> Path:
+    """For one shard of sharded weights, the file that lists them all."""
+    match = _SHARD.fullmatch(path.name)
+    listing = path.with_name(match[1] + _SHARD_MAP) if match else path
+    return listing if listing.exists() else path
+
+
 def open_keras(path: Path) -> Checkpoint:
+    if not path.name.endswith(_SHARD_MAP):
+        return _open_file(path)
+    try:
+        listed = json.loads(path.read_bytes())["weight_map"].values()
+        files = sorted({path.with_name(n) for names in listed for n in ([names] if isinstance(names, str) else names)})
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(f"{path} is damaged: it does not list the shards under weight_map.") from None
+    shards = [_open_file(file) for file in files if file.is_file()]
+    tensors = {tensor.name: (tensor, shard) for shard in shards for tensor in shard.tensors}
+    return Checkpoint(
+        path,
+        "Keras",
+        [*(shard.path for shard in shards), path],
+        [tensor for tensor, _ in tensors.values()],
+        [f"{file} is missing." for file in files if not file.is_file()],
+        lambda name: tensors[name][1].read(name),
+    )
+
+
+def _open_file(path: Path) -> Checkpoint:
     tensors = []
 
     def add(name: str, item: Any) -> None:

@@ -3,13 +3,14 @@
 import dataclasses
 import glob
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from hvbench.checkpoints import keras_file
 from hvbench.checkpoints.bundle import index_file, open_bundle
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.errors import UserError
-from hvbench.rundir.layout import RunDirectory, loss_in_name
+from hvbench.rundir.layout import BEST_NAME, PERIODIC_NAME, RunDirectory, loss_in_name
 
 STATE_FILE = "checkpoint"
 _SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
@@ -18,30 +19,35 @@ _BUNDLE_FILE = re.compile(r"(.+)\.(index|meta|data-\d+-of-\d+)")
 
 
 def step_in_name(path: Path) -> int | None:
-    match = re.search(r"[-_](\d+)$", path.stem if path.suffix in keras_file.SUFFIXES else path.name)
+    match = re.search(r"[-_](\d+)(\.weights)?(\.keras|\.h5|\.hdf5|\.json)?$", path.name)
     return int(match[1]) if match else None
 
 
-def bundles_in(folder: Path) -> list[Path]:
-    """The prefixes that have an index, oldest first."""
-    return _oldest_first([file.with_suffix("") for file in folder.glob("[!.]*.index")])
+def _own_bundles(folder: Path, is_own: Callable[[str], object]) -> list[Path]:
+    """By step. An export or an average that the user put beside them is not the run's."""
+    prefixes = (file.with_suffix("") for file in folder.glob("*.index"))
+    return sorted((prefix for prefix in prefixes if is_own(prefix.name)), key=lambda p: step_in_name(p) or 0)
+
+
+def periodic_checkpoints(run: RunDirectory) -> list[Path]:
+    return _own_bundles(run.checkpoints, PERIODIC_NAME.fullmatch)
+
+
+def best_checkpoints(run: RunDirectory) -> list[Path]:
+    """The best last."""
+    return sorted(_own_bundles(run.best_checkpoints, BEST_NAME.fullmatch), key=lambda p: -loss_in_name(p.name))
 
 
 def run_checkpoints(run: RunDirectory) -> list[Path]:
     """One per saved step, oldest first."""
-    by_step = {step_in_name(p): p for folder in (run.best_checkpoints, run.checkpoints) for p in bundles_in(folder)}
-    return _oldest_first(list(by_step.values()))
-
-
-def best_checkpoints(run: RunDirectory) -> list[Path]:
-    """The best last. Each was the best when it was saved, so of equal names the later is the better."""
-    named = [prefix for prefix in bundles_in(run.best_checkpoints) if loss_in_name(prefix.name) is not None]
-    return sorted(named, key=lambda prefix: -(loss_in_name(prefix.name) or 0.0))
+    by_step = {step_in_name(prefix) or 0: prefix for prefix in [*best_checkpoints(run), *periodic_checkpoints(run)]}
+    return [by_step[step] for step in sorted(by_step)]
 
 
 def _oldest_first(paths: list[Path]) -> list[Path]:
-    # Copying resets file times, so numbers in the names are the better guide where all have one.
-    if all(step_in_name(path) is not None for path in paths):
+    # Copying resets file times, so names are the better guide where they differ only in a counter at the end.
+    stems = {re.sub(r"^val_loss=[\d.]+|\d+(?=(\.[a-z]\w*)*$)", "", path.name) for path in paths}
+    if len(stems) == 1 and all(step_in_name(path) is not None for path in paths):
         return sorted(paths, key=lambda path: (step_in_name(path), path))
     files = {path: index_file(path) if index_file(path).exists() else path for path in paths}
     return sorted(paths, key=lambda path: (files[path].exists() and files[path].stat().st_mtime, path))
@@ -57,8 +63,10 @@ def _variables(saved_model: Path) -> Path:
 
 def all_checkpoints(path: Path) -> list[Path]:
     """Those that `path` means, oldest first; never empty."""
-    if index_file(path).is_file() or (path.is_file() and path.suffix in keras_file.SUFFIXES):
+    if index_file(path).is_file():
         found = [path]
+    elif path.is_file() and keras_file.is_keras(path):
+        found = [keras_file.whole_of(path)]
     elif path.is_dir():
         found = _in_folder(path)
     elif path.is_file() and (path.name == STATE_FILE or path.name in _SAVED_MODEL_FILES):
@@ -89,7 +97,7 @@ def _in_folder(folder: Path) -> list[Path]:
         return [folder]
     files = [file for file in folder.iterdir() if not file.name.startswith(".")]
     bundles = {file.with_name(match[1]) for file in files if (match := _BUNDLE_FILE.fullmatch(file.name))}
-    others = [file for file in files if file.suffix in keras_file.SUFFIXES or _has_graph(file)]
+    others = {keras_file.whole_of(file) for file in files if keras_file.is_keras(file) or _has_graph(file)}
     found = _oldest_first([*bundles, *others])
     newest = _named_by_state_file(folder)
     if newest and (newest in found or not found):

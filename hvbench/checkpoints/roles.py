@@ -24,6 +24,8 @@ _BOOKKEEPING = re.compile(
 )
 _STEP = re.compile(r"(^|/)(global_step|step)$")
 _OPTIMIZER_STEP = re.compile(r"(^|/)(iter|_?iterations?)(:0)?$|^optimizer/(vars|_variables)/0$")
+# Under loss scaling, Keras counts in the optimizer that it wraps.
+_INNER_OPTIMIZER_STEP = re.compile(r"/inner_optimizer/(vars/0|_iterations)$")
 
 
 def _plain(name: str) -> str:
@@ -52,4 +54,9 @@ def role_of(name: str, shape: tuple[int, ...], dtype: str, all_names: Container[
 
 def step_counters(scalar_names: list[str]) -> list[str]:
     """Those that may hold the training step, the most certain first."""
-    return [name for pattern in (_STEP, _OPTIMIZER_STEP) for name in scalar_names if pattern.search(_plain(name))]
+    return [
+        name
+        for pattern in (_STEP, _INNER_OPTIMIZER_STEP, _OPTIMIZER_STEP)
+        for name in scalar_names
+        if pattern.search(_plain(name))
+    ]

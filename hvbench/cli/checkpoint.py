@@ -104,6 +104,7 @@ def average(
 
     # One folder stands for all it holds; of several, each stands for its newest.
     found = all_checkpoints(paths[0]) if len(paths) == 1 else [all_checkpoints(path)[-1] for path in paths]
+    found = list({path.resolve(): path for path in found}.values())
     if len(found) < (last or 2):
         raise UserError(f"Found {units.counted(len(found), 'checkpoint')}, and {last or 2} are needed to average.")
     _write(found[-last:] if last else found, output, as_json)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORMAT_VERSION = 1
+PERIODIC_NAME = re.compile(r"step-\d+")
+BEST_NAME = re.compile(r"val_loss=-?\d+\.\d{4}-step-\d+")
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,5 @@ def best_name(validation_loss: float, step: int) -> str:
     return f"val_loss={validation_loss:.4f}-step-{step}"
 
 
-def loss_in_name(name: str) -> float | None:
-    match = re.match(r"val_loss=(-?\d+\.\d+)-step-", name)
-    return float(match[1]) if match else None
+def loss_in_name(name: str) -> float:
+    return float(name.removeprefix("val_loss=").rpartition("-step-")[0])

@@ -30,9 +30,10 @@ def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
 
 
 def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:
-    """`latest`, `best` or a path."""
+    """`latest`, `best`, the name of one of the run's checkpoints, or a path."""
     if choice != "best":
-        return locate.open_checkpoint(run.path if choice == "latest" else Path(choice))
+        own = {prefix.name: prefix for prefix in [*locate.best_checkpoints(run), *locate.periodic_checkpoints(run)]}
+        return locate.open_checkpoint(run.path if choice == "latest" else own.get(choice, Path(choice)))
     if best := locate.best_checkpoints(run):
         return locate.open_checkpoint(best[-1])
     raise UserError(f"{run.path} has no best checkpoint; --mode train_eval saves them. Use --checkpoint latest.")

@@ -30,15 +30,12 @@ class Saver:
         self._run.checkpoints.mkdir(exist_ok=True)
         write_bundle(self._periodic, self._state.checkpoint_values())
         write_atomically(self._run.checkpoints / locate.STATE_FILE, f'model_checkpoint_path: "{self._periodic.name}"\n')
-        own = [
-            p for p in locate.bundles_in(self._run.checkpoints) if p.name == periodic_name(locate.step_in_name(p) or 0)
-        ]
-        _remove(own[: -self._config.keep])
+        _remove(locate.periodic_checkpoints(self._run)[: -self._config.keep])
         return self._periodic
 
     def save_if_best(self, validation_loss: float) -> Path | None:
         """The names hold the losses so far, so the best is still known after a resume."""
-        losses = [loss_in_name(prefix.name) or 0.0 for prefix in locate.best_checkpoints(self._run)]
+        losses = [loss_in_name(prefix.name) for prefix in locate.best_checkpoints(self._run)]
         if not (self._config.keep_best and round(validation_loss, 4) < min(losses, default=float("inf"))):
             return None
         prefix = self._run.best_checkpoints / best_name(validation_loss, self._state.counters.step)
@@ -85,7 +82,7 @@ class Saver:
     def _set_aside_after(self, step: int) -> None:
         folder = self._run.checkpoints / _SET_ASIDE
         folder.mkdir(exist_ok=True)
-        for prefix in [*locate.bundles_in(self._run.checkpoints), *locate.best_checkpoints(self._run)]:
+        for prefix in [*locate.periodic_checkpoints(self._run), *locate.best_checkpoints(self._run)]:
             if (locate.step_in_name(prefix) or 0) > step:
                 for file in filter(Path.exists, (index_file(prefix), data_file(prefix))):
                     file.replace(folder / file.name)

@@ -1,4 +1,5 @@
 import itertools
+import os
 import shutil
 import tracemalloc
 import zipfile
@@ -226,3 +227,28 @@ def test_values_read_as_tensorflow_wrote_them(tmp_path):
     for name, expected in values.items():
         found = open_checkpoint(tmp_path / ("sliced" if name == "parts" else "plain")).read(name)
         assert found.dtype == expected.dtype and np.array_equal(found, expected), name
+
+
+def test_sharded_keras_weights_are_one_checkpoint(cli, tmp_path):
+    model = trained_keras_model(keras.layers.Dense(3))
+    model.save_weights(tmp_path / "m.weights.json", max_shard_size=6e-8)
+    shards = sorted(tmp_path.glob("*.h5"))
+    assert len(shards) > 2
+    for path in (tmp_path, shards[0], tmp_path / "m.weights.json"):
+        assert cli.json("checkpoint", "inspect", path)["parameters"] == model.count_params()
+    shards[0].unlink()
+    assert f"{shards[0]} is missing" in cli.error("checkpoint", "verify", tmp_path)
+
+
+def test_the_step_of_a_loss_scaled_keras_model(cli, tmp_path):
+    model = trained_keras_model()
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()), "mse")
+    model.fit(np.ones((3, 4)), np.ones((3, 3)), batch_size=1, verbose=0)
+    model.save(tmp_path / "scaled.keras")
+    assert cli.json("checkpoint", "inspect", tmp_path)["step"] == 3
+
+
+def test_a_score_at_the_end_of_a_name_is_not_a_step(cli, tmp_path):
+    for age, name in enumerate(("epoch1_loss_52", "epoch2_loss_33")):
+        os.utime(index_file(own(tmp_path / name, 1)), (age, age))
+    assert cli.json("checkpoint", "size", tmp_path)["path"].endswith("epoch2_loss_33")

@@ -90,7 +90,7 @@ def saving(tmp_path):
 
 def test_the_newest_and_the_best_are_kept_and_tensorflow_finds_them(saving):
     run = saving[2]
-    assert [prefix.name for prefix in locate.bundles_in(run.checkpoints)] == ["step-11", "step-48013"]
+    assert [prefix.name for prefix in locate.periodic_checkpoints(run)] == ["step-11", "step-48013"]
     assert [p.name for p in locate.best_checkpoints(run)] == ["val_loss=1.6078-step-10", "val_loss=1.2000-step-48013"]
     assert tf.train.load_variable(tf.train.latest_checkpoint(run.checkpoints), "training/step") == 48013
 
@@ -115,3 +115,11 @@ def test_a_run_whose_checkpoints_were_moved_does_not_start_over(saving):
     write_launch(run.path, pause_every=10)
     with pytest.raises(UserError, match="checkpoints are gone"):
         saver.restore_newest()
+
+
+def test_a_users_exports_beside_the_checkpoints_are_not_the_runs(saving, cli):
+    saver, _, run = saving
+    for name in ("weights-48013", "mean"):
+        cli.text("checkpoint", "export", run.checkpoints / "step-48013", "-o", run.checkpoints / name)
+    assert locate.run_checkpoints(run)[-1].name == "step-48013"
+    assert saver.restore_newest().step == 48013 and not (run.checkpoints / "damaged").exists()
