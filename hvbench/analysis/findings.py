@@ -1,6 +1,7 @@
 """All findings on a run, in the shape of report.json."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 from hvbench.analysis import hardware_use, timing
@@ -58,6 +59,7 @@ def _overview(run: Run) -> dict[str, Any]:
         "parameters": launch.parameters,
         "wall_s": sum(timing.launch_wall_s(run).values()),
         "synthetic_data": launch.data.synthetic,
+        "benchmark": run.config.benchmark,
         "device": launch.ranks[0].device,
         "precision": launch.precision,
         "collectives": launch.collectives,
@@ -78,6 +80,9 @@ def _learning_rate(run: Run) -> dict[str, Any]:
             "last": rates.iloc[-1],
         }
     explanation = schedule.explain(run.config.batch.global_amount(len(run.last.ranks)))
+    for before, after in itertools.pairwise(run.launches.values()):
+        if any(before.config.get(key) != value for key, value in after.config.items() if key.startswith("schedule.")):
+            explanation += f" Its settings were changed on resuming at step {after.start_step:,}."
     warmup_steps = getattr(schedule, "warmup_steps", 0)
     return observed | {"schedule": schedule.name, "warmup_steps": warmup_steps, "explanation": explanation}
 

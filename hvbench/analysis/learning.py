@@ -13,6 +13,7 @@ MIN_VALIDATIONS = 3
 _MIN_VALIDATIONS_TO_CONVERGE = 6
 _SMALLEST_CHANGE = 0.01
 _SMALLEST_TOTAL_FALL = 0.1
+_LARGEST_HIDDEN_FALL = 0.1
 _SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "bleu_signature")
 
 
@@ -26,9 +27,12 @@ def learning(run: Run) -> dict[str, Any]:
     finite = validation[np.isfinite(validation["loss"])]
     best = finite.loc[finite["loss"].idxmin()] if len(finite) else None
     verdict, reason = _verdict(run, validation, chief)
+    judged = len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.data.synthetic
+    has_not_risen = judged and not _has_risen(finite["loss"].to_numpy())
     return {
         "verdict": verdict,
         "reason": reason,
+        "overfitting": None if verdict != "overfitting" and not has_not_risen else verdict == "overfitting",
         "best_step": None if best is None else int(best["step"]),
         "best_validation_loss": None if best is None else best["loss"],
         "validation": _latest(validation),
@@ -51,8 +55,10 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
         return "diverged", "The last gradients were NaN or infinite. Lower schedule.learning_rate."
     if run.last.data.synthetic:
         return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
+    if run.config.benchmark:
+        return "unknown", "A run with --benchmark is not evaluated."
     if len(validation) < MIN_VALIDATIONS:
-        fix = "lower eval.every_steps or train longer" if run.config.evaluates else "train with --mode train_eval"
+        fix = "lower eval.every_steps or train longer" if run.config.evaluates else "train on with --mode train_eval"
         return "unknown", f"This needs {MIN_VALIDATIONS} validations, and the run has {len(validation)}: {fix}."
     warming_up = chief["step"].max() < getattr(run.config.schedule, "warmup_steps", 0)
     return judge_curve(validation.set_index("step")["loss"], chief.set_index("step")["global_loss"], warming_up)
@@ -66,6 +72,11 @@ def noise_of(losses: np.ndarray) -> float:
     return float(1.4826 * np.median(np.abs(bends - np.median(bends))) / math.sqrt(6))
 
 
+def _has_risen(losses: np.ndarray) -> bool:
+    # Two in a row, so that one bad validation is no verdict.
+    return bool(losses[-2:].min() - losses.min() > max(4 * noise_of(losses), 2 * _SMALLEST_CHANGE * losses.min()))
+
+
 def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) -> tuple[str, str]:
     """Both are losses by step."""
     losses, steps = validation.to_numpy(), validation.index.to_numpy().astype(int)
@@ -76,8 +87,7 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
         return "unknown", "Too few validation losses were finite."
     noise, best = noise_of(losses), int(losses.argmin())
 
-    # Two in a row, so that one bad validation is no verdict.
-    if losses[-2:].min() - losses[best] > max(4 * noise, 2 * _SMALLEST_CHANGE * losses[best]):
+    if _has_risen(losses):
         rise = f"Validation loss rose from {losses[best]:.4f} at step {steps[best]:,} to {losses[-1]:.4f}"
         span = steps[-1] - steps[-2]
         then, now = (
@@ -98,6 +108,11 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     settled = settled and losses[best] < (1 - _SMALLEST_TOTAL_FALL) * max(losses[0], training.head(10).mean())
     if fall > 2 * fall_error and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
         return "improving", f"Validation loss is still falling: {change}."
+    if settled and (hidden := (fall + 2 * fall_error) / losses[-1]) > _LARGEST_HIDDEN_FALL:
+        return (
+            "unknown",
+            f"Validation loss went {change}; it is so noisy that it could still hide a fall of {hidden:.0%}.",
+        )
     if settled:
         band = f"between {losses[-count:].min():.4f} and {losses[-count:].max():.4f} since step {steps[-count]:,}"
         return "converged", f"Validation loss has stayed {band}; any downward trend is under 1% or lost in its noise."

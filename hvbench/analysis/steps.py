@@ -14,7 +14,7 @@ from hvbench.rundir.reader import Run
 @dataclass(frozen=True)
 class TimedSteps:
     launch: Launch
-    """The launch that the figures describe. Earlier ones count too if they had the same hosts, ranks and batch."""
+    """The last launch. Earlier ones count too if they had the same hosts, ranks and batch."""
     by_rank: pd.DataFrame
     """One row per step and rank, for the steps that every rank recorded."""
     chief: pd.DataFrame
@@ -75,7 +75,7 @@ def timed_steps(run: Run) -> TimedSteps:
     counts = steps[steps["rank"] == 0].groupby("launch").size()
     first_timed = {number: run.launches[number].start_step + warmup_steps(count) for number, count in counts.items()}
     steps = steps[steps["step"] >= steps["launch"].map(first_timed)]
-    launch = run.launches[steps["launch"].max()] if len(steps) else run.last
+    launch = run.last
     steps = steps[steps["launch"].isin([n for n, other in run.launches.items() if _shape(other) == _shape(launch)])]
     complete = steps.groupby("step")["rank"].transform("size") == len(launch.ranks)
     return TimedSteps(launch, steps[complete], steps[steps["rank"] == 0])

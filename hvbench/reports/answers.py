@@ -31,7 +31,7 @@ def _duration(findings: Findings) -> Answer:
     if launches > 1:
         detail += f" That is over {launches} launches, without the time between them."
     remaining = run["planned_steps"] - run["steps"]
-    if remaining > 0 and (mean_s := findings["step_time"]["mean_s"]):
+    if run["status"] in ("running", "stopped") and (mean_s := findings["step_time"]["mean_s"]):
         detail += f" The {units.counted(remaining, 'step')} left would take about {units.duration(remaining * mean_s)}."
     return f"{units.duration(run['wall_s'])} for {units.counted(run['steps'], 'step')}{so_far}.", detail
 
@@ -67,7 +67,7 @@ def _overfitting(findings: Findings) -> Answer:
     learning = findings["learning"]
     if learning["verdict"] == "overfitting":
         return "Yes.", f"{learning['reason']} Use the best checkpoint: --checkpoint best."
-    if learning["verdict"] in ("unknown", "diverged"):
+    if learning["overfitting"] is None:
         return _CANNOT_TELL, learning["reason"]
     at_the_end = learning["best_step"] == learning["validation"]["step"]
     return "No sign of it.", (
@@ -111,7 +111,7 @@ def _cpus(findings: Findings, working: float) -> Answer:
     if any(machine["cores_used_by_ranks"] is None for machine in machines):
         return _CANNOT_TELL, _NO_SAMPLES + unused
     used, cores = (sum(machine[key] for machine in machines) for key in ("cores_used_by_ranks", "usable_cores"))
-    detail = f"The run was on CPUs. The ranks spent {working:.0%} of a step computing, and the rest waiting."
+    detail = f"The run was on CPUs, and spent {working:.0%} of a step computing."
     if findings["run"]["collectives"] == "mpi":
         detail += " MPI keeps a core busy while it waits."
     if shared := next((machine["hosts"] for machine in machines if len(machine["hosts"]) > 1), None):
@@ -227,9 +227,10 @@ def _correlation(findings: Findings) -> Answer:
     if r is None:
         return "Too few samples to correlate.", detail
     detail = f"Its correlation with the exchange is r = {r:.2f}, at a lag of {correlation['lag_s']:.2f} s. {detail}"
-    return (
-        "Traffic comes once a step, with the exchange." if r >= 0.5 else "Traffic barely follows the steps."
-    ), detail
+    if r >= 0.5:
+        return "Traffic comes once a step, with the exchange.", detail
+    steady = sum(folded) / len(folded) > 0.6 * folded[peak]
+    return ("Traffic flows through most of the step." if steady else "Traffic barely follows the steps."), detail
 
 
 _QUESTIONS: dict[str, tuple[str, Callable[[Findings], Answer]]] = {

@@ -20,7 +20,7 @@ CAUSE_LABELS = {
     "straggler": "Limited by a slow rank",
     "link": "Limited by the network link",
     "communication": "Limited by the gradient exchange",
-    "cpu_contention": "Limited by too few cores",
+    "cpu_contention": "Limited by competition for cores",
     "gpu_throttle": "Limited by a throttled GPU",
     "checkpoint": "Limited by saving checkpoints",
     "unknown": "The limit is not known",

@@ -56,14 +56,16 @@ def outline(findings: Findings) -> Outline:
 
 def _notices(findings: Findings) -> list[str]:
     run = findings["run"]
-    at = f"at step {run['steps']:,} of {run['planned_steps']:,}"
-    by_status = {
-        "running": f"Still running, {at}.",
-        "stopped": f"Stopped on request {at}. --resume continues it.",
-        "failed": f"Failed {at}. {run['message']}{_memory_hint(findings)}",
-    }
-    synthetic = ["Trained on synthetic data: timing is valid, quality is not."] if run["synthetic_data"] else []
-    return ([by_status[run["status"]]] if run["status"] in by_status else []) + synthetic
+    at, saved = f"at step {run['steps']:,} of {run['planned_steps']:,}", findings["checkpoint"]["step"]
+    resume = "" if saved is None else f" --resume continues from the checkpoint of step {saved:,}."
+    notices = [
+        (run["status"] == "running", f"Still running, {at}."),
+        (run["status"] == "stopped", f"Stopped on request {at}.{resume}"),
+        (run["status"] == "failed", f"Failed {at}. {run['message']}{_memory_hint(findings)}{resume}"),
+        (run["synthetic_data"], "Trained on synthetic data: timing is valid, quality is not."),
+        (run["benchmark"], "A benchmark: nothing was evaluated or saved."),
+    ]
+    return [text for applies, text in notices if applies]
 
 
 def _memory_hint(findings: Findings) -> str:
@@ -88,12 +90,17 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
         return figures
     test, validation = learning["test"], learning["validation"]
     quality = [
-        ("Test BLEU", test["bleu"], "{:.1f}"),
-        ("Test accuracy", test["accuracy"], "{:.2%}"),
-        ("Validation loss", validation["loss"], "{:.4f}"),
-        ("Training loss", learning["training_loss"], "{:.4f}"),
+        ("Test BLEU", test["bleu"], "{:.1f}", test["step"]),
+        ("Test accuracy", test["accuracy"], "{:.2%}", test["step"]),
+        ("Validation loss", validation["loss"], "{:#.4g}", validation["step"]),
+        ("Training loss", learning["training_loss"], "{:#.4g}", run["steps"]),
     ]
-    return figures + [(label, form.format(value)) for label, value, form in quality if value is not None][:1]
+    known = [
+        (label if step == run["steps"] else f"{label} at step {step:,}", form.format(value))
+        for label, value, form, step in quality
+        if value is not None
+    ]
+    return figures + known[:1]
 
 
 def _monitoring(costs: list[dict[str, Any]]) -> str:

@@ -135,3 +135,14 @@ def test_a_flat_start_is_not_convergence_and_one_spike_is_not_overfitting():
     assert judge_curve(flat, pd.Series(np.full(3000, 3.1)), False)[0] == "unknown"
     spiked = pd.Series(1 + 3 * np.exp(-STEPS / 200) + (STEPS == 3000), STEPS)
     assert judge_curve(spiked, FALLING, False)[0] != "overfitting"
+
+
+def test_a_curve_too_noisy_to_judge_is_not_called_converged():
+    noisy = [pd.Series(1 + 3 * np.exp(-STEPS / 200) + 0.2 * np.sin(STEPS * turn), STEPS) for turn in (1.55, 1.23)]
+    assert [judge_curve(curve, FALLING, False)[0] for curve in noisy] == ["unknown", "unknown"]
+
+
+def test_another_arrangement_without_timed_steps_does_not_borrow_the_old_ones(tmp_path):
+    write_launch(tmp_path, exchange_s=2.0)
+    findings = findings_of(tmp_path, number=1, start_step=50, steps=1, hosts=["a"], compute_s=(1.0,))
+    assert (findings["step_time"]["mean_s"], findings["bottleneck"]["cause"]) == (None, "unknown")
