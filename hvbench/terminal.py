@@ -8,7 +8,7 @@ from typing import Self
 
 from rich import box, progress
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from hvbench import units
@@ -57,7 +57,8 @@ class Progress:
         self._printed_s = time.monotonic()
         self._bar: progress.Progress | None = None
         if shown and console().is_terminal:
-            columns = (progress.BarColumn(bar_width=20), progress.TextColumn("{task.description}", markup=False))
+            text = progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False))
+            columns = (progress.BarColumn(bar_width=12, table_column=Column(min_width=12, no_wrap=True)), text)
             self._bar = progress.Progress(*columns, console=console(), refresh_per_second=4, transient=True)
             self._task = self._bar.add_task(printable(label), total=total)
 

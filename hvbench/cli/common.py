@@ -22,7 +22,7 @@ Preset = Annotated[
     ),
 ]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")]
-CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, best, or a checkpoint's path.")]
+CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, best, or a checkpoint's name or path.")]
 
 
 def settings_from(assignments: list[str] | None, data: Path | None = None, **flags: Any) -> dict[str, Any]:

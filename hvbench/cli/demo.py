@@ -1,4 +1,5 @@
 import re
+import signal
 import subprocess
 from pathlib import Path
 from typing import Annotated
@@ -32,13 +33,18 @@ def demo(
     # On CPUs, because two ranks cannot share a laptop's one GPU.
     arguments += [f"--set={setting}" for setting in (*_SETTINGS, "device=cpu")]
     command, environment = local_launch(2, ["hvbench", "train", "deep-mnist", *arguments])
+    interruptions: list[int] = []
     with progress_aside(as_json):
         say("Starting two ranks under horovodrun")
         write_demo_digits(digits)
+        # Ctrl-C reaches horovodrun too, and the demo stays to see its ranks out.
+        signal.signal(signal.SIGINT, lambda number, frame: interruptions.append(number))
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
             for line in job.stdout or ():
                 say(re.sub(r"^\[\d+\]<std(out|err)>:", "", line.decode(errors="replace").rstrip()))
         say()
+    if interruptions:
+        raise RunFailed(f"The demo was interrupted. What it recorded is in {run_dir}.")
     if job.returncode != 0:
         raise RunFailed("The demo's training failed; the cause is above. `hvbench doctor` checks this host.")
     report(run_dir, as_json)

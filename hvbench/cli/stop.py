@@ -6,10 +6,11 @@ from hvbench.terminal import say
 def stop(run: RunPath, as_json: Json = False) -> None:
     """Ask a running job to end after its current step, with a checkpoint."""
     from hvbench.rundir.layout import RunDirectory
+    from hvbench.rundir.lock import is_locked
     from hvbench.rundir.reader import read_run
 
-    status = read_run(run).last.status
-    if status != "running":
+    # A job that is still starting holds the lock, and has recorded nothing yet.
+    if not is_locked(RunDirectory(run)) and (status := read_run(run).last.status) != "running":
         raise UserError(f"{run} is not running: its status is {status}.")
     RunDirectory(run).stop_request.touch()
     if as_json:

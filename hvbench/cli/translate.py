@@ -21,12 +21,11 @@ def translate(
 ) -> None:
     """Translate sentences by beam search: one line out for each line in."""
     from hvbench.data.text_files import decode_lines, read_lines
-    from hvbench.files import write_atomically
     from hvbench.quiet_tensorflow import import_tensorflow
     from hvbench.rundir.layout import RunDirectory
     from hvbench.training.stored import stored_config
 
-    config = stored_config(RunDirectory(run), settings_from(assignments))
+    config = stored_config(RunDirectory(run), settings_from(assignments), reads_data=False)
     if not config.is_text:
         raise UserError(f"{run} is a {config.model.name} run; only a transformer translates.")
     if config.data.path is None:
@@ -44,7 +43,7 @@ def translate(
 
         translations = translate_lines(RunDirectory(run), config, checkpoint, lines)
     if output:
-        write_atomically(output, "".join(f"{translation}\n" for translation in translations))
+        output.write_text("".join(f"{translation}\n" for translation in translations), encoding="utf-8")
     if as_json:
         print_json([{"source": line, "translation": text} for line, text in zip(lines, translations, strict=True)])
     elif output is None:

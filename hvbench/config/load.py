@@ -124,7 +124,8 @@ def nest(settings: Settings) -> dict[str, Any]:
     document: dict[str, Any] = {}
     for key, value in settings.items():
         if key not in known:
-            same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{key}"))
+            ending = key.rpartition(".")[2]
+            same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{ending}"))
             nearest = same_ending or difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {' or '.join(nearest[:3])}?" if nearest else "docs/config.md lists the keys."
             raise UserError(f"Unknown config key {key}. {hint}")

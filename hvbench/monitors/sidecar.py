@@ -18,9 +18,9 @@ from hvbench.monitors.sampler import Guard, Sampler, Watch
 from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, ProcessSampler, SidecarSampler
 from hvbench.rundir.tables import TableWriter
 
+_EDGE_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (
-    NicSampler,
-    InfinibandSampler,
+    *_EDGE_SAMPLERS,
     CpuSampler,
     ProcessSampler,
     CgroupSampler,
@@ -50,7 +50,7 @@ class Sidecar:
         os.set_blocking(self._input.fileno(), False)
 
     def sample_now(self) -> None:
-        """An extra sample at the edge of a phase, so that counters need not be interpolated across it."""
+        """An extra sample of the network at the edge of a phase, so that no bytes are interpolated across it."""
         with contextlib.suppress(OSError):
             os.write(self._input.fileno(), b".")
 
@@ -73,14 +73,14 @@ def sample_until_input_closes(watch: Watch) -> None:
     samplers = [(sampler, TableWriter(Path(watch.folder), sampler.table)) for sampler in started]
     due_s, closed = time.monotonic(), False
     while True:
+        late_s = time.monotonic() - due_s
         for sampler, writer in samplers:
-            guard(sampler.table.name, _record, sampler, writer, watch.clock_anchor_s)
+            if closed or late_s >= 0 or isinstance(sampler, _EDGE_SAMPLERS):
+                guard(sampler.table.name, _record, sampler, writer, watch.clock_anchor_s)
         if closed:
             return
-        now_s = time.monotonic()
-        if due_s <= now_s:
-            due_s += ((now_s - due_s) // watch.period_s + 1) * watch.period_s
-        if select.select([sys.stdin], [], [], due_s - now_s)[0]:
+        due_s += (late_s // watch.period_s + 1) * watch.period_s
+        if select.select([sys.stdin], [], [], max(0.0, due_s - time.monotonic()))[0]:
             closed = not os.read(sys.stdin.fileno(), 4096)
 
 

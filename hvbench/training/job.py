@@ -72,7 +72,7 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         step = state.counters.step
         if step > config.steps or (step == config.steps and plan.previous.status == "complete"):
             if cluster.is_chief:
-                say(f"{run.path} is already at step {step:,}. To train on, give a larger --steps.")
+                say(f"{run.path} is already at step {step:,}. Raise --steps, or use `hvbench evaluate`.")
             return _outcome(plan, plan.previous, step, {})
     broadcast(state.variables() if plan.previous else weight_variables(state.workload))
 
@@ -171,6 +171,8 @@ def _introduction(plan: Plan, launch: Launch) -> Iterator[str]:
     else:
         sizes = (f"{s.examples:,} {name}{' (held out)' * s.held_out}" for name, s in launch.data.splits.items())
         yield f"Data: {', '.join(sizes)}"
+    if config.benchmark:
+        yield "Benchmark: nothing is evaluated or saved."
     if config.schedule.scale_rule != "off":
         factor = config.schedule.batch_factor(global_batch)
         yield f"The learning rate is multiplied by {factor:.3g} ({config.schedule.scale_rule} rule)"

@@ -91,7 +91,9 @@ class TrainRequest:
 
     def _resumed_plan(self, run: RunDirectory) -> Plan:
         previous = last_launch(run)
-        overrides = overlay(without_machine(previous.overrides), self.overrides)
+        # Inheriting --benchmark would let hours of training end without a checkpoint.
+        inherited = {key: value for key, value in without_machine(previous.overrides).items() if key != "benchmark"}
+        overrides = overlay(inherited, self.overrides)
         try:
             plan = Plan(run, load_config(self.preset, overrides), overrides, previous, _next_launch(run))
         except UserError as error:

@@ -33,7 +33,7 @@ class StepFunctions:
             state.counters.loss_scale = 1.0
         elif state.counters.step == 0:
             state.counters.loss_scale = config.loss_scale.initial
-        self.gradient_bytes = state.workload.parameters * tf.float32.size
+        self.gradient_bytes = state.workload.parameters * tf.float32.size if hvd.size() > 1 else 0
         scalar, seed = tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.int64)
         gradients = [tf.TensorSpec(weight.shape, tf.float32) for weight in self._weights.values()]
         self._compute = _traced(self._compute_graph, state.workload.batch_spec, scalar, seed)
@@ -64,6 +64,8 @@ class StepFunctions:
         return total, loss_sum
 
     def exchange(self, gradients: list[tf.Tensor], own: Signals) -> tuple[list[tf.Tensor], Signals]:
+        if hvd.size() == 1:
+            return gradients, own
         *summed, signals = self._exchange(gradients, np.array([own.loss_sum, own.stop, own.ship_records], np.float32))
         return summed, Signals(*signals.numpy().tolist())
 

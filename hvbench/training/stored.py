@@ -6,16 +6,15 @@ from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_launch
 
-_ADJUSTABLE = ("eval.", "data.", "precision", "device", "threads")
+_ADJUSTABLE = ("eval", "precision", "device", "threads")
 
 
-def stored_config(run: RunDirectory, overrides: Settings) -> RunConfig:
+def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = True) -> RunConfig:
     nest(overrides)
+    adjustable = ("data", *_ADJUSTABLE) if reads_data else _ADJUSTABLE
     for key in overrides:
-        if not key.startswith(_ADJUSTABLE):
-            raise UserError(
-                f"{key} was fixed by training. Here --set takes eval.*, data.*, precision, device and threads."
-            )
+        if key.partition(".")[0] not in adjustable:
+            raise UserError(f"{key} was fixed by training. Here --set changes only {', '.join(adjustable)}.")
     launch = last_launch(run)
     config = validate(overlay(without_machine(launch.config), overrides))
     if launch.data.synthetic and config.data.path:

@@ -48,6 +48,7 @@ def test_another_schedule_or_optimizer_does_not_inherit_the_old_ones_numbers():
     [
         ("batch.sise=8", "Did you mean batch.size?"),
         ("learning_rate=0.1", "Did you mean schedule.learning_rate?"),
+        ("optimizer.learning_rate=0.1", "Did you mean schedule.learning_rate?"),
         ("batch=8", "batch.size"),
         ("batch.size", "key=value"),
         ("batch.size=0", "batch.size = 0"),

@@ -40,6 +40,7 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli):
         trained["test"]["bleu"]
     )
 
+    assert "fixed by training" in cli.error("translate", path, "--set=data.source_language=de")
     cli.text("checkpoint", "average", path, "--last", 2, "-o", tmp_path / "mean")
     averaged = run("hvbench", "evaluate", path, "--checkpoint", tmp_path / "mean", "--split", "test", "--json")
     assert json.loads(averaged.stdout)["test"]["loss"] != trained["test"]["loss"]

@@ -31,15 +31,16 @@ def test_a_sampler_fills_only_its_tables_columns(kind, watch):
     assert {column for row in kind(watch).sample() for column in row} <= set(kind.table.columns)
 
 
-def test_it_samples_at_the_start_on_request_and_at_the_end(watch, tmp_path):
+def test_it_samples_at_the_start_and_the_end_and_the_network_on_request(watch, tmp_path):
     (tmp_path / "disk.csv").mkdir()  # One table that cannot be written must not stop the others.
     sidecar = Sidecar(watch)
     wait_until(lambda: line_count(tmp_path / "sidecar.csv") == 2)
+    before = line_count(tmp_path / "nics.csv")
     sidecar.sample_now()
-    wait_until(lambda: line_count(tmp_path / "sidecar.csv") == 3)
+    wait_until(lambda: line_count(tmp_path / "nics.csv") > before)
     sidecar.stop()
     processes = pd.read_csv(tmp_path / "processes.csv")
-    assert processes["rank"].tolist() == [3, 3, 3]
+    assert processes["rank"].tolist() == [3, 3]
     assert processes["rss_bytes"].iloc[-1] == pytest.approx(psutil.Process().memory_info().rss, rel=0.2)
     assert "disk was not read" in (tmp_path / "sidecar.log").read_text()
 

@@ -1,0 +1,21 @@
+from hvbench.rundir.layout import RunDirectory, launch_manifest
+from hvbench.rundir.manifest import last_launch, write_manifest
+from hvbench.training.request import TrainRequest
+from tests.support.made_up_run import write_launch
+
+
+def test_a_resume_inherits_the_runs_settings_but_not_the_machines_or_benchmark(tmp_path, cli):
+    run = RunDirectory(write_launch(tmp_path, steps=2))
+    launch = last_launch(run)
+    launch.overrides = {"batch.size": "7", "steps": 2, "threads": "3", "benchmark": True}
+    write_manifest(launch_manifest(run.launch(0)), launch)
+    plan, lock = TrainRequest("deep-mnist", {"steps": 9}, tmp_path, True, [], 0.0).claim()
+    with lock:
+        assert (plan.config.batch.size, plan.config.steps, plan.config.threads, plan.config.benchmark) == (
+            7,
+            9,
+            None,
+            False,
+        )
+        cli.text("stop", tmp_path)  # It can be stopped while it is still starting.
+    assert run.stop_request.exists() and "is not running" in cli.error("stop", tmp_path)
