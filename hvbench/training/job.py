@@ -69,6 +69,8 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     saver = Saver(run, config.checkpoint, state)
     if plan.previous:
         state.counters = cluster.from_chief(saver.restore_newest)
+        if plan.previous.precision != precision:
+            state.counters.loss_scale = config.loss_scale.initial
         step = state.counters.step
         if step > config.steps or (step == config.steps and plan.previous.status == "complete"):
             if cluster.is_chief:
