@@ -38,9 +38,13 @@ def best_checkpoints(run: RunDirectory) -> list[Path]:
     return sorted(_own_bundles(run.best_checkpoints, BEST_NAME.fullmatch), key=lambda p: -loss_in_name(p.name))
 
 
+def best_and_periodic(run: RunDirectory) -> list[Path]:
+    return [*best_checkpoints(run), *periodic_checkpoints(run)]
+
+
 def run_checkpoints(run: RunDirectory) -> list[Path]:
     """One per saved step, oldest first."""
-    by_step = {step_in_name(prefix) or 0: prefix for prefix in [*best_checkpoints(run), *periodic_checkpoints(run)]}
+    by_step = {step_in_name(prefix) or 0: prefix for prefix in best_and_periodic(run)}
     return [by_step[step] for step in sorted(by_step)]
 
 

@@ -76,6 +76,14 @@ class Cluster:
         with tf.device("CPU:0"):
             return hvd.allgather_object(value, name="all_gather")
 
+    def first_difference(self, value: Result) -> tuple[str, Result, Result] | None:
+        """The first host where `value` is not rank 0's, its value there, and rank 0's."""
+        values = self.all_gather(value)
+        for host, there in zip(self.host_of_rank, values, strict=True):
+            if there != values[0]:
+                return self.host_names[host], there, values[0]
+        return None
+
     def gather(self, value: Result) -> list[Result]:
         """Every rank's value on rank 0, and nothing on the others."""
         payload = np.frombuffer(pickle.dumps(value), np.uint8)

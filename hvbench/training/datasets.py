@@ -27,11 +27,10 @@ def open_dataset(
         dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
     else:
         dataset = cluster.together(lambda: load_digits(config.data))
-    contents = cluster.all_gather((dataset.facts.fingerprint, {k: len(split) for k, split in dataset.splits.items()}))
-    for rank, content in enumerate(contents):
-        if content != contents[0]:
-            there, here = cluster.host_names[cluster.host_of_rank[rank]], cluster.host_names[0]
-            raise UserError(f"The data at {config.data.path} differs between {here} and {there}. Copy it again.")
+    content = (dataset.facts.fingerprint, {name: len(split) for name, split in dataset.splits.items()})
+    if difference := cluster.first_difference(content):
+        there, here = difference[0], cluster.host_names[0]
+        raise UserError(f"The data at {config.data.path} differs between {here} and {there}. Copy it again.")
     return dataset, vocabulary
 
 

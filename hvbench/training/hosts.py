@@ -84,13 +84,9 @@ def describe_cluster(cluster: Cluster, clock: Clock) -> tuple[list[HostFacts], l
 
 
 def require_same_release(cluster: Cluster) -> None:
-    releases = cluster.all_gather(__version__)
-    for rank, release in enumerate(releases):
-        if release != releases[0]:
-            there, here = cluster.host_names[cluster.host_of_rank[rank]], cluster.host_names[0]
-            raise UserError(
-                f"{there} has hvbench {release} but {here} has {releases[0]}. Install the same on all hosts."
-            )
+    if difference := cluster.first_difference(__version__):
+        (there, release, expected), here = difference, cluster.host_names[0]
+        raise UserError(f"{there} has hvbench {release} but {here} has {expected}. Install the same on all hosts.")
 
 
 def _describe_host(cluster: Cluster, clock: Clock) -> HostFacts:

@@ -32,7 +32,7 @@ def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
 def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:
     """`latest`, `best`, the name of one of the run's checkpoints, or a path."""
     if choice != "best":
-        own = {prefix.name: prefix for prefix in [*locate.best_checkpoints(run), *locate.periodic_checkpoints(run)]}
+        own = {prefix.name: prefix for prefix in locate.best_and_periodic(run)}
         return locate.open_checkpoint(run.path if choice == "latest" else own.get(choice, Path(choice)))
     if best := locate.best_checkpoints(run):
         return locate.open_checkpoint(best[-1])

@@ -82,7 +82,7 @@ class Saver:
     def _set_aside_after(self, step: int) -> None:
         folder = self._run.checkpoints / _SET_ASIDE
         folder.mkdir(exist_ok=True)
-        for prefix in [*locate.periodic_checkpoints(self._run), *locate.best_checkpoints(self._run)]:
+        for prefix in locate.best_and_periodic(self._run):
             if (locate.step_in_name(prefix) or 0) > step:
                 for file in filter(Path.exists, (index_file(prefix), data_file(prefix))):
                     file.replace(folder / file.name)

@@ -79,3 +79,13 @@ def test_data_that_b_lacks_is_named_once_and_leaves_no_run(toy_digits, tmp_path)
         tmp_path, "--gloo", "-np", 2, "-H", "a:1,b:1", *train, options=["--hide", toy_digits], status=None
     )
     assert refused.stderr.count("Error: On host b: ") == 1 and not (tmp_path / "run").exists()
+
+
+def test_data_that_differs_on_b_is_refused(toy_digits, tmp_path):
+    script = """
+        cd "$1" && tar c train-* | ssh b tar x -C "$1" && cd / &&
+        horovodrun --gloo --start-timeout 120 --disable-cache -np 2 -H a:1,b:1 \\
+            hvbench train deep-mnist --data "$1" --run-dir "$2" --steps 1
+    """
+    refused = run(TWO_HOSTS, "--hide", toy_digits, "--", "sh", "-c", script, "sh", toy_digits, tmp_path, status=None)
+    assert "differs between a and b" in refused.stderr
