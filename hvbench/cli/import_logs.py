@@ -1,0 +1,77 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.launcher import shell_words
+from hvbench.terminal import say
+
+
+def import_logs(
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Files or folders, in any order. HOST=FILE says whose a file is."),
+    ],
+    run_dir: Annotated[Path, typer.Option(metavar="DIR", help="The run directory to make.")],
+    ranks: Annotated[int | None, typer.Option(metavar="N", help="The job's ranks, on all hosts together.")] = None,
+    hosts: Annotated[
+        str | None, typer.Option("--hosts", metavar="HOSTS", help="A count (2) or names (a,b or a:2,b:2).")
+    ] = None,
+    parameters: Annotated[str | None, typer.Option(metavar="N", help="The model's size: 60880896 or 61M.")] = None,
+    link: Annotated[str | None, typer.Option(metavar="RATE", help="The network's speed, such as 10gbit.")] = None,
+    step_time: Annotated[float | None, typer.Option(metavar="SECONDS", help="The mean time of a step.")] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="The --query-gpu list of an nvidia-smi CSV without a header.")
+    ] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="The time between samples that have no timestamps.")
+    ] = None,
+    steps_per_epoch: Annotated[
+        int | None, typer.Option(metavar="N", help="Turns TensorBoard scalars that count epochs into steps.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read other tools' logs into a run directory.
+
+    Takes OpenSeq2Seq logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard events and
+    Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
+    """
+    from hvbench.importers.launch import import_files
+    from hvbench.importers.options import Options, host_list, parameter_count
+    from hvbench.quantities import link_bits_per_s
+    from hvbench.rundir.layout import RunDirectory
+
+    options = Options(
+        ranks=ranks,
+        hosts=None if hosts is None else host_list(hosts),
+        parameters=None if parameters is None else parameter_count(parameters),
+        link_bits_per_s=None if link is None else link_bits_per_s(link),
+        step_s=step_time,
+        columns=tuple(name.strip().lower() for name in columns.split(",")) if columns else (),
+        interval_s=interval,
+        steps_per_epoch=steps_per_epoch,
+    )
+    with progress_aside(as_json):
+        launch = import_files(files, RunDirectory(run_dir), options, ["hvbench", *sys.argv[1:]])
+    if as_json:
+        print_json(
+            {
+                "run_dir": str(run_dir),
+                "files": [file.model_dump() for file in launch.imported],
+                "status": launch.status,
+                "hosts": [host.name for host in launch.hosts],
+                "ranks": len(launch.ranks) or None,
+                "parameters": launch.parameters,
+                "notes": launch.notes,
+            }
+        )
+        return
+    for file in launch.imported:
+        say(f"{file.path} ({file.kind}): {file.summary}")
+    if launch.message:
+        say(f"The job {'failed' if launch.status == 'failed' else 'was stopped'}: {launch.message}")
+    for note in launch.notes:
+        say(f"Note: {note}")
+    say(f"Next: {shell_words('hvbench', 'report', run_dir)}")

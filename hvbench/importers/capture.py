@@ -1,0 +1,69 @@
+"""What a reader takes from one file."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hvbench.importers.series import Series
+from hvbench.rundir.manifest import HostFacts, Status
+from hvbench.rundir.tables import Table
+
+Record = dict[str, Any]
+Span = tuple[float, float]
+Timing = Literal["dated", "relative", "ordered"]
+"""Times are seconds since 1970, seconds since any moment, or only the samples' numbers."""
+
+
+@dataclass
+class Machine:
+    """One host as one file shows it. Its name is empty if the file does not tell."""
+
+    facts: HostFacts = field(default_factory=lambda: HostFacts(name=""))
+    samples: dict[tuple[Table, str | int | None], Series] = field(default_factory=dict)
+    """By table and device: an interface's name, a GPU's index, or None for the whole host."""
+    timing: Timing = "dated"
+    snapshots: list["Machine"] = field(default_factory=list)
+    """The same samples one by one, if there are so few that each may be from another host."""
+
+    def series(self, table: Table, device: str | int | None, columns: tuple[str, ...]) -> Series:
+        if (table, device) not in self.samples:
+            self.samples[table, device] = Series(columns)
+        return self.samples[table, device]
+
+    @property
+    def span(self) -> Span | None:
+        times_s = [series.time_s for series in self.samples.values() if len(series)]
+        return (float(min(t.min() for t in times_s)), float(max(t.max() for t in times_s))) if times_s else None
+
+
+@dataclass
+class History:
+    """Rows of the steps and evaluations tables, in order."""
+
+    steps: list[Record] = field(default_factory=list)
+    evaluations: list[Record] = field(default_factory=list)
+    span: Span | None = None
+    dated: bool = True
+    in_epochs: bool = False
+    """`step` counts epochs of an unknown number of steps."""
+
+
+@dataclass
+class Capture:
+    summary: str
+    machines: list[Machine] = field(default_factory=list)
+    history: History = field(default_factory=History)
+    ranks: int | None = None
+    rank_hosts: list[str] = field(default_factory=list)
+    """Every rank's host, or nothing."""
+    parameters: int | None = None
+    collectives: str | None = None
+    precision: str | None = None
+    on_gpus: bool = False
+    config: dict[str, Any] = field(default_factory=dict)
+    ending: tuple[Status, str] | None = None
+    """How the job ended, if badly, and the sign of it."""
+    notes: list[str] = field(default_factory=list)
+    path: str = ""
+    kind: str = ""
+    host: str | None = None
+    """As the user named it, with HOST=FILE."""

@@ -1,0 +1,77 @@
+"""Several files' steps and evaluations as one history, in which no step counts twice."""
+
+import bisect
+import statistics
+
+import numpy as np
+
+from hvbench.importers.capture import Capture, History, Record
+
+_TIMES = ("step_s", "allreduce_s", "exchanged_bytes")
+
+
+def merged(captures: list[Capture], notes: list[str]) -> History:
+    sources = [capture for capture in captures if capture.history.steps or capture.history.evaluations]
+    if any(not capture.history.in_epochs for capture in sources):
+        for capture in sources:
+            if capture.history.in_epochs:
+                notes.append(f"{capture.path}: Left out, because other files count steps. Give --steps-per-epoch.")
+        sources = [capture for capture in sources if not capture.history.in_epochs]
+    if len(sources) <= 1:
+        return sources[0].history if sources else History()
+    histories = sorted((capture.history for capture in sources), key=_precedence)
+    stepping = [history for history in histories if history.steps]
+    if len(stepping) > 1:
+        notes.append("Several files give steps. Where they overlap, the finer one counts, and then the later one.")
+    result = _merged_steps(stepping) if len(stepping) > 1 else (stepping or histories)[0]
+    return History(result.steps, _merged_evaluations(histories, result), result.span, result.dated, result.in_epochs)
+
+
+def _precedence(history: History) -> tuple[float, float, float]:
+    if not history.steps:
+        return 0, 0, -(history.span or (0, 0))[0]
+    typical_span = statistics.median_high(row.get("span_steps") or 1 for row in history.steps)
+    return typical_span, -history.steps[0]["step"], -history.steps[0]["time_s"]
+
+
+def _merged_steps(histories: list[History]) -> History:
+    """A row for every step that any file has one for. The files' clocks may differ, so times are laid end to end."""
+    rows: dict[int, Record] = {}
+    for history in reversed(histories):
+        for row in history.steps:
+            own = {column: value for column, value in row.items() if value is not None and column not in _TIMES}
+            rows[row["step"]] = rows.get(row["step"], {}) | own
+    steps = [row for _, row in sorted(rows.items())]
+    if histories[0].in_epochs:
+        spans = [history.span for history in histories if history.span]
+        return History(steps, [], (min(spans)[0], max(end_s for _, end_s in spans)), in_epochs=True)
+    ends = [[row["step"] for row in history.steps] for history in histories]
+    first = min(histories, key=lambda history: (not history.dated, history.steps[0]["step"]))
+    started_s = now_s = first.steps[0]["time_s"]
+    before = -1
+    for row in steps:
+        row["span_steps"] = 1
+        for history, own_ends in zip(histories, ends, strict=True):
+            cover = history.steps[min(bisect.bisect_left(own_ends, row["step"]), len(own_ends) - 1)]
+            opens_after = cover["step"] - cover["span_steps"]
+            if opens_after < row["step"] <= cover["step"] and row.get("step_s") is None:
+                row |= {column: cover[column] for column in _TIMES if cover.get(column) is not None}
+                row["span_steps"] = row["step"] - max(before, opens_after)
+        row["time_s"], before = now_s, row["step"]
+        now_s += row["span_steps"] * row.get("step_s", 0)
+    return History(steps, [], (started_s, now_s), first.dated)
+
+
+def _merged_evaluations(histories: list[History], timed: History) -> list[Record]:
+    rows: dict[tuple[int, str], Record] = {}
+    for history in reversed(histories):
+        for row in history.evaluations:
+            key = row["step"], row["split"]
+            rows[key] = rows.get(key, {}) | {column: value for column, value in row.items() if value is not None}
+    evaluations = [row for _, row in sorted(rows.items())]
+    if timed.steps and timed.span and evaluations:
+        ends_s = [*(row["time_s"] for row in timed.steps[1:]), timed.span[1]]
+        times_s = np.interp([row["step"] for row in evaluations], [row["step"] for row in timed.steps], ends_s)
+        for row, time_s in zip(evaluations, times_s.tolist(), strict=True):
+            row["time_s"] = time_s
+    return evaluations

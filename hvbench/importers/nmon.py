@@ -1,0 +1,188 @@
+"""What `nmon -f` records, as written or sorted. Its KB and MB are 1,024 and 1,048,576 bytes."""
+
+import csv
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from functools import lru_cache
+
+from hvbench import units
+from hvbench.importers.capture import Capture, Machine
+from hvbench.importers.options import Options
+from hvbench.importers.series import Readings
+from hvbench.importers.source import NothingUsable, Source
+from hvbench.importers.values import CLOCK, KIB, MIB, epoch_s, number, seconds_of_day, times
+from hvbench.rundir import tables
+
+_SIGN = re.compile(r'^"?(?:AAA"?([,;\t])\s*"?(?:progname|host|interval)|ZZZZ"?([,;\t])\s*"?T\d)', re.M)
+_WANTED = re.compile(r'"?(?:AAA|ZZZZ|CPU_ALL|MEM|NET|DISK(?:READ|WRITE)\d*)\b|"?BBBP.*model name')
+_SNAPSHOT = re.compile(r"T\d{1,9}")
+_STACKED_DISK = re.compile(r"(?:dm-|md|loop|z?ram|bcache|drbd)\d.*")
+_PARTITION = re.compile(r"(.*\d)p\d+|([a-z]+)\d+")
+_CPU_COLUMNS = ("busy_s", "idle_s", "iowait_s", "steal_s", "memory_used_bytes", "memory_available_bytes")
+
+_midnight_s = lru_cache(maxsize=4)(epoch_s)
+
+
+class _Section:
+    """Kept whole until the end, because a sorted file has the snapshots' times last."""
+
+    def __init__(self, titles: list[str]) -> None:
+        self.titles = titles
+        self._cells = array("d")
+        self._offsets: dict[int, int] = {}
+
+    def add(self, snapshot: int, cells: list[str]) -> None:
+        values = [math.nan if (value := number(cell)) is None else value for cell in cells]
+        self._offsets[snapshot] = len(self._cells)
+        self._cells.extend(values)
+
+    def at(self, snapshot: int) -> dict[str, float]:
+        """Without the readings not taken, which nmon writes as -1."""
+        if (offset := self._offsets.get(snapshot)) is None:
+            return {}
+        cells = self._cells[offset : offset + len(self.titles)]
+        return {title: cell for title, cell in zip(self.titles, cells, strict=True) if cell >= 0}
+
+
+class _Recording:
+    def __init__(self) -> None:
+        self.about: dict[str, str] = {}
+        self.sections: dict[str, _Section] = {}
+        self.times_s: dict[int, float] = {}
+        self.uneven = 0
+
+    def take(self, cells: list[str]) -> None:
+        name, label, *rest = cells
+        if name == "AAA":
+            self.about[label] = rest[-1] if label == "cpus" else rest[0]
+        elif name == "BBBP":
+            self.about["cpu_name"] = rest[-1].partition(":")[2].strip()
+        elif not _SNAPSHOT.fullmatch(label):
+            self.sections.setdefault(name, _Section(rest))
+        elif name == "ZZZZ" and len(rest) >= 2:
+            self.times_s[int(label[1:])] = _midnight_s(rest[1]) + seconds_of_day(rest[0])
+        elif name in self.sections and len(rest) == len(self.sections[name].titles):
+            self.sections[name].add(int(label[1:]), rest)
+        else:
+            self.uneven += 1
+
+    def at(self, name: str, snapshot: int) -> dict[str, float]:
+        return self.sections[name].at(snapshot) if name in self.sections else {}
+
+    def intervals(self) -> Iterator[tuple[int, float, float]]:
+        """A snapshot's rates are means since the one before, or since nmon started."""
+        starts_s = {}
+        if CLOCK.fullmatch(self.about.get("time", "")) and "date" in self.about:
+            starts_s[0] = _midnight_s(self.about["date"]) + seconds_of_day(self.about["time"])
+        for snapshot, end_s in sorted(self.times_s.items()):
+            if (start_s := self.times_s.get(snapshot - 1, starts_s.get(snapshot - 1))) is not None:
+                yield snapshot, start_s, end_s
+
+
+def recognises(source: Source) -> bool:
+    return bool(_SIGN.search(source.opening))
+
+
+def read(source: Source, options: Options) -> Capture:
+    machines, snapshots, uneven = [], 0, 0
+    for recording in _recordings(source):
+        try:
+            machine = _machine(recording)
+        except ValueError as error:
+            raise NothingUsable(f"{source.path} has a damaged AAA line: {error}.") from None
+        machines += [machine] if machine.span else []
+        snapshots, uneven = snapshots + len(recording.times_s), uneven + recording.uneven
+    if not machines:
+        raise NothingUsable(f"{source.path} is an nmon file, but holds no interval of CPU, network or disk readings.")
+    filled = [key for machine in machines for key, series in machine.samples.items() if len(series)]
+    parts = [name for table, name in ((tables.CPU, "CPU"), (tables.DISK, "disks")) if (table, None) in filled]
+    parts += [units.counted(count, "interface")] if (count := sum(table is tables.NICS for table, _ in filled)) else []
+    notes = [f"Left out {units.counted(uneven, 'line')} whose columns are not the header's."] if uneven else []
+    return Capture(f"{units.counted(snapshots, 'snapshot')} of {', '.join(parts)}", machines, notes=notes)
+
+
+def _recordings(source: Source) -> Iterator[_Recording]:
+    """Several, where files were joined."""
+    delimiter = next(mark for sign in _SIGN.finditer(source.opening) for mark in sign.groups() if mark)
+    recording = _Recording()
+    for line_number, line in source.lines():
+        if not _WANTED.match(line):
+            continue
+        # Every reading has one decimal, a date ends with its year, and CPU_ALL with a count.
+        if source.unterminated and not re.search(r'(?:\d[.,]\d|\d{4}|^"?CPU_ALL.*\d)"?[,;\t]*$', line):
+            break
+        cells = [
+            cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+        ]
+        while not cells[-1]:
+            cells.pop()
+        if len(cells) < 3:
+            continue
+        if cells[:2] == ["AAA", "progname"] and recording.times_s:
+            yield recording
+            recording = _Recording()
+        try:
+            recording.take(cells)
+        except ValueError as error:
+            raise source.fault(line_number, error) from None
+    yield recording
+
+
+def _machine(recording: _Recording) -> Machine:
+    machine, about = Machine(), recording.about
+    facts = machine.facts
+    facts.name, facts.cpu_name = about.get("host", ""), about.get("cpu_name")
+    facts.cores = int(number(about.get("cpus", "")) or 0) or None
+    titles = recording.sections["NET"].titles if "NET" in recording.sections else []
+    interfaces = [title.removesuffix("-read-KB/s") for title in titles if title.endswith("-read-KB/s")]
+    disks = {name: _whole_disks(section.titles) for name, section in recording.sections.items() if "DISK" in name}
+    for snapshot, start_s, end_s in recording.intervals():
+        memory, network = recording.at("MEM", snapshot), recording.at("NET", snapshot)
+        if "memtotal" in memory:
+            facts.memory_bytes = round(memory["memtotal"] * MIB)
+        cpu = _cpu_rates(recording.at("CPU_ALL", snapshot), facts.cores)
+        machine.series(tables.CPU, None, _CPU_COLUMNS).integrate(start_s, end_s, cpu, _memory_levels(memory))
+        for name in interfaces:
+            rates = {
+                "sent_bytes": times(network.get(f"{name}-write-KB/s"), KIB),
+                "received_bytes": times(network.get(f"{name}-read-KB/s"), KIB),
+            }
+            machine.series(tables.NICS, name, tuple(rates)).integrate(start_s, end_s, rates)
+        rates = {
+            "read_bytes": _disk_rate(recording, disks, "DISKREAD", snapshot),
+            "written_bytes": _disk_rate(recording, disks, "DISKWRITE", snapshot),
+        }
+        machine.series(tables.DISK, None, tuple(rates)).integrate(start_s, end_s, rates)
+    return machine
+
+
+def _cpu_rates(shares_pct: dict[str, float], cores: int | None) -> Readings:
+    busy_pct = shares_pct["User%"] + shares_pct["Sys%"] if {"User%", "Sys%"} <= shares_pct.keys() else None
+    others = {"idle_s": "Idle%", "iowait_s": "Wait%", "steal_s": "Steal%"}
+    every_pct = {"busy_s": busy_pct} | {column: shares_pct.get(title) for column, title in others.items()}
+    cores_per_pct = times(shares_pct.get("CPUs", cores), 0.01)
+    return {column: times(share_pct, cores_per_pct) for column, share_pct in every_pct.items()}
+
+
+def _memory_levels(memory_mib: dict[str, float]) -> Readings:
+    if not {"memtotal", "memfree", "cached", "buffers"} <= memory_mib.keys():
+        return {}
+    available = memory_mib["memfree"] + memory_mib["cached"] + memory_mib["buffers"]
+    return {"memory_used_bytes": (memory_mib["memtotal"] - available) * MIB, "memory_available_bytes": available * MIB}
+
+
+def _whole_disks(names: list[str]) -> list[str]:
+    """Partitions, RAID and device-mapper volumes would count the same bytes again."""
+    partitions = {name for name in names if (match := _PARTITION.fullmatch(name)) and (match[1] or match[2]) in names}
+    return [name for name in names if name not in partitions and not _STACKED_DISK.fullmatch(name)]
+
+
+def _disk_rate(recording: _Recording, disks: dict[str, list[str]], prefix: str, snapshot: int) -> float | None:
+    rates_kib: list[float] = []
+    for section, names in disks.items():
+        if section.startswith(prefix):
+            readings = recording.at(section, snapshot)
+            rates_kib += [readings.get(name, math.nan) for name in names]
+    return sum(rates_kib) * KIB if rates_kib else None

@@ -1,0 +1,73 @@
+"""What the user says about a job, checked before any file is read."""
+
+import re
+from dataclasses import dataclass, field
+
+from hvbench.errors import UserError
+
+MAX_RANKS = 100_000
+_COUNT = re.compile(r"(\d+|\d{1,3}(?:[,_ ]\d{3})+|\d+\.\d+(?=[ ekmb]))(?:e\+?(\d\d?))? ?([kmb]?)", re.IGNORECASE)
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_HOST = re.compile(r"([\w.@-]+)(?::([1-9]\d{0,4}))?")
+
+
+@dataclass(frozen=True)
+class Hosts:
+    count: int
+    names: list[str] = field(default_factory=list)
+    slots: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Options:
+    ranks: int | None = None
+    hosts: Hosts | None = None
+    parameters: int | None = None
+    link_bits_per_s: float | None = None
+    step_s: float | None = None
+    columns: tuple[str, ...] = ()
+    interval_s: float | None = None
+    steps_per_epoch: int | None = None
+
+    def __post_init__(self) -> None:
+        for flag, seconds in (("--step-time", self.step_s), ("--interval", self.interval_s)):
+            if seconds is not None and not 1e-6 <= seconds <= 1e6:
+                raise UserError(f"{flag} {seconds:g} is outside 0.000001 to 1,000,000 seconds.")
+        if self.ranks is not None and not 1 <= self.ranks <= MAX_RANKS:
+            raise UserError(f"--ranks {self.ranks} is outside 1 to {MAX_RANKS:,}.")
+        if self.steps_per_epoch is not None and not 1 <= self.steps_per_epoch <= 10**9:
+            raise UserError(f"--steps-per-epoch {self.steps_per_epoch} is outside 1 to 1,000,000,000.")
+        if self.ranks and self.hosts:
+            if self.ranks < self.hosts.count:
+                raise UserError(
+                    f"--ranks {self.ranks} is fewer than the {self.hosts.count} hosts. Count all hosts' ranks."
+                )
+            if self.hosts.slots and self.ranks > sum(self.hosts.slots):
+                raise UserError(f"--ranks {self.ranks} is more than the {sum(self.hosts.slots)} slots in --hosts.")
+
+
+def parameter_count(text: str) -> int:
+    match = _COUNT.fullmatch(text.strip())
+    count = 0.0
+    if match:
+        count = float(re.sub("[,_ ]", "", match[1])) * 10 ** int(match[2] or 0) * _MULTIPLIERS[match[3].lower()]
+    if not 1 <= count <= 1e15:
+        raise UserError(f"--parameters {text} is not a count. Write it like 60880896, 60,880,896 or 61M.")
+    return round(count)
+
+
+def host_list(text: str) -> Hosts:
+    if re.fullmatch(r"\s*-?\d{1,9}\s*", text):
+        if not 1 <= int(text) <= MAX_RANKS:
+            raise UserError(f"--hosts {text} is outside 1 to {MAX_RANKS:,}.")
+        return Hosts(int(text))
+    entries = [_HOST.fullmatch(entry.strip()) for entry in text.strip(", ").split(",")]
+    matches = [entry for entry in entries if entry]
+    if len(matches) < len(entries) or len({bool(match[2]) for match in matches}) > 1:
+        raise UserError(f"--hosts {text} is not a count (2), names (a,b) or names that all have slots (a:2,b:2).")
+    names, slots = [match[1] for match in matches], [int(match[2]) for match in matches if match[2]]
+    if len(set(names)) < len(names):
+        raise UserError(f"--hosts {text} names a host twice.")
+    if sum(slots) > MAX_RANKS:
+        raise UserError(f"--hosts {text} has more than {MAX_RANKS:,} slots.")
+    return Hosts(len(names), names, slots)

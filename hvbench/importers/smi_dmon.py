@@ -1,0 +1,65 @@
+"""`nvidia-smi dmon`, with any choice of columns, with or without `-o DT`."""
+
+import re
+
+from hvbench import units
+from hvbench.importers.capture import Capture
+from hvbench.importers.gpu_log import GpuLog
+from hvbench.importers.options import Options
+from hvbench.importers.source import Source
+from hvbench.importers.values import MIB, Clock, epoch_s, number, times
+
+# The header of `nvidia-smi pmon`, which has a row for each process, goes on with "pid".
+_HEADER = re.compile(r"^#?\s*(?:date[ ,\t]+)?(?:time[ ,\t]+)?gpu[ ,\t]+(?:pwr|sm|fb|mclk)\b", re.I | re.M)
+_ROW = re.compile(r"\d[\d\s,:./-]*(?:N/A[\d\s,.-]*)*")
+_COLUMNS = {
+    "pwr": ("power_w", 1),
+    "gtemp": ("temperature_c", 1),
+    "temp": ("temperature_c", 1),
+    "sm": ("utilization_pct", 1),
+    "mem": ("memory_activity_pct", 1),
+    "mclk": ("memory_clock_mhz", 1),
+    "pclk": ("sm_clock_mhz", 1),
+    "fb": ("memory_used_bytes", MIB),
+}
+
+
+def recognises(source: Source) -> bool:
+    return bool(_HEADER.search(source.opening))
+
+
+def read(source: Source, options: Options) -> Capture:
+    log, clock, header, last_length, uneven = GpuLog(), Clock(), list[str](), 0, 0
+    for line_number, line in source.lines():
+        if _HEADER.match(line):
+            header = _cells(line.lstrip("#").lower())
+        elif header and not log.is_command(line) and _ROW.fullmatch(line):
+            cells = _cells(line)
+            # Columns are aligned to the right, so a last line that is shorter was cut off.
+            if source.unterminated and (len(cells) < len(header) or len(line) < last_length):
+                break
+            if len(cells) != len(header):
+                uneven += 1
+                continue
+            row, last_length = dict(zip(header, cells, strict=True)), len(line)
+            try:
+                readings = {to: times(number(row[name]), by) for name, (to, by) in _COLUMNS.items() if name in row}
+                log.add(int(row["gpu"]), _time_s(row, clock), readings, {})
+            except ValueError as error:
+                raise source.fault(line_number, error) from None
+    capture = log.capture(source, dated="date" in header)
+    if uneven:
+        capture.notes.append(f"Left out {units.counted(uneven, 'line')} whose columns are not the header's.")
+    return capture
+
+
+def _cells(line: str) -> list[str]:
+    return line.replace(",", " ").split()
+
+
+def _time_s(row: dict[str, str], clock: Clock) -> float | None:
+    if "time" not in row:
+        return None
+    if "date" not in row:
+        return clock(row["time"])
+    return epoch_s(re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", row["date"]) + " " + row["time"])

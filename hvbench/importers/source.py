@@ -1,0 +1,96 @@
+"""One file to import, streamed as bytes, text or lines, with progress."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import charset_normalizer
+
+from hvbench import units
+from hvbench.errors import UserError
+from hvbench.terminal import Progress
+
+MAX_FILE_BYTES = 2_000_000_000
+OPENING_CHARACTERS = 1_000_000
+_CHUNK_CHARACTERS = 1 << 20
+_LINES_PER_UPDATE = 4096
+_INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0]")
+# horovodrun's and mpirun's "[1,0]<stdout>:", with or without a time before it; srun's "0: "; a quoted mail's "> ".
+_PREFIX = re.compile(r"(?:\w{3} \w{3} [ \d:]+)?\[\d+(?:,\d+)?\]<std(?:out|err)>:|\d+: |(?:> ?)+")
+
+
+class NothingUsable(UserError):
+    """An error for a file that was named, and a reason to pass over one that only lies in a folder."""
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            fault = "is not a regular file. Save the output to a file first" if path.exists() else "does not exist"
+            raise UserError(f"{path} {fault}.")
+        self.path, self.size_bytes = path, path.stat().st_size
+        if self.size_bytes > MAX_FILE_BYTES:
+            raise UserError(
+                f"{path} has {units.size(self.size_bytes)}; the limit is {units.size(MAX_FILE_BYTES)} a file. "
+                "Import its beginning: cut it with `head -c`."
+            )
+        with path.open("rb") as file:
+            self.head = file.read(4096)
+        self.unterminated = False
+        """Whether the line just read has no newline, so that it may be cut off."""
+
+    @cached_property
+    def opening(self) -> str:
+        """The first lines, by which a text format is recognised."""
+        with self._text(shown=False) as (text, _):
+            return "\n".join(map(_cleaned, text.read(OPENING_CHARACTERS).split("\n")))
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Numbered from 1, without blank ones, colour codes, launchers' prefixes and surrounding space."""
+        with self._text() as (text, report):
+            for number, line in enumerate(iter(lambda: text.readline(_CHUNK_CHARACTERS), ""), 1):
+                if number % _LINES_PER_UPDATE == 0:
+                    report()
+                self.unterminated = not line.endswith("\n")
+                if line := _cleaned(line):
+                    yield number, line
+
+    def chunks(self) -> Iterator[str]:
+        with self._text() as (text, report):
+            while chunk := text.read(_CHUNK_CHARACTERS):
+                report()
+                yield chunk
+
+    @contextmanager
+    def binary(self, shown: bool = True) -> Iterator[tuple[IO[bytes], Progress]]:
+        progress = Progress(f"Reading {self.path.name}", self.size_bytes, every_s=5, shown=shown, unit="bytes")
+        with self.path.open("rb") as file, progress:
+            yield file, progress
+
+    def fault(self, line_number: int, cause: object) -> UserError:
+        return UserError(f"{self.path}, line {line_number:,}: {cause}. Correct or delete that line.")
+
+    @contextmanager
+    def _text(self, shown: bool = True) -> Iterator[tuple[IO[str], Callable[[], None]]]:
+        """The text, and a function that shows how far it has been read."""
+        match = charset_normalizer.from_bytes(
+            self.head, threshold=99, cp_isolation=["utf_8", "utf_16", "latin_1"]
+        ).best()
+        if match is None:
+            raise NothingUsable(f"{self.path} is not text.")
+        with (
+            self.binary(shown) as (file, progress),
+            closing(io.TextIOWrapper(file, match.encoding, errors="replace")) as text,
+        ):
+            yield text, lambda: progress.update(file.tell())
+
+
+def _cleaned(line: str) -> str:
+    if not (line.isascii() and "\x1b" not in line and "\0" not in line):
+        line = _INVISIBLE.sub("", line).replace("\xa0", " ")
+    line = line.strip()
+    return line[prefix.end() :].lstrip() if (prefix := _PREFIX.match(line)) else line
