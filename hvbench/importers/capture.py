@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hvbench import units
 from hvbench.importers.series import Series
 from hvbench.rundir.manifest import HostFacts, Status
 from hvbench.rundir.tables import Table
@@ -67,3 +68,7 @@ class Capture:
     kind: str = ""
     host: str | None = None
     """As the user named it, with HOST=FILE."""
+
+
+def uneven_notes(lines: int) -> list[str]:
+    return [f"Left out {units.counted(lines, 'line')} whose columns are not the header's."] if lines else []

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hvbench import units
-from hvbench.importers.capture import Capture, Machine
+from hvbench.importers.capture import Capture, Machine, uneven_notes
 from hvbench.importers.series import Readings
 from hvbench.importers.source import NothingUsable, Source
 from hvbench.rundir import tables
@@ -33,6 +33,7 @@ _HOST_SIGNS = (
 class GpuLog:
     def __init__(self) -> None:
         self.host = ""
+        self.uneven = 0
         self._machines: dict[str, Machine] = {}
 
     def is_command(self, line: str) -> bool:
@@ -63,7 +64,9 @@ class GpuLog:
         machines = self.machines(dated)
         every = [series for machine in machines for series in machine.samples.values()]
         if not any(len(row) > 1 for series in every for row in series.rows()):
-            raise NothingUsable(f"{source.path} looks like nvidia-smi's output, but holds no whole reading of a GPU.")
+            cause = f"{source.path} looks like nvidia-smi's output, but holds no whole reading of a GPU."
+            raise NothingUsable(" ".join([cause, *uneven_notes(self.uneven)]))
         names = dict.fromkeys(gpu.name for machine in machines for gpu in machine.facts.gpus if gpu.name)
         summary = f"{units.counted(max(map(len, every)), 'sample')} of {units.counted(len(every), 'GPU')}"
-        return Capture(summary + (f" ({', '.join(names)})" if names else ""), machines, on_gpus=True)
+        summary += f" ({', '.join(names)})" if names else ""
+        return Capture(summary, machines, on_gpus=True, notes=uneven_notes(self.uneven))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from hvbench import units
-from hvbench.importers.capture import Capture, Machine
+from hvbench.importers.capture import Capture, Machine, uneven_notes
 from hvbench.importers.options import Options
 from hvbench.importers.series import Readings
 from hvbench.importers.source import NothingUsable, Source
@@ -99,7 +99,7 @@ def read(source: Source, options: Options) -> Capture:
     filled = [key for machine in machines for key, series in machine.samples.items() if len(series)]
     parts = [name for table, name in ((tables.CPU, "CPU"), (tables.DISK, "disks")) if (table, None) in filled]
     parts += [units.counted(count, "interface")] if (count := sum(table is tables.NICS for table, _ in filled)) else []
-    notes = [f"Left out {units.counted(uneven, 'line')} whose columns are not the header's."] if uneven else []
+    notes = uneven_notes(uneven)
     return Capture(f"{units.counted(snapshots, 'snapshot')} of {', '.join(parts)}", machines, notes=notes)
 
 
@@ -110,16 +110,15 @@ def _recordings(source: Source) -> Iterator[_Recording]:
     for line_number, line in source.lines():
         if not _WANTED.match(line):
             continue
-        # Every reading has one decimal, a date ends with its year, and CPU_ALL with a count.
-        if source.unterminated and not re.search(r'(?:\d[.,]\d|\d{4}|^"?CPU_ALL.*\d)"?[,;\t]*$', line):
-            break
         cells = [
             cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
         ]
-        while not cells[-1]:
+        while cells and not cells[-1]:
             cells.pop()
         if len(cells) < 3:
             continue
+        if source.unterminated and not _is_whole(cells, recording):
+            break
         if cells[:2] == ["AAA", "progname"] and recording.times_s:
             yield recording
             recording = _Recording()
@@ -128,6 +127,14 @@ def _recordings(source: Source) -> Iterator[_Recording]:
         except ValueError as error:
             raise source.fault(line_number, error) from None
     yield recording
+
+
+def _is_whole(cells: list[str], recording: _Recording) -> bool:
+    """A date ends with its year, and every reading has one decimal."""
+    if cells[0] == "ZZZZ":
+        return cells[-1][-4:].isdecimal()
+    section = recording.sections.get(cells[0])
+    return bool(section and len(cells) == 2 + len(section.titles) and re.fullmatch(r"-?\d+[.,]\d", cells[-1]))
 
 
 def _machine(recording: _Recording) -> Machine:

@@ -2,7 +2,6 @@
 
 import re
 
-from hvbench import units
 from hvbench.importers.capture import Capture
 from hvbench.importers.gpu_log import GpuLog
 from hvbench.importers.options import Options
@@ -29,32 +28,33 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    log, clock, header, last_length, uneven = GpuLog(), Clock(), list[str](), 0, 0
+    log, clock, header, last_width = GpuLog(), Clock(), list[str](), 0
     for line_number, line in source.lines():
         if _HEADER.match(line):
-            header = _cells(line.lstrip("#").lower())
+            header, last_width = _cells(line.lstrip("#").lower()), _last_width(line)
         elif header and not log.is_command(line) and _ROW.fullmatch(line):
             cells = _cells(line)
-            # Columns are aligned to the right, so a last line that is shorter was cut off.
-            if source.unterminated and (len(cells) < len(header) or len(line) < last_length):
+            # Columns are aligned to the right, so a last cell that ends before its title does was cut off.
+            if source.unterminated and (len(cells) < len(header) or _last_width(line) < last_width):
                 break
             if len(cells) != len(header):
-                uneven += 1
+                log.uneven += 1
                 continue
-            row, last_length = dict(zip(header, cells, strict=True)), len(line)
+            row = dict(zip(header, cells, strict=True))
             try:
                 readings = {to: times(number(row[name]), by) for name, (to, by) in _COLUMNS.items() if name in row}
                 log.add(int(row["gpu"]), _time_s(row, clock), readings, {})
             except ValueError as error:
                 raise source.fault(line_number, error) from None
-    capture = log.capture(source, dated="date" in header)
-    if uneven:
-        capture.notes.append(f"Left out {units.counted(uneven, 'line')} whose columns are not the header's.")
-    return capture
+    return log.capture(source, dated="date" in header)
 
 
 def _cells(line: str) -> list[str]:
     return line.replace(",", " ").split()
+
+
+def _last_width(line: str) -> int:
+    return len(line) - len(line.rpartition(" ")[0].rstrip())
 
 
 def _time_s(row: dict[str, str], clock: Clock) -> float | None:

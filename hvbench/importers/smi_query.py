@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from hvbench import units
 from hvbench.errors import UserError
 from hvbench.importers.capture import Capture
 from hvbench.importers.gpu_log import GpuLog
@@ -62,10 +61,9 @@ def _is_header(line: str) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    log, notes = GpuLog(), list[str]()
-    rows = _rows(source, options, log, notes)
+    log = GpuLog()
     gpu_count, numbers, seen = _gpu_count(source, options), dict[tuple[str, str], int](), set()
-    for position, (line_number, row) in enumerate(rows):
+    for position, (line_number, row) in enumerate(_rows(source, options, log)):
         try:
             if identity := next((row[field] for field in _IDENTITIES if field in row), None):
                 index = numbers.setdefault((log.host, identity), sum(host == log.host for host, _ in numbers))
@@ -80,16 +78,15 @@ def read(source: Source, options: Options) -> Capture:
             raise source.fault(line_number, error) from None
     capture = log.capture(source)
     if gpu_count is None:
-        notes.append("Nothing tells its rows' GPUs apart, so they are read as one GPU's. Add index to --query-gpu.")
+        capture.notes.append("Its rows name no GPU, so they are read as one GPU's. Add index to --query-gpu.")
     elif gpu_count > 1:
-        notes.append(f"It has no index column. Its rows come in groups of {gpu_count}, read as that many GPUs.")
-    capture.notes += notes
+        capture.notes.append(f"It has no index column. Its rows come in groups of {gpu_count}, read as that many GPUs.")
     return capture
 
 
-def _rows(source: Source, options: Options, log: GpuLog, notes: list[str]) -> Iterator[tuple[int, _Row]]:
+def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, _Row]]:
     header, delimiter = ([], "") if _has_header(source) else _stated_header(source, options)
-    uneven, last_cell = 0, ""
+    last_cell = ""
     for line_number, line in source.lines():
         if log.is_command(line) or line.startswith("#"):
             continue
@@ -104,12 +101,10 @@ def _rows(source: Source, options: Options, log: GpuLog, notes: list[str]) -> It
         if source.unterminated and (len(cells) < len(header) or _is_cut(cells[-1], last_cell)):
             break
         if len(cells) < len(header) or any(cells[len(header) :]):
-            uneven += len(cells) > 1
+            log.uneven += len(cells) > 1
             continue
         last_cell = cells[-1]
         yield line_number, dict(zip(header, cells, strict=False))
-    if uneven:
-        notes.append(f"Left out {units.counted(uneven, 'line')} whose columns are not the header's.")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -145,7 +140,7 @@ def _stated_header(source: Source, options: Options) -> tuple[list[str], str]:
 
 def _gpu_count(source: Source, options: Options) -> int | None:
     """How many GPUs take turns in rows that do not name theirs; None if nothing shows it."""
-    rows = [row for _, row in itertools.islice(_rows(source, options, GpuLog(), []), 8 * _MAX_GPUS)]
+    rows = [row for _, row in itertools.islice(_rows(source, options, GpuLog()), 8 * _MAX_GPUS)]
     if len(rows) < 2 or rows[0].keys() & {"index", *_IDENTITIES}:
         return 1
     try:

@@ -1,6 +1,7 @@
 """One file to import, streamed as bytes, text or lines, with progress."""
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -8,14 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
-
 from hvbench import units
 from hvbench.errors import UserError
 from hvbench.terminal import Progress
 
 MAX_FILE_BYTES = 2_000_000_000
-OPENING_CHARACTERS = 1_000_000
+_OPENING_CHARACTERS = 1_000_000
 _CHUNK_CHARACTERS = 1 << 20
 _LINES_PER_UPDATE = 4096
 _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0]")
@@ -47,7 +46,7 @@ class Source:
     def opening(self) -> str:
         """The first lines, by which a text format is recognised."""
         with self._text(shown=False) as (text, _):
-            return "\n".join(map(_cleaned, text.read(OPENING_CHARACTERS).split("\n")))
+            return "\n".join(filter(None, map(_cleaned, text.read(_OPENING_CHARACTERS).split("\n"))))
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered from 1, without blank ones, colour codes, launchers' prefixes and surrounding space."""
@@ -77,14 +76,9 @@ class Source:
     @contextmanager
     def _text(self, shown: bool = True) -> Iterator[tuple[IO[str], Callable[[], None]]]:
         """The text, and a function that shows how far it has been read."""
-        match = charset_normalizer.from_bytes(
-            self.head, threshold=99, cp_isolation=["utf_8", "utf_16", "latin_1"]
-        ).best()
-        if match is None:
-            raise NothingUsable(f"{self.path} is not text.")
         with (
             self.binary(shown) as (file, progress),
-            closing(io.TextIOWrapper(file, match.encoding, errors="replace")) as text,
+            closing(io.TextIOWrapper(file, json.detect_encoding(self.head), errors="replace")) as text,
         ):
             yield text, lambda: progress.update(file.tell())
 

@@ -6,6 +6,7 @@ import statistics
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hvbench import units
 from hvbench.importers.capture import Capture, History, Record
@@ -56,10 +57,7 @@ class _Curve:
 
 def read(source: Source, options: Options) -> Capture:
     capture, by_tag = Capture(""), dict[str, _Curve | None]()
-    folder_split = _SPLITS.get(re.split("[-_]", source.path.resolve().parent.name.lower())[0])
-    # A folder that is merely called test or dev says nothing about the split.
-    if source.path.resolve().parent.name.lower().startswith(("test", "dev")):
-        folder_split = folder_split if (source.path.resolve().parent.parent / "train").is_dir() else None
+    folder_split = _folder_split(source.path.resolve().parent)
     for tag, step, time_s, value in scalars(source, capture.notes):
         if tag not in by_tag:
             by_tag[tag] = _curve(tag, folder_split)
@@ -89,6 +87,12 @@ def read(source: Source, options: Options) -> Capture:
     elif len(history.steps) > 1:
         capture.notes.append("Its step time is the wall time between scalars, and includes evaluation and saving.")
     return capture
+
+
+def _folder_split(folder: Path) -> str | None:
+    word = re.split("[-_]", folder.name.lower())[0]
+    # Many a project's folder is called test or dev.
+    return None if word in ("test", "dev") and not (folder.parent / "train").is_dir() else _SPLITS.get(word)
 
 
 def _counting(curve: _Curve) -> list[int]:
