@@ -35,7 +35,7 @@ class _Report:
                 self.notes.append(f"Its date, {banner[2]}, is read with the month first. No rate depends on that.")
 
     def take(self, clock: str, cells: list[str]) -> None:
-        if "rxkB/s" in cells:
+        if {"IFACE", "rxkB/s", "txkB/s"}.issubset(cells):
             # A header has the time at which the next interval starts, unless it only repeats within a table.
             if not self._header:
                 self._start_s = self._end_s = self._clock(clock)
@@ -78,7 +78,7 @@ def read(source: Source, options: Options) -> Capture:
             # Some locales print a zone after the time.
             cells = re.sub(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)", "", line[clock.end() :]).split()
             try:
-                if len(cells) > 1 and ("IFACE" in cells or "rxkB/s" not in cells):
+                if len(cells) > 1:
                     reports[-1].take(clock[0], cells)
             except ValueError as error:
                 raise source.fault(line_number, error) from None

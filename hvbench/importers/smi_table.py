@@ -85,7 +85,7 @@ def _readings(name: str, state: str, memory: str, load: str) -> tuple[Readings, 
         "memory_used_bytes": times(_found(r"(\d+)Mi?B\s*/", memory), MIB),
         "utilization_pct": _found(r"(\d+)%", load),
     }
-    total_bytes = times(_found(r"/\s*(\d+)Mi?B", memory), MIB)
+    total_bytes = times(_found(r"/\s*(\d{1,9})Mi?B", memory), MIB)
     return readings, {"name": name, "power_limit_w": _found(r"/\s*(\d+)W", state), "memory_total_bytes": total_bytes}
 
 

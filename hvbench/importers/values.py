@@ -60,7 +60,7 @@ def epoch_s(text: str, *, month_first: bool = False) -> float:
             if moment != again:
                 raise ValueError
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise ValueError(f"{text[:40]!r} is not a full date") from None
 
 
