@@ -35,15 +35,19 @@ def say(text: str = "") -> None:
     sys.stdout.flush()
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    cells = [[cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for column, title in enumerate(header):
-        numeric = all(_NUMBER.fullmatch(row[column]) for row in cells)
-        table.add_column(title, justify="right" if numeric else "left", overflow="fold")
+        numeric = all(_NUMBER.fullmatch(row[column].plain) for row in cells)
+        table.add_column(Text(printable(title)), justify="right" if numeric else "left", overflow="fold")
     for row in cells:
-        table.add_row(*map(Text, row))
-    console().print(table)
+        table.add_row(*row)
+    return table
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    console().print(text_table(header, rows))
 
 
 class Progress:

@@ -1,5 +1,7 @@
 """Numbers as people read them. Sizes are decimal (1 MB is 1,000,000 bytes), as link rates are."""
 
+import datetime
+
 NOT_MEASURED = "n/a"
 
 
@@ -13,8 +15,8 @@ def figure(value: float | None) -> str:
 def _scaled(value: float | None, unit: str) -> str:
     if value is None:
         return NOT_MEASURED
-    for prefix in ("", "k", "M", "G", "T"):
-        if abs(value) < 999.5 or prefix == "T":
+    for prefix in ("", "k", "M", "G", "T", "P"):
+        if abs(value) < 999.5 or prefix == "P":
             break
         value /= 1000
     return f"{figure(value)} {prefix}{unit}"
@@ -40,6 +42,18 @@ def duration(seconds: float | None) -> str:
         return f"{minutes} min {whole_seconds} s"
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if hours < 100 else f"{figure(hours / 24)} days"
+
+
+def clock_time(time_s: float) -> str:
+    return f"{datetime.datetime.fromtimestamp(round(time_s, 2), datetime.UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def energy(joules: float | None) -> str:
+    return _scaled(None if joules is None else joules / 3600, "Wh")
+
+
+def flop_rate(flops_per_s: float | None) -> str:
+    return _scaled(flops_per_s, "FLOP/s")
 
 
 def percent(fraction: float | None, decimals: int = 0) -> str:

@@ -1,76 +1,128 @@
 """All findings on a run, in the shape of report.json."""
 
-import dataclasses
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
-from hvbench.analysis import hardware_use, timing
-from hvbench.analysis.bottleneck import Evidence, bottleneck
+import numpy as np
+
+from hvbench.analysis import energy, hardware_use, timing
+from hvbench.analysis.bottleneck import bottleneck
+from hvbench.analysis.evidence import Evidence, gather_evidence
 from hvbench.analysis.learning import learning
-from hvbench.analysis.network import network
-from hvbench.analysis.steps import TimedSteps
+from hvbench.analysis.link_state import link_is_full, queued_share
+from hvbench.analysis.links import Link, gradient_links
+from hvbench.analysis.memory import memory_growth
+from hvbench.analysis.network import needed_bytes_per_s, network
+from hvbench.analysis.slowdowns import long_enough, parts_of, slowdown
+from hvbench.analysis.steps import TimedSteps, timed_steps
 from hvbench.json_text import plain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
 Findings = dict[str, Any]
 
+# No finding reads these columns, and in a long run they would take a third of the memory.
+UNUSED_COLUMNS = frozenset(
+    """idle_s iowait_s throttled_s memory_bytes read_bytes written_bytes free_bytes received_bytes errors drops
+    send_wait_ticks retransmissions memory_activity_pct memory_clock_mhz pcie_sent_bytes pcie_received_bytes
+    nvlink_sent_bytes nvlink_received_bytes sm_occupancy_pct tensor_activity_pct""".split()  # noqa: SIM905
+)
 
-def analyse(run: Run, timed: TimedSteps) -> Findings:
-    measured = {
-        "network": network(run, timed),
-        "machines": hardware_use.machines(run, timed),
-        "gpus": hardware_use.gpus(run, timed),
+
+@dataclass(frozen=True)
+class Study:
+    """A run, and what findings, plots and predictions all start from."""
+
+    run: Run
+    timed: TimedSteps
+    links: dict[str, Link]
+    measured: dict[str, Any]
+    evidence: Evidence | None
+    """None unless steps were timed from inside."""
+
+
+def study_of(run: Run) -> Study:
+    timed = timed_steps(run)
+    links = gradient_links(run, timed, float(np.nan_to_num(needed_bytes_per_s(run, timed))))
+    hardware = {"machines": hardware_use.machines(run, timed), "gpus": hardware_use.gpus(run, timed)}
+    measured = plain({"network": network(run, timed, links), **hardware})
+    evidence = gather_evidence(run, timed, links, measured) if timed.on_one_clock and len(timed.by_rank) else None
+    return Study(run, timed, links, measured, evidence)
+
+
+def analyse(study: Study) -> Findings:
+    run, timed, evidence, measured = study.run, study.timed, study.evidence, study.measured
+    overview, clock, speed, learnt = _overview(run), timing.wall_clock(run), timing.throughput(timed), learning(run)
+    parts = parts_of(evidence) if evidence else []
+    machines = [hosts[0] for hosts in hardware_use.hosts_by_machine(run.last)]
+    timed_exchange = evidence if timed.has_phases and len(run.last.hosts) > 1 else None
+    fullness = {
+        "link_full": timed_exchange and link_is_full(timed_exchange),
+        "queued_share": timed_exchange and queued_share(timed_exchange),
     }
     findings = {
-        "run": _overview(run),
-        "wall_clock": timing.wall_clock(run),
-        "step_time": timing.step_time(timed),
-        "throughput": timing.throughput(timed),
-        "bottleneck": dataclasses.asdict(bottleneck(Evidence(run, timed, **plain(measured)))),
-        "learning": learning(run),
+        "run": overview,
+        "wall_clock": clock,
+        "time_account": timing.time_account(run, clock),
+        "step_time": timing.step_time(timed)
+        | {"judged_for_slowdowns": bool(evidence and long_enough(evidence.step_s))},
+        "throughput": speed | hardware_use.flop_utilisation(timed, speed["flops_per_s"]),
+        "bottleneck": bottleneck(run.last, evidence, measured, timed.mean_s, parts),
+        "slowdowns": [slowdown(part, parts[0]) for part in parts[1:]],
+        "learning": learnt,
+        "after_best": energy.after_best(run, machines, learnt["best_step"], overview["steps"] or 0),
         "learning_rate": _learning_rate(run),
         **measured,
+        "network": measured["network"] | fullness,
+        "energy": energy.energy(run, machines),
+        "memory_growth": memory_growth(run, timed),
         "ranks": timing.phases_by_rank(timed),
         "data": _data(run),
         "monitoring": hardware_use.monitoring_cost(run, timed),
         "hosts": [host.model_dump(exclude={"gpus", "links", "kernel_id"}) for host in run.last.hosts],
         "launches": [
-            {"number": number, "ranks": len(launch.ranks)}
+            {"number": number, "ranks": len(launch.ranks) or None, "dated": launch.config.get("import.dated", True)}
             | launch.model_dump(include={"command", "start_step", "started_s", "ended_s", "status", "message"})
             for number, launch in run.launches.items()
         ],
+        "imported": [file.model_dump() for file in run.last.imported],
         "config": run.last.config,
     }
     return plain(findings)
 
 
 def _overview(run: Run) -> dict[str, Any]:
-    launch, steps = run.last, run[tables.STEPS]["step"]
+    launch, config, steps = run.last, run.config, run[tables.STEPS]["step"]
+    counts_steps = len(steps) or launch.source in ("train", "api")
+    wall_s = sum(timing.launch_wall_s(run).values())
     return {
         "name": run.path.resolve().name,
+        "source": launch.source,
         "preset": launch.preset,
         "status": launch.status,
         "message": launch.message,
-        "steps": max(launch.start_step, int(steps.max()) + 1 if len(steps) else 0),
-        "planned_steps": run.config.steps,
-        "ranks": len(launch.ranks),
+        "notes": launch.notes,
+        "steps": max(launch.start_step, int(steps.max()) + 1 if len(steps) else 0) if counts_steps else None,
+        "step_unit": launch.config.get("import.step_unit", "step"),
+        "planned_steps": config and config.steps,
+        "ranks": len(launch.ranks) or None,
         "hosts": [host.name for host in launch.hosts],
         "parameters": launch.parameters,
-        "wall_s": sum(timing.launch_wall_s(run).values()),
-        "synthetic_data": launch.data.synthetic,
-        "benchmark": run.config.benchmark,
-        "device": launch.ranks[0].device,
+        "wall_s": None if launch.source == "import" and not wall_s else wall_s,
+        "synthetic_data": launch.synthetic_data,
+        "benchmark": config and config.benchmark,
+        "device": launch.ranks[0].device if launch.ranks else None,
         "precision": launch.precision,
         "collectives": launch.collectives,
-        "global_batch": run.config.batch.global_amount(len(launch.ranks)),
-        "global_batch_unit": run.config.batch.unit,
+        "global_batch": config and config.batch.global_amount(len(launch.ranks)),
+        "global_batch_unit": config and config.batch.unit,
     }
 
 
 def _learning_rate(run: Run) -> dict[str, Any]:
-    steps, schedule = run[tables.STEPS], run.config.schedule
-    rates = steps[steps["rank"] == 0].set_index("step")["learning_rate"].dropna()
+    steps = run[tables.STEPS]
+    rates = steps.loc[steps["rank"] == 0, ["step", "learning_rate"]].set_index("step")["learning_rate"].dropna()
     observed: dict[str, Any] = dict.fromkeys(("first", "peak", "peak_step", "last"))
     if len(rates):
         observed = {
@@ -79,6 +131,9 @@ def _learning_rate(run: Run) -> dict[str, Any]:
             "peak_step": int(rates.idxmax()),
             "last": rates.iloc[-1],
         }
+    if run.config is None:
+        return observed | dict.fromkeys(("schedule", "warmup_steps", "explanation"))
+    schedule = run.config.schedule
     explanation = schedule.explain(run.config.batch.global_amount(len(run.last.ranks)))
     for before, after in itertools.pairwise(run.launches.values()):
         if any(before.config.get(key) != value for key, value in after.config.items() if key.startswith("schedule.")):
@@ -87,7 +142,8 @@ def _learning_rate(run: Run) -> dict[str, Any]:
     return observed | {"schedule": schedule.name, "warmup_steps": warmup_steps, "explanation": explanation}
 
 
-def _data(run: Run) -> dict[str, Any]:
-    data = run.last.data
+def _data(run: Run) -> dict[str, Any] | None:
+    if (data := run.last.data) is None:
+        return None
     epochs = run[tables.STEPS]["examples"].sum() / data.splits["train"].examples
     return data.model_dump(exclude={"fingerprint"}) | {"epochs": epochs}

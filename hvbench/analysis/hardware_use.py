@@ -5,88 +5,124 @@ from typing import Any
 
 import pandas as pd
 
-from hvbench.analysis.steps import TimedSteps, unwrapped
+from hvbench.analysis.energy import gpu_energy_j
+from hvbench.analysis.steps import TimedSteps
 from hvbench.rundir import tables
-from hvbench.rundir.manifest import HostFacts
+from hvbench.rundir.manifest import GpuFacts, HostFacts, Launch, RankFacts
 from hvbench.rundir.reader import Run
 
-# Hardware slowdown, software and hardware thermal, power brake. The power cap is normal under full load.
-_HARMFUL_THROTTLE_BITS = 0x8 | 0x20 | 0x40 | 0x80
+# NVML's bits for what slows a GPU down.
+THROTTLE_REASONS = {0x20 | 0x40: "heat", 0x80: "its power supply", 0x8: "a hardware slowdown", 0x4: "its power limit"}
+_POWER_CAP = 0x4
+# A GPU at full load touches its power cap all the time, and loses little by it.
+_HARMFUL_CLOCK_SHARE = 0.7
+_BUSY_PCT, _IDLE_POWER_SHARE, _IDLE_SM_PCT = 90, 0.35, 25
 
 
-def of_host(samples: pd.DataFrame, host: str) -> pd.DataFrame:
-    return samples[samples["host"] == host]
+def sum_if_known(values: list[float | None]) -> float | None:
+    return None if None in values or not values else sum(filter(None, values))
 
 
-def _sum(values: list[float | None]) -> float | None:
-    """Unknown if any part is."""
-    return None if None in values else sum(filter(None, values))
+def throttled(samples: pd.DataFrame, gpu: GpuFacts) -> pd.Series:
+    """For each sample, the reasons that really slowed the GPU, as bits; NaN if they were not read."""
+    reasons = samples["throttle_reasons"].fillna(0).astype("int64") & sum(THROTTLE_REASONS)
+    slowed = samples["sm_clock_mhz"] < _HARMFUL_CLOCK_SHARE * (gpu.max_sm_clock_mhz or 0)
+    return reasons.where(slowed, reasons & ~_POWER_CAP).where(samples["throttle_reasons"].notna())
 
 
 def gpus(run: Run, timed: TimedSteps) -> list[dict[str, Any]]:
     """Means are over the timed steps; peaks and energy over the whole run."""
-    result = []
-    for host in timed.launch.hosts:
-        samples = of_host(run[tables.GPUS], host.name)
-        for gpu in host.gpus:
-            own = samples[samples["index"] == gpu.index]
-            training = timed.during(own)
-            reasons = training["throttle_reasons"].dropna().astype("int64")
-            energy = own.dropna(subset="energy_j").groupby("launch")["energy_j"]
-            measured = {
-                "utilization_mean_pct": training["utilization_pct"].mean(),
-                "sm_activity_mean_pct": training["sm_activity_pct"].mean(),
-                "power_mean_w": training["power_w"].mean(),
-                "memory_peak_bytes": own["memory_used_bytes"].max(),
-                "temperature_peak_c": own["temperature_c"].max(),
-                "energy_j": _sum([unwrapped(counter)[-1] for _, counter in energy] or [None]),
-                "throttled_share": (reasons & _HARMFUL_THROTTLE_BITS != 0).mean(),
-            }
-            result.append({"host": host.name, **gpu.model_dump(), **measured})
-    return result
+    return [_gpu(run, timed, host.name, gpu) for host in timed.launch.hosts for gpu in host.gpus]
+
+
+def _gpu(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts) -> dict[str, Any]:
+    own = run.samples(tables.GPUS, host, gpu.index)
+    training = timed.during(own)
+    reasons = throttled(training, gpu).dropna()
+    seen = [int(bits) for bits in reasons.unique()]
+    return {"host": host, **gpu.model_dump()} | {
+        "utilization_mean_pct": training["utilization_pct"].mean(),
+        "sm_activity_mean_pct": training["sm_activity_pct"].mean(),
+        "power_mean_w": training["power_w"].mean(),
+        "memory_peak_bytes": own["memory_used_bytes"].max(),
+        "temperature_peak_c": own["temperature_c"].max(),
+        "energy_j": gpu_energy_j(own),
+        "throttled_share": (reasons != 0).mean(),
+        "throttled_by": [name for bits, name in THROTTLE_REASONS.items() if any(bits & one for one in seen)],
+        "throttled_clock_mhz": training["sm_clock_mhz"].loc[reasons.index[reasons != 0]].mean(),
+        "waiting_share": _waiting_share(training, gpu),
+        "samples": len(training),
+    }
+
+
+def _waiting_share(samples: pd.DataFrame, gpu: GpuFacts) -> float:
+    """Of the samples, those in which a kernel ran all the time and did next to nothing, as NCCL's does as it waits."""
+    activity, power_share = samples["sm_activity_pct"], samples["power_w"] / (gpu.power_limit_w or float("nan"))
+    idle = (activity < _IDLE_SM_PCT).where(activity.notna(), power_share < _IDLE_POWER_SHARE)
+    known = samples["utilization_pct"].notna() & (activity.notna() | power_share.notna())
+    return (idle & (samples["utilization_pct"] >= _BUSY_PCT))[known].mean()
+
+
+def hosts_by_machine(launch: Launch) -> list[list[HostFacts]]:
+    """Containers of one machine share its cores, which count once."""
+    by_kernel = defaultdict(list)
+    for host in launch.hosts:
+        by_kernel[host.kernel_id or host.name].append(host)
+    return list(by_kernel.values())
+
+
+def ranks_on(launch: Launch, hosts: list[HostFacts]) -> list[RankFacts]:
+    names = {host.name for host in hosts}
+    return [rank for rank in launch.ranks if launch.hosts[rank.host].name in names]
 
 
 def machines(run: Run, timed: TimedSteps) -> list[dict[str, Any]]:
-    """One entry per kernel: containers of one machine share its cores, which count once."""
-    by_kernel = defaultdict(list)
-    for host in timed.launch.hosts:
-        by_kernel[host.kernel_id or host.name].append(host)
-    return [_machine(run, timed, hosts) for hosts in by_kernel.values()]
+    return [_machine(run, timed, hosts) for hosts in hosts_by_machine(timed.launch)]
 
 
 def _machine(run: Run, timed: TimedSteps, hosts: list[HostFacts]) -> dict[str, Any]:
-    ranks = [rank for rank in timed.launch.ranks if timed.launch.hosts[rank.host] in hosts]
-    allowed = len({cpu for rank in ranks for cpu in rank.allowed_cpus})
-    processes = run[tables.PROCESSES].assign(cpu_s=lambda frame: frame["user_s"] + frame["system_s"])
-    by_rank = [processes[processes["rank"] == rank.rank] for rank in ranks]
-    cpu, cgroup = (of_host(run[table], hosts[0].name) for table in (tables.CPU, tables.CGROUP))
+    ranks, names = ranks_on(timed.launch, hosts), [host.name for host in hosts]
+    allowed = len({cpu for rank in ranks for cpu in rank.allowed_cpus}) or hosts[0].cores
+    limit = sum_if_known([host.cpu_limit_cores for host in hosts])
+    # A monitored command is sampled too, and has no ranks.
+    of_a_command = [own for (host, _), own in run.series(tables.PROCESSES).items() if host in names]
+    processes = [run.samples(tables.PROCESSES, timed.launch.hosts[r.host].name, r.rank) for r in ranks] or of_a_command
+    cpu, cgroup = (run.samples(table, hosts[0].name) for table in (tables.CPU, tables.CGROUP))
     periods, throttled = (timed.rate(cgroup, column) for column in ("periods", "throttled_periods"))
     return {
-        "hosts": [host.name for host in hosts],
+        "hosts": names,
         "ranks": [rank.rank for rank in ranks],
         "cpu_name": hosts[0].cpu_name,
         "cores": hosts[0].cores,
-        "usable_cores": min(allowed, _sum([host.cpu_limit_cores for host in hosts]) or allowed),
-        "threads": sum(rank.threads for rank in ranks),
-        "cores_used_by_ranks": _sum([timed.rate(own, "cpu_s") for own in by_rank]),
+        "usable_cores": min(filter(None, (allowed, limit)), default=None),
+        "threads": sum_if_known([rank.threads for rank in ranks]),
+        "cores_used_by_ranks": sum_if_known([timed.rate(own, c) for own in processes for c in ("user_s", "system_s")]),
         "cores_busy": timed.rate(cpu, "busy_s"),
         "cores_stolen": timed.rate(cpu, "steal_s"),
         "throttled_share": throttled / periods if periods and throttled is not None else None,
         "memory_bytes": hosts[0].memory_bytes,
         "memory_limit_bytes": hosts[0].memory_limit_bytes,
         "memory_peak_bytes": cpu["memory_used_bytes"].max(),
-        "rank_memory_peak_bytes": pd.Series([own["rss_bytes"].max() for own in by_rank]).max(),
+        "rank_memory_peak_bytes": pd.Series([own["rss_bytes"].max() for own in processes], dtype=float).max(),
     }
+
+
+def flop_utilisation(timed: TimedSteps, flops_per_s: float | None) -> dict[str, float | None]:
+    """The model's arithmetic against the speed at which the same devices multiply large matrices."""
+    ceiling = sum_if_known([rank.matmul_flops_per_s for rank in timed.launch.ranks])
+    share = flops_per_s / ceiling if flops_per_s and ceiling else None
+    return {"matmul_flops_per_s": ceiling, "model_flop_utilization": share}
 
 
 def monitoring_cost(run: Run, timed: TimedSteps) -> list[dict[str, Any]]:
     """From each sidecar's first sample to its last."""
     costs = []
     for host in timed.launch.hosts:
-        own = of_host(run[tables.SIDECAR], host.name)
+        own = run.samples(tables.SIDECAR, host.name)
         by_launch = own.groupby("launch")[["time_s", "cpu_s"]]
         spans = (by_launch.max() - by_launch.min()).sum()
         core_share = spans["cpu_s"] / spans["time_s"] if spans["time_s"] > 0 else None
-        cost = {"samples": len(own), "core_share": core_share, "memory_peak_bytes": own["rss_bytes"].max()}
-        costs.append({"host": host.name, "period_s": timed.launch.config["monitor.period_s"]} | cost)
+        samples = len(run.samples(tables.CPU, host.name))
+        cost = {"samples": samples, "core_share": core_share, "memory_peak_bytes": own["rss_bytes"].max()}
+        costs.append({"host": host.name, "period_s": timed.launch.period_s} | cost)
     return costs

@@ -12,6 +12,7 @@ from hvbench.rundir.reader import Run
 MIN_VALIDATIONS = 3
 _MIN_VALIDATIONS_TO_CONVERGE = 6
 _SMALLEST_CHANGE = 0.01
+_ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_FALL = 0.1
 _SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "bleu_signature")
@@ -23,11 +24,15 @@ def learning(run: Run) -> dict[str, Any]:
         evaluations[evaluations["split"] == split].drop_duplicates("step", keep="last")
         for split in ("validation", "test")
     )
-    chief = steps[steps["rank"] == 0]
+    chief = steps.loc[steps["rank"] == 0, ["step", "global_loss", "loss_scale", "skipped"]]
+    training = chief["global_loss"].dropna()
     finite = validation[np.isfinite(validation["loss"])]
     best = finite.loc[finite["loss"].idxmin()] if len(finite) else None
-    verdict, reason = _verdict(run, validation, chief)
-    judged = len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.data.synthetic
+    # Our own evaluations always have a loss, so an empty one diverged. A log may just have other scores.
+    verdict, reason = _verdict(
+        run, validation.dropna(subset="loss") if run.last.source == "import" else validation, chief
+    )
+    judged = len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.synthetic_data
     has_not_risen = judged and not _has_risen(finite["loss"].to_numpy())
     return {
         "verdict": verdict,
@@ -37,8 +42,8 @@ def learning(run: Run) -> dict[str, Any]:
         "best_validation_loss": None if best is None else best["loss"],
         "validation": _latest(validation),
         "test": _latest(test),
-        "training_loss": chief["global_loss"].tail(max(1, min(100, len(chief) // 10))).mean(),
-        "skipped_steps": int(chief["skipped"].sum()),
+        "training_loss": training.tail(max(1, min(100, len(training) // 10))).mean(),
+        "skipped_steps": int(chief["skipped"].sum()) if run.config else None,
     }
 
 
@@ -53,15 +58,19 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
     unscaled = chief["loss_scale"].fillna(1) == 1
     if len(chief) and (chief["skipped"] == 1).iloc[-1] and unscaled.iloc[-1]:
         return "diverged", "The last gradients were NaN or infinite. Lower schedule.learning_rate."
-    if run.last.data.synthetic:
+    if run.last.synthetic_data:
         return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
-    if run.config.benchmark:
+    if run.config and run.config.benchmark:
         return "unknown", "A run with --benchmark is not evaluated."
     if len(validation) < MIN_VALIDATIONS:
+        lack = f"This needs {MIN_VALIDATIONS} validations, and the run has {len(validation)}"
+        if run.config is None:
+            return "unknown", f"{lack}."
         fix = "lower eval.every_steps or train longer" if run.config.evaluates else "train on with --mode train_eval"
-        return "unknown", f"This needs {MIN_VALIDATIONS} validations, and the run has {len(validation)}: {fix}."
-    warming_up = chief["step"].max() < getattr(run.config.schedule, "warmup_steps", 0)
-    return judge_curve(validation.set_index("step")["loss"], chief.set_index("step")["global_loss"], warming_up)
+        return "unknown", f"{lack}: {fix}."
+    warming_up = chief["step"].max() < getattr(run.config and run.config.schedule, "warmup_steps", 0)
+    training = chief.set_index("step")["global_loss"].dropna()
+    return judge_curve(validation.set_index("step")["loss"], training, warming_up)
 
 
 def noise_of(losses: np.ndarray) -> float:
@@ -93,6 +102,8 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
         then, now = (
             training[(training.index < end) & (training.index >= end - span)].mean() for end in steps[[best, -1]]
         )
+        if np.isnan(now - then):
+            return "unknown", f"{rise}; no training loss was recorded to tell overfitting from divergence."
         if now < then:
             return "overfitting", f"{rise} while training loss fell from {then:.4f} to {now:.4f}."
         if losses[-1] > losses[0]:
@@ -106,7 +117,7 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     fall_error = noise * math.sqrt(12 * (count - 1) / (count * (count + 1)))
     settled = not warming_up and len(losses) >= _MIN_VALIDATIONS_TO_CONVERGE
     settled = settled and losses[best] < (1 - _SMALLEST_TOTAL_FALL) * max(losses[0], training.head(10).mean())
-    if fall > 2 * fall_error and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
+    if fall > max(2 * fall_error, _ROUNDING * losses[-1]) and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
         return "improving", f"Validation loss is still falling: {change}."
     if settled and (hidden := (fall + 2 * fall_error) / losses[-1]) > _LARGEST_HIDDEN_FALL:
         return (

@@ -1,145 +1,117 @@
-"""What the gradient exchange should put on the wire, what it did, and when in the step."""
+"""What the gradient exchange should put on the wire, and what it did."""
 
+import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from hvbench.analysis.steps import TimedSteps, unwrapped
+from hvbench.analysis.correlation import correlation
+from hvbench.analysis.links import FABRIC, Link
+from hvbench.analysis.steps import TimedSteps, mean_of, sample_rates
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
-MIN_SAMPLES_PER_STEP = 2
-_FOLD_BINS = 40
-_MIN_POINTS = 8
-_MAX_LAGS, _FINE_LAGS = 40, 8
+FLOAT32_BYTES = 4
+_BYTES_TOLERANCE = 0.1
+# These advertise 10 Gbit/s and lead nowhere.
+_LOCAL_INTERFACES = ("lo", "docker", "br-", "virbr", "veth", "cni", "cali", "flannel", "tun", "tap")
+
+
+def ring_share(ranks: int) -> float:
+    """How many times the gradients' size each rank sends to the next."""
+    return 2 * (ranks - 1) / ranks
 
 
 def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:
-    """Sent by the busiest host in a ring over the ranks: each rank sends 2(n-1)/n gradients to the next."""
+    """Sent by the busiest host in a ring over the ranks. NaN if their places are not known."""
     hosts = [rank.host for rank in launch.ranks]
+    if not hosts or not launch.config.get("import.hosts_known", True):
+        return np.nan
     senders = [host for host, following in zip(hosts, hosts[1:] + hosts[:1], strict=True) if host != following]
     # NCCL orders its rings by host, whatever the order of the ranks.
     crossings = min(1, len(senders)) if launch.collectives == "nccl" else max(map(senders.count, hosts))
-    return crossings * 2 * (len(hosts) - 1) / len(hosts) * gradient_bytes
+    return crossings * ring_share(len(hosts)) * gradient_bytes
 
 
-def links(run: Run) -> pd.DataFrame:
-    """Every interface's samples. A host's InfiniBand ports are added up, because one job stripes over them."""
-    columns = ["launch", "host", "name", "time_s", "sent_bytes", "received_bytes"]
-    ports = run[tables.INFINIBAND].groupby(["launch", "host", "time_s"], as_index=False)
-    fabric = ports[["sent_bytes", "received_bytes"]].sum(min_count=1).assign(name="infiniband")
-    parts = [part[columns] for part in (run[tables.NICS], fabric) if len(part)]
-    return pd.concat(parts, ignore_index=True) if parts else run[tables.NICS][columns]
+def gradient_bytes_of(run: Run) -> float:
+    """In a mean step, as recorded; else a float32 for each parameter."""
+    steps = run[tables.STEPS]
+    recorded = steps["exchanged_bytes"][steps["launch"] == steps["launch"].max()].mean()
+    return FLOAT32_BYTES * (run.last.parameters or np.nan) if math.isnan(recorded) else recorded
 
 
-def busiest_links(run: Run, timed: TimedSteps) -> dict[str, pd.DataFrame]:
-    """By host, the samples of the interface that sent most; a sum would count bonds and bridges twice.
-
-    Loopback counts only when all ranks are on one host.
-    """
-    samples, best = links(run), {}
-    if len(timed.launch.hosts) > 1:
-        samples = samples[samples["name"] != "lo"]
-    for host, own in samples.groupby("host"):
-        candidates = [link for _, link in own.groupby("name")]
-        best[str(host)] = max(candidates, key=lambda link: timed.rate(link, "sent_bytes") or 0.0)
-    return best
+def needed_bytes_per_s(run: Run, timed: TimedSteps) -> float:
+    return expected_bytes_per_step(timed.launch, gradient_bytes_of(run)) / timed.mean_s
 
 
-def network(run: Run, timed: TimedSteps) -> dict[str, Any]:
-    launch, gradient_bytes = timed.launch, run[tables.STEPS]["exchanged_bytes"].max()
-    by_host = busiest_links(run, timed) if len(launch.hosts) > 1 else {}
-    hosts = [_host_traffic(timed, host.name, by_host.get(host.name)) for host in launch.hosts if by_host]
-    measured = [host for host in hosts if host["sent_bytes_per_step"] is not None]
-    busiest = max(measured, key=lambda host: host["sent_bytes_per_step"], default={})
-    exchange_s, sent_bytes = timed.exchange_s.mean(), busiest.get("sent_bytes_per_step")
+def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, Any]:
+    launch, gradient_bytes = timed.launch, gradient_bytes_of(run)
+    shown = links and (len(launch.hosts) > 1 or not timed.on_one_clock)
+    hosts = [_host_traffic(timed, host.name, links.get(host.name)) for host in launch.hosts if shown]
+    measured = [host for host in hosts if host["mean_bytes_per_s"] is not None]
+    busiest = max(measured, key=lambda host: host["mean_bytes_per_s"], default={})
+    exchange_s, sent_bytes = mean_of(timed.exchange_s), busiest.get("sent_bytes_per_step")
+    own_bytes = busiest.get("own_bytes_per_step") or sent_bytes
+    expected = expected_bytes_per_step(launch, gradient_bytes)
     return {
         "gradient_bytes": gradient_bytes,
-        "expected_bytes_per_step": expected_bytes_per_step(launch, gradient_bytes),
+        "expected_bytes_per_step": expected,
         "measured_bytes_per_step": sent_bytes,
+        "needed_bytes_per_s": needed_bytes_per_s(run, timed),
         "host": busiest.get("host"),
         "interface": busiest.get("interface"),
         "advertised_bits_per_s": busiest.get("advertised_bits_per_s"),
+        "stated_bits_per_s": launch.stated.link_bits_per_s,
+        "faster_interface": _faster_interface(launch, busiest),
         "exchange_s": exchange_s,
-        "exchange_bytes_per_s": sent_bytes / exchange_s if sent_bytes and exchange_s > 0 else None,
+        "exchange_bytes_per_s": own_bytes / exchange_s if own_bytes and exchange_s > 0 else None,
+        "allreduce_s": timed.chief["allreduce_s"].mean(),
+        "allreduce_latency_s": launch.allreduce_latency_s,
+        **_reconciled(launch, expected, busiest),
         "hosts": hosts,
-        "correlation": _correlation(timed, by_host[busiest["host"]]) if busiest else None,
+        "correlation": correlation(timed, links[busiest["host"]].samples) if busiest else None,
     }
 
 
-def _host_traffic(timed: TimedSteps, host: str, samples: pd.DataFrame | None) -> dict[str, Any]:
-    traffic: dict[str, Any] = {"host": host}
-    if samples is None:
-        return traffic | dict.fromkeys(
-            ("interface", "advertised_bits_per_s", "sent_bytes_per_step", "peak_bytes_per_s")
+def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, Any]:
+    keys = "interface advertised_bits_per_s mean_bytes_per_s peak_bytes_per_s sent_bytes_per_step own_bytes_per_step"
+    if link is None:
+        return {"host": host} | dict.fromkeys(keys.split())
+    all_rate, own_rate = (timed.rate(samples, "sent_bytes") for samples in (link.samples, link.connections))
+    peak_rate = timed.during(sample_rates(link.samples, "sent_bytes", timed.launch.period_s))["rate"].max()
+    per_step = (
+        None if rate is None or math.isnan(timed.mean_s) else rate * timed.mean_s for rate in (all_rate, own_rate)
+    )
+    values = (link.name, link.advertised_bits_per_s, all_rate, peak_rate, *per_step)
+    return {"host": host} | dict(zip(keys.split(), values, strict=True))
+
+
+def _reconciled(launch: Launch, expected: float, busiest: dict[str, Any]) -> dict[str, Any]:
+    """Why the interface's bytes differ from the ring's. The ranks' own sockets, if sampled, say which are whose."""
+    measured, own = busiest.get("sent_bytes_per_step"), busiest.get("own_bytes_per_step")
+    if measured is None or not expected > 0:
+        return {"reconciliation": None, "foreign_bytes_per_step": None}
+    is_ring = launch.collectives != "mpi"
+    job_bytes = own or (expected if is_ring else None)
+    foreign = max(0.0, measured - job_bytes) if job_bytes else None
+    if job_bytes and measured > (1 + _BYTES_TOLERANCE) * job_bytes:
+        return {"reconciliation": "foreign_traffic", "foreign_bytes_per_step": foreign}
+    if abs(measured / expected - 1) <= _BYTES_TOLERANCE:
+        verdict = "matches"
+    else:
+        # No algorithm gets by with less than one copy of the gradients, and a ring sends under two.
+        verdict = (
+            "other_algorithm" if measured > expected or (not is_ring and measured >= expected / 2) else "other_path"
         )
-    name = samples["name"].iloc[0]
-    known = next(facts.links for facts in timed.launch.hosts if facts.name == host)
-    own = [link for link in known if link.name == name or (name == "infiniband" and ":" in link.name)]
-    increases = pd.Series(timed.increase_per_step(samples, "sent_bytes")).dropna()
-    rates = timed.during(sample_rates(samples, "sent_bytes", timed.launch.config["monitor.period_s"]))["rate"]
-    return traffic | {
-        "interface": name,
-        "advertised_bits_per_s": sum(link.advertised_bits_per_s or 0 for link in own) or None,
-        "sent_bytes_per_step": increases.mean() if len(increases) else None,
-        "peak_bytes_per_s": rates.max(),
-    }
+    return {"reconciliation": verdict, "foreign_bytes_per_step": None}
 
 
-def sample_rates(samples: pd.DataFrame, column: str, period_s: float) -> pd.DataFrame:
-    """A counter's rise per second in each period. The sidecar's extra samples are too close for a rate of their own."""
-    parts = []
-    for launch, own in samples.dropna(subset=column).groupby("launch"):
-        grid_s = np.arange(own["time_s"].iloc[0], own["time_s"].iloc[-1], period_s)
-        rate = np.diff(np.interp(grid_s, own["time_s"], unwrapped(own[column]))) / period_s if len(grid_s) else []
-        parts.append(pd.DataFrame({"launch": launch, "time_s": grid_s[1:] - period_s / 2, "rate": rate}))
-    return pd.concat(parts) if parts else pd.DataFrame({"launch": [], "time_s": [], "rate": []})
-
-
-def _pearson(first: np.ndarray, second: np.ndarray) -> float | None:
-    both = ~(np.isnan(first) | np.isnan(second))
-    if both.sum() < _MIN_POINTS or first[both].std() == 0 or second[both].std() == 0:
+def _faster_interface(launch: Launch, busiest: dict[str, Any]) -> dict[str, Any] | None:
+    """One that every host has, and that advertises at least twice the rate of the one in use."""
+    if not busiest.get("advertised_bits_per_s") or busiest["interface"] == FABRIC:
         return None
-    return float(np.corrcoef(first[both], second[both])[0, 1])
-
-
-def _correlation(timed: TimedSteps, samples: pd.DataFrame) -> dict[str, Any]:
-    period_s, step_s = timed.launch.config["monitor.period_s"], timed.chief["step_s"].to_numpy()
-    result: dict[str, Any] = dict.fromkeys(("step_time_r", "exchange_r", "lag_s", "lags", "folded_bytes_per_s"))
-    result["resolved"] = bool(np.median(step_s) >= MIN_SAMPLES_PER_STEP * period_s)
-    if not result["resolved"]:
-        return result
-    result["step_time_r"] = _pearson(step_s, timed.increase_per_step(samples, "sent_bytes") / step_s)
-    edges_s = timed.chief["time_s"].to_numpy()[:, None] + step_s[:, None] * np.linspace(0, 1, _FOLD_BINS + 1)
-    sent_bytes = np.diff(timed.counter_at(samples, "sent_bytes", edges_s), axis=1)
-    whole = ~np.isnan(sent_bytes).any(axis=1)
-    result["folded_bytes_per_s"] = (sent_bytes[whole].sum(axis=0) * _FOLD_BINS / step_s[whole].sum()).tolist()
-    result["lags"] = lagged_correlation(timed, sample_rates(samples, "sent_bytes", period_s), period_s)
-    # Steps repeat, so a lag of more than half a step cannot be told from a lead.
-    near = [lag for lag in result["lags"] if abs(lag["lag_s"]) <= timed.mean_s / 2]
-    if best := max(near, key=lambda lag: lag["r"], default=None):
-        result |= {"exchange_r": best["r"], "lag_s": best["lag_s"]}
-    return result
-
-
-def lagged_correlation(timed: TimedSteps, rates: pd.DataFrame, period_s: float) -> list[dict[str, float]]:
-    """Of the send rate with the share of time spent exchanging. A positive lag means that the traffic comes later."""
-    chief, rates = timed.chief, timed.during(rates)
-    exchange_s = chief["step"].map(timed.exchange_s).fillna(0).to_numpy()
-    end_s = (chief["time_s"] + chief["step_s"] - chief["update_s"]).to_numpy()
-    corners_s = np.column_stack([end_s - exchange_s, end_s]).ravel()
-    exchanged_s = np.column_stack([exchange_s.cumsum() - exchange_s, exchange_s.cumsum()]).ravel()
-    stride_s = max(period_s / 2, timed.mean_s / _MAX_LAGS)
-    reach = int(timed.mean_s / stride_s)
-    # Coarse over a step each way, and as fine as the samples allow around no lag.
-    fine_s = np.arange(-_FINE_LAGS, _FINE_LAGS + 1) * period_s / 2
-    lags = []
-    for lag_s in np.union1d(np.arange(-reach, reach + 1) * stride_s, fine_s[np.abs(fine_s) <= timed.mean_s]):
-        middle_s = rates["time_s"].to_numpy() - lag_s
-        before, after = (np.interp(middle_s + side * period_s / 2, corners_s, exchanged_s) for side in (-1, 1))
-        share = np.where(timed.covers(middle_s), after - before, np.nan)
-        if (r := _pearson(rates["rate"].to_numpy(), share)) is not None:
-            lags.append({"lag_s": float(lag_s), "r": r})
-    return lags
+    rates = [{link.name: link.advertised_bits_per_s or 0.0 for link in host.links} for host in launch.hosts]
+    names = [name for name in rates[0] if not name.startswith(_LOCAL_INTERFACES) and ":" not in name]
+    rate, name = max(((min(own.get(name, 0.0) for own in rates), name) for name in names), default=(0.0, ""))
+    return {"name": name, "advertised_bits_per_s": rate} if rate >= 2 * busiest["advertised_bits_per_s"] else None

@@ -25,7 +25,7 @@ def demo(
     from hvbench.data.digits import write_demo_digits
     from hvbench.files import cache_dir
     from hvbench.install.status import require_matching_horovod
-    from hvbench.training.request import new_run_folder
+    from hvbench.rundir.creation import new_run_folder
 
     require_matching_horovod()
     run_dir, digits = run_dir or new_run_folder("demo"), cache_dir() / "demo-digits"

@@ -8,7 +8,27 @@ from typing import Annotated
 import typer
 
 from hvbench import __version__
-from hvbench.cli import checkpoint, data, demo, doctor, evaluate, report, schedule, setup, stop, train, translate
+from hvbench.cli import (
+    checkpoint,
+    compare,
+    data,
+    demo,
+    doctor,
+    evaluate,
+    import_logs,
+    lab,
+    monitor,
+    netbench,
+    predict,
+    report,
+    schedule,
+    setup,
+    stop,
+    trace,
+    train,
+    translate,
+    watch,
+)
 from hvbench.errors import UserError, explain
 from hvbench.launcher import launched_as
 from hvbench.terminal import printable
@@ -30,12 +50,21 @@ for command in (
     demo.demo,
     train.train,
     report.report,
+    predict.predict,
+    compare.compare,
+    watch.watch,
+    trace.trace,
+    netbench.netbench,
     evaluate.evaluate,
     translate.translate,
     stop.stop,
     schedule.schedule,
 ):
     app.command()(command)
+# What follows the command's first word is the command's, with or without `--`.
+for wrapper in (monitor.monitor, lab.lab):
+    app.command(context_settings={"allow_interspersed_args": False})(wrapper)
+app.command("import")(import_logs.import_logs)
 app.add_typer(checkpoint.app, name="checkpoint")
 app.add_typer(data.app, name="data")
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from hvbench.config.optimizers import Optimizer
-from hvbench.config.run import DataConfig, MachineConfig, RunConfig
+from hvbench.config.run import DataConfig, MachineConfig, MonitorConfig, RunConfig
 from hvbench.config.schedules import Schedule
 from hvbench.config.section import Section
 from hvbench.errors import UserError
@@ -151,6 +151,16 @@ def without_machine(settings: Settings) -> Settings:
 
 def data_config(settings: Settings) -> DataConfig:
     return _checked(DataConfig, nest(settings).get("data", {}), "data")
+
+
+def monitor_profile(name_or_file: str, period_s: float | None = None) -> MonitorConfig:
+    shipped = {file.name.removesuffix(".toml"): file for file in resources.files("hvbench.profiles").iterdir()}
+    shipped = {name: file for name, file in sorted(shipped.items()) if file.name.endswith(".toml")}
+    path = Path(str(shipped.get(name_or_file, name_or_file)))
+    if not path.is_file():
+        raise UserError(f"{name_or_file} is neither a profile nor a file. The profiles: {', '.join(shipped)}.")
+    settings = _read_file(path) | ({} if period_s is None else {"monitor.period_s": period_s})
+    return _checked(MonitorConfig, nest(settings).get("monitor", {}), "monitor")
 
 
 def _checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> AnySection:

@@ -168,4 +168,5 @@ _FACTS: dict[str, Callable[[Any], Any]] = {
     "uuid": pynvml.nvmlDeviceGetUUID,
     "memory_total_bytes": lambda gpu: _memory(gpu).total,
     "power_limit_w": lambda gpu: pynvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000,
+    "max_sm_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM),
 }

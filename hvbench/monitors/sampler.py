@@ -1,6 +1,7 @@
 """What a sampler is. One reading that fails never stops another."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
@@ -21,6 +22,9 @@ class Watch:
     pids: list[tuple[int, int]]
     """(rank, process id)"""
     gpu_indices: list[int]
+    has_other_hosts: bool = False
+    with_descendants: bool = False
+    """Count what each process starts as part of it."""
 
 
 class Sampler(Protocol):
@@ -30,6 +34,24 @@ class Sampler(Protocol):
 
     def sample(self) -> list[Row]:
         """Counters are given as they stand, not as rates, so a late or lost sample loses no bytes."""
+
+
+class Budget:
+    """Skips samples of a source whose cost grows with the cluster, to hold it to a share of one core."""
+
+    _CORE_SHARE = 0.003
+
+    def __init__(self) -> None:
+        self._due_s = 0.0
+
+    def spend(self, sample: Callable[[], list[Row]]) -> list[Row]:
+        if (now_s := time.monotonic()) < self._due_s:
+            return []
+        before_s = time.thread_time()
+        rows = sample()
+        # What cheap samples of the last few seconds left over may pay for a dear one.
+        self._due_s = max(self._due_s, now_s - 5.0) + (time.thread_time() - before_s) / self._CORE_SHARE
+        return rows
 
 
 class Guard:

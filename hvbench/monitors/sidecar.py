@@ -12,22 +12,29 @@ import sys
 import time
 from pathlib import Path
 
+from hvbench.monitors.connections import ConnectionSampler
+from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.gpu import GpuSampler
 from hvbench.monitors.network import InfinibandSampler, NicSampler
+from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Guard, Sampler, Watch
-from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, ProcessSampler, SidecarSampler
+from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, SidecarSampler
 from hvbench.rundir.tables import TableWriter
 
 _EDGE_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (
     *_EDGE_SAMPLERS,
+    ConnectionSampler,
     CpuSampler,
     ProcessSampler,
     CgroupSampler,
     DiskSampler,
     GpuSampler,
+    CpuEnergySampler,
     SidecarSampler,
 )
+# These change slowly, and cost a third of a whole sample.
+_SLOW_SAMPLERS, _SLOW_PERIOD_S = (DiskSampler, CpuEnergySampler, SidecarSampler), 1.0
 _EXIT_WAIT_S = 5.0
 
 
@@ -71,14 +78,17 @@ def sample_until_input_closes(watch: Watch) -> None:
     guard = Guard()
     started = filter(None, (guard(kind.table.name, kind, watch) for kind in SAMPLERS))
     samplers = [(sampler, TableWriter(Path(watch.folder), sampler.table)) for sampler in started]
-    due_s, closed = time.monotonic(), False
+    due_s, closed, ticks = time.monotonic(), False, 0
+    slow_every = max(1, round(_SLOW_PERIOD_S / watch.period_s))
     while True:
         late_s = time.monotonic() - due_s
         for sampler, writer in samplers:
-            if closed or late_s >= 0 or isinstance(sampler, _EDGE_SAMPLERS):
+            is_due = late_s >= 0 and (ticks % slow_every == 0 or not isinstance(sampler, _SLOW_SAMPLERS))
+            if closed or is_due or isinstance(sampler, _EDGE_SAMPLERS):
                 guard(sampler.table.name, _record, sampler, writer, watch.clock_anchor_s)
         if closed:
             return
+        ticks += late_s >= 0
         due_s += (late_s // watch.period_s + 1) * watch.period_s
         if select.select([sys.stdin], [], [], max(0.0, due_s - time.monotonic()))[0]:
             closed = not os.read(sys.stdin.fileno(), 4096)

@@ -1,4 +1,4 @@
-"""CPU, memory and disk: of the host, of its control group, of each rank and of the sidecar itself."""
+"""CPU, memory and disk: of the host, of its control group and of the sidecar itself."""
 
 import shutil
 import time
@@ -53,24 +53,6 @@ def _throttling(cpu_stat: Path) -> dict[str, float]:
     stat = {key: int(value) for key, value in map(str.split, cpu_stat.read_text().splitlines())}
     throttled_s = stat["throttled_usec"] / 1e6 if "throttled_usec" in stat else stat["throttled_time"] / 1e9
     return {"periods": stat["nr_periods"], "throttled_periods": stat["nr_throttled"], "throttled_s": throttled_s}
-
-
-class ProcessSampler:
-    table = tables.PROCESSES
-
-    def __init__(self, watch: Watch) -> None:
-        self._guard = Guard()
-        self._processes = {rank: self._guard(f"rank {rank}", psutil.Process, pid) for rank, pid in watch.pids}
-
-    def sample(self) -> list[Row]:
-        rows = (self._guard(f"rank {r}", _process_row, r, process) for r, process in self._processes.items() if process)
-        return [row for row in rows if row]
-
-
-def _process_row(rank: int, process: psutil.Process) -> Row | None:
-    cpu, rss_bytes = process.cpu_times(), process.memory_info().rss
-    # A process that has ended but is not yet reaped still answers, with no memory.
-    return {"rank": rank, "user_s": cpu.user, "system_s": cpu.system, "rss_bytes": rss_bytes} if rss_bytes else None
 
 
 class DiskSampler:

@@ -2,10 +2,10 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import matplotlib
 import numpy as np
@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from hvbench.analysis.findings import Findings
+from hvbench.analysis.links import Link
 from hvbench.analysis.steps import TimedSteps
 from hvbench.rundir.reader import Run
 
@@ -54,8 +55,16 @@ class Canvas:
 
     run: Run
     timed: TimedSteps
+    links: dict[str, Link]
     findings: Findings
     narrow: bool = False
+    _kept: dict[str, Any] = field(default_factory=dict)
+
+    def kept(self, name: str, make: Callable[[Self], Any]) -> Any:
+        """Made once for the wide and the narrow drawing."""
+        if name not in self._kept:
+            self._kept[name] = make(self)
+        return self._kept[name]
 
     def half(self) -> tuple[Figure, Axes]:
         figure = Figure((4.8, 2.9))
@@ -76,11 +85,12 @@ def thinned(x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     xs, ys = np.asarray(x, float), np.asarray(y, float)
     if len(xs) <= 2 * _MAX_BUCKETS:
         return xs, ys
-    kept = {0, len(xs) - 1}
-    for bucket in np.array_split(np.arange(len(xs)), _MAX_BUCKETS):
-        if not np.isnan(ys[bucket]).all():
-            kept |= {bucket[np.nanargmin(ys[bucket])], bucket[np.nanargmax(ys[bucket])]}
-    return xs[sorted(kept)], ys[sorted(kept)]
+    width = -(-len(xs) // _MAX_BUCKETS)
+    buckets = np.concatenate([ys, np.full(-len(xs) % width, np.nan)]).reshape(-1, width)
+    lowest, highest = (np.where(np.isnan(buckets), np.inf, sign * buckets).argmin(axis=1) for sign in (1, -1))
+    starts = np.arange(len(buckets)) * width
+    kept = np.unique(np.concatenate([[0, len(xs) - 1], starts + lowest, starts + highest]))
+    return xs[kept], ys[kept]
 
 
 def legend_above(axes: Axes, max_columns: int = 3) -> None:

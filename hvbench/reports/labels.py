@@ -7,9 +7,15 @@ PHASE_LABELS = {
     "wait_s": "exchange and waiting",
     "update_s": "update",
 }
-WALL_CLOCK_LABELS = {
+ACCOUNT_LABELS = {
     "startup_s": "start-up",
-    "training_s": "training",
+    "input_s": "input",
+    "compute_s": "compute",
+    "straggler_wait_s": "waiting for a slower rank",
+    "communication_s": "exchange",
+    "update_s": "update",
+    "recording_s": "recording",
+    "unsplit_s": "steps",
     "evaluation_s": "evaluation",
     "saving_s": "saving",
     "other_s": "other",
@@ -28,6 +34,7 @@ CAUSE_LABELS = {
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#9aa3ad"
+YELLOW, SLATE = "#d9c929", "#5b6673"
 SERIES_COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 COLOURS = {
     "input_s": PINK,
@@ -35,8 +42,11 @@ COLOURS = {
     "wait_s": ORANGE,
     "update_s": SKY,
     "other_s": GREY,
-    "startup_s": SKY,
-    "training_s": BLUE,
+    "startup_s": SLATE,
+    "straggler_wait_s": RED,
+    "communication_s": ORANGE,
+    "recording_s": GREY,
+    "unsplit_s": BLUE,
     "evaluation_s": GREEN,
-    "saving_s": PINK,
+    "saving_s": YELLOW,
 }

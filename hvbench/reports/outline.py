@@ -1,6 +1,5 @@
 """The report's content as plain text, which the terminal, Markdown and HTML each lay out in their own way."""
 
-import datetime
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 from hvbench import units
 from hvbench.analysis.findings import Findings
 from hvbench.reports.labels import CAUSE_LABELS, PHASE_LABELS
+
+_SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Outline:
     notices: list[str]
     figures: list[tuple[str, str]]
     verdict: tuple[str, str]
+    lesser_causes: list[str]
     answers: list[dict[str, str]]
     monitoring: str
     tables: list[Table]
@@ -34,38 +36,48 @@ class Outline:
 
 def outline(findings: Findings) -> Outline:
     run = findings["run"]
-    hosts = ", ".join(run["hosts"]) if len(run["hosts"]) <= 6 else f"{len(run['hosts'])} hosts"
-    subtitle = (
-        f"{run['preset']}, {run['parameters']:,} parameters, {run['precision']}; "
-        f"{units.counted(run['ranks'], run['device'].upper() + ' rank')} on {hosts}, over {run['collectives']}"
-    )
-    tables = [_ranks(findings), _machines(findings), _gpus(findings), _traffic(findings)]
+    tables = [_ranks(findings), _machines(findings), _gpus(findings), _traffic(findings), _imported(findings)]
+    appendix = [_launches(findings), _software(findings), _config(findings)]
     return Outline(
         title=run["name"],
         status=run["status"],
-        subtitle=subtitle,
+        subtitle=_subtitle(run),
         notices=_notices(findings),
         figures=_figures(findings),
         verdict=(CAUSE_LABELS[findings["bottleneck"]["cause"]], findings["bottleneck"]["summary"]),
+        lesser_causes=[f"Also: {other['summary']}" for other in findings["bottleneck"]["others"]],
         answers=findings["answers"],
-        monitoring=_monitoring(findings["monitoring"]),
+        monitoring="" if run["source"] == "import" else _monitoring(findings["monitoring"]),
         tables=[table for table in tables if table.rows],
-        appendix=[_launches(findings), _software(findings), _config(findings)],
+        appendix=[table for table in appendix if table.rows],
     )
 
 
+def _subtitle(run: dict[str, Any]) -> str:
+    hosts = ", ".join(run["hosts"]) if len(run["hosts"]) <= 6 else f"{len(run['hosts'])} hosts"
+    parameters = run["parameters"] and f"{run['parameters']:,} parameters"
+    what = ", ".join(filter(None, (run["preset"] or _SOURCE_LABELS[run["source"]], parameters, run["precision"])))
+    ranks = units.counted(run["ranks"], f"{(run['device'] or '').upper()} rank".strip()) + " " if run["ranks"] else ""
+    return f"{what}; {ranks}on {hosts}" + (f", over {run['collectives']}" if run["collectives"] else "")
+
+
 def _notices(findings: Findings) -> list[str]:
-    run = findings["run"]
-    at, saved = f"at step {run['steps']:,} of {run['planned_steps']:,}", findings["checkpoint"]["step"]
-    resume = "" if saved is None else f" --resume continues from the checkpoint of step {saved:,}."
+    run, saved = findings["run"], findings["checkpoint"]["step"]
+    at = "" if run["steps"] is None else f" at step {run['steps']:,}"
+    at += f" of {run['planned_steps']:,}" if run["planned_steps"] else ""
+    resume = (
+        ""
+        if saved is None or run["source"] != "train"
+        else f" --resume continues from the checkpoint of step {saved:,}."
+    )
     notices = [
-        (run["status"] == "running", f"Still running, {at}."),
-        (run["status"] == "stopped", f"Stopped on request {at}.{resume}"),
-        (run["status"] == "failed", f"Failed {at}. {run['message']}{_memory_hint(findings)}{resume}"),
+        (run["status"] == "running", f"Still running{at}."),
+        (run["status"] == "stopped", f"Stopped on request{at}.{resume}"),
+        (run["status"] == "failed", f"Failed{at}. {run['message'] or ''}{_memory_hint(findings)}{resume}"),
         (run["synthetic_data"], "Trained on synthetic data: timing is valid, quality is not."),
         (run["benchmark"], "A benchmark: nothing was evaluated or saved."),
     ]
-    return [text for applies, text in notices if applies]
+    return [text for applies, text in notices if applies] + run["notes"]
 
 
 def _memory_hint(findings: Findings) -> str:
@@ -78,14 +90,15 @@ def _memory_hint(findings: Findings) -> str:
 
 def _figures(findings: Findings) -> list[tuple[str, str]]:
     run, throughput, learning = findings["run"], findings["throughput"], findings["learning"]
-    is_text = findings["data"]["kind"] == "text"
+    is_text = throughput["target_tokens_per_s"] is not None
     speed = ("Target tokens/s", "target_tokens_per_s") if is_text else ("Examples/s", "examples_per_s")
     figures = [
         ("Wall time", units.duration(run["wall_s"])),
-        ("Steps", f"{run['steps']:,}"),
+        (f"{run['step_unit'].capitalize()}s", units.figure(run["steps"])),
         ("Mean step", units.duration(findings["step_time"]["mean_s"])),
         (speed[0], units.figure(throughput[speed[1]])),
     ]
+    figures = [figure for figure in figures if figure[1] != units.NOT_MEASURED]
     if run["synthetic_data"]:
         return figures
     test, validation = learning["test"], learning["validation"]
@@ -96,7 +109,7 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
         ("Training loss", learning["training_loss"], "{:#.4g}", run["steps"]),
     ]
     known = [
-        (label if step == run["steps"] else f"{label} at step {step:,}", form.format(value))
+        (label if step in (run["steps"], None) else f"{label} at step {step:,}", form.format(value))
         for label, value, form, step in quality
         if value is not None
     ]
@@ -120,6 +133,7 @@ def _ranks(findings: Findings) -> Table:
     rows = [
         [str(rank["rank"]), rank["host"], *(units.duration(rank[phase]) for phase in PHASE_LABELS)]
         for rank in findings["ranks"]
+        if rank["wait_s"] is not None or rank["input_s"] is not None
     ]
     header = ["Rank", "Host", *map(str.capitalize, PHASE_LABELS.values())]
     return Table("A mean step on each rank", header, rows, "A slow rank is the one that waits least.")
@@ -136,6 +150,7 @@ def _machines(findings: Findings) -> Table:
             units.size(machine["rank_memory_peak_bytes"]),
         ]
         for machine in findings["machines"]
+        if machine["cores"] or machine["cores_busy"] is not None
     ]
     header = ["Hosts", "CPU", "Usable cores", "Used by ranks", "Busy in all", "Peak memory", "Largest rank"]
     return Table("CPUs and memory", header, rows)
@@ -149,11 +164,11 @@ def _gpus(findings: Findings) -> Table:
         [
             gpu["host"],
             f"{gpu['index']}: {gpu['name'] or 'unnamed'}",
-            ", ".join(map(str, gpu["ranks"])) or "unused",
+            ", ".join(map(str, gpu["ranks"])) or ("unused" if findings["run"]["source"] == "train" else "n/a"),
             with_unit(gpu["utilization_mean_pct"], "%"),
             with_unit(gpu["sm_activity_mean_pct"], "%"),
             with_unit(gpu["power_mean_w"], " W"),
-            with_unit(gpu["energy_j"] and gpu["energy_j"] / 3600, " Wh"),
+            units.energy(gpu["energy_j"]),
             units.size(gpu["memory_peak_bytes"]),
             with_unit(gpu["temperature_peak_c"], " °C"),
         ]
@@ -169,20 +184,27 @@ def _traffic(findings: Findings) -> Table:
             host["host"],
             host["interface"] or units.NOT_MEASURED,
             units.size(host["sent_bytes_per_step"]),
+            units.size(host["own_bytes_per_step"]),
+            units.bit_rate(host["mean_bytes_per_s"]),
             units.bit_rate(host["peak_bytes_per_s"]),
             units.bit_rate(host["advertised_bits_per_s"] and host["advertised_bits_per_s"] / 8),
         ]
         for host in findings["network"]["hosts"]
     ]
-    return Table("Network", ["Host", "Busiest interface", "Sent per step", "Peak sent", "Advertised"], rows)
+    return Table("Network", ["Host", "Interface", "Sent per step", "By the ranks", "Mean", "Peak", "Advertised"], rows)
+
+
+def _imported(findings: Findings) -> Table:
+    rows = [[file["path"], file["kind"], file["summary"]] for file in findings["imported"]]
+    return Table("Imported files", ["File", "Kind", "What it gave"], rows)
 
 
 def _launches(findings: Findings) -> Table:
     rows = [
         [
-            f"{datetime.datetime.fromtimestamp(launch['started_s'], datetime.UTC):%Y-%m-%d %H:%M:%S} UTC",
+            units.clock_time(launch["started_s"]) if launch["dated"] else units.NOT_MEASURED,
             f"{launch['start_step']:,}",
-            str(launch["ranks"]),
+            units.figure(launch["ranks"]),
             launch["status"],
             shlex.join(launch["command"]),
         ]
@@ -199,6 +221,7 @@ def _software(findings: Findings) -> Table:
             f"{1000 * (host['clock_offset_s'] or 0):+.1f} ± {1000 * (host['clock_error_s'] or 0):.1f} ms",
         ]
         for host in findings["hosts"]
+        if host["versions"]
     ]
     return Table("Software and clocks", ["Host", "Versions", "Clock against rank 0"], rows)
 

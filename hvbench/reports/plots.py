@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,8 +25,8 @@ _MAX_LABELLED_RANKS = 16
 
 def _loss(canvas: Canvas) -> Figure | None:
     steps, evaluations = canvas.run[tables.STEPS], canvas.run[tables.EVALUATIONS]
-    chief = steps[(steps["rank"] == 0) & np.isfinite(steps["global_loss"])]
-    if chief.empty:
+    chief = steps.loc[(steps["rank"] == 0) & np.isfinite(steps["global_loss"]), ["step", "global_loss"]]
+    if chief.empty and evaluations["loss"].isna().all():
         return None
     figure, axes = canvas.half()
     window = len(chief) // 50
@@ -36,9 +37,8 @@ def _loss(canvas: Canvas) -> Figure | None:
     for split, colour, marker in (("validation", ORANGE, "o"), ("test", GREEN, "D")):
         if len(own := evaluations[evaluations["split"] == split]):
             line = "-" if split == "validation" else ""
-            axes.plot(
-                own["step"], own["loss"], color=colour, marker=marker, markersize=3.5, linestyle=line, label=split
-            )
+            style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3.5 if len(own) < 100 else 0}
+            axes.plot(*thinned(own["step"], own["loss"]), linestyle=line, label=split, **style)
     if smooth.min() > 0 and smooth.max() > 20 * smooth.min():
         axes.set_yscale("log")
         axes.set_ylim(bottom=smooth.min() / 3)
@@ -75,6 +75,12 @@ def _phases_by_step(canvas: Canvas) -> Figure | None:
         return None
     figure, axes = canvas.half()
     unit, scale = _time_unit(canvas)
+    if not canvas.timed.has_phases:
+        chief = canvas.timed.chief
+        axes.plot(*thinned(chief["step"], chief["step_s"] * scale), color=BLUE, marker="." if len(chief) < 30 else None)
+        axes.set(ylabel=unit, ylim=(0, 1.1 * chief["step_s"].max() * scale or 1))
+        steps_on_x(axes)
+        return figure
     by_step = canvas.timed.by_rank.groupby("step")[[*PHASE_LABELS, "step_s"]].mean()
     first = by_step.index.min()
     width = int((by_step.index.max() - first) // _MAX_BARS + 1)
@@ -103,21 +109,25 @@ def _if_visible(canvas: Canvas, phase: str, label: str) -> str | None:
 
 
 def _phases_by_rank(canvas: Canvas) -> Figure | None:
-    if canvas.timed.by_rank.empty:
+    if not canvas.timed.has_phases:
         return None
     figure, axes = canvas.half()
     unit, scale = _time_unit(canvas)
     ranks = canvas.findings["ranks"]
     left = np.zeros(len(ranks))
     for phase, label in PHASE_LABELS.items():
-        widths = np.array([rank[phase] for rank in ranks], float) * scale
-        height = 0.6 if len(ranks) <= _MAX_LABELLED_RANKS else 1.0
-        axes.barh(
-            range(len(ranks)), widths, height, left, color=COLOURS[phase], label=_if_visible(canvas, phase, label)
-        )
-        left += widths
+        widths = np.array([rank[phase] or 0.0 for rank in ranks]) * scale
+        style: dict[str, Any] = {"color": COLOURS[phase], "label": _if_visible(canvas, phase, label)}
+        if len(ranks) <= _MAX_LABELLED_RANKS:
+            axes.barh(range(len(ranks)), widths, 0.6, left, **style)
+        else:
+            edges = np.arange(len(ranks) + 1) - 0.5
+            axes.stairs(left + widths, edges, baseline=left, orientation="horizontal", fill=True, **style)
+        left = left + widths
     if len(ranks) <= _MAX_LABELLED_RANKS:
         axes.set_yticks(range(len(ranks)), [f"rank {rank['rank']} ({rank['host'][:12]})" for rank in ranks])
+    else:
+        axes.set_ylabel("rank")
     margin = max(0.6, 2 - len(ranks) / 2)
     axes.set(xlabel=unit, ylim=(len(ranks) - 1 + margin, -margin))
     axes.grid(False, axis="y")
@@ -128,7 +138,7 @@ def _phases_by_rank(canvas: Canvas) -> Figure | None:
 
 def _folded_traffic(canvas: Canvas) -> Figure | None:
     folded = (canvas.findings["network"]["correlation"] or {}).get("folded_bytes_per_s")
-    if not folded or canvas.timed.by_rank.empty:
+    if not folded or not canvas.timed.has_phases:
         return None
     figure, axes = canvas.half()
     step_s = canvas.timed.mean_s
@@ -168,7 +178,7 @@ class Plot:
 PLOTS: dict[str, tuple[str, bool, Callable[[Canvas], Figure | None]]] = {
     "loss": ("Loss", False, _loss),
     "learning-rate": ("Learning rate", False, _learning_rate),
-    "step-phases": ("Step time by phase, mean of the ranks", False, _phases_by_step),
+    "step-phases": ("Step time", False, _phases_by_step),
     "rank-phases": ("A mean step on each rank", False, _phases_by_rank),
     "timeline": ("The whole run on one clock", True, draw_timeline),
     "folded-traffic": ("Network traffic folded onto the step", False, _folded_traffic),

@@ -9,30 +9,29 @@ import jinja2
 from markupsafe import Markup
 
 from hvbench import __version__, units
-from hvbench.analysis.findings import Findings, analyse
-from hvbench.analysis.steps import timed_steps
+from hvbench.analysis.findings import Findings, analyse, study_of
 from hvbench.errors import explain
 from hvbench.files import write_atomically
 from hvbench.json_text import to_json
 from hvbench.reports.answers import answers
 from hvbench.reports.drawing import Canvas
-from hvbench.reports.labels import COLOURS, WALL_CLOCK_LABELS
+from hvbench.reports.labels import ACCOUNT_LABELS, COLOURS
 from hvbench.reports.outline import outline
 from hvbench.reports.plots import draw_plots
 from hvbench.rundir.reader import Run
 from hvbench.terminal import printable, say
 
 PLOTS_FOLDER = "report-plots"
-_CODE = re.compile(r"(`[^`]+`|--(?:set|mode|data|checkpoint) [\w.=]*\w|--resume|--benchmark)")
+_CODE = re.compile(r"(`[^`]+`|--(?:set|mode|data|checkpoint|steps) [\w.=]*\w|--resume|--benchmark)")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Path | None]:
     """The findings, and the page unless the run directory cannot be written."""
-    timed = timed_steps(run)
-    findings = analyse(run, timed) | {"checkpoint": checkpoint}
+    study = study_of(run)
+    findings = analyse(study) | {"checkpoint": checkpoint}
     findings["answers"] = answers(findings)
-    plots = draw_plots(Canvas(run, timed, findings))
+    plots = draw_plots(Canvas(run, study.timed, study.links, findings))
     context = {"report": outline(findings), "plots": plots, "wall_clock": _wall_clock(findings), "version": __version__}
     files: dict[str, str | bytes] = {
         "report.json": to_json(findings) + "\n",
@@ -51,8 +50,8 @@ def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Path
 
 
 def _wall_clock(findings: Findings) -> list[dict[str, Any]]:
-    parts = findings["wall_clock"]
-    total_s = sum(parts.values()) or 1.0
+    parts = findings["time_account"]
+    total_s = sum(filter(None, parts.values())) or 1.0
     return [
         {
             "label": label,
@@ -60,8 +59,8 @@ def _wall_clock(findings: Findings) -> list[dict[str, Any]]:
             "percent": 100 * parts[key] / total_s,
             "time": units.duration(parts[key]),
         }
-        for key, label in WALL_CLOCK_LABELS.items()
-        if parts[key] > 0
+        for key, label in ACCOUNT_LABELS.items()
+        if (parts[key] or 0) >= 0.001 * total_s and findings["run"]["source"] in ("train", "api")
     ]
 
 

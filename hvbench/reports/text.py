@@ -33,6 +33,8 @@ def print_report(findings: Findings) -> None:
             paragraph(answer["detail"], indent="  ")
     paragraph()
     paragraph(f"{report.verdict[0]}.", "bold cyan")
-    paragraph(report.verdict[1], indent="  ")
-    paragraph()
-    paragraph(report.monitoring)
+    for text in (report.verdict[1], *report.lesser_causes):
+        paragraph(text, indent="  ")
+    if report.monitoring:
+        paragraph()
+        paragraph(report.monitoring)

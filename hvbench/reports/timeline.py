@@ -9,15 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hvbench.analysis.hardware_use import of_host
-from hvbench.analysis.network import busiest_links, sample_rates
+from hvbench.analysis.steps import sample_rates
 from hvbench.analysis.timing import launch_wall_s
 from hvbench.reports.drawing import Canvas, legend_above, thinned
-from hvbench.reports.labels import COLOURS, GREY, SERIES_COLOURS
+from hvbench.reports.labels import BLUE, COLOURS, GREY, RED, SERIES_COLOURS, SKY
 from hvbench.rundir import tables
 
 _MAX_MARKED_STEPS = 60
-_MAX_SERIES = 16
+_MAX_SERIES, _BAND_BINS, _MAX_MARKED_EVENTS = 8, 300, 500
 
 
 @dataclass(frozen=True)
@@ -28,53 +27,84 @@ class _Series:
     values: pd.Series
 
 
+@dataclass(frozen=True)
+class Line:
+    label: str
+    pieces: list[tuple[np.ndarray, np.ndarray]]
+    """One for each launch."""
+
+
 def _series(canvas: Canvas) -> Iterator[_Series]:
-    run, period_s = canvas.run, canvas.run.config.monitor.period_s
+    run, period_s = canvas.run, canvas.run.last.period_s
     steps = run[tables.STEPS]
-    chief = steps[steps["rank"] == 0]
-    yield _Series("Steps done", "", chief.assign(time_s=chief["time_s"] + chief["step_s"]), chief["step"] + 1)
+    chief = steps.loc[steps["rank"] == 0, ["launch", "time_s", "step", "step_s"]]
+    if canvas.timed.on_one_clock:
+        done = chief.assign(time_s=chief["time_s"] + chief["step_s"])
+        yield _Series("Steps done", "", done, chief["step"] + 1)
+        yield _Series("Step time, s", "", canvas.timed.chief, canvas.timed.chief["step_s"])
     for panel, column, scale in (
         ("GPU use, %", "utilization_pct", 1),
         ("GPU power, W", "power_w", 1),
         ("GPU memory, GB", "memory_used_bytes", 1e-9),
     ):
-        for (host, index), own in run[tables.GPUS].groupby(["host", "index"]):
+        for (host, index), own in run.series(tables.GPUS).items():
             yield _Series(panel, f"{host} GPU {index:.0f}", own, own[column] * scale)
     # Hosts that share a kernel report the same cores and memory.
-    machines = [(", ".join(m["hosts"]), of_host(run[tables.CPU], m["hosts"][0])) for m in canvas.findings["machines"]]
+    machines = [(", ".join(m["hosts"]), run.samples(tables.CPU, m["hosts"][0])) for m in canvas.findings["machines"]]
     for label, own in machines:
-        rates = sample_rates(own, "busy_s", max(period_s, 0.25))  # The kernel counts CPU time in 10 ms ticks.
+        rates = sample_rates(own, "busy_s", period_s and max(period_s, 0.25))  # CPU time is counted in 10 ms ticks.
         yield _Series("Busy cores", label, rates, rates["rate"])
     for label, own in machines:
         yield _Series("Memory, GB", label, own, own["memory_used_bytes"] * 1e-9)
-    for host, own in busiest_links(run, canvas.timed).items():
-        rates = sample_rates(own, "sent_bytes", period_s)
-        yield _Series("Sent, Mbit/s", f"{host} {own['name'].iloc[0]}", rates, rates["rate"] * 8e-6)
+    for host, link in canvas.links.items():
+        rates = sample_rates(link.samples, "sent_bytes", period_s)
+        yield _Series("Sent, Mbit/s", f"{host} {link.name}", rates, rates["rate"] * 8e-6)
+
+
+def timeline_panels(canvas: Canvas) -> dict[str, list[Line]]:
+    """Thinned as they are made, because a day's samples of every source would not fit in memory together."""
+    axis, panels = _TimeAxis(canvas), dict[str, list[Line]]()
+    for series in _series(canvas):
+        if series.values.count() > 1:
+            launches, x, y = series.samples["launch"].to_numpy(), axis.at(series.samples), series.values.to_numpy()
+            pieces = [thinned(x[launches == n], y[launches == n]) for n in canvas.run.launches]
+            panels.setdefault(series.panel, []).append(Line(series.label, pieces))
+    return panels
+
+
+def _draw_lines(axes: Axes, lines: list[Line]) -> None:
+    if len(lines) > _MAX_SERIES:
+        _draw_band(axes, lines)
+        return
+    for number, line in enumerate(lines):
+        # A leading underscore would hide a label from the legend.
+        label = f"\u200b{line.label[:24]}" if line.label else None
+        for x, y in line.pieces:
+            axes.plot(x, y, label=label, color=SERIES_COLOURS[number % len(SERIES_COLOURS)], linewidth=1.0, alpha=0.9)
+
+
+def _draw_band(axes: Axes, lines: list[Line]) -> None:
+    """Too many lines to tell apart. Their range still shows the odd one out."""
+    x, y = (np.concatenate([piece[side] for line in lines for piece in line.pieces]) for side in (0, 1))
+    points = pd.Series(y).groupby(pd.cut(x, min(_BAND_BINS, max(2, len(x) // len(lines) // 2)), labels=False))
+    middles = pd.Series(x).groupby(points.ngroup()).mean()
+    axes.fill_between(middles, points.min(), points.max(), color=SKY, lw=0, alpha=0.6, label=f"range of {len(lines)}")
+    axes.plot(middles, points.median(), color=BLUE, linewidth=1.0, label="median")
 
 
 def draw_timeline(canvas: Canvas) -> Figure | None:
-    panels: dict[str, list[_Series]] = {}
-    for series in _series(canvas):
-        if series.values.notna().any():
-            panels.setdefault(series.panel, []).append(series)
-    if not panels:
+    if not (panels := canvas.kept("timeline", timeline_panels)):
         return None
     axis = _TimeAxis(canvas)
     figure = Figure((4.4 if canvas.narrow else 10.4, 0.4 + (1.45 if canvas.narrow else 1.25) * len(panels)))
     for axes, (title, lines) in zip(
         figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0], panels.items(), strict=True
     ):
-        for number, line in enumerate(lines[:_MAX_SERIES]):
-            style = {"color": SERIES_COLOURS[number % len(SERIES_COLOURS)], "linewidth": 1.0, "alpha": 0.9}
-            for launch in line.samples["launch"].unique():
-                own = (line.samples["launch"] == launch).to_numpy()
-                # A leading underscore would hide a label from the legend.
-                label = f"\u200b{line.label[:24]}" if line.label else None
-                axes.plot(*thinned(axis.at(line.samples[own]), line.values[own]), label=label, **style)
+        _draw_lines(axes, lines)
         _mark_events(axes, canvas, axis, labelled=axes is figure.axes[0])
-        shown = f" (first {_MAX_SERIES} of {len(lines)})" if len(lines) > _MAX_SERIES else ""
-        (axes.set_ylabel if canvas.narrow else axes.set_title)(title + shown)
-        axes.set(xlim=(0, axis.end), ylim=(0, 1.08 * max(line.values.max() for line in lines) or 1))
+        (axes.set_ylabel if canvas.narrow else axes.set_title)(title)
+        highest = max(np.nanmax(y, initial=0) for line in lines for _, y in line.pieces)
+        axes.set(xlim=(0, axis.end) if canvas.run.last.source != "import" else None, ylim=(0, 1.08 * highest or 1))
         axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=title == "Steps done"))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
         legend_above(axes, 3 if canvas.narrow else 8)
@@ -94,21 +124,26 @@ class _TimeAxis:
         self.end = max(total_s, 1) / self.unit_s
 
     def at(self, rows: pd.DataFrame) -> np.ndarray:
-        return ((rows["time_s"] - rows["launch"].map(self._origin_s)) / self.unit_s).to_numpy()
+        origins_s = self._origin_s.to_numpy()[self._origin_s.index.searchsorted(rows["launch"])]
+        return (rows["time_s"].to_numpy() - origins_s) / self.unit_s
 
 
 def _mark_events(axes: Axes, canvas: Canvas, axis: _TimeAxis, labelled: bool) -> None:
     full_height = axes.get_xaxis_transform()
     steps = canvas.run[tables.STEPS]
-    chief = steps[steps["rank"] == 0]
-    if 0 < len(chief) <= _MAX_MARKED_STEPS:
+    chief = steps.loc[steps["rank"] == 0, ["launch", "time_s", "step"]]
+    for slowdown in canvas.findings["slowdowns"]:
+        ends = axis.at(chief[chief["step"].between(slowdown["first_step"], slowdown["last_step"])])[[0, -1]]
+        end = ends[1] + slowdown["step_s"] / axis.unit_s
+        axes.axvspan(ends[0], end, color=RED, alpha=0.12, lw=0.6, label="slower" if labelled else "")
+    if 0 < len(chief) <= _MAX_MARKED_STEPS and canvas.timed.on_one_clock:
         label = "a step starts" if labelled else ""
         axes.vlines(axis.at(chief), 0, 1, transform=full_height, color=GREY, linewidth=0.5, alpha=0.6, label=label)
     for table, part, label in (
         (tables.EVALUATIONS, "evaluation_s", "evaluation"),
         (tables.SAVES, "saving_s", "saving"),
     ):
-        if len(events := canvas.run[table]):
+        if len(events := canvas.run[table].dropna(subset="duration_s").nlargest(_MAX_MARKED_EVENTS, "duration_s")):
             spans = list(zip(axis.at(events), events["duration_s"] / axis.unit_s, strict=True))
             label = label if labelled else ""
             axes.broken_barh(spans, (0, 1), transform=full_height, color=COLOURS[part], alpha=0.25, lw=0, label=label)

@@ -1,6 +1,7 @@
 """What run.json and each launch.json hold. Keys that a later release adds are ignored."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -11,6 +12,7 @@ from hvbench.files import write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
 
 Status = Literal["running", "complete", "stopped", "failed"]
+Source = Literal["train", "api", "monitor", "import"]
 
 
 class FileSize(BaseModel):
@@ -59,6 +61,7 @@ class GpuFacts(BaseModel):
     uuid: str | None = None
     memory_total_bytes: int | None = None
     power_limit_w: float | None = None
+    max_sm_clock_mhz: float | None = None
     ranks: list[int] = []
     """Those that train on it; empty when the run is on CPUs."""
 
@@ -90,37 +93,69 @@ class HostFacts(BaseModel):
 class RankFacts(BaseModel):
     rank: int
     host: int
-    pid: int
-    device: Literal["cpu", "gpu"]
-    threads: int
-    allowed_cpus: list[int]
+    pid: int | None = None
+    device: Literal["cpu", "gpu"] | None = None
+    threads: int | None = None
+    allowed_cpus: list[int] = []
     gpu_pci_bus_id: str | None = None
+    matmul_flops_per_s: float | None = None
+    """Measured before the first step, in the run's precision."""
+
+
+class Stated(BaseModel):
+    """What the user said, and nothing measured."""
+
+    step_s: float | None = None
+    link_bits_per_s: float | None = None
+
+
+class ImportedFile(FileSize):
+    kind: str
+    summary: str
+    """What was taken from it."""
 
 
 class Launch(BaseModel):
     """One start of the job. A resumed run has several."""
 
-    token: str
+    source: Source = "train"
+    """Only `train` knows all that follows; the others leave out what they cannot see."""
+    token: str = Field(default_factory=secrets.token_hex)
     """Random; a host that reads it back from the run directory shares that directory."""
     command: list[str]
-    preset: str
-    overrides: dict[str, Any]
-    config: dict[str, Any]
+    preset: str | None = None
+    overrides: dict[str, Any] = {}
+    config: dict[str, Any] = {}
     """Every setting, by its dotted key."""
-    precision: str
-    controller: str
-    collectives: str
-    parameters: int
-    data: DataFacts
+    precision: str | None = None
+    controller: str | None = None
+    collectives: str | None = None
+    parameters: int | None = None
+    data: DataFacts | None = None
     hosts: list[HostFacts] = Field(min_length=1)
-    ranks: list[RankFacts] = Field(min_length=1)
-    start_step: int
+    ranks: list[RankFacts] = []
+    """Empty where their number is not known."""
+    start_step: int = 0
     started_s: float
-    prepare_s: float
+    prepare_s: float | None = None
     """The part of start-up spent reading and preparing data."""
+    allreduce_latency_s: float | None = None
+    """Of one number, before the first step."""
+    stated: Stated = Stated()
+    imported: list[ImportedFile] = []
+    notes: list[str] = []
+    """What the reader of a report must know about how the records came to be."""
     ended_s: float | None = None
     status: Status = "running"
     message: str | None = None
+
+    @property
+    def synthetic_data(self) -> bool | None:
+        return self.data.synthetic if self.data else None
+
+    @property
+    def period_s(self) -> float | None:
+        return self.config.get("monitor.period_s")
 
 
 class RunManifest(BaseModel):
@@ -129,7 +164,7 @@ class RunManifest(BaseModel):
     created_s: float
 
 
-Manifest = TypeVar("Manifest", RunManifest, Launch)
+Manifest = TypeVar("Manifest", bound=BaseModel)
 
 
 def write_manifest(path: Path, manifest: BaseModel) -> None:
@@ -149,7 +184,7 @@ def read_manifest(path: Path, kind: type[Manifest]) -> Manifest:
 def read_launches(run: RunDirectory) -> dict[int, Launch]:
     if not run.manifest.is_file():
         fault = "has no run.json, so it is not a run directory" if run.path.exists() else "does not exist"
-        raise UserError(f"{run.path} {fault}. Give the folder that `hvbench train` printed, on rank 0's host.")
+        raise UserError(f"{run.path} {fault}. Give the folder that the job recorded into, on rank 0's host.")
     version = read_manifest(run.manifest, RunManifest).format_version
     if version > FORMAT_VERSION:
         raise UserError(f"{run.path} has format {version}; this hvbench reads up to {FORMAT_VERSION}. Upgrade hvbench.")
@@ -160,5 +195,8 @@ def read_launches(run: RunDirectory) -> dict[int, Launch]:
     return launches
 
 
-def last_launch(run: RunDirectory) -> Launch:
-    return [*read_launches(run).values()][-1]
+def last_training(run: RunDirectory) -> Launch:
+    launch = [*read_launches(run).values()][-1]
+    if launch.source != "train":
+        raise UserError(f"{run.path} holds the records of another program. This needs a run of `hvbench train`.")
+    return launch

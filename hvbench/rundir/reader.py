@@ -1,16 +1,20 @@
 """A run directory as pandas tables, whether the run is finished, running or was killed."""
 
 import io
+import itertools
 import time
-from dataclasses import dataclass
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from hvbench.config.load import validate
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
-from hvbench.hardware import kernel_id
+from hvbench.hardware import kernel_id, usable_cores
 from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.lock import is_locked
@@ -18,6 +22,10 @@ from hvbench.rundir.manifest import Launch, read_launches
 
 # Another machine's lock may not show here, so records this fresh also mean that the run is alive.
 _FRESH_S = 60.0
+_MAX_LINE_BYTES = 1 << 16
+_MAX_READERS = 4
+
+Series = dict[tuple[str, object], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -25,9 +33,11 @@ class Run:
     path: Path
     launches: dict[int, Launch]
     """Each with its real `status` and `ended_s`, also where it was killed before it could write them."""
-    config: RunConfig
+    config: RunConfig | None
+    """None unless `hvbench train` made the run."""
     frames: dict[str, pd.DataFrame]
     """By table name, with the columns `launch` and `host` added. Steps that were redone after a resume count once."""
+    _series: dict[str, Series] = field(default_factory=dict)
 
     def __getitem__(self, table: tables.Table) -> pd.DataFrame:
         return self.frames[table.name]
@@ -36,12 +46,36 @@ class Run:
     def last(self) -> Launch:
         return self.launches[max(self.launches)]
 
+    def series(self, table: tables.Table) -> Series:
+        """A table of samples by (host, key), each part in order of time. The key is None in a table without one."""
+        if table.name not in self._series:
+            frame, columns = self[table], ["host", *filter(None, [table.key])]
+            changes = np.any([np.diff(_codes(frame[column])) != 0 for column in columns], axis=0)
+            edges = [0, *np.flatnonzero(changes) + 1, len(frame)] if len(frame) else []
+            parts = (frame.iloc[start:stop] for start, stop in itertools.pairwise(edges))
+            self._series[table.name] = {
+                (part["host"].iloc[0], part[table.key].iloc[0] if table.key else None): part for part in parts
+            }
+        return self._series[table.name]
 
-def read_run(path: Path) -> Run:
+    def samples(self, table: tables.Table, host: str, key: object = None) -> pd.DataFrame:
+        return self.series(table).get((host, key), self[table].iloc[:0])
+
+
+def read_run(
+    path: Path,
+    *,
+    only: Collection[tables.Table] = tables.TABLES,
+    leave_out: Collection[str] = (),
+    last_bytes: int | None = None,
+) -> Run:
+    """To save time and memory: `only` some tables, `leave_out` some columns, or just the `last_bytes` of each file."""
     directory = RunDirectory(path)
     alive = is_locked(directory)
     launches = read_launches(directory)
-    frames = {table.name: _read_table(directory, launches, table) for table in tables.TABLES}
+    with ThreadPoolExecutor(min(_MAX_READERS, max(1, int(usable_cores())))) as pool:
+        reader = _TableReader(directory, launches, leave_out, last_bytes, pool)
+        frames = {table.name: reader.read(table, table in only) for table in tables.TABLES}
     for number, launch in launches.items():
         if launch.ended_s is None:
             launch.ended_s = _last_record_s(frames, number, launch)
@@ -53,47 +87,97 @@ def read_run(path: Path) -> Run:
         for table, first_redone in ((tables.STEPS, 0), (tables.EVALUATIONS, 1), (tables.SAVES, 1)):
             frame = frames[table.name]
             redone = (frame["launch"] < number) & (frame["step"] >= launch.start_step + first_redone)
-            frames[table.name] = frame[~redone]
-    return Run(path, launches, validate(launches[max(launches)].config), frames)
+            frames[table.name] = frame[~redone] if redone.any() else frame
+    last, steps = launches[max(launches)], frames[tables.STEPS.name]
+    if last.source == "api":  # Its ranks each knew only their own.
+        frames[tables.STEPS.name] = steps.assign(global_loss=steps.groupby("step")["loss"].transform("mean"))
+    return Run(path, launches, validate(last.config) if last.source == "train" else None, frames)
 
 
 def _last_record_s(frames: dict[str, pd.DataFrame], number: int, launch: Launch) -> float:
     ends_s = [launch.started_s]
     for frame in frames.values():
-        own = frame[frame["launch"] == number]
-        if len(own):
-            ends_s.append((own["time_s"] + own.get("step_s", own.get("duration_s", 0))).max())
+        own = (frame["time_s"] + frame.get("step_s", frame.get("duration_s", 0)))[frame["launch"] == number]
+        if own.notna().any():
+            ends_s.append(own.max())
     return float(max(ends_s))
 
 
-def _read_table(directory: RunDirectory, launches: dict[int, Launch], table: tables.Table) -> pd.DataFrame:
-    parts = [
-        _read_file(file, table).assign(launch=number, host=host.name)
-        for number, launch in launches.items()
-        for host_number, host in enumerate(launch.hosts)
-        for file in sorted(host_folder(directory.launch(number), host_number).glob(f"{table.name}*.csv"))
-    ]
-    filled = [part for part in parts if len(part)]
-    if not filled:
-        return _empty(table).assign(launch=0, host="")
-    return pd.concat(filled, ignore_index=True).sort_values(["launch", "time_s"], kind="stable", ignore_index=True)
+def _codes(column: pd.Series) -> np.ndarray:
+    return (column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column.fillna(-1)).to_numpy()
 
 
-def _dtypes(table: tables.Table) -> dict[str, type]:
-    return {column: object if column in tables.TEXT_COLUMNS else float for column in table.columns}
+@dataclass(frozen=True)
+class _TableReader:
+    directory: RunDirectory
+    launches: dict[int, Launch]
+    leave_out: Collection[str]
+    last_bytes: int | None
+    pool: ThreadPoolExecutor
+
+    def read(self, table: tables.Table, wanted: bool) -> pd.DataFrame:
+        dtypes = {c: "category" if c in tables.TEXT_COLUMNS else "float64" for c in table.columns}
+        dtypes = {column: dtype for column, dtype in dtypes.items() if column not in self.leave_out}
+        names = list(dict.fromkeys(host.name for launch in self.launches.values() for host in launch.hosts))
+        files = [
+            (file, number, names.index(host.name))
+            for number, launch in self.launches.items()
+            for host_number, host in enumerate(launch.hosts)
+            for file in sorted(host_folder(self.directory.launch(number), host_number).glob(f"{table.name}*.csv"))
+            if wanted
+        ]
+        parts = list(self.pool.map(lambda found: _read_file(found[0], dtypes, self.last_bytes), files))
+        lengths = [len(part) for part in parts]
+        labels = {
+            "launch": np.repeat(np.array([number for _, number, _ in files], np.int32), lengths),
+            "host": pd.Categorical.from_codes(np.repeat(np.array([h for *_, h in files], np.int16), lengths), names),
+        }
+        # One column at a time, so that a day's samples are never in memory twice.
+        columns = {name: _joined([part.pop(name) for part in parts], dtype) for name, dtype in dtypes.items()} | labels
+        by = ["time_s", "launch"] if "step" in table.columns else [*filter(None, [table.key]), "host"]
+        order = np.lexsort([_codes(pd.Series(columns[name], copy=False)) for name in by])
+        return pd.DataFrame({name: columns.pop(name)[order] for name in list(columns)}, copy=False)
 
 
-def _empty(table: tables.Table) -> pd.DataFrame:
-    return pd.DataFrame(columns=list(table.columns)).astype(_dtypes(table))
+def _joined(parts: list[pd.Series], dtype: str) -> np.ndarray | pd.Categorical:
+    if dtype != "category":
+        return np.concatenate([np.zeros(0), *parts])
+    texts = [part.cat.set_categories(part.cat.categories.astype(object)) for part in parts]
+    return pd.api.types.union_categoricals(texts) if texts else pd.Categorical([])
 
 
-def _read_file(path: Path, table: tables.Table) -> pd.DataFrame:
-    content = path.read_bytes()
-    whole_lines = content[: content.rfind(b"\n") + 1]
-    if not whole_lines.strip():
-        return _empty(table)
-    try:
-        frame = pd.read_csv(io.BytesIO(whole_lines), dtype=_dtypes(table), keep_default_na=False, na_values=["", "nan"])
-        return frame.dropna(subset="time_s").reindex(columns=list(table.columns))
-    except (ValueError, KeyError) as error:
-        raise UserError(f"{path} is damaged or was edited ({error}). Move it away to report on the rest.") from None
+def _read_file(path: Path, dtypes: dict[str, str], last_bytes: int | None) -> pd.DataFrame:
+    with path.open("rb") as file:
+        lines = _WholeLines(file, last_bytes)
+        if not lines.header.strip():
+            return pd.DataFrame(columns=list(dtypes)).astype(dtypes)
+        try:
+            options = {"dtype": dtypes, "keep_default_na": False, "na_values": ["", "nan"]}
+            frame = pd.read_csv(io.BufferedReader(lines), usecols=lambda name: name in dtypes, **options)
+            frame = frame.dropna(subset="time_s") if frame["time_s"].hasnans else frame
+            return frame.reindex(columns=list(dtypes)).astype(dtypes)
+        except (ValueError, KeyError) as error:
+            message = f"{path} is damaged or was edited ({error}). Move it away to report on the rest."
+            raise UserError(message) from None
+
+
+class _WholeLines(io.RawIOBase):
+    """A table's header and rows, without the last line if its writer has not finished it."""
+
+    def __init__(self, file: io.BufferedReader, last_bytes: int | None) -> None:
+        self._file, first_line = file, file.readline(_MAX_LINE_BYTES)
+        self.header = self._pending = first_line if first_line.endswith(b"\n") else b""
+        size_bytes = file.seek(0, io.SEEK_END)
+        tail_start = file.seek(max(0, size_bytes - _MAX_LINE_BYTES))
+        self._end = tail_start + file.read(size_bytes - tail_start).rfind(b"\n") + 1
+        file.seek(max(len(first_line), size_bytes - (last_bytes or size_bytes), 1) - 1)
+        file.readline()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        content = self._pending or self._file.read(max(0, min(len(buffer), self._end - self._file.tell())))
+        content, self._pending = content[: len(buffer)], content[len(buffer) :]
+        buffer[: len(content)] = content
+        return len(content)

@@ -9,7 +9,7 @@ from pathlib import Path
 Row = Mapping[str, float | str | None]
 
 PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
-TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature"})
+TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state"})
 # Analysis leaves out at most this many first steps of a launch; the sidecar samples at the end of each.
 MAX_WARMUP_STEPS = 10
 
@@ -18,36 +18,51 @@ MAX_WARMUP_STEPS = 10
 class Table:
     name: str
     columns: tuple[str, ...]
+    counters: frozenset[str]
+    """The columns that only ever rise, until they wrap."""
+
+    @property
+    def key(self) -> str | None:
+        """In a table of samples, the column that tells a host's several sources apart."""
+        return self.columns[1] if self.columns[1] in ("rank", "name", "index") else None
 
 
 def _table(name: str, columns: str) -> Table:
-    return Table(name, tuple(columns.split()))
+    """A star marks a counter."""
+    counters = frozenset(column[:-1] for column in columns.split() if column.endswith("*"))
+    return Table(name, tuple(columns.replace("*", "").split()), counters)
 
 
 STEPS = _table(
     "steps",
     f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
-    loss global_loss learning_rate gradient_norm loss_scale skipped""",
+    loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s""",
 )
 EVALUATIONS = _table(
     "evaluations", "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature"
 )
 SAVES = _table("saves", "time_s step duration_s name")
-CPU = _table("cpu", "time_s busy_s idle_s iowait_s steal_s memory_used_bytes memory_available_bytes")
-CGROUP = _table("cgroup", "time_s periods throttled_periods throttled_s memory_bytes")
-PROCESSES = _table("processes", "time_s rank user_s system_s rss_bytes")
-DISK = _table("disk", "time_s read_bytes written_bytes free_bytes")
-NICS = _table("nics", "time_s name sent_bytes received_bytes errors drops")
-INFINIBAND = _table("infiniband", "time_s name sent_bytes received_bytes errors send_wait_ticks")
+CPU = _table("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")
+CGROUP = _table("cgroup", "time_s periods* throttled_periods* throttled_s* memory_bytes")
+PROCESSES = _table(
+    "processes", "time_s rank user_s* system_s* rss_bytes state allowed_cores thread_running_s* thread_queued_s*"
+)
+DISK = _table("disk", "time_s read_bytes* written_bytes* free_bytes")
+NICS = _table("nics", "time_s name sent_bytes* received_bytes* errors* drops*")
+INFINIBAND = _table("infiniband", "time_s name sent_bytes* received_bytes* errors* send_wait_ticks*")
+CONNECTIONS = _table(
+    "connections", "time_s name sent_bytes* queued_bytes round_trip_s receiver_limited_s* retransmissions*"
+)
 GPUS = _table(
     "gpus",
-    """time_s index utilization_pct memory_activity_pct memory_used_bytes power_w energy_j temperature_c
-    sm_clock_mhz memory_clock_mhz throttle_reasons pcie_sent_bytes pcie_received_bytes
-    nvlink_sent_bytes nvlink_received_bytes sm_activity_pct sm_occupancy_pct tensor_activity_pct""",
+    """time_s index utilization_pct memory_activity_pct memory_used_bytes power_w energy_j* temperature_c
+    sm_clock_mhz memory_clock_mhz throttle_reasons pcie_sent_bytes* pcie_received_bytes*
+    nvlink_sent_bytes* nvlink_received_bytes* sm_activity_pct sm_occupancy_pct tensor_activity_pct""",
 )
-SIDECAR = _table("sidecar", "time_s cpu_s rss_bytes")
+ENERGY = _table("energy", "time_s name energy_j*")
+SIDECAR = _table("sidecar", "time_s cpu_s* rss_bytes")
 
-TABLES = (STEPS, EVALUATIONS, SAVES, CPU, CGROUP, PROCESSES, DISK, NICS, INFINIBAND, GPUS, SIDECAR)
+TABLES = (STEPS, EVALUATIONS, SAVES, CPU, CGROUP, PROCESSES, DISK, NICS, INFINIBAND, CONNECTIONS, GPUS, ENERGY, SIDECAR)
 
 
 class TableWriter:

@@ -6,19 +6,19 @@ import pickle
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
+from hvbench import __version__
 from hvbench.config.run import MachineConfig, RunConfig
 from hvbench.errors import UserError, explain
 from hvbench.hardware import kernel_id
 from hvbench.launcher import launched_as
-from hvbench.training.devices import Device, claim_device
-
-Result = TypeVar("Result")
+from hvbench.recording.peers import Device, Peers, Result
+from hvbench.training.devices import claim_device
 
 _HOROVOD_DEFAULTS = {
     # Its own 30 s is too short for a cold import on a slow file system, or one large tensor on a slow link.
@@ -32,39 +32,34 @@ _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
 
-class Cluster:
-    def __init__(self, config: MachineConfig) -> None:
-        _start_horovod()
-        self.rank: int = hvd.rank()
-        self.size: int = hvd.size()
-        self.while_waiting: Callable[[], None] = lambda: None
-        """Collective; all ranks call it every few seconds while `together` is at work."""
-        try:
-            self.device = claim_device(config, hvd.local_rank(), hvd.local_size())
-            problem = None
-        except UserError as error:
-            self.device, problem = Device("cpu", 1), str(error)
-        identities, devices, problems = zip(*self.all_gather((_host_identity(), self.device, problem)), strict=True)
+class Cluster(Peers):
+    def __init__(self, device: Device) -> None:
+        """Collective, once Horovod is up."""
+        super().__init__(device)
+        self.rank, self.size = hvd.rank(), hvd.size()
+        identities, devices = zip(*self.all_gather((_host_identity(), device)), strict=True)
         distinct = list(dict.fromkeys(identities))
         self.host_of_rank = [distinct.index(identity) for identity in identities]
         names = [name for name, _ in distinct]
         self.host_names = [f"{name}#{n}" if names.count(name) > 1 else name for n, name in enumerate(names)]
         self.host = self.host_of_rank[self.rank]
-        self.devices: list[Device] = list(devices)
-        self._raise_first(list(problems))
-        check_devices(self.devices, [self.host_names[host] for host in self.host_of_rank])
+        self.devices = list(devices)
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
-        self.collectives = "nccl" if self.device.kind == "gpu" and hvd.nccl_built() else on_cpus
+        self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
 
-    @property
-    def is_chief(self) -> bool:
-        return self.rank == 0
-
-    @property
-    def leader(self) -> int:
-        """The first rank on this host."""
-        return self.host_of_rank.index(self.host)
+    @classmethod
+    def start(cls, config: MachineConfig) -> Self:
+        """Starts Horovod, and gives each rank its GPU or its share of the cores."""
+        _start_horovod()
+        try:
+            device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
+        except UserError as error:
+            device, problem = Device("cpu", 1), str(error)
+        cluster = cls(device)
+        cluster._raise_first(cluster.all_gather(problem))
+        check_devices(cluster.devices, [cluster.host_names[host] for host in cluster.host_of_rank])
+        return cluster
 
     def precision(self, config: RunConfig) -> str:
         if config.precision != "auto":
@@ -84,8 +79,12 @@ class Cluster:
                 return self.host_names[host], there, values[0]
         return None
 
+    def require_same_release(self) -> None:
+        if difference := self.first_difference(__version__):
+            (there, release, expected), here = difference, self.host_names[0]
+            raise UserError(f"{there} has hvbench {release} but {here} has {expected}. Install the same on all hosts.")
+
     def gather(self, value: Result) -> list[Result]:
-        """Every rank's value on rank 0, and nothing on the others."""
         payload = np.frombuffer(pickle.dumps(value), np.uint8)
         splits = np.array([len(payload)] + [0] * (self.size - 1), np.int32)
         with tf.device("CPU:0"):
@@ -94,12 +93,10 @@ class Cluster:
         return [pickle.loads(part.tobytes()) for part in parts] if self.is_chief else []
 
     def count(self, condition: bool) -> int:
-        """On how many ranks it holds. Also serves as a barrier."""
         with tf.device("CPU:0"):
             return int(hvd.allreduce(tf.constant(int(condition)), op=hvd.Sum, name="count"))
 
     def together(self, work: Callable[[], Result]) -> Result:
-        """Run `work` on every rank and wait for all. A user's mistake on any of them is raised on all."""
         done = threading.Event()
         keeper = threading.Thread(target=self._keep_in_touch, args=(done,), daemon=True)
         keeper.start()
@@ -121,7 +118,6 @@ class Cluster:
             return hvd.broadcast_object(result, name="from_chief")
 
     def from_leader(self, work: Callable[[], Result]) -> Result:
-        """Run `work` once per host; each rank gets its own host's result."""
         result: Any = self.together(lambda: work() if self.rank == self.leader else None)
         return self.all_gather(result)[self.leader]
 

@@ -3,8 +3,6 @@
 import contextlib
 import ctypes
 import os
-from dataclasses import dataclass
-from typing import Literal
 
 import tensorflow as tf
 
@@ -12,22 +10,7 @@ from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.hardware import usable_cores
 from hvbench.quiet_tensorflow import startup_noise_held_back
-
-
-@dataclass(frozen=True)
-class Device:
-    kind: Literal["cpu", "gpu"]
-    threads: int
-    pci_bus_id: str | None = None
-    compute_capability: tuple[int, int] | None = None
-    mig_slice: str | None = None
-    """The slices of one GPU share its address."""
-
-    @property
-    def fast_precision(self) -> str:
-        if self.compute_capability is None or self.compute_capability < (7, 0):
-            return "float32"
-        return "bfloat16" if self.compute_capability >= (8, 0) else "float16"
+from hvbench.recording.peers import Device
 
 
 def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:
@@ -70,6 +53,14 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
     capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
+
+
+def device_in_use() -> Device:
+    """Of a program that set TensorFlow up by itself: unless it says otherwise, that uses the first visible GPU."""
+    threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))
+    if not (visible := tf.config.get_visible_devices("GPU")):
+        return Device("cpu", threads)
+    return Device("gpu", threads, pci_bus_id(tf.config.list_physical_devices("GPU").index(visible[0])))
 
 
 def pci_bus_id(cuda_ordinal: int) -> str | None:

@@ -13,11 +13,12 @@ from hvbench.config.run import RunConfig
 from hvbench.data.batching import BatchStream, StepInput
 from hvbench.data.splits import Dataset
 from hvbench.errors import RunFailed
+from hvbench.recording.recorder import Recorder
+from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation import Evaluator, Scores
-from hvbench.training.recorder import Recorder
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
 from hvbench.training.step import Signals, StepFunctions
@@ -54,7 +55,7 @@ class Loop:
             started_s = recorder.clock.now_s()
             while counters.step < config.steps and not stopping:
                 # Each step starts when the last one ended, so the phases add up to the wall clock.
-                watch = _Stopwatch(recorder.clock.now_s, started_s)
+                watch = Stopwatch(recorder.clock.now_s, started_s)
                 watch.lap("other_s")
                 inputs = upcoming.result()
                 upcoming = loader.submit(stream.at, counters.data_position + inputs.global_examples)
@@ -155,18 +156,6 @@ class Loop:
     def _timed_since(self, started_s: float) -> dict[str, float | str]:
         duration_s = self.recorder.clock.now_s() - started_s
         return {"time_s": started_s, "duration_s": duration_s, "step": self.state.counters.step}
-
-
-class _Stopwatch:
-    def __init__(self, now_s: Callable[[], float], started_s: float) -> None:
-        self._now_s, self._lapped_s = now_s, started_s
-        self.row = {"time_s": started_s}
-
-    def lap(self, phase: str) -> float:
-        now_s = self._now_s()
-        self.row |= {phase: now_s - self._lapped_s, "step_s": now_s - self.row["time_s"]}
-        self._lapped_s = now_s
-        return now_s
 
 
 class _Pace:

@@ -21,7 +21,7 @@ def evaluate_run(
     run: RunDirectory, choice: str, splits: Sequence[str], overrides: dict[str, Any]
 ) -> dict[str, Any] | None:
     """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
-    cluster = Cluster(machine_config(overrides))
+    cluster = Cluster.start(machine_config(overrides))
     config = cluster.from_chief(lambda: stored_config(run, overrides))
     workload = build_workload(config, cluster.precision(config))
 

@@ -4,7 +4,7 @@ from hvbench.config.load import Settings, nest, overlay, validate, without_machi
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
-from hvbench.rundir.manifest import last_launch
+from hvbench.rundir.manifest import last_training
 
 _ADJUSTABLE = ("eval", "precision", "device", "threads")
 
@@ -15,8 +15,8 @@ def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = Tru
     for key in overrides:
         if key.partition(".")[0] not in adjustable:
             raise UserError(f"{key} was fixed by training. Here --set changes only {', '.join(adjustable)}.")
-    launch = last_launch(run)
+    launch = last_training(run)
     config = validate(overlay(without_machine(launch.config), overrides))
-    if launch.data.synthetic and config.data.path:
+    if launch.synthetic_data and config.data.path:
         raise UserError(f"{run.path} was trained on synthetic data, so it has learnt nothing. Train it with --data.")
     return config

@@ -2,18 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hvbench.analysis.findings import analyse
+from hvbench.analysis.findings import analyse, study_of
 from hvbench.analysis.learning import judge_curve
 from hvbench.analysis.network import expected_bytes_per_step
-from hvbench.analysis.steps import timed_steps
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import STARTUP_S, write_launch
-
-
-def findings_of(path, **settings):
-    run = read_run(write_launch(path, **settings))
-    return analyse(run, timed_steps(run))
+from tests.support.made_up_run import STARTUP_S, findings_of, write_launch
 
 
 def test_warm_up_saving_and_time_between_launches_are_not_step_time(tmp_path):
@@ -48,8 +42,7 @@ def test_infiniband_ports_are_added_up(tmp_path):
         for time_s in times_s
         for port in ("mlx5_0:1", "mlx5_1:1")
     )
-    run = read_run(tmp_path)
-    network = analyse(run, timed_steps(run))["network"]
+    network = analyse(study_of(read_run(tmp_path)))["network"]
     assert (network["interface"], network["measured_bytes_per_step"]) == ("infiniband", pytest.approx(2.2e6, rel=1e-3))
 
 
@@ -86,30 +79,7 @@ def test_what_was_not_measured_is_null(tmp_path):
     one_step = findings_of(tmp_path / "one step", steps=1)
     assert one_step["step_time"]["mean_s"] is None and one_step["throughput"]["examples_per_s"] is None
     (gpu, _) = findings_of(tmp_path / "mig", gpu={"power_w": 43.0})["gpus"]
-    assert [gpu[key] for key in ("power_mean_w", "utilization_mean_pct", "energy_j")] == [43, None, None]
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause", "ranks"),
-    [
-        ({}, "compute", []),
-        ({"compute_s": (1.0, 1.0, 1.6, 1.0)}, "straggler", [2]),
-        ({"compute_s": (1.0, 1.0, 1.6, 1.55)}, "straggler", [2, 3]),
-        ({"input_s": (0.0, 0.8, 0.0, 0.0)}, "input", [1]),
-        ({"exchange_s": 1.3, "link_bits_per_s": 1e9}, "link", []),
-        ({"exchange_s": 1.3}, "communication", []),
-        ({"cores": 1}, "cpu_contention", [0, 1]),
-        ({"foreign_cores": 1.0}, "cpu_contention", [0, 1]),
-        ({"cores": 8, "foreign_cores": 4.0}, "compute", []),
-        ({"gpu": {"throttle_reasons": 0x40}}, "gpu_throttle", [0, 2]),
-        ({"gpu": {"throttle_reasons": 0x5}}, "compute", []),
-        ({"pause_every": 2}, "checkpoint", []),
-        ({"steps": 1}, "unknown", []),
-    ],
-)
-def test_the_bottleneck(tmp_path, settings, cause, ranks):
-    bottleneck = findings_of(tmp_path, **settings)["bottleneck"]
-    assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks)
+    assert [gpu[key] for key in ("power_mean_w", "utilization_mean_pct", "memory_peak_bytes")] == [43, None, None]
 
 
 STEPS = np.arange(100, 3100, 100)

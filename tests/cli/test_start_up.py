@@ -11,11 +11,20 @@ from tests.support.made_up_run import write_launch
 
 @pytest.mark.parametrize(
     "arguments",
-    [["--help"], ["train", "--help"], ["schedule", "deep-mnist"], ["data", "prepare", "CORPUS"], ["report", "RUN"]],
+    [
+        ["--help"],
+        ["train", "--help"],
+        ["schedule", "deep-mnist"],
+        ["data", "prepare", "CORPUS"],
+        ["report", "RUN"],
+        ["predict", "RUN"],
+        ["watch", "RUN"],
+        ["monitor", "--run-dir", "NEW", "true"],
+    ],
     ids=" ".join,
 )
 def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corpus, tmp_path):
-    paths = {"CORPUS": toy_corpus, "RUN": write_launch(tmp_path, steps=3)}
+    paths = {"CORPUS": toy_corpus, "RUN": write_launch(tmp_path / "run", steps=3), "NEW": tmp_path / "new"}
     imports = run(sys.executable, "-X", "importtime", "-m", "hvbench", *(paths.get(a, a) for a in arguments)).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "hvbench.cli.main" in modules and not modules & {"tensorflow", "horovod", "keras"}
@@ -28,6 +37,14 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
         (["train", "deep-mnist", "--resume"], "--resume needs --run-dir"),
         (["train", "deep-mnist", "--steps", "0"], "steps = 0"),
         (["report", "nowhere"], "does not exist"),
+        (["predict", "nowhere", "--link", "100"], "not a rate with a unit"),
+        (["compare", "one"], "two runs or more"),
+        (["compare", "one", "two", "--max-slowdown", "0.05"], "Write it like 5%"),
+        (["netbench", "--max-size", "lots"], "not a size"),
+        (["monitor", "--", "no-such-program"], "not a program on PATH"),
+        (["monitor", "--profile", "slow"], "The profiles: fine, job, node"),
+        (["monitor", "--prometheus", "http"], "neither PORT nor ADDRESS:PORT"),
+        (["watch", "nowhere"], "does not exist"),
         (["evaluate", "."], "not a run directory"),
         (["checkpoint", "size", "nowhere"], "no checkpoint at nowhere"),
         (["data", "stats", "nowhere"], "no data at"),

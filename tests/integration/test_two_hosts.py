@@ -7,15 +7,14 @@ import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import TWO_HOSTS, needs_mpi, needs_two_hosts, run, sets
+from tests.support.launch import lab, needs_lab, needs_mpi, on_hosts, run, sets
 
-pytestmark = needs_two_hosts
+pytestmark = needs_lab
 
 
 def on_two_hosts(folder, *command, options=(), **expectations):
-    hidden = ["--hide", folder, "--hide", os.environ["HVBENCH_CACHE"]]
-    launcher = ["horovodrun", "--start-timeout", 120, "--disable-cache", *command]
-    return run(TWO_HOSTS, *hidden, *options, "--", *launcher, cwd="/", **expectations)
+    hidden = ["--private", folder, "--private", os.environ["HVBENCH_CACHE"]]
+    return run(*lab(*hidden, *options), *command, cwd="/", **expectations)
 
 
 def assert_everything_came_from_b(path, ranks_on_b, steps):
@@ -34,7 +33,7 @@ def assert_everything_came_from_b(path, ranks_on_b, steps):
 def test_transformer_base_on_multi30k(shared, tmp_path, cli):
     path = tmp_path / "run"
     train = ["hvbench", "train", "transformer-base", "--data", shared / "data/multi30k", "--run-dir", path]
-    launched = on_two_hosts(tmp_path, "--gloo", "-np", 4, "-H", "a:2,b:2", *train, "--steps", 4, "--set=batch.size=16")
+    launched = on_two_hosts(tmp_path, *on_hosts("a:2,b:2"), *train, "--steps", 4, "--set=batch.size=16")
     try:
         assert "<stderr>" not in launched.stderr and "step 4/4" in launched.stdout
         assert_everything_came_from_b(path, [2, 3], 4)
@@ -51,23 +50,25 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
 def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp_path, cli):
     path = tmp_path / "run"
     train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *sets({"batch.size": 4})]
-    launch, options = ["--gloo", "-np", 4, "-H", "a:2,b:2"], ["--rate", "200mbit", "--skew", 5000]
+    launch, options = on_hosts("a:2,b:2"), ["--link", "200mbit", "--clock-skew", 5000]
     on_two_hosts(tmp_path, *launch, *train, "--steps", 6, options=options)
-    on_two_hosts(tmp_path, "--gloo", "-np", 2, "-H", "a:1,b:1", *train, "--steps", 18, "--resume", options=options)
+    on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *train, "--steps", 18, "--resume", options=options)
     steps = read_run(path)[tables.STEPS]
     assert steps.groupby("step").size().tolist() == [4] * 6 + [2] * 12
     assert steps.groupby("step")["time_s"].agg(lambda times_s: times_s.max() - times_s.min()).median() < 1
     report = cli.json("report", path)
     assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * 3_274_634, rel=0.05)
     assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8
-    assert report["bottleneck"]["cause"] in ("link", "communication")
+    assert report["bottleneck"]["cause"] == "link" and "advertises 10 Gbit/s" in report["bottleneck"]["summary"]
+    assert report["network"]["reconciliation"] == "matches" and report["throughput"]["model_flop_utilization"] > 0
+    assert cli.json("predict", path)["step_s"] == pytest.approx(report["step_time"]["mean_s"], rel=0.01)
     assert [machine["hosts"] for machine in report["machines"]] == [["a", "b"]]
 
 
 @needs_mpi
 def test_under_mpi_with_uneven_hosts(tmp_path, cli):
     train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path / "run", "--steps", 8, "--benchmark"]
-    launched = on_two_hosts(tmp_path, "-np", 3, "-H", "a:1,b:2", *train)
+    launched = on_two_hosts(tmp_path, "horovodrun", "--start-timeout", 120, "-np", 3, "-H", "a:1,b:2", *train)
     assert "Synthetic data" in launched.stdout
     assert assert_everything_came_from_b(tmp_path / "run", [1, 2], 8).last.collectives == "mpi"
     assert "--benchmark" in cli.error("checkpoint", "size", tmp_path / "run")
@@ -75,17 +76,15 @@ def test_under_mpi_with_uneven_hosts(tmp_path, cli):
 
 def test_data_that_b_lacks_is_named_once_and_leaves_no_run(toy_digits, tmp_path):
     train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", tmp_path / "run"]
-    refused = on_two_hosts(
-        tmp_path, "--gloo", "-np", 2, "-H", "a:1,b:1", *train, options=["--hide", toy_digits], status=None
-    )
+    refused = on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *train, options=["--private", toy_digits], status=None)
     assert refused.stderr.count("Error: On host b: ") == 1 and not (tmp_path / "run").exists()
 
 
 def test_data_that_differs_on_b_is_refused(toy_digits, tmp_path):
     script = """
         cd "$1" && tar c train-* | ssh b tar x -C "$1" && cd / &&
-        horovodrun --gloo --start-timeout 120 --disable-cache -np 2 -H a:1,b:1 \\
+        horovodrun --gloo --start-timeout 120 --network-interface eth0 -np 2 -H a:1,b:1 \\
             hvbench train deep-mnist --data "$1" --run-dir "$2" --steps 1
     """
-    refused = run(TWO_HOSTS, "--hide", toy_digits, "--", "sh", "-c", script, "sh", toy_digits, tmp_path, status=None)
+    refused = run(*lab("--private", toy_digits), "sh", "-c", script, "sh", toy_digits, tmp_path, status=None)
     assert "differs between a and b" in refused.stderr

@@ -64,3 +64,4 @@ def test_ranks_are_matched_to_gpus_by_pci_address(tmp_path, ranks, expected):
     script = f"import json; from hvbench.monitors.gpu import *; print(json.dumps(describe_gpus({ranks})))"
     gpus = json.loads(run(sys.executable, "-c", script, env=fake_nvidia.build(tmp_path)).stdout)
     assert [(gpu["index"], gpu["ranks"], gpu["power_limit_w"]) for gpu in gpus] == expected
+    assert [gpu["max_sm_clock_mhz"] for gpu in gpus[:1]] == [1530] * bool(gpus)

@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from hvbench.cgroup import Cgroup
+from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.network import InfinibandSampler, NicSampler, advertised_bits_per_s
+from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import SAMPLERS, Sidecar
 from hvbench.monitors.system import CgroupSampler
@@ -105,3 +107,24 @@ def test_cgroup_limits_and_throttling(tree, watch, tmp_path):
 
 def test_no_cgroup_means_no_limits_and_no_rows(watch, tmp_path):
     assert (Cgroup(tmp_path).cpu_limit_cores, CgroupSampler(watch, tmp_path).sample()) == (None, [])
+
+
+def test_only_whole_cpu_packages_count_towards_energy(watch, tmp_path):
+    zones = {"intel-rapl:0": "package-0", "intel-rapl:0:0": "core", "intel-rapl:1": "psys"}
+    files = {
+        f"{zone}/{file}": text
+        for zone, name in zones.items()
+        for file, text in (("name", name), ("energy_uj", "2500000\n"))
+    }
+    assert CpuEnergySampler(watch, write_tree(tmp_path, files)).sample() == [{"name": "package-0", "energy_j": 2.5}]
+
+
+def test_a_rank_that_shares_its_core_is_seen_waiting_for_it(tmp_path):
+    spin = ["taskset", "-c", min(os.sched_getaffinity(0)), "sh", "-c", "echo; while :; do :; done"]
+    with started(*spin) as rank, started(*spin):
+        rank.stdout.readline()
+        sampler = ProcessSampler(Watch(str(tmp_path), 1, 0, [(0, rank.pid)], []))
+        wait_until(lambda: sampler.sample()[0].get("thread_queued_s", 0) > 0.2)
+        rank.suspend()
+        wait_until(lambda: sampler.sample()[0]["state"] == "stopped")
+        assert sampler.sample()[0]["allowed_cores"] == 1

@@ -28,6 +28,7 @@ int nvmlDeviceGetUUID(gpu g, char *uuid, unsigned n) { ANY_CARD; snprintf(uuid, 
 int nvmlDeviceGetEnforcedPowerLimit(gpu g, unsigned *mw) { NEW_CARD; *mw = 250000; return OK; }
 int nvmlDeviceGetPowerUsage(gpu g, unsigned *mw) { NEW_CARD; *mw = 43500; return OK; }
 int nvmlDeviceGetClockInfo(gpu g, unsigned kind, unsigned *mhz) { ANY_CARD; *mhz = kind == 1 ? 1380 : 877; return OK; }
+int nvmlDeviceGetMaxClockInfo(gpu g, unsigned kind, unsigned *mhz) { NEW_CARD; *mhz = kind == 1 ? 1530 : 877; return OK; }
 int nvmlDeviceGetUtilizationRates(gpu g, unsigned *rates) { ANY_CARD; rates[0] = *g ? 0 : 97; rates[1] = 12; return OK; }
 int nvmlDeviceGetTotalEnergyConsumption(gpu g, u64 *mj) {
     static u64 total = 5000000000ULL;

@@ -2,25 +2,39 @@
 
 import contextlib
 import os
-import shutil
 import subprocess
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
+from hvbench.errors import UserError
+from hvbench.experiments.lab import require_lab
 from hvbench.install.toolchain import package_version
-
-TWO_HOSTS = Path(__file__).with_name("two-hosts")
 
 needs_mpi = pytest.mark.skipif(
     ".mpi." not in (package_version("horovod") or ""), reason="Horovod was built without MPI"
 )
-needs_two_hosts = pytest.mark.skipif(
-    os.geteuid() != 0 or not Path("/usr/sbin/sshd").exists() or not shutil.which("ip"),
-    reason="two hosts need root, openssh-server and iproute2",
-)
+
+
+def _why_no_lab():
+    try:
+        return require_lab()
+    except UserError as error:
+        return str(error)
+
+
+needs_lab = pytest.mark.skipif(bool(reason := _why_no_lab()), reason=reason or "")
+
+
+def lab(*options):
+    return ["hvbench", "lab", *options, "--"]
+
+
+def on_hosts(hosts, launcher="--gloo"):
+    """Naming the interface spares horovodrun a search for it."""
+    ranks = sum(int(host.partition(":")[2]) for host in hosts.split(","))
+    return ["horovodrun", launcher, "--start-timeout", 120, "--network-interface", "eth0", "-np", ranks, "-H", hosts]
 
 
 def gloo(ranks):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hvbench.analysis.findings import analyse, study_of
 from hvbench.config.load import flatten, load_config
 from hvbench.rundir import tables
 from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, host_folder, launch_manifest
@@ -17,6 +18,7 @@ from hvbench.rundir.manifest import (
     SplitFacts,
     write_manifest,
 )
+from hvbench.rundir.reader import read_run
 
 EPOCH_S = 1_700_000_000.0
 STARTUP_S = 5.0
@@ -44,8 +46,19 @@ def write_launch(
     validation=(),
     ended=True,
     sampled=True,
+    changed=((), {}),
+    cpu_share=None,
+    exchange_cpu_s=None,
+    queue_bytes=None,
+    foreign_bytes_per_s=0,
+    process=lambda rank, age_s: {},
+    facts=lambda launch: None,
 ):
-    """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save."""
+    """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save.
+
+    `changed` is (steps, their own compute_s or exchange_s). `queue_bytes` stand in line during the exchange.
+    `process` gives more columns of a rank's samples, and `facts` edits the manifest.
+    """
     run, ranks = RunDirectory(path), len(compute_s)
     config = load_config("deep-mnist", {"steps": start_step + steps, "mode": "train_eval"})
     started_s = EPOCH_S + 100_000 * number
@@ -55,9 +68,11 @@ def write_launch(
     host_of = [rank * len(hosts) // ranks for rank in range(ranks)]
     writers = [tables.TableWriter(folders[host_of[rank]], tables.STEPS, f"-rank-{rank}") for rank in range(ranks)]
     saves = tables.TableWriter(folders[0], tables.SAVES)
-    busy_s = np.add(compute_s, input_s[:ranks] + (0.0,) * (ranks - len(input_s)))
+    usual = {"compute_s": compute_s, "exchange_s": exchange_s}
     now_s, corners = started_s + STARTUP_S, [(started_s, 0)]
     for done, step in enumerate(range(start_step, start_step + steps)):
+        compute_s, exchange_s = (usual | (changed[1] if step in changed[0] else {})).values()
+        busy_s = np.add(compute_s, input_s[:ranks] + (0.0,) * (ranks - len(input_s)))
         extra_s = 10.0 * (done == 0)
         step_s = busy_s.max() + extra_s + exchange_s
         for rank, writer in enumerate(writers):
@@ -65,6 +80,8 @@ def write_launch(
                 "input_s": busy_s[rank] - compute_s[rank],
                 "compute_s": compute_s[rank] + extra_s,
                 "wait_s": step_s - busy_s[rank] - extra_s,
+                "compute_cpu_s": cpu_share and cpu_share[rank] * compute_s[rank],
+                "wait_cpu_s": exchange_cpu_s,
             }
             row = {"time_s": now_s, "step": step, "rank": rank, "step_s": step_s, "examples": 50, "skipped": 0}
             learning = {"global_loss": 2 / (1 + step / 10), "learning_rate": 1e-4, "exchanged_bytes": GRADIENT_BYTES}
@@ -83,7 +100,17 @@ def write_launch(
     sent = np.interp(np.array(times_s) - traffic_lag_s, *zip(*corners, strict=True)).round().astype(int).tolist()
     for host, folder in enumerate(folders if sampled else []):
         own = [rank for rank in range(ranks) if host_of[rank] == host]
-        _write_samples(folder, times_s, sent, own, min(len(own), cores - foreign_cores), foreign_cores, gpu)
+        on_the_wire = [
+            count + round(foreign_bytes_per_s * (t - started_s)) for t, count in zip(times_s, sent, strict=True)
+        ]
+        own_cores, own_gpu = min(len(own), cores - foreign_cores), gpu[host] if isinstance(gpu, list) else gpu
+        _write_samples(folder, times_s, on_the_wire, own, own_cores, foreign_cores, own_gpu, process)
+        tables.TableWriter(folder, tables.CONNECTIONS).append(
+            {"time_s": time_s, "name": "eth0", "sent_bytes": count, "round_trip_s": 1e-4, "receiver_limited_s": 0}
+            | {"queued_bytes": queue_bytes * (count % sent_bytes_per_step > 0)}
+            for time_s, count in zip(times_s, sent, strict=True)
+            if queue_bytes is not None
+        )
 
     data = SplitFacts(examples=1000, bytes=785_000, files=[FileSize(path="/data/train-images", bytes=784_016)])
     launch = Launch(
@@ -104,7 +131,9 @@ def write_launch(
                 cores=cores,
                 memory_bytes=memory_bytes,
                 links=[LinkFacts(name="eth0", advertised_bits_per_s=link_bits_per_s)],
-                gpus=[GpuFacts(index=0, power_limit_w=250, ranks=[host_of.index(host)])] if gpu else [],
+                gpus=[GpuFacts(index=0, power_limit_w=250, max_sm_clock_mhz=1400, ranks=[host_of.index(host)])]
+                if gpu
+                else [],
             )
             for host, name in enumerate(hosts)
         ],
@@ -117,12 +146,17 @@ def write_launch(
         prepare_s=0.0,
         **({"ended_s": now_s, "status": "complete"} if ended else {}),
     )
+    facts(launch)
     write_manifest(launch_manifest(run.launch(number)), launch)
     write_manifest(run.manifest, RunManifest(format_version=FORMAT_VERSION, created_s=EPOCH_S))
     return path
 
 
-def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu):
+def findings_of(path, **settings):
+    return analyse(study_of(read_run(write_launch(path, **settings))))
+
+
+def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu, process):
     rows = {table: [] for table in (tables.NICS, tables.CPU, tables.PROCESSES, tables.SIDECAR, tables.GPUS)}
     for time_s, sent_bytes in zip(times_s, sent, strict=True):
         at, age_s = {"time_s": time_s}, time_s - times_s[0]
@@ -132,7 +166,7 @@ def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu):
             at | {"busy_s": age_s * (own_cores + foreign_cores), "steal_s": 0, "memory_used_bytes": 10**9}
         )
         used = {"user_s": age_s * own_cores / len(ranks), "system_s": 0, "rss_bytes": 10**8}
-        rows[tables.PROCESSES] += [at | used | {"rank": rank} for rank in ranks]
+        rows[tables.PROCESSES] += [at | used | {"rank": rank} | process(rank, age_s) for rank in ranks]
         rows[tables.SIDECAR].append(at | {"cpu_s": 0.2 + 0.004 * age_s, "rss_bytes": 21_000_000})
         rows[tables.GPUS] += [at | {"index": 0} | gpu] if gpu else []
     for table, own in rows.items():

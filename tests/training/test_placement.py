@@ -4,9 +4,10 @@ import sys
 import pytest
 
 from hvbench.errors import UserError
+from hvbench.recording.hosts import offset_between, recorded_environment
+from hvbench.recording.peers import Device
 from hvbench.training.cluster import check_devices
-from hvbench.training.devices import Device, gpu_for, threads_for
-from hvbench.training.hosts import offset_between, recorded_environment
+from hvbench.training.devices import gpu_for, threads_for
 from tests.support import fake_nvidia
 from tests.support.launch import run
 

@@ -1,16 +1,18 @@
+import contextlib
+
 from hvbench.rundir.layout import RunDirectory, launch_manifest
-from hvbench.rundir.manifest import last_launch, write_manifest
+from hvbench.rundir.manifest import last_training, write_manifest
 from hvbench.training.request import TrainRequest
 from tests.support.made_up_run import write_launch
 
 
 def test_a_resume_inherits_the_runs_settings_but_not_the_machines_or_benchmark(tmp_path, cli):
     run = RunDirectory(write_launch(tmp_path, steps=2))
-    launch = last_launch(run)
+    launch = last_training(run)
     launch.overrides = {"batch.size": "7", "steps": 2, "threads": "3", "benchmark": True}
     write_manifest(launch_manifest(run.launch(0)), launch)
-    plan, lock = TrainRequest("deep-mnist", {"steps": 9}, tmp_path, True, [], 0.0).claim()
-    with lock:
+    with contextlib.ExitStack() as held:
+        plan = TrainRequest("deep-mnist", {"steps": 9}, tmp_path, True, [], 0.0).claim(held)
         assert (plan.config.batch.size, plan.config.steps, plan.config.threads, plan.config.benchmark) == (
             7,
             9,

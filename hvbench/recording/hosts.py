@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import platform
+import statistics
 import time
 from dataclasses import dataclass
 
@@ -10,12 +11,11 @@ import psutil
 
 from hvbench import __version__, hardware
 from hvbench.cgroup import Cgroup
-from hvbench.errors import UserError
 from hvbench.install.toolchain import package_version
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
+from hvbench.recording.peers import Peers
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
-from hvbench.training.cluster import Cluster
 
 # Named one by one: the environment holds secrets, and Horovod's own key is among its variables.
 _RECORDED_VARIABLES = """
@@ -36,6 +36,8 @@ class Clock:
     anchor_s: float
     offset_s: float
     error_s: float
+    barrier_s: float | None
+    """What the barriers that set it took: the latency of an allreduce."""
 
     def now_s(self) -> float:
         return time.monotonic() + self.anchor_s
@@ -50,17 +52,18 @@ def offset_between(own: list[tuple[float, float]], chief: list[tuple[float, floa
     return offset_s, max(abs(high - offset_s), abs(offset_s - low))
 
 
-def agree_on_clock(cluster: Cluster) -> Clock:
+def agree_on_clock(peers: Peers) -> Clock:
     anchor_s = time.time() - time.monotonic()
     barriers = []
     for _ in range(_CLOCK_ROUNDS):
         before_s = time.monotonic() + anchor_s
-        cluster.count(True)
+        peers.count(True)
         barriers.append((before_s, time.monotonic() + anchor_s))
-    everyone = cluster.all_gather((anchor_s, barriers))
-    anchor_s, barriers = everyone[cluster.leader]
-    offset_s, error_s = offset_between(barriers, everyone[0][1]) if cluster.host else (0.0, 0.0)
-    return Clock(anchor_s - offset_s, offset_s, error_s)
+    barrier_s = statistics.median(after_s - before_s for before_s, after_s in barriers)
+    everyone = peers.all_gather((anchor_s, barriers))
+    anchor_s, barriers = everyone[peers.leader]
+    offset_s, error_s = offset_between(barriers, everyone[0][1]) if peers.host else (0.0, 0.0)
+    return Clock(anchor_s - offset_s, offset_s, error_s, barrier_s if peers.size > 1 else None)
 
 
 def recorded_environment() -> dict[str, str]:
@@ -68,35 +71,27 @@ def recorded_environment() -> dict[str, str]:
     return {k: v for k, v in sorted(os.environ.items()) if any(fnmatch.fnmatchcase(k, p) for p in patterns)}
 
 
-def describe_cluster(cluster: Cluster, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:
+def describe_hosts(peers: Peers, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:
     own_rank = RankFacts(
-        rank=cluster.rank,
-        host=cluster.host,
+        rank=peers.rank,
+        host=peers.host,
         pid=os.getpid(),
-        device=cluster.device.kind,
-        threads=cluster.device.threads,
+        device=peers.device.kind,
+        threads=peers.device.threads,
         allowed_cpus=sorted(os.sched_getaffinity(0)),
-        gpu_pci_bus_id=cluster.device.pci_bus_id,
+        gpu_pci_bus_id=peers.device.pci_bus_id,
     )
-    own_host = _describe_host(cluster, clock) if cluster.rank == cluster.leader else None
-    everyone = cluster.all_gather((own_host, own_rank))
+    own_host = _describe_host(peers, clock) if peers.rank == peers.leader else None
+    everyone = peers.all_gather((own_host, own_rank))
     return [host for host, _ in everyone if host], [rank for _, rank in everyone]
 
 
-def require_same_release(cluster: Cluster) -> None:
-    if difference := cluster.first_difference(__version__):
-        (there, release, expected), here = difference, cluster.host_names[0]
-        raise UserError(f"{there} has hvbench {release} but {here} has {expected}. Install the same on all hosts.")
-
-
-def _describe_host(cluster: Cluster, clock: Clock) -> HostFacts:
+def _describe_host(peers: Peers, clock: Clock) -> HostFacts:
     cgroup = Cgroup()
-    local = [
-        (rank, device) for rank, device in enumerate(cluster.devices) if cluster.host_of_rank[rank] == cluster.host
-    ]
+    local = [(rank, device) for rank, device in enumerate(peers.devices) if peers.host_of_rank[rank] == peers.host]
     packages = {name: package_version(name) for name in ("tensorflow", "horovod", "numpy")}
     return HostFacts(
-        name=cluster.host_names[cluster.host],
+        name=peers.host_names[peers.host],
         kernel_id=hardware.kernel_id(),
         cpu_name=hardware.cpu_name(),
         cores=psutil.cpu_count(),

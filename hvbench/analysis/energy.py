@@ -1,0 +1,66 @@
+"""The energy that a run took, and the time and energy that went in after its best validation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hvbench.analysis.steps import counters, readings
+from hvbench.rundir import tables
+from hvbench.rundir.manifest import HostFacts
+from hvbench.rundir.reader import Run
+
+_LONGEST_GAP_PERIODS = 20
+
+
+def _counted_j(samples: pd.DataFrame, since_s: float) -> float | None:
+    spans = [(times_s, joules) for _, times_s, joules in counters(samples, "energy_j") if len(joules) > 1]
+    return sum(joules[-1] - np.interp(since_s, times_s, joules) for times_s, joules in spans) if spans else None
+
+
+def gpu_energy_j(samples: pd.DataFrame, since_s: float = 0.0) -> float | None:
+    """From its energy counter; on a GPU without one, from its power."""
+    if (counted_j := _counted_j(samples, since_s)) is not None:
+        return counted_j
+    spans = [(times_s, watts) for _, times_s, watts in readings(samples, "power_w") if len(watts) > 1]
+    return sum(_integral_j(times_s, watts, since_s) for times_s, watts in spans) if spans else None
+
+
+def _integral_j(times_s: np.ndarray, watts: np.ndarray, since_s: float) -> float:
+    sampled = np.diff(times_s) <= _LONGEST_GAP_PERIODS * np.median(np.diff(times_s))
+    return float((np.diff(times_s.clip(min=since_s)) * sampled) @ (watts[1:] + watts[:-1]) / 2)
+
+
+def _energy_j(run: Run, machines: list[HostFacts], since_s: float) -> dict[str, float | None]:
+    """A kind of device counts only if each of them was measured."""
+    hosts = {host.name: host for launch in run.launches.values() for host in launch.hosts}.values()
+    used = [(host.name, gpu.index) for host in hosts for gpu in host.gpus if gpu.ranks or run.last.source != "train"]
+    gpus = [gpu_energy_j(run.samples(tables.GPUS, *key), since_s) for key in used]
+    packages = [[own for (name, _), own in run.series(tables.ENERGY).items() if name == host.name] for host in machines]
+    cpus = [_counted_j(own, since_s) for of_host in packages for own in of_host] if all(packages) else []
+    gpu_j, cpu_j = (sum(filter(None, parts)) if parts and None not in parts else None for parts in (gpus, cpus))
+    return {
+        "gpu_j": gpu_j,
+        "cpu_j": cpu_j,
+        "measured_j": None if gpu_j is cpu_j is None else (gpu_j or 0) + (cpu_j or 0),
+    }
+
+
+def energy(run: Run, machines: list[HostFacts]) -> dict[str, float | None]:
+    """`machines` has one host for each kernel."""
+    return _energy_j(run, machines, 0.0)
+
+
+def after_best(run: Run, machines: list[HostFacts], best_step: int | None, steps: int) -> dict[str, Any]:
+    evaluations = run[tables.EVALUATIONS]
+    best = evaluations[(evaluations["split"] == "validation") & (evaluations["step"] == best_step)]
+    if best.empty:
+        return dict.fromkeys(("steps", "time_s", "energy_j"))
+    since_s = (best["time_s"] + best["duration_s"].fillna(0)).iloc[-1]
+    spans_s = ((launch.ended_s or 0.0) - max(since_s, launch.started_s) for launch in run.launches.values())
+    on_one_clock = run.last.source != "import"
+    return {
+        "steps": max(0, steps - int(best["step"].iloc[-1])),
+        "time_s": sum(max(0.0, span_s) for span_s in spans_s) if len(run[tables.STEPS]) else None,
+        "energy_j": _energy_j(run, machines, since_s)["measured_j"] if on_one_clock else None,
+    }

@@ -1,0 +1,52 @@
+"""Whether the link sets the pace of the exchange."""
+
+import math
+
+import numpy as np
+
+from hvbench.analysis.evidence import Evidence
+from hvbench.analysis.steps import mean_of
+
+NEAR_LINK_RATE = 0.7
+CPU_SHARE_WHEN_FULL = 0.7
+_QUEUED_SHARE_WHEN_FULL, _MIN_QUEUED_SAMPLES = 0.7, 3
+
+
+def _busiest_host(evidence: Evidence) -> int:
+    return int(np.nan_to_num(evidence.means("sent_bytes")).argmax())
+
+
+def queued_share(evidence: Evidence) -> float:
+    """The share of the exchange in which bytes stood in line for a link. NaN if queues were not sampled."""
+    queued_s, exchange_s = evidence.means("link_queued_s"), mean_of(evidence.exchange_s)
+    known = exchange_s > 0 and not np.isnan(queued_s).all()
+    return float(np.clip(np.nanmax(queued_s) / exchange_s, 0, 1)) if known else np.nan
+
+
+def send_rates(evidence: Evidence) -> tuple[float, float]:
+    """Bytes a second: the job's while it exchanges, and other programs' all the time."""
+    host = _busiest_host(evidence)
+    sent, own = (evidence.means(name)[host] for name in ("sent_bytes", "own_sent_bytes"))
+    own = sent if math.isnan(own) else own
+    return own / (mean_of(evidence.exchange_s) or np.nan), (sent - own) / evidence.mean_step_s
+
+
+def link_is_full(evidence: Evidence) -> bool:
+    if len(evidence.launch.hosts) == 1:
+        return False
+    advertised = evidence.measured["network"]["advertised_bits_per_s"] or math.inf
+    if 8 * send_rates(evidence)[0] >= NEAR_LINK_RATE * advertised:
+        return True
+    # Bytes also queue for a moment in an exchange that runs as fast as the CPUs allow.
+    queued, exchange_s = queued_share(evidence), mean_of(evidence.exchange_s)
+    seen_often = queued * exchange_s * len(evidence.step) >= _MIN_QUEUED_SAMPLES * (evidence.launch.period_s or 0)
+    return (
+        queued >= _QUEUED_SHARE_WHEN_FULL and seen_often and not cpu_work_s(evidence) > CPU_SHARE_WHEN_FULL * exchange_s
+    )
+
+
+def cpu_work_s(evidence: Evidence) -> float:
+    """What copying and adding the gradients takes. NaN where waiting burns CPU time too, as under MPI and NCCL."""
+    if evidence.launch.collectives != "gloo" or evidence.on_gpus:
+        return np.nan
+    return min(float(evidence.means("wait_cpu_s").min()), mean_of(evidence.exchange_s))

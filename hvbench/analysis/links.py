@@ -1,0 +1,68 @@
+"""For each host, the interface that carries its gradients, and when bytes queued for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from hvbench.analysis.steps import TimedSteps
+from hvbench.rundir import tables
+from hvbench.rundir.manifest import HostFacts
+from hvbench.rundir.reader import Run
+
+FABRIC = "infiniband"
+# Less than this is the ranks' coordination, or a last packet that is not yet acknowledged.
+_MIN_QUEUE_BYTES = 65_536
+# Bytes on their way are no queue. A long path holds one round trip's worth.
+_ROUND_TRIPS_IN_FLIGHT = 3
+_CARRIES_GRADIENTS = 0.25
+
+
+@dataclass(frozen=True)
+class Link:
+    host: str
+    name: str
+    advertised_bits_per_s: float | None
+    samples: pd.DataFrame
+    connections: pd.DataFrame
+    """The ranks' own, on this interface. Empty if the gradients go by RDMA, or connections were not sampled."""
+
+    def queued_s(self, timed: TimedSteps) -> np.ndarray:
+        """For each step, how long the ranks' bytes stood in line for the link, and not for a slow receiver."""
+        own = self.connections
+        sent = timed.increase_per_step(own, "sent_bytes")
+        exchange_s = np.nansum(timed.exchange_s[~np.isnan(sent)])
+        in_flight_bytes = np.nansum(sent) / exchange_s * own["round_trip_s"].fillna(0) if exchange_s else 0.0
+        queued = own["queued_bytes"] > np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
+        return timed.seconds_per_step(own, queued.astype(float)) - timed.increase_per_step(own, "receiver_limited_s")
+
+
+def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.0) -> dict[str, Link]:
+    """By host. One interface each, because a sum would count bonds and bridges twice."""
+    found = (_link_of(run, timed, host, expected_bytes_per_s) for host in timed.launch.hosts)
+    return {link.host: link for link in found if link}
+
+
+def _link_of(run: Run, timed: TimedSteps, host: HostFacts, expected_bytes_per_s: float) -> Link | None:
+    def busiest(by_name: dict[str, pd.DataFrame]) -> tuple[float, str]:
+        return max(((timed.rate(own, "sent_bytes") or 0.0, name) for name, own in by_name.items()), default=(0.0, ""))
+
+    interfaces, connections = (_by_name(run, table, host.name) for table in (tables.NICS, tables.CONNECTIONS))
+    if ports := _by_name(run, tables.INFINIBAND, host.name):  # One job stripes over all of them.
+        together = pd.concat(ports.values()).groupby(["launch", "time_s"], as_index=False)
+        interfaces[FABRIC] = together[["sent_bytes"]].sum(min_count=1)
+    if len(timed.launch.hosts) > 1 or not timed.on_one_clock:
+        interfaces.pop("lo", None)
+    if not interfaces:
+        return None
+    own_bytes_per_s, name = busiest(connections)
+    over_tcp = name in interfaces and own_bytes_per_s > _CARRIES_GRADIENTS * expected_bytes_per_s
+    name = name if over_tcp else busiest(interfaces)[1]
+    facts = [link for link in host.links if link.name == name or (name == FABRIC and ":" in link.name)]
+    advertised = sum(link.advertised_bits_per_s or 0 for link in facts) or None
+    own = connections[name] if over_tcp else run[tables.CONNECTIONS].iloc[:0]
+    return Link(host.name, name, advertised, interfaces[name], own)
+
+
+def _by_name(run: Run, table: tables.Table, host: str) -> dict[str, pd.DataFrame]:
+    return {str(name): samples for (there, name), samples in run.series(table).items() if there == host}

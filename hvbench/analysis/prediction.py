@@ -1,0 +1,224 @@
+"""What a step would take if something were different. Each rank keeps its batch."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from hvbench import units
+from hvbench.analysis.evidence import Evidence
+from hvbench.analysis.exchange_model import GOODPUT, Exchange
+from hvbench.analysis.findings import Study
+from hvbench.analysis.link_state import cpu_work_s, link_is_full
+from hvbench.analysis.network import FLOAT32_BYTES
+from hvbench.analysis.steps import mean_of
+from hvbench.analysis.suspects.cores import lost_shares
+from hvbench.analysis.suspects.slow_ranks import laggards
+from hvbench.analysis.uncertainty import estimate, margin
+from hvbench.errors import UserError
+from hvbench.rundir.netbench_result import NetbenchResult
+
+MAX_RANKS = 1024
+_ASSUMED_LINK_BITS_PER_S = 10e9
+# One run cannot show how much the next will differ from it.
+_LEAST_DRIFT = 0.05
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    link_bits_per_s: float | None = None
+    fp16: bool = False
+    accumulation: int | None = None
+    no_straggler: bool = False
+    ranks: int | None = None
+    hosts: int | None = None
+    calibration: NetbenchResult | None = None
+
+
+def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
+    evidence = study.evidence
+    if evidence is None or not study.timed.has_phases:
+        raise UserError(
+            f"{study.run.path} has no timed steps that are split into compute and exchange, and a prediction rests on "
+            "those. Record a few more steps with `hvbench train`, or with `hvbench.record` and its `allreduce`."
+        )
+    model = _Model(study, evidence, what_if)
+    low, middle, high = (model.step(lean) for lean in (-1, 0, 1))
+    step_s, alone_s = sum(middle.values()), model.one_rank_s()
+    low_s, high_s = sum(low.values()), sum(high.values())
+    work_ratio = model.passes * model.ranks / len(evidence.launch.ranks)
+    return {
+        "step_s": step_s,
+        "low_s": low_s,
+        "high_s": high_s,
+        **middle,
+        "measured_step_s": evidence.mean_step_s,
+        "speedup": work_ratio * evidence.mean_step_s / step_s,
+        "scaling_efficiency": min(1.0, alone_s / step_s),
+        "scaling_efficiency_low": min(1.0, alone_s * (1 + model.drift) / high_s),
+        "scaling_efficiency_high": min(1.0, alone_s / (1 + model.drift) / low_s),
+        "ranks": model.ranks,
+        "hosts": model.hosts,
+        "link_bits_per_s": 8 * model.payload_bytes_per_s / GOODPUT if model.hosts > 1 else None,
+        "extrapolation": model.is_extrapolation,
+        "synthetic_data": evidence.launch.synthetic_data,
+        "assumptions": model.assumptions(),
+    }
+
+
+def _layout(what_if: WhatIf, ranks_now: int, hosts_now: int) -> tuple[int, int]:
+    """Unless both are given, each host keeps its number of ranks."""
+    per_host = math.ceil(ranks_now / hosts_now)
+    ranks = what_if.ranks or (ranks_now if what_if.hosts in (None, hosts_now) else (what_if.hosts or 0) * per_host)
+    hosts = what_if.hosts or (hosts_now if ranks == ranks_now else math.ceil(ranks / per_host))
+    if hosts > ranks:
+        raise UserError(f"--hosts {hosts} is more than --ranks {ranks}. Every host needs a rank.")
+    if ranks > MAX_RANKS:
+        raise UserError(f"That makes {ranks:,} ranks, and predictions go up to {MAX_RANKS:,}.")
+    return ranks, hosts
+
+
+def _expected_maximum(count: int) -> float:
+    """Of this many standard normal values (Blom's formula)."""
+    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
+
+
+class _Model:
+    def __init__(self, study: Study, evidence: Evidence, what_if: WhatIf) -> None:
+        self._evidence, self._what_if, launch = evidence, what_if, evidence.launch
+        self._device = launch.ranks[0].device or "cpu"
+        self._ranks_now, self._hosts_now = len(launch.ranks), len(launch.hosts)
+        calibration = what_if.calibration
+        base = (calibration.ranks, len(calibration.hosts)) if calibration else (self._ranks_now, self._hosts_now)
+        self.ranks, self.hosts = _layout(what_if, *base)
+        self.is_extrapolation = self.ranks > max(self._ranks_now, base[0]) or self.hosts > max(self._hosts_now, base[1])
+        passes_now = launch.config.get("batch.accumulation", 1)
+        self.passes = (what_if.accumulation or passes_now) / passes_now
+        self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(evidence.step_s)))))
+
+        self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s)
+        self._slow = laggards(evidence)
+        self._pace_setters = np.arange(self._ranks_now)
+        if self._slow and (what_if.no_straggler or self.ranks == 1):
+            self._pace_setters = np.delete(self._pace_setters, self._slow.ranks)
+        self._once_s = float(np.nansum([study.timed.by_rank[phase].mean() for phase in ("update_s", "other_s")]))
+
+        gradient_bytes = evidence.measured["network"]["gradient_bytes"] or FLOAT32_BYTES * (launch.parameters or 0)
+        self._known = Exchange.of_netbench(calibration, gradient_bytes) if calibration else self._own(gradient_bytes)
+        self._link_is_assumed = not what_if.link_bits_per_s and self.hosts > 1 and base[1] == 1
+        link = what_if.link_bits_per_s or (_ASSUMED_LINK_BITS_PER_S if self._link_is_assumed else None)
+        self.payload_bytes_per_s = GOODPUT * link / 8 if link else self._known.payload_bytes_per_s
+
+    def _own(self, gradient_bytes: float) -> Exchange:
+        evidence, network = self._evidence, self._evidence.measured["network"]
+        sent = (network["exchange_bytes_per_s"] or 0) * (network["exchange_s"] or 0)
+        return Exchange.explaining(
+            mean_of(evidence.exchange_s),
+            ranks=self._ranks_now,
+            device=self._device,
+            gradient_bytes=gradient_bytes,
+            sent_bytes=sent or network["expected_bytes_per_step"] or 0.0,
+            latency_s=evidence.launch.allreduce_latency_s or 0.0,
+            cpu_s=cpu_work_s(evidence),
+            link_is_full=link_is_full(evidence),
+            advertised_bits_per_s=network["advertised_bits_per_s"],
+        )
+
+    def _slower_by_sharing_cores(self) -> float:
+        machine, rank = self._evidence.measured["machines"][0], self._evidence.launch.ranks[0]
+        if self._device == "gpu" or not machine["usable_cores"]:
+            return 1.0
+        host_cores = machine["usable_cores"] / len(machine["hosts"])
+        now, then = (
+            min(rank.threads or 1, host_cores / math.ceil(ranks / hosts))
+            for ranks, hosts in ((self._ranks_now, self._hosts_now), (self.ranks, self.hosts))
+        )
+        return now / then
+
+    def _accumulated(self, work_s: float) -> float:
+        return work_s + (self.passes - 1) * max(0.0, work_s - self._once_s)
+
+    def _jitter_s(self) -> float:
+        """The step-to-step scatter of one rank's work, apart from what all ranks share."""
+        if self._ranks_now == 1:
+            return float(np.diff(self._busy_s[:, 0]).std() / math.sqrt(2)) if len(self._busy_s) > 2 else 0.0
+        apart_s = self._busy_s - self._busy_s.mean(axis=0)
+        return float(np.sqrt(apart_s.var(axis=1, ddof=1).mean()))
+
+    def step(self, lean: int) -> dict[str, float]:
+        """`lean` is -1 with every uncertain figure at its best, and 1 at its worst."""
+        what_if, sharing = self._what_if, self._slower_by_sharing_cores()
+        if len(self._pace_setters) == self._ranks_now:
+            work_s = self._evidence.mean_step_s - mean_of(self._evidence.exchange_s)
+        else:
+            work_s = float(self._busy_s[:, self._pace_setters].max(axis=1).mean())
+        # The more ranks there are, the later the last of them finishes. Real tails are heavier than normal ones.
+        later = _expected_maximum(self.ranks) - _expected_maximum(self._ranks_now)
+        work_s = self._accumulated(work_s) + later * self._jitter_s() * math.sqrt(self.passes) * (
+            2.0**lean if later > 0 else 1
+        )
+        work_s *= sharing * (1 + self.drift) ** lean
+
+        exchange = self._known.resized(self.ranks, self.hosts, self._device, hop_factor=3.0**lean)
+        doubt = (
+            3.0
+            if what_if.fp16 or not exchange.software_is_measured
+            else 1.5
+            if self._changes_exchange
+            else 1 + self.drift
+        )
+        software_s = exchange.software_s * sharing * doubt**lean
+        if self._slow and what_if.no_straggler and self._device == "cpu" and not what_if.calibration:
+            software_s *= 1 - self._slow.held_share
+        link_doubt = 1.5 if self._link_is_assumed else 1.25 if self.is_extrapolation and lean > 0 else 1.06
+        exchange = dataclasses.replace(
+            exchange,
+            software_s=software_s,
+            sent_bytes=exchange.sent_bytes / (2 if what_if.fp16 else 1),
+            payload_bytes_per_s=self.payload_bytes_per_s / link_doubt**lean,
+        )
+        return {"work_s": work_s, "exchange_s": exchange.seconds}
+
+    @property
+    def _changes_exchange(self) -> bool:
+        what_if = self._what_if
+        return bool(what_if.link_bits_per_s or what_if.calibration or self.ranks != self._ranks_now)
+
+    def one_rank_s(self) -> float:
+        """With the cores that a rank has now, all to itself."""
+        typical = np.delete(np.arange(self._ranks_now), self._slow.ranks if self._slow else [])
+        lost_s = lost_shares(self._evidence) * self._evidence.means("work_s")
+        return self._accumulated(float((self._busy_s.mean(axis=0) - lost_s)[typical].mean()))
+
+    def assumptions(self) -> list[str]:
+        what_if, ranks_each = self._what_if, math.ceil(self.ranks / self.hosts)
+        crowded = ranks_each > math.ceil(self._ranks_now / self._hosts_now)
+        possible = [
+            (
+                self.is_extrapolation,
+                f"This is an extrapolation: only {units.counted(self._ranks_now, 'rank')} on "
+                f"{units.counted(self._hosts_now, 'host')} trained. It takes the hosts to be alike, a ring allreduce, "
+                "and a switch that carries every link at once.",
+            ),
+            (self._link_is_assumed, "No link was measured, so 10 Gbit/s is assumed. Give --link or --calibration."),
+            (
+                self.hosts > 1 and math.isnan(self.payload_bytes_per_s),
+                "The link was not full and its rate is not known, so it is taken to be fast enough. Give --link.",
+            ),
+            (what_if.link_bits_per_s and self.hosts == 1, "On one host no link is used. Add --hosts 2."),
+            (
+                self.ranks > 1 and not self._known.software_is_measured,
+                "The time to copy and add the gradients was not measured. `hvbench netbench` can calibrate it.",
+            ),
+            (what_if.fp16, "fp16 halves the bytes; converting them is taken to cost as much as copying half saves."),
+            (crowded and self._device == "gpu", f"Each host needs {ranks_each} GPUs."),
+            (crowded and self._device == "cpu", f"{ranks_each} ranks share each host's cores."),
+            (
+                self.passes != 1 or self.ranks != self._ranks_now,
+                "The global batch changes, and with it the steps needed; this predicts speed only.",
+            ),
+        ]
+        return [text for applies, text in possible if applies]

@@ -1,0 +1,98 @@
+"""The gradient exchange: behind a full link, or slow although the link has room."""
+
+import math
+
+from hvbench import units
+from hvbench.analysis.evidence import Evidence
+from hvbench.analysis.link_state import NEAR_LINK_RATE, cpu_work_s, link_is_full, queued_share, send_rates
+from hvbench.analysis.steps import mean_of
+from hvbench.analysis.suspects.finding import Finding, per_step
+from hvbench.analysis.suspects.slow_ranks import stretched_share
+
+_HARMLESS_SHARE = 0.1
+_SLOW_CYCLE_MS = 10.0
+
+
+def exchange(evidence: Evidence) -> Finding | None:
+    exchange_s = mean_of(evidence.exchange_s)
+    if len(evidence.launch.ranks) == 1 or not exchange_s > 0:
+        return None
+    size = units.size(evidence.measured["network"]["gradient_bytes"])
+    text = f"Exchanging {size} of gradients takes {per_step(evidence, exchange_s)}."
+    return (_full_link if link_is_full(evidence) else _idle_link)(evidence, exchange_s, text)
+
+
+def _full_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
+    network, (rate, foreign_rate) = evidence.measured["network"], send_rates(evidence)
+    interface, advertised = network["interface"], network["advertised_bits_per_s"]
+    text += f" They flow at {units.bit_rate(rate)} on {interface}"
+    if advertised and 8 * rate >= NEAR_LINK_RATE * advertised:
+        text += f", which is all that its {units.bit_rate(advertised / 8)} allow."
+    else:
+        text += f" and queue for it during {queued_share(evidence):.0%} of the exchange, so the path is full"
+        text += f", although {interface} advertises {units.bit_rate(advertised / 8)}." if advertised else "."
+    advice = _less_often(evidence, exchange_s)
+    if foreign_rate > _HARMLESS_SHARE * rate:
+        text += f" Other programs send {units.bit_rate(foreign_rate)} on it."
+        advice = f"Stop that traffic; `ss -tip` on {network['host']} names it. {advice}"
+    if faster := network["faster_interface"]:
+        claim = units.bit_rate(faster["advertised_bits_per_s"] / 8)
+        advice = f"Every host also has {faster['name']}, at {claim}: `horovodrun --network-interface {faster['name']}`."
+    return Finding("link", exchange_s, text, advice)
+
+
+def _idle_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
+    launch, network, queued = evidence.launch, evidence.measured["network"], queued_share(evidence)
+    if len(launch.hosts) == 1:
+        text += " All ranks are on one host."
+    elif not math.isnan(queued):
+        text += f" The link has room: bytes queue for {network['interface']} during {queued:.0%} of it."
+    elif not math.isnan(rate := send_rates(evidence)[0]):
+        claim = network["advertised_bits_per_s"]
+        text += f" They flow at {units.bit_rate(rate)} on {network['interface']}"
+        text += f" of an advertised {units.bit_rate(claim / 8)}" if claim else ""
+        text += "; its queue was not sampled, so the path may still be slower than the interface."
+    work_s, latency_s = cpu_work_s(evidence), launch.allreduce_latency_s or 0.0
+    if not math.isnan(work_s):
+        text += f" Copying and adding them accounts for {units.duration(work_s)}."
+    if latency_s > exchange_s / 4:
+        text += f" Even one number takes {units.duration(latency_s)} to exchange."
+
+    # CPUs must copy and add the gradients themselves. That is a fault only once it outweighs the rest of the step.
+    own_s = exchange_s * (1 - stretched_share(evidence))
+    if evidence.on_gpus or exchange_s > evidence.mean_step_s / 2:
+        cost_s = own_s
+    else:
+        cost_s = min(own_s, latency_s) if math.isnan(work_s) else own_s - work_s
+    return Finding("communication", cost_s, text, _advice_for_idle_link(evidence, exchange_s))
+
+
+def _advice_for_idle_link(evidence: Evidence, exchange_s: float) -> str:
+    launch = evidence.launch
+    environment = launch.hosts[0].environment
+    cycle_ms, fusion_bytes = (_number(environment, f"HOROVOD_{name}") for name in ("CYCLE_TIME", "FUSION_THRESHOLD"))
+    if cycle_ms > _SLOW_CYCLE_MS and cycle_ms / 1000 > exchange_s / 4:
+        return f"Horovod looks for work only every {cycle_ms:g} ms: `horovodrun --cycle-time-ms 5`."
+    if fusion_bytes < 1 << 20:
+        return "Horovod sends each tensor alone: `horovodrun --fusion-threshold-mb 128`."
+    if evidence.on_gpus and launch.collectives != "nccl":
+        return "The gradients take a detour through the CPUs: `hvbench setup --nccl`."
+    return f"{_less_often(evidence, exchange_s)} `hvbench netbench` shows what the exchange can do alone."
+
+
+def _number(environment: dict[str, str], name: str) -> float:
+    try:
+        return float(environment[name])
+    except (KeyError, ValueError):
+        return math.nan
+
+
+def _less_often(evidence: Evidence, exchange_s: float) -> str:
+    rest_s = max(evidence.mean_step_s - exchange_s, 1e-6)
+    factor = 2 ** min(4, max(1, math.ceil(math.log2(exchange_s / rest_s / _HARMLESS_SHARE))))
+    share = exchange_s / (exchange_s + factor * rest_s)
+    if evidence.launch.source == "train":
+        how = f"--set batch.accumulation={factor * evidence.launch.config['batch.accumulation']}"
+    else:
+        how = f"adding up {factor} batches' gradients first"
+    return f"Exchange less often: {how} cuts it to {share:.0%} of a step, with a batch {factor} times as large."

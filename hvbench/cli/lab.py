@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def lab(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run on host a.")],
+    hosts: Annotated[int, typer.Option(min=1, max=26, help="How many; they are named a, b, c and so on.")] = 2,
+    link: Annotated[str | None, typer.Option(metavar="RATE", help="Cap each host's link, as in 200mbit.")] = None,
+    share_cores: Annotated[
+        bool, typer.Option("--share-cores", help="Let every host use every core. Default: divide them.")
+    ] = False,
+    private: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, file_okay=False, resolve_path=True, help="A folder that only a shares; repeatable."),
+    ] = None,
+    clock_skew: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="Shift the other hosts' clocks.")] = 0,
+) -> None:
+    """Run a command on an emulated cluster: network namespaces with real ssh. Needs root.
+
+    Example: hvbench lab --hosts 2 --link 200mbit -- horovodrun -np 2 -H a:1,b:1 hvbench train deep-mnist
+    """
+    from hvbench.experiments.lab import Lab, run_in_lab
+    from hvbench.quantities import link_bits_per_s
+
+    rate = None if link is None else link_bits_per_s(link)
+    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, [str(f) for f in private or []], clock_skew, command)))

@@ -1,0 +1,55 @@
+import contextlib
+import time
+from typing import Annotated, Any
+
+import typer
+
+from hvbench.cli.common import Json, RunPath, print_json
+from hvbench.terminal import console, say
+
+# Enough for the last seconds of a host with eight GPUs, so that a frame costs the same after a day as after a minute.
+_LAST_BYTES = 48_000
+_LINES_BESIDE_HOSTS = 7
+
+
+def watch(
+    run: RunPath,
+    interval: Annotated[
+        float | None, typer.Option(min=0.1, max=3600, help="Seconds between frames. Default: 1, or 10 in a pipe.")
+    ] = None,
+    once: Annotated[bool, typer.Option("--once", help="Print one frame and end; --json does so too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Follow a run live, with a row for every host, until it ends."""
+    from rich.live import Live
+
+    from hvbench.analysis.latest import latest
+    from hvbench.reports.live import screen
+    from hvbench.rundir.layout import RunDirectory
+    from hvbench.rundir.lock import is_locked
+    from hvbench.rundir.reader import read_run
+
+    def look() -> dict[str, Any]:
+        return latest(read_run(run, last_bytes=_LAST_BYTES), time.time())
+
+    output, directory = console(), RunDirectory(run)
+    if is_locked(directory) and not directory.manifest.exists() and not as_json:
+        say("The job is starting.")
+    while is_locked(directory) and not directory.manifest.exists():
+        time.sleep(0.2)
+    now = look()
+    if as_json:
+        print_json(now)
+        return
+    redraws = output.is_terminal and not once
+    live = Live(console=output, auto_refresh=False)
+    with contextlib.suppress(KeyboardInterrupt), live if redraws else contextlib.nullcontext():
+        while True:
+            if redraws:
+                live.update(screen(now, max(1, output.height - _LINES_BESIDE_HOSTS)), refresh=True)
+            else:
+                output.print(screen(now))
+            if once or now["status"] != "running":
+                return
+            time.sleep(interval or (1 if redraws else 10))
+            now = look()

@@ -1,0 +1,1 @@
+"""Experiments around runs: the emulated cluster and the network benchmark."""

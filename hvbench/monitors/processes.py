@@ -1,0 +1,98 @@
+"""Each rank's process: its CPU time, its memory, and how long it waits for a core."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+import psutil
+
+from hvbench.monitors.sampler import Guard, Watch
+from hvbench.rundir import tables
+from hvbench.rundir.tables import Row
+
+_THREADS_EVERY_S = 1.0
+_DESCENDANTS_EVERY_S = 2.0
+
+
+class ProcessSampler:
+    table = tables.PROCESSES
+
+    def __init__(self, watch: Watch) -> None:
+        self._guard = Guard()
+        kind: Callable[[int], _Rank | _Family] = _Family if watch.with_descendants else _Rank
+        self._processes = {rank: self._guard(f"rank {rank}", kind, pid) for rank, pid in watch.pids}
+
+    def sample(self) -> list[Row]:
+        rows = {rank: self._guard(f"rank {rank}", process.row) for rank, process in self._processes.items() if process}
+        # A process that has ended but is not yet reaped still answers, with no memory.
+        return [{"rank": rank, **row} for rank, row in rows.items() if row and row["rss_bytes"]]
+
+
+class _Rank:
+    def __init__(self, pid: int) -> None:
+        self._process, self._guard = psutil.Process(pid), Guard()
+        self._threads: dict[str, tuple[int, int]] = {}
+        self._running_ns = self._queued_ns = 0
+        self._threads_read_s = -_THREADS_EVERY_S
+
+    def row(self) -> Row:
+        with self._process.oneshot():
+            cpu, state = self._process.cpu_times(), self._process.status()
+        return {
+            "user_s": cpu.user,
+            "system_s": cpu.system,
+            "rss_bytes": self._process.memory_info().rss,
+            "state": state,
+            "allowed_cores": len(os.sched_getaffinity(self._process.pid)),
+        } | (self._guard("scheduler statistics", self._busiest_thread) or {})
+
+    def _busiest_thread(self) -> dict[str, float]:
+        """The thread that ran most since the last look sets the pace; the many that only wake briefly do not."""
+        if time.monotonic() - self._threads_read_s < _THREADS_EVERY_S:
+            return {}
+        self._threads_read_s = time.monotonic()
+        before, self._threads = self._threads, _scheduler_times_ns(self._process.pid)
+        rises = [(now[0] - was[0], now[1] - was[1]) for key, now in self._threads.items() if (was := before.get(key))]
+        running_ns, queued_ns = max(rises, default=(0, 0))
+        self._running_ns += running_ns
+        self._queued_ns += queued_ns
+        if not any(times[0] for times in self._threads.values()):  # A kernel that keeps no such statistics.
+            return {}
+        return {"thread_running_s": self._running_ns / 1e9, "thread_queued_s": self._queued_ns / 1e9}
+
+
+def _scheduler_times_ns(pid: int) -> dict[str, tuple[int, int]]:
+    """(on a core, waiting for one) by thread. With plain descriptors, because a rank can have hundreds of threads."""
+    times = {}
+    for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            descriptor = os.open(f"/proc/{pid}/task/{thread}/schedstat", os.O_RDONLY)
+            try:
+                running_ns, queued_ns, _ = os.read(descriptor, 128).split()
+            finally:
+                os.close(descriptor)
+            times[thread] = int(running_ns), int(queued_ns)
+    return times
+
+
+class _Family:
+    """A command and all that it starts, as one. Pages that they share count once for each."""
+
+    def __init__(self, pid: int) -> None:
+        self._root = psutil.Process(pid)
+        self._members = [self._root]
+        self._listed_s = -_DESCENDANTS_EVERY_S
+
+    def row(self) -> Row:
+        if time.monotonic() - self._listed_s >= _DESCENDANTS_EVERY_S:
+            self._members, self._listed_s = [self._root, *self._root.children(recursive=True)], time.monotonic()
+        row = {"user_s": 0.0, "system_s": 0.0, "rss_bytes": 0}
+        for member in self._members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                # The time of a member that has ended lives on in the parent that waited for it.
+                cpu, rss_bytes = member.cpu_times(), member.memory_info().rss
+                row["user_s"] += cpu.user + cpu.children_user
+                row["system_s"] += cpu.system + cpu.children_system
+                row["rss_bytes"] += rss_bytes
+        return row

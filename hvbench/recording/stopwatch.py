@@ -1,0 +1,22 @@
+"""Timing the phases of one step."""
+
+import time
+from collections.abc import Callable
+
+# A phase that took long on little CPU time was waiting for something.
+_CPU_COLUMNS = {"compute_s": "compute_cpu_s", "wait_s": "wait_cpu_s"}
+
+
+class Stopwatch:
+    def __init__(self, now_s: Callable[[], float], started_s: float) -> None:
+        self._now_s, self._lapped_s, self._lapped_cpu_s = now_s, started_s, time.process_time()
+        self.row = {"time_s": started_s}
+
+    def lap(self, phase: str) -> float:
+        """Adds the time since the last lap to `phase`."""
+        now_s, cpu_s = self._now_s(), time.process_time()
+        self.row |= {phase: self.row.get(phase, 0.0) + now_s - self._lapped_s, "step_s": now_s - self.row["time_s"]}
+        if column := _CPU_COLUMNS.get(phase):
+            self.row[column] = self.row.get(column, 0.0) + cpu_s - self._lapped_cpu_s
+        self._lapped_s, self._lapped_cpu_s = now_s, cpu_s
+        return now_s

@@ -1,0 +1,51 @@
+"""Making a run directory, and adding a launch to one. Every source of records goes through here."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from hvbench.errors import UserError
+from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
+from hvbench.rundir.lock import take_lock
+from hvbench.rundir.manifest import Launch, RunManifest, write_manifest
+
+
+def new_run_folder(name: str) -> Path:
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+
+
+@contextlib.contextmanager
+def claimed(run: RunDirectory) -> Iterator[None]:
+    """Holds the run directory's lock. A launch that was refused leaves nothing behind."""
+    if run.path.is_file():
+        raise UserError(f"{run.path} is a file. --run-dir names a folder.")
+    run.path.mkdir(parents=True, exist_ok=True)
+    with take_lock(run):
+        try:
+            yield
+        finally:
+            if not run.manifest.exists():
+                with contextlib.suppress(OSError):
+                    run.lock.unlink()
+                    run.path.rmdir()
+
+
+def require_unused(run: RunDirectory, advice: str = "Choose another --run-dir.") -> None:
+    if run.manifest.exists():
+        raise UserError(f"{run.path} already holds a run. {advice}")
+    for path in (run.checkpoints, run.vocabulary, run.stop_request, *run.path.glob("report*")):
+        if path.exists():
+            raise UserError(f"{path} is in the way of a new run. Choose an empty or new --run-dir.")
+
+
+def next_launch_number(run: RunDirectory) -> int:
+    return max(run.launch_numbers(), default=-1) + 1
+
+
+def write_launch(run: RunDirectory, number: int, launch: Launch) -> None:
+    """The first launch's manifest makes the folder a run."""
+    run.launch(number).mkdir(exist_ok=True)
+    write_manifest(launch_manifest(run.launch(number)), launch)
+    if not run.manifest.exists():
+        write_manifest(run.manifest, RunManifest(format_version=FORMAT_VERSION, created_s=launch.started_s))

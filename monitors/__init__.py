@@ -1,0 +1,1 @@
+"""The sampling profiles, shipped as `hvbench.profiles`."""

@@ -1,0 +1,226 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from hvbench.analysis.findings import analyse, study_of
+from hvbench.analysis.slowdowns import slow_stretches
+from hvbench.rundir.manifest import LinkFacts
+from hvbench.rundir.reader import read_run
+from tests.support.made_up_run import EPOCH_S, STARTUP_S, findings_of
+
+ONE_SLOW = {"compute_s": (1.0, 1.0, 1.6, 1.0)}
+
+
+def queueing(shares):
+    """Each rank's busiest thread waits for a core for this share of the time."""
+
+    def columns(rank, age_s):
+        running_s = age_s * 0.9 * (1 - shares[rank])
+        return {"user_s": running_s, "thread_running_s": running_s, "thread_queued_s": age_s * 0.9 * shares[rank]}
+
+    return columns
+
+
+def slow_cycle(launch):
+    launch.hosts[0].environment["HOROVOD_CYCLE_TIME"] = "1000"
+
+
+def second_interface(launch):
+    for host in launch.hosts:
+        host.links += [LinkFacts(name=name, advertised_bits_per_s=25e9) for name in ("ens5", "docker0")]
+
+
+def own_cores(launch):
+    for rank in launch.ranks:
+        rank.allowed_cpus = [rank.rank % 2]
+
+
+CASES = {
+    "healthy": ({}, "compute", [], "predict RUN --ranks 8"),
+    "no timed step": ({"steps": 1}, "unknown", [], "Train for more steps"),
+    "one slow rank": (ONE_SLOW, "straggler", [2], "horovodrun -np 2 -H a:2"),
+    "one slow host": ({"compute_s": (1.0, 1.0, 1.6, 1.55)}, "straggler", [2, 3], "ranks 2, 3 on b"),
+    "slower cores": (ONE_SLOW | {"cpu_share": (1,) * 4}, "straggler", [2], "1.6 times their CPU time"),
+    "a sleeping rank": (ONE_SLOW | {"cpu_share": (1, 1, 0.62, 1)}, "straggler", [2], "off its cores"),
+    "a stopped rank": (
+        ONE_SLOW
+        | {"process": lambda rank, age_s: {"state": "stopped" if rank == 2 and age_s % 1 < 0.4 else "running"}},
+        "straggler",
+        [2],
+        "stopped by a signal in 50%",
+    ),
+    "a rank under a quota": (ONE_SLOW | {"cores": 8, "process": queueing((0, 0, 0.38, 0))}, "straggler", [2], "quota"),
+    "a neighbour on one rank's core": (
+        ONE_SLOW | {"foreign_cores": 0.4, "process": queueing((0, 0, 0.38, 0)), "facts": own_cores},
+        "straggler",
+        [2],
+        "other programs",
+    ),
+    "a neighbour that happens to hit one rank": (
+        ONE_SLOW | {"foreign_cores": 0.4, "process": queueing((0, 0, 0.38, 0))},
+        "cpu_contention",
+        [2],
+        "other programs",
+    ),
+    "a different rank each step": (
+        {"compute_s": (1.6, 1.0), "changed": (range(0, 50, 2), {"compute_s": (1.0, 1.6)})},
+        "straggler",
+        [],
+        "changes from step to step",
+    ),
+    "too few cores": ({"cores": 1}, "cpu_contention", [0, 1, 2, 3], "horovodrun -np 2"),
+    "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [0, 1, 2, 3], "keep 1.0 cores busy"),
+    "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], ""),
+    "neighbours that give way": ({"foreign_cores": 1.0, "process": queueing((0.01,) * 4)}, "compute", [], ""),
+    "slow input": ({"input_s": (0.0, 0.8, 0.0, 0.0)}, "input", [1], "HVBENCH_CACHE"),
+    "heavy saving": ({"pause_every": 2}, "checkpoint", [], "--set checkpoint.every_steps=200"),
+    "a full link": ({"exchange_s": 1.3, "link_bits_per_s": 1e9}, "link", [], "--set batch.accumulation=16"),
+    "a link far below its claim": ({"exchange_s": 1.3, "queue_bytes": 900_000}, "link", [], "advertises 100 Gbit/s"),
+    "the slower of two interfaces": (
+        {"exchange_s": 1.3, "link_bits_per_s": 1e9, "facts": second_interface},
+        "link",
+        [],
+        "--network-interface ens5",
+    ),
+    "a link shared with others": (
+        {"exchange_s": 1.3, "queue_bytes": 900_000, "foreign_bytes_per_s": 50e6},
+        "link",
+        [],
+        "Other programs send 400 Mbit/s",
+    ),
+    "an idle link": ({"exchange_s": 1.3, "queue_bytes": 100}, "communication", [], "The link has room"),
+    "a link whose queue is unknown": ({"exchange_s": 1.3}, "communication", [], "queue was not sampled"),
+    "a slow cycle": (
+        {"exchange_s": 0.6, "queue_bytes": 0, "exchange_cpu_s": 0.1, "facts": slow_cycle},
+        "communication",
+        [],
+        "--cycle-time-ms 5",
+    ),
+    "the CPUs' ordinary copying": (
+        {"exchange_s": 0.4, "queue_bytes": 900_000, "exchange_cpu_s": 0.36},
+        "compute",
+        [],
+        "",
+    ),
+    "hot GPUs": ({"gpu": {"throttle_reasons": 0x40}}, "gpu_throttle", [0, 2], "cooling"),
+    "one hot GPU": (
+        {"compute_s": (1.0, 1.7), "gpu": [{"throttle_reasons": 0}, {"throttle_reasons": 0x20, "sm_clock_mhz": 800}]},
+        "gpu_throttle",
+        [1],
+        "GPU 0 on b was slowed by heat 100% of the time, to 800 MHz of 1,400",
+    ),
+    "the usual power cap": ({"gpu": {"throttle_reasons": 0x5, "sm_clock_mhz": 1250}}, "compute", [], ""),
+    "a lowered power cap": (
+        {"gpu": {"throttle_reasons": 0x4, "sm_clock_mhz": 600}},
+        "gpu_throttle",
+        [0, 2],
+        "power limit",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_cause_its_ranks_and_its_words(tmp_path, case):
+    settings, cause, ranks, words = CASES[case]
+    bottleneck = findings_of(tmp_path, **settings)["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks), bottleneck
+    assert words in bottleneck["summary"] and "nan" not in bottleneck["summary"]
+
+
+def test_the_account_covers_the_wall_clock_and_prices_the_cause(tmp_path):
+    findings = findings_of(tmp_path, compute_s=(1.0, 1.0, 1.8, 1.0), input_s=(0.1,) * 4, exchange_s=0.3, pause_every=25)
+    expected = dict.fromkeys(findings["time_account"], 0) | {"startup_s": STARTUP_S, "saving_s": 6}
+    expected |= {"input_s": 5, "compute_s": 60 + 10, "straggler_wait_s": 30, "communication_s": 15}
+    assert findings["time_account"] == pytest.approx(expected, abs=1e-3)
+    assert sum(findings["time_account"].values()) == pytest.approx(findings["run"]["wall_s"])
+    assert findings["bottleneck"]["cost_s"] == pytest.approx(40 * 0.8)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause", "ranks", "main"),
+    [
+        ({"compute_s": (1.0, 2.5, 1.0, 1.0)}, "straggler", [1], "straggler"),
+        ({"compute_s": (1.5,) * 4}, "unknown", [], "compute"),
+    ],
+)
+def test_a_slowdown_is_placed_in_time(tmp_path, change, cause, ranks, main):
+    findings = findings_of(tmp_path, steps=100, changed=(range(40, 65), change))
+    (slowdown,) = findings["slowdowns"]
+    assert [slowdown[key] for key in ("first_step", "last_step", "cause", "ranks")] == [40, 64, cause, ranks]
+    assert slowdown["started_s"] == pytest.approx(EPOCH_S + STARTUP_S + 10 + 40 * 1.1, abs=0.01)
+    assert findings["bottleneck"]["cause"] == main
+    assert ("Steps 40 to 64 (1 min 5 s from 2023-11-14 22:14:19 UTC)" in findings["bottleneck"]["summary"]) == (
+        main != "compute"
+    )
+
+
+def test_short_stretches_are_found_in_a_long_noisy_run_and_noise_is_not_one():
+    step_s = np.random.RandomState(0).lognormal(0, 0.1, 50_000)
+    assert slow_stretches(step_s) == []
+    step_s[7000:7100] *= 5
+    step_s[8000:8300] *= 1.6
+    step_s[30_000] = 200
+    found = [end for stretch in slow_stretches(step_s) for end in (stretch.start, stretch.stop)]
+    assert found == pytest.approx([7000, 7100, 8000, 8300, 30_000, 30_001], abs=2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reconciliation", "foreign_bytes"),
+    [
+        ({}, "matches", None),
+        ({"foreign_bytes_per_s": 50e6}, "foreign_traffic", 55e6),
+        ({"foreign_bytes_per_s": 200e6, "queue_bytes": 0, "sent_bytes_per_step": 100e6}, "foreign_traffic", 220e6),
+        ({"sent_bytes_per_step": 1e6}, "other_path", None),
+        (
+            {"sent_bytes_per_step": 1e8, "facts": lambda launch: setattr(launch, "collectives", "mpi")},
+            "other_algorithm",
+            None,
+        ),
+    ],
+)
+def test_bytes_are_reconciled(tmp_path, settings, reconciliation, foreign_bytes):
+    network = findings_of(tmp_path, **settings)["network"]
+    assert network["reconciliation"] == reconciliation
+    assert network["foreign_bytes_per_step"] == (foreign_bytes and pytest.approx(foreign_bytes, rel=0.02))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "waiting"),
+    [
+        ({"utilization_pct": 100, "power_w": 43.0}, 1),
+        ({"utilization_pct": 100, "power_w": 230.0}, 0),
+        ({"utilization_pct": 5, "power_w": 43.0}, 0),
+        ({"utilization_pct": 100, "power_w": 130.0, "sm_activity_pct": 9.0}, 1),
+        ({"utilization_pct": 100}, None),
+    ],
+)
+def test_gpus_that_only_wait(tmp_path, gpu, waiting):
+    assert findings_of(tmp_path, gpu=gpu)["gpus"][0]["waiting_share"] == waiting
+
+
+def test_energy_and_what_was_spent_after_the_best_validation(tmp_path):
+    path = tmp_path / "run"
+    findings_of(path, gpu={"power_w": 200.0}, validation=[(20, 1.0), (50, 2.0)])
+    evaluations = path / "launch-0/host-0/evaluations.csv"
+    pd.read_csv(evaluations).assign(time_s=[EPOCH_S + 37, EPOCH_S + 70]).to_csv(evaluations, index=False)
+    findings = analyse(study_of(read_run(path)))
+    assert findings["energy"] == {
+        "gpu_j": pytest.approx(400 * 70.5, rel=0.01),
+        "cpu_j": None,
+        "measured_j": findings["energy"]["gpu_j"],
+    }
+    assert findings["after_best"] == pytest.approx({"steps": 30, "time_s": 33, "energy_j": 400 * 33.5}, rel=0.02)
+    assert findings_of(tmp_path / "no readings")["energy"]["measured_j"] is None
+
+
+@pytest.mark.parametrize(
+    ("rss_bytes", "growing"),
+    [(lambda age_s: 1e9 + 1e6 * age_s, True), (lambda age_s: 1e9 + 2e7 * min(age_s, 45), False)],
+)
+def test_a_leak_is_told_from_a_cache_that_fills(tmp_path, rss_bytes, growing):
+    growth = findings_of(tmp_path, process=lambda rank, age_s: {"rss_bytes": rss_bytes(age_s * (rank == 3))})[
+        "memory_growth"
+    ]
+    assert growth["growing"] is growing
+    if growing:
+        assert (growth["where"], growth["bytes_per_hour"]) == ("rank 3 on b", pytest.approx(3.6e9))

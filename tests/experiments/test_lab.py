@@ -1,0 +1,72 @@
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.launch import is_gone, lab, needs_lab, run, started, wait_until
+
+pytestmark = needs_lab
+
+SEND_TO_B = """
+import json, os, socket, subprocess, sys, threading, time
+from hvbench.monitors.connections import ConnectionSampler
+from hvbench.monitors.sampler import Watch
+
+listen = "import socket; s = socket.create_server(('b', 9000)); print(flush=True); s.accept()[0].makefile('rb').read()"
+server = subprocess.Popen(["ssh", "b", f'{sys.executable} -c "{listen}"'], stdout=subprocess.PIPE)
+server.stdout.readline()
+with socket.create_connection(("b", 9000)) as connection:
+    sampler = ConnectionSampler(Watch("", 1, 0, [(0, os.getpid())], [], has_other_hosts=True))
+    started_s = time.monotonic()
+    connection.sendall(bytes(5_000_000))
+    (busy,) = rows = sampler.sample()
+    while not rows or rows[0]["queued_bytes"]:
+        time.sleep(0.02)
+        rows = sampler.sample()
+print(json.dumps([busy, rows[0], time.monotonic() - started_s]))
+"""
+
+
+def test_hosts_have_names_and_real_ssh_and_the_command_keeps_its_status(tmp_path):
+    (tmp_path / "only on a").touch()
+    script = 'hostname; ssh c "hostname; ls /sys/class/net; ls $0; ssh a hostname"; exit 7'
+    done = run(*lab("--hosts", 3, "--private", tmp_path), "sh", "-c", script, tmp_path, status=7)
+    assert done.stdout.split() == ["a", "c", "eth0", "lo", "a"]
+
+
+def test_a_capped_link_holds_its_rate_and_the_sampler_sees_the_queue():
+    busy, drained, seconds = json.loads(run(*lab("--link", "40mbit"), sys.executable, "-c", SEND_TO_B).stdout)
+    assert seconds > 0.95 and busy["queued_bytes"] > 0
+    # The handshake counts as one byte. The ssh client's connection is another process's.
+    assert (drained["name"], drained["sent_bytes"]) == ("eth0", 5_000_001)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_nothing_is_left_after_a_kill(number):
+    def state_of_the_machine():
+        return (
+            Path("/proc/self/mounts").read_text(),
+            Path("/etc/hosts").read_text(),
+            sorted(Path("/sys/class/net").iterdir()),
+        )
+
+    before = state_of_the_machine()
+    with started(*lab(), "sh", "-c", "ssh b 'setsid sleep 600 >/dev/null 2>&1 &'; echo up; exec sleep 600") as outer:
+        assert outer.stdout.readline() == "up\n"
+        wait_until(
+            lambda: [own.name() for own in outer.children(recursive=True) if own.is_running()].count("sleep") == 2
+        )
+        inside = outer.children(recursive=True)
+        outer.send_signal(number)
+        wait_until(lambda: all(map(is_gone, inside)), timeout_s=30)
+    assert state_of_the_machine() == before
+
+
+def test_missing_privileges_are_named(cli, monkeypatch):
+    refused = run("setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin", *lab(), "true", status=2)
+    assert "SYS_ADMIN" in refused.stderr
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert "needs root" in cli.error("lab", "--", "true")

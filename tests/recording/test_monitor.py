@@ -1,0 +1,68 @@
+import signal
+import sys
+import urllib.request
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from hvbench.monitors.prometheus import metrics
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from tests.support import fake_nvidia
+from tests.support.launch import is_gone, line_count, run, started, wait_until
+
+
+def test_a_command_keeps_its_streams_and_status_and_its_children_are_counted(tmp_path, cli):
+    work = "import time\nheld = b'x' * 200_000_000\nwhile time.process_time() < 2.6: pass"
+    command = ["sh", "-c", 'cat; "$0" -c "$1"; exit 3', sys.executable, work]
+    done = run("hvbench", "monitor", "--run-dir", tmp_path, "--period", 0.1, "--", *command, stdin="in", status=3)
+    assert done.stdout == "in" and "hvbench report" in done.stderr
+    report = cli.json("report", tmp_path)
+    assert [report["run"][key] for key in ("status", "steps", "ranks")] == ["failed", None, None]
+    assert report["machines"][0]["rank_memory_peak_bytes"] > 2e8 and report["bottleneck"]["cause"] == "unknown"
+    assert read_run(tmp_path)[tables.PROCESSES].eval("user_s + system_s").max() > 2
+    assert "already holds a run" in cli.error("monitor", "--run-dir", tmp_path, "true")
+
+
+def test_a_node_serves_metrics_on_loopback_until_it_is_stopped(tmp_path, cli):
+    folder = tmp_path / "run"
+    command = ["hvbench", "monitor", "--run-dir", folder, "--profile", "fine", "--prometheus", 0]
+    with started(*command, env=fake_nvidia.build(tmp_path)) as monitor:
+        url = monitor.stderr.readline().split()[-1]
+        assert [socket.laddr.ip for socket in monitor.net_connections()] == ["127.0.0.1"]
+        wait_until(lambda: line_count(folder / "launch-0/host-0/gpus.csv") > 6)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as answer:
+            families = {family.name: family for family in text_string_to_metric_families(answer.read().decode())}
+        assert "Address already in use" in cli.error(
+            "monitor", "--run-dir", tmp_path / "two", "--prometheus", url.split("/")[2]
+        )
+        assert cli.json("watch", folder)["status"] == "running"
+        cli.text("stop", folder)
+        assert monitor.wait(60) == 0
+    assert [(sample.labels, sample.value) for sample in families["hvbench_gpu_power_watts"].samples] == [
+        ({"index": "0"}, 43.5)
+    ]
+    assert [sample.value for sample in families["hvbench_gpu_utilization_ratio"].samples] == [0.97, 0]
+    assert families["hvbench_nic_sent_bytes"].type == "counter"
+    assert cli.json("report", folder)["run"]["status"] == "complete" and not (tmp_path / "two").exists()
+
+
+def test_metrics_quote_names_and_ignore_a_half_written_row(tmp_path):
+    tables.TableWriter(tmp_path, tables.NICS).append(
+        {"time_s": t, "name": 'e"0\\', "sent_bytes": t} for t in range(9000)
+    )
+    with (tmp_path / "nics.csv").open("a") as file:
+        file.write("9000,eth0,9")
+    (family,) = text_string_to_metric_families("".join(metrics(tmp_path)))
+    assert [(sample.labels, sample.value) for sample in family.samples] == [({"name": 'e"0\\'}, 8999)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, number):
+    with started("hvbench", "monitor", "--run-dir", tmp_path, "sleep", 600, start_new_session=True) as monitor:
+        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
+        children = psutil.Process(monitor.pid).children()
+        monitor.send_signal(number)
+        assert monitor.wait(60) == 128 + number
+    assert len(children) == 2 and all(map(is_gone, children)) and read_run(tmp_path).last.status == "stopped"
