@@ -1,6 +1,6 @@
 """Trains on a generated corpus of WMT's size, and compares each rank's memory with that on a small corpus.
 
-Usage: python benchmarks/large_corpus.py SCRATCH_FOLDER    (needs 4 GB there)
+Usage: python -m benchmarks.large_corpus SCRATCH_FOLDER    (needs 4 GB there)
 """
 
 import json

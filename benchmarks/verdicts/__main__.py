@@ -1,0 +1,57 @@
+"""Are the verdicts right, and the predictions? Real runs on two lab hosts, with faults applied from outside.
+
+Usage, as root on an idle machine: python -m benchmarks.verdicts FOLDER [NUMBER...]
+
+FOLDER must be on a disk. Finished runs in it are kept, so an interrupted benchmark goes on where it was. A run is
+judged by `hvbench report`, which is given its run directory and nothing else. The result is FOLDER/verdicts.md, and
+the exit status says whether the targets were met.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.large_corpus import HVBENCH, write_corpus
+from benchmarks.verdicts.cases import CASES, WORKLOADS
+from benchmarks.verdicts.inside import run_folder
+from benchmarks.verdicts.scoring import score
+from hvbench.terminal import Progress, say
+
+_PAIRS = 150_000
+
+
+def record(folder: Path, number: int) -> None:
+    run = run_folder(folder, number)
+    shutil.rmtree(run, ignore_errors=True)
+    lab = [*HVBENCH, "lab", *["--share-cores"] * WORKLOADS[CASES[number].workload].share_cores, "--"]
+    with (folder / f"log-{number:02}.txt").open("wb") as log:
+        inside = [sys.executable, "-m", "benchmarks.verdicts.inside", str(number), str(folder)]
+        if subprocess.run([*lab, *inside], stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
+            sys.exit(f"Run {number} failed; see {log.name}.")
+    shutil.rmtree(run / "checkpoints")
+
+
+def main(folder: Path, numbers: list[int]) -> bool:
+    # The faults' strengths are chosen for one core a host.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    os.environ["HVBENCH_CACHE"] = str(folder / "cache")
+    if not (folder / "corpus").exists():
+        write_corpus(folder / "corpus", _PAIRS)
+    subprocess.run([*HVBENCH, "data", "prepare", folder / "corpus", "--preset", "transformer-tiny"], check=True)
+    missing = [n for n in numbers or range(len(CASES)) if not (folder / f"truth-{n:02}.json").exists()]
+    with Progress("run", len(missing), every_s=0) as progress:
+        for done, number in enumerate(missing):
+            progress.update(done, f"{CASES[number].workload}: {CASES[number].fault_name}")
+            record(folder, number)
+    page, met = score(folder)
+    (folder / "verdicts.md").write_text(page)
+    say(page)
+    return met
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    sys.exit(not main(Path(sys.argv[1]).resolve(), [int(number) for number in sys.argv[2:]]))

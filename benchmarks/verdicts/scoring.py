@@ -1,0 +1,208 @@
+"""Holding the reports and predictions against what was done to each run."""
+
+import json
+import statistics
+import subprocess
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.large_corpus import HVBENCH
+from benchmarks.verdicts.cases import CASES, WORKLOADS, Case
+from benchmarks.verdicts.inside import run_folder
+from hvbench import hardware, units
+from hvbench.reports.labels import CAUSE_LABELS
+from hvbench.terminal import Progress
+
+_COSTLY = 0.2
+_UNCAPPED = "10gbit"  # What the lab's interfaces advertise.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    number: int
+    case: Case
+    run: Path
+    fault_started_s: float
+    report: dict
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.case.fault_name == "none"
+
+    @property
+    def step_s(self) -> float:
+        return self.report["step_time"]["mean_s"]
+
+    @property
+    def step_and_saving_s(self) -> float:
+        """With saving, except for the save that every run ends with."""
+        saves = [line.split(",") for line in (self.run / "launch-0/host-0/saves.csv").read_text().splitlines()[1:-1]]
+        with_saving = 1 + sum(float(save[2]) for save in saves) / self.report["wall_clock"]["training_s"]
+        return with_saving * self.step_s
+
+
+def _hvbench(*arguments: object) -> dict:
+    return json.loads(subprocess.check_output([*HVBENCH, *map(str, arguments), "--json"]))
+
+
+def _table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _healthy_twin(outcome: Outcome, outcomes: list[Outcome]) -> Outcome:
+    """The healthy run of the same workload that is nearest in time."""
+    workload = WORKLOADS[outcome.case.workload].healthy_as or outcome.case.workload
+    twins = (other for other in outcomes if other.is_healthy and other.case.workload == workload)
+    return min(twins, key=lambda twin: abs(twin.fault_started_s - outcome.fault_started_s))
+
+
+def _slowdown(outcome: Outcome, outcomes: list[Outcome]) -> float:
+    return outcome.step_and_saving_s / _healthy_twin(outcome, outcomes).step_and_saving_s - 1
+
+
+def _onset_error_s(outcome: Outcome) -> float | None:
+    found = [slowdown for slowdown in outcome.report["slowdowns"] if slowdown["cause"] == outcome.case.cause]
+    return min(slowdown["started_s"] for slowdown in found) - outcome.fault_started_s if found else None
+
+
+def _predictions(outcomes: list[Outcome]) -> list[dict]:
+    rows = []
+
+    def add(kind: str, source: Outcome, target: Outcome, *flags: object) -> None:
+        predicted = _hvbench("predict", source.run, *flags)
+        rows.append(
+            {
+                "kind": kind,
+                "cells": [source.case.workload, source.number, target.number, f"`{' '.join(map(str, flags))}`"],
+                "predicted": predicted,
+                "measured_s": target.step_s,
+                "error": predicted["step_s"] / target.step_s - 1,
+                "exchange_error": (predicted["exchange_s"] - target.report["network"]["exchange_s"]) / target.step_s,
+            }
+        )
+
+    for outcome in outcomes:
+        case, twin = outcome.case, _healthy_twin(outcome, outcomes)
+        if case.link_mbit:
+            add("link", twin, outcome, "--link", f"{case.link_mbit:g}mbit")
+            add("link", outcome, twin, "--link", _UNCAPPED)
+        elif case.cause == "straggler" and not case.from_s and twin.case.workload == case.workload:
+            add("straggler", outcome, twin, "--no-straggler")
+    return rows
+
+
+def _prediction_table(rows: list[dict]) -> str:
+    header = ["Workload", "From run", "To run", "Flags", "Predicted", "Range", "Measured", "Error", "Of it, exchange"]
+    return _table(
+        header,
+        (
+            [
+                *row["cells"],
+                units.duration(row["predicted"]["step_s"]),
+                " to ".join(units.duration(row["predicted"][end]) for end in ("low_s", "high_s")),
+                units.duration(row["measured_s"]),
+                f"{row['error']:+.1%}",
+                f"{row['exchange_error']:+.1%}",
+            ]
+            for row in rows
+        ),
+    )
+
+
+def _read_outcomes(folder: Path) -> list[Outcome]:
+    outcomes = []
+    with Progress("report", len(CASES)) as progress:
+        for number, case in enumerate(CASES):
+            if (truth := folder / f"truth-{number:02}.json").exists():
+                progress.update(number)
+                run, started_s = run_folder(folder, number), json.loads(truth.read_text())["fault_started_s"]
+                outcomes.append(Outcome(number, case, run, started_s, _hvbench("report", run)))
+    return outcomes
+
+
+def score(folder: Path) -> tuple[str, bool]:
+    """(a Markdown page, whether every target was met)"""
+    outcomes = _read_outcomes(folder)
+    cost = {outcome.number: _slowdown(outcome, outcomes) for outcome in outcomes}
+    verdict = {outcome.number: outcome.report["bottleneck"] for outcome in outcomes}
+    healthy = [outcome for outcome in outcomes if outcome.is_healthy]
+    costly = [outcome for outcome in outcomes if not outcome.is_healthy and cost[outcome.number] >= _COSTLY]
+    of_one_rank = [outcome for outcome in costly if outcome.case.ranks]
+    right = sum(verdict[o.number]["cause"] == o.case.cause for o in costly)
+    right_ranks = sum(verdict[o.number]["ranks"] == o.case.ranks for o in of_one_rank)
+    alarms = sum(verdict[o.number]["cause"] != "compute" for o in healthy)
+    predictions = _predictions(outcomes)
+    of_links, of_stragglers = ([row for row in predictions if row["kind"] == kind] for kind in ("link", "straggler"))
+    errors, exchange_errors = ([abs(row[key]) for row in of_links] for key in ("error", "exchange_error"))
+    in_range = sum(row["predicted"]["low_s"] <= row["measured_s"] <= row["predicted"]["high_s"] for row in of_links)
+    targets = [
+        ("Runs", len(outcomes), "40 or more", len(outcomes) >= 40),
+        (
+            "Right cause, of faults that cost 20% or more",
+            f"{right} of {len(costly)}",
+            "95%",
+            right >= 0.95 * len(costly),
+        ),
+        (
+            "Right rank, of those on one rank",
+            f"{right_ranks} of {len(of_one_rank)}",
+            "all",
+            right_ranks == len(of_one_rank),
+        ),
+        ("False alarms on healthy runs", f"{alarms} of {len(healthy)}", "none", alarms == 0),
+        (
+            "Median error of link predictions",
+            f"{statistics.median(errors):.1%}",
+            "5%",
+            statistics.median(errors) <= 0.05,
+        ),
+        ("Worst error of link predictions", f"{max(errors):.1%}", "15%", max(errors) <= 0.15),
+    ]
+    counts = Counter((o.case.cause, verdict[o.number]["cause"]) for o in healthy + costly)
+    causes = [cause for cause in CAUSE_LABELS if any(cause in pair for pair in counts)]
+    late = [(outcome, _onset_error_s(outcome)) for outcome in outcomes if outcome.case.from_s]
+    sections = [
+        "# Verdicts and predictions, tested",
+        f"Written by `python -m benchmarks.verdicts FOLDER` on two cores of this CPU: {hardware.cpu_name()}. "
+        "The runs train on synthetic data, on CPUs, on two lab hosts.",
+        _table(["Measure", "Result", "Target", "Met"], ([*row[:3], "yes" if row[3] else "**no**"] for row in targets)),
+        "## Confusion matrix",
+        "Healthy runs, and faults that cost 20% or more. A row is the truth, and a column the verdict.",
+        _table(["", *causes], ([f"**{t}**", *(counts[t, v] or "" for v in causes)] for t in causes)),
+        "## Faults that start mid-run",
+        _table(
+            ["Run", "Fault", "Reported start against the real one"],
+            ([o.number, o.case.fault_name, "not found" if s is None else f"{s:+.2f} s"] for o, s in late),
+        ),
+        f"A slower stretch was also reported in {sum(bool(o.report['slowdowns']) for o in healthy)} of the "
+        f"{len(healthy)} healthy runs.",
+        "## Predicting another link",
+        f"{in_range} of {len(of_links)} measured steps lie in the predicted range. The last column is the error of the "
+        f"exchange alone, as a share of the step: its median is {statistics.median(exchange_errors):.1%} and its worst "
+        f"{max(exchange_errors):.1%}. The rest is the change in the ranks' own work from one run to the other.",
+        _prediction_table(of_links),
+        "## Predicting a run without its straggler",
+        _prediction_table(of_stragglers),
+        "## Every run",
+        "The cost is the extra time against the nearest healthy run of the workload.",
+        _table(
+            ["Run", "Workload", "Fault", "Step", "Cost", "Truth", "Verdict", "Ranks named"],
+            (
+                [
+                    o.number,
+                    o.case.workload,
+                    o.case.fault_name + ", from mid-run" * bool(o.case.from_s),
+                    units.duration(o.step_s),
+                    "" if o.is_healthy else f"{cost[o.number]:+.0%}",
+                    o.case.cause,
+                    verdict[o.number]["cause"],
+                    ", ".join(map(str, verdict[o.number]["ranks"])),
+                ]
+                for o in outcomes
+            ),
+        ),
+    ]
+    return "\n\n".join(sections) + "\n", all(met for *_, met in targets)
