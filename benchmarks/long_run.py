@@ -1,6 +1,6 @@
 """Times the report of a 26-hour run, of one ten times as long, and of one with 256 ranks. The runs are generated.
 
-Usage: python -m benchmarks.long_run SCRATCH_FOLDER    (needs 5 GB there, and 12 GB of memory)
+Usage: python -m benchmarks.long_run SCRATCH_FOLDER    (needs 7 GB there, and 12 GB of memory)
 
 Every table is filled as it is on hosts with GPUs. The exit status says whether the targets were met.
 """
@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -29,22 +30,19 @@ COMPUTE_S, EXCHANGE_S, UPDATE_S = 1.45, 0.25, 0.03
 SHAPES = {"26 hours": (52_000, 4, 2), "260 hours": (520_000, 4, 2), "256 ranks": (1_000, 256, 32)}
 
 
-def write_table(folder: Path, table: tables.Table, columns: dict, suffix: str = "") -> None:
+def csv_lines(table: tables.Table, columns: dict) -> list[str]:
     frame = pd.DataFrame(columns).reindex(columns=list(table.columns)).round(6)
-    frame.to_csv(folder / f"{table.name}{suffix}.csv", index=False, lineterminator="\n")
+    return frame.to_csv(index=False, lineterminator="\n").splitlines(keepends=True)
 
 
-def write_samples(folder: Path, table: tables.Table, times_s: np.ndarray, sources: list, **given: np.ndarray) -> None:
-    """The columns that are not given get noise: rising for a counter, and of a reading's usual length."""
-    dice, count = np.random.default_rng(0), len(times_s)
-    columns = {name: np.repeat(values, len(sources)) for name, values in {"time_s": times_s, **given}.items()}
+def sample_lines(table: tables.Table, times_s: np.ndarray, **given: np.ndarray | float | str) -> list[str]:
+    """Of one source, named @. The columns that are not given get noise of a reading's usual length."""
+    dice, columns = np.random.default_rng(0), {"time_s": times_s, table.key: "@", **given}
     for name in table.columns:
-        if name == table.key:
-            columns[name] = np.tile(sources, count)
-        elif name not in columns and name not in tables.TEXT_COLUMNS:
-            noise = dice.integers(60, 70, count) * (10**7 if name.endswith("_bytes") else 1)
-            columns[name] = np.repeat(noise.cumsum() if name in table.counters else noise, len(sources))
-    write_table(folder, table, columns)
+        if name not in columns:
+            noise = dice.integers(60, 70, len(times_s)) * (10**7 if name.endswith("_bytes") else 1)
+            columns[name] = noise.cumsum() if name in table.counters else noise
+    return csv_lines(table, columns)
 
 
 def generate(path: Path, steps: int, ranks: int, hosts: int) -> None:
@@ -57,40 +55,43 @@ def generate(path: Path, steps: int, ranks: int, hosts: int) -> None:
     ends_s = STARTED_S + 20 + step_s.cumsum()
     times_s = np.arange(STARTED_S, ends_s[-1] + 1, PERIOD_S)
     times_s += dice.uniform(0, 0.002, len(times_s))
-    age_s, numbers, zeros = times_s - STARTED_S, np.arange(steps), np.zeros(len(times_s), int)
+    age_s, numbers = times_s - STARTED_S, np.arange(steps)
     corners_s = np.column_stack([ends_s - UPDATE_S - EXCHANGE_S, ends_s - UPDATE_S]).ravel()
     exchanges = np.interp(times_s, corners_s, np.column_stack([numbers, numbers + 1]).ravel())
     sent_bytes = (exchanges * 8 * PARAMETERS * (ranks - 1) / ranks).astype(int)
-    for host in range(hosts):
-        (folder := host_folder(run.launch(0), host)).mkdir(parents=True)
-        own = list(range(host * each, (host + 1) * each))
-        for rank in own:
-            row = {"time_s": ends_s - step_s, "step": numbers, "rank": rank, "step_s": step_s, "update_s": UPDATE_S}
-            row |= {"compute_s": compute_s[:, rank], "wait_s": step_s - compute_s[:, rank] - UPDATE_S}
-            row |= {"input_s": 0.0, "other_s": 0.0, "examples": 256, "target_tokens": 7000, "flops": 2.5e12}
-            row |= dict.fromkeys(
-                ("loss", "global_loss", "gradient_norm"), 2 + 8 / (1 + numbers / 500) + dice.random(steps)
-            )
-            row |= {"learning_rate": 1e-3 / (1 + numbers) ** 0.5, "exchanged_bytes": 4 * PARAMETERS, "skipped": 0}
-            write_table(
-                folder, tables.STEPS, row | {"compute_cpu_s": step_s / 9, "wait_cpu_s": step_s / 7}, f"-rank-{rank}"
-            )
-        cpu_s = {"user_s": age_s.round(2) / 2, "system_s": age_s.round(2) / 10}
-        thread_s = {"thread_running_s": age_s / 2, "thread_queued_s": age_s / 1000, "allowed_cores": zeros + 16}
-        write_samples(
-            folder, tables.PROCESSES, times_s, own, state=np.full(len(times_s), "sleeping"), **cpu_s, **thread_s
-        )
-        write_samples(folder, tables.CPU, times_s, [None], busy_s=(0.6 * each * age_s).round(2), steal_s=zeros)
-        write_samples(folder, tables.CGROUP, times_s, [None], throttled_periods=zeros)
-        write_samples(
-            folder, tables.NICS, times_s, ["eth0", "eth1", "lo"], sent_bytes=sent_bytes, errors=zeros, drops=zeros
-        )
-        queue = {"queued_bytes": zeros, "round_trip_s": zeros + 5e-5, "receiver_limited_s": zeros}
-        write_samples(folder, tables.CONNECTIONS, times_s, ["eth0"], sent_bytes=sent_bytes, **queue)
-        power = {"power_w": dice.normal(220, 8, len(times_s)).round(3), "energy_j": (220 * age_s).round(3)}
-        write_samples(folder, tables.GPUS, times_s, list(range(each)), throttle_reasons=zeros, **power)
-        write_samples(folder, tables.DISK, times_s[::4], [None])
-        write_samples(folder, tables.SIDECAR, times_s[::4], [None], cpu_s=age_s[::4] / 150)
+    folders = [host_folder(run.launch(0), host) for host in range(hosts)]
+    for rank in range(ranks):
+        row = {"time_s": ends_s - step_s, "step": numbers, "rank": rank, "step_s": step_s, "update_s": UPDATE_S}
+        row |= {"compute_s": compute_s[:, rank], "wait_s": step_s - compute_s[:, rank] - UPDATE_S}
+        row |= {"input_s": 0.0, "other_s": 0.0, "examples": 256, "target_tokens": 7000, "flops": 2.5e12}
+        row |= dict.fromkeys(("loss", "global_loss", "gradient_norm"), 2 + 8 / (1 + numbers / 500) + dice.random(steps))
+        row |= {"learning_rate": 1e-3 / (1 + numbers) ** 0.5, "exchanged_bytes": 4 * PARAMETERS, "skipped": 0}
+        row |= {"compute_cpu_s": step_s / 9, "wait_cpu_s": step_s / 7}
+        folders[rank // each].mkdir(parents=True, exist_ok=True)
+        (folders[rank // each] / f"steps-rank-{rank}.csv").write_text("".join(csv_lines(tables.STEPS, row)))
+
+    def write(
+        table: tables.Table, sources: Callable[[int], Iterable] = lambda _: [""], every: int = 1, **given
+    ) -> None:
+        header, *lines = sample_lines(table, times_s[::every], **given)
+        for host, folder in enumerate(folders):
+            names = list(map(str, sources(host)))
+            with (folder / f"{table.name}.csv").open("w") as file:
+                file.write(header)
+                file.writelines(line.replace("@", name) for line in lines for name in names)
+
+    cpu_s = {"user_s": (age_s / 2).round(2), "system_s": (age_s / 10).round(2), "state": "sleeping"}
+    thread_s = {"thread_running_s": age_s / 2, "thread_queued_s": age_s / 1000, "allowed_cores": 16}
+    write(tables.PROCESSES, lambda host: range(host * each, (host + 1) * each), **cpu_s, **thread_s)
+    write(tables.CPU, busy_s=(0.6 * each * age_s).round(2), steal_s=0)
+    write(tables.CGROUP, throttled_periods=0)
+    write(tables.NICS, lambda _: ("eth0", "eth1", "lo"), sent_bytes=sent_bytes, errors=0, drops=0)
+    queue = {"queued_bytes": 0, "round_trip_s": 5e-5, "receiver_limited_s": 0}
+    write(tables.CONNECTIONS, lambda _: ["eth0"], sent_bytes=sent_bytes, **queue)
+    power = {"power_w": dice.normal(220, 8, len(times_s)).round(3), "energy_j": (220 * age_s).round(3)}
+    write(tables.GPUS, lambda _: range(each), throttle_reasons=0, **power)
+    write(tables.DISK, every=4)
+    write(tables.SIDECAR, every=4, cpu_s=age_s[::4] / 150, rss_bytes=21_000_000)
     write_launch(run, 0, launch_of(steps, ranks, hosts, ends_s[-1]))
 
 

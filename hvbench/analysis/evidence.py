@@ -91,9 +91,7 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         return np.column_stack([unknown if own is None else timed.increase_per_step(own, column) for own in series])
 
     def in_state(state: str) -> np.ndarray:
-        return np.column_stack(
-            [timed.seconds_per_step(own, (own["state"] == state).astype(float)) for own in processes]
-        )
+        return np.column_stack([timed.seconds_per_step(own, own["state"] == state) for own in processes])
 
     confined = (
         own["allowed_cores"] < len(rank.allowed_cpus) for own, rank in zip(processes, launch.ranks, strict=True)
@@ -119,7 +117,7 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         stopped_s=in_state("stopped"),
         on_disk_s=in_state("disk-sleep"),
         confined_s=np.column_stack(
-            [timed.seconds_per_step(own, held.astype(float)) for own, held in zip(processes, confined, strict=True)]
+            [timed.seconds_per_step(own, held) for own, held in zip(processes, confined, strict=True)]
         ),
         gpu_throttled_s=_gpu_throttled_s(run, timed),
         link_queued_s=np.column_stack([link.queued_s(timed) if link else unknown for link in host_links]),

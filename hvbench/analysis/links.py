@@ -34,7 +34,7 @@ class Link:
         exchange_s = np.nansum(timed.exchange_s[~np.isnan(sent)])
         in_flight_bytes = np.nansum(sent) / exchange_s * own["round_trip_s"].fillna(0) if exchange_s else 0.0
         queued = own["queued_bytes"] > np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
-        return timed.seconds_per_step(own, queued.astype(float)) - timed.increase_per_step(own, "receiver_limited_s")
+        return timed.seconds_per_step(own, queued) - timed.increase_per_step(own, "receiver_limited_s")
 
 
 def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.0) -> dict[str, Link]:

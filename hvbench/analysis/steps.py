@@ -12,6 +12,9 @@ from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
+Spans = Iterator[tuple[int, np.ndarray, np.ndarray]]
+"""(launch, times, values)"""
+
 
 @dataclass(frozen=True)
 class TimedSteps:
@@ -63,14 +66,19 @@ class TimedSteps:
 
     def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series) -> np.ndarray:
         """For how long during each of `chief`'s steps something held that was sampled as 0 or 1."""
-        held = samples[["launch", "time_s"]].assign(held=condition).dropna()
-        held_s = held["time_s"].diff().fillna(0) * (held["held"] + held["held"].shift(fill_value=0)) / 2
-        return self.increase_per_step(held.assign(held_s=held_s.cumsum()), "held_s")
+        totals = (
+            (launch, times_s, np.concatenate([[0.0], (np.diff(times_s) * (held[1:] + held[:-1]) / 2).cumsum()]))
+            for launch, times_s, held in readings(samples, condition.to_numpy(float))
+        )
+        return np.diff(self._interpolated(totals, self._edges_s))[:, 0]
 
     def counter_at(self, samples: pd.DataFrame, column: str, times_s: np.ndarray) -> np.ndarray:
         """`times_s` has one row for each of `chief`'s steps."""
+        return self._interpolated(counters(samples, column), times_s)
+
+    def _interpolated(self, spans: Spans, times_s: np.ndarray) -> np.ndarray:
         values = np.full(times_s.shape, np.nan)
-        for launch, sampled_s, counter in counters(samples, column) if self.on_one_clock else ():
+        for launch, sampled_s, counter in spans if self.on_one_clock else ():
             rows = self.chief["launch"].to_numpy() == launch
             values[rows] = np.interp(times_s[rows], sampled_s, counter, left=np.nan, right=np.nan)
         return values
@@ -95,9 +103,10 @@ class TimedSteps:
         return samples[self.covers(samples["time_s"].to_numpy())]
 
 
-def readings(samples: pd.DataFrame, column: str) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """(launch, times, values) of the readings that were taken."""
-    arrays = [samples[name].to_numpy() for name in ("launch", "time_s", column)]
+def readings(samples: pd.DataFrame, column: str | np.ndarray) -> Spans:
+    """Those that were taken."""
+    own = samples[column].to_numpy() if isinstance(column, str) else column
+    arrays = [samples["launch"].to_numpy(), samples["time_s"].to_numpy(), own]
     taken = ~np.isnan(arrays[2])
     launches, times_s, values = arrays if taken.all() else (array[taken] for array in arrays)
     edges = [0, *np.flatnonzero(np.diff(launches)) + 1, len(launches)] if len(launches) else []
@@ -105,7 +114,7 @@ def readings(samples: pd.DataFrame, column: str) -> Iterator[tuple[int, np.ndarr
         yield int(launches[start]), times_s[start:stop], values[start:stop]
 
 
-def counters(samples: pd.DataFrame, column: str) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def counters(samples: pd.DataFrame, column: str) -> Spans:
     """The same, from 0 upwards. Across a reset or a wrap the rise is unknown, and none is counted."""
     for launch, times_s, values in readings(samples, column):
         yield launch, times_s, np.concatenate([[0.0], np.diff(values).clip(min=0).cumsum()])

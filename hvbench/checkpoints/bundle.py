@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hvbench.checkpoints import roles
 from hvbench.checkpoints.bundle_index import Entry, Extent, checksum_of, parse_index, read_varint
-from hvbench.checkpoints.model import Checkpoint, Tensor
+from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk
 from hvbench.quiet_tensorflow import import_tensorflow
@@ -98,8 +97,7 @@ def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) ->
         if entry.dtype == "string":
             values, content = _strings(content, math.prod(shape))
         else:
-            # Quantised types are stored as plain integers, and ml_dtypes adds bfloat16 and float8 to NumPy's.
-            values = np.frombuffer(content, getattr(ml_dtypes, entry.dtype, entry.dtype.removeprefix("q")))
+            values = np.frombuffer(content, numpy_type(entry.dtype))
         if checksum_of(content) != extent.checksum:
             raise ValueError("its checksum does not match")
         return values.reshape(shape)

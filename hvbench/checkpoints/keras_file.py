@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import ml_dtypes
 import numpy as np
 
-from hvbench.checkpoints.model import Checkpoint, Tensor
+from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.checkpoints.roles import role_of
 from hvbench.errors import UserError
 
@@ -110,7 +109,7 @@ def _open_file(path: Path) -> Checkpoint:
         try:
             with _arrays(path) as arrays:
                 values = np.asarray(arrays[name])
-                return values.view(ml_dtypes.bfloat16) if _is_bfloat16(arrays[name]) else values
+                return values.view(numpy_type("bfloat16")) if _is_bfloat16(arrays[name]) else values
         except _READ_ERRORS as error:
             raise UserError(f"{path} is damaged: {name}: {error}.") from None
 

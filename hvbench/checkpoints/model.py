@@ -48,3 +48,12 @@ class Checkpoint:
     @property
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.with_role("weights"))
+
+
+def numpy_type(name: str) -> np.dtype:
+    """Quantised types are stored as plain integers, and ml_dtypes adds bfloat16 and float8 to NumPy's."""
+    if (plain := name.removeprefix("q")) in np.sctypeDict:
+        return np.dtype(plain)
+    import ml_dtypes  # It takes up to two seconds to load.
+
+    return np.dtype(getattr(ml_dtypes, name, name))

@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -45,7 +46,6 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 8.5,
     "svg.hashsalt": "hvbench",
-    "figure.constrained_layout.use": True,
 }
 
 
@@ -111,6 +111,8 @@ def steps_on_x(axes: Axes) -> None:
 
 
 def to_svg(figure: Figure) -> bytes:
+    # Given a figure with a layout engine, savefig would draw it twice.
+    ConstrainedLayoutEngine().execute(figure)
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return content.getvalue()

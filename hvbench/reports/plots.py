@@ -202,7 +202,7 @@ def save_schedule_plot(config: RunConfig, global_batch: int, path: Path) -> None
         raise UserError(f"--plot {path} must end in .png, .svg or .pdf.")
     steps = landmarks(config.schedule, config.steps, count=600)
     with house_style():
-        figure = Figure((7, 3.5), dpi=150)
+        figure = Figure((7, 3.5), dpi=150, layout="constrained")
         axes = figure.subplots()
         _draw_rates(axes, np.array(steps), np.array([config.schedule.rate(step, global_batch) for step in steps]))
         axes.set_title(f"Learning rate: {config.schedule.name}")

@@ -127,7 +127,7 @@ class _TableReader:
             if wanted
         ]
         parts = list(self.pool.map(lambda found: _read_file(found[0], dtypes, self.last_bytes), files))
-        lengths = [len(part) for part in parts]
+        lengths = [len(part["time_s"]) for part in parts]
         labels = {
             "launch": np.repeat(np.array([number for _, number, _ in files], np.int32), lengths),
             "host": pd.Categorical.from_codes(np.repeat(np.array([h for *_, h in files], np.int16), lengths), names),
@@ -146,16 +146,17 @@ def _joined(parts: list[pd.Series], dtype: str) -> np.ndarray | pd.Categorical:
     return pd.api.types.union_categoricals(texts) if texts else pd.Categorical([])
 
 
-def _read_file(path: Path, dtypes: dict[str, str], last_bytes: int | None) -> pd.DataFrame:
+def _read_file(path: Path, dtypes: dict[str, str], last_bytes: int | None) -> dict[str, pd.Series]:
     with path.open("rb") as file:
         lines = _WholeLines(file, last_bytes)
         if not lines.header.strip():
-            return pd.DataFrame(columns=list(dtypes)).astype(dtypes)
+            return {name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()}
         try:
             options = {"dtype": dtypes, "keep_default_na": False, "na_values": ["", "nan"]}
             frame = pd.read_csv(io.BufferedReader(lines), usecols=lambda name: name in dtypes, **options)
             frame = frame.dropna(subset="time_s") if frame["time_s"].hasnans else frame
-            return frame.reindex(columns=list(dtypes)).astype(dtypes)
+            missing = (name for name in dtypes if name not in frame)  # An earlier release did not write them.
+            return dict(frame.items()) | {name: pd.Series(np.nan, frame.index, dtypes[name]) for name in missing}
         except (ValueError, KeyError) as error:
             message = f"{path} is damaged or was edited ({error}). Move it away to report on the rest."
             raise UserError(message) from None
