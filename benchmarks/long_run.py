@@ -86,7 +86,7 @@ def generate(path: Path, steps: int, ranks: int, hosts: int) -> None:
     write(tables.CPU, busy_s=(0.6 * each * age_s).round(2), steal_s=0)
     write(tables.CGROUP, throttled_periods=0)
     write(tables.NICS, lambda _: ("eth0", "eth1", "lo"), sent_bytes=sent_bytes, errors=0, drops=0)
-    queue = {"queued_bytes": 0, "round_trip_s": 5e-5, "receiver_limited_s": 0}
+    queue = {"queued_bytes": 0, "round_trip_s": 5e-5, "receiver_limited_s": 0, "retransmissions": 0}
     write(tables.CONNECTIONS, lambda _: ["eth0"], sent_bytes=sent_bytes, **queue)
     power = {"power_w": dice.normal(220, 8, len(times_s)).round(3), "energy_j": (220 * age_s).round(3)}
     write(tables.GPUS, lambda _: range(each), throttle_reasons=0, **power)

@@ -1,6 +1,6 @@
 """Are the verdicts right, and the predictions? Real runs on two lab hosts, with faults applied from outside.
 
-Usage, as root on an idle machine: python -m benchmarks.verdicts FOLDER [NUMBER...]
+Usage, as root on an idle machine: python -m benchmarks.verdicts FOLDER
 
 FOLDER must be on a disk. Finished runs in it are kept, so an interrupted benchmark goes on where it was. A run is
 judged by `hvbench report`, which is given its run directory and nothing else. The result is FOLDER/verdicts.md, and
@@ -15,7 +15,8 @@ from pathlib import Path
 
 from benchmarks.large_corpus import HVBENCH, write_corpus
 from benchmarks.verdicts.cases import CASES, WORKLOADS
-from benchmarks.verdicts.inside import run_folder
+from benchmarks.verdicts.in_turns import GROUPS, record_group, turn_folder
+from benchmarks.verdicts.inside import lab_command, run_folder
 from benchmarks.verdicts.scoring import score
 from hvbench.terminal import Progress, say
 
@@ -25,7 +26,7 @@ _PAIRS = 150_000
 def record(folder: Path, number: int) -> None:
     run = run_folder(folder, number)
     shutil.rmtree(run, ignore_errors=True)
-    lab = [*HVBENCH, "lab", *["--share-cores"] * WORKLOADS[CASES[number].workload].share_cores, "--"]
+    lab = lab_command(WORKLOADS[CASES[number].workload])
     with (folder / f"log-{number:02}.txt").open("wb") as log:
         inside = [sys.executable, "-m", "benchmarks.verdicts.inside", str(number), str(folder)]
         if subprocess.run([*lab, *inside], stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
@@ -33,18 +34,23 @@ def record(folder: Path, number: int) -> None:
     shutil.rmtree(run / "checkpoints")
 
 
-def main(folder: Path, numbers: list[int]) -> bool:
+def main(folder: Path) -> bool:
     # The faults' strengths are chosen for one core a host.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ["HVBENCH_CACHE"] = str(folder / "cache")
     if not (folder / "corpus").exists():
         write_corpus(folder / "corpus", _PAIRS)
     subprocess.run([*HVBENCH, "data", "prepare", folder / "corpus", "--preset", "transformer-tiny"], check=True)
-    missing = [n for n in numbers or range(len(CASES)) if not (folder / f"truth-{n:02}.json").exists()]
+    missing = [n for n in range(len(CASES)) if not (folder / f"truth-{n:02}.json").exists()]
     with Progress("run", len(missing), every_s=0) as progress:
         for done, number in enumerate(missing):
             progress.update(done, f"{CASES[number].workload}: {CASES[number].fault_name}")
             record(folder, number)
+    groups = [group for group in GROUPS if not turn_folder(folder, group, 0).with_name("done").exists()]
+    with Progress("runs in turns", len(groups), every_s=0) as progress:
+        for done, group in enumerate(groups):
+            progress.update(done, group)
+            record_group(folder, group)
     page, met = score(folder)
     (folder / "verdicts.md").write_text(page)
     say(page)
@@ -52,6 +58,6 @@ def main(folder: Path, numbers: list[int]) -> bool:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    if len(sys.argv) != 2:
         sys.exit(__doc__)
-    sys.exit(not main(Path(sys.argv[1]).resolve(), [int(number) for number in sys.argv[2:]]))
+    sys.exit(not main(Path(sys.argv[1]).resolve()))

@@ -77,7 +77,6 @@ def _cycle(workload: str, cycle_ms: int) -> Case:
 
 _MIDWAY_S = 8.0
 
-# Each capped run is next to a healthy one of its workload, because the machine's speed drifts.
 CASES = [
     _link("digits", 100),
     Case("digits"),

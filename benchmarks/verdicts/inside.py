@@ -12,7 +12,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.verdicts.cases import CASES, WORKLOADS, Case
+from benchmarks.large_corpus import HVBENCH
+from benchmarks.verdicts.cases import CASES, WORKLOADS, Case, Workload
 from benchmarks.verdicts.faults import Job
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_training
@@ -25,19 +26,25 @@ def run_folder(folder: Path, number: int) -> Path:
     return folder / f"run-{number:02}"
 
 
-def _command(case: Case, folder: Path, run: Path) -> list[str]:
-    """The same for all runs of a workload, whatever their fault."""
-    workload = WORKLOADS[case.workload]
+def lab_command(workload: Workload, link_mbit: int | None = None) -> list[str]:
+    link = ["--link", f"{link_mbit}mbit"] if link_mbit else []
+    return [*HVBENCH, "lab", *link, *["--share-cores"] * workload.share_cores, "--"]
+
+
+def train_command(workload: Workload, folder: Path, run: Path, changes: dict[str, int]) -> list[str]:
+    """It knows nothing of the fault."""
     each = workload.ranks_per_host
-    launch = [workload.launcher, "--network-interface", "eth0", "-np", str(2 * each), "-H", f"a:{each},b:{each}"]
+    launch = [workload.launcher, "--network-interfaces", "eth0", "-np", str(2 * each), "-H", f"a:{each},b:{each}"]
     data = ["--data", str(folder / "corpus")] if workload.preset.startswith("transformer") else []
-    settings = [f"--set={key}={value}" for key, value in workload.settings.items()]
+    settings = [f"--set={key}={value}" for key, value in (workload.settings | changes).items()]
     train = ["hvbench", "train", workload.preset, "--run-dir", str(run), *data, *settings]
     return ["horovodrun", "--start-timeout", "120", *launch, *train]
 
 
 def run_case(case: Case, folder: Path, run: RunDirectory) -> dict[str, float]:
-    training = subprocess.Popen(_command(case, folder, run.path), env=os.environ | case.environment)
+    training = subprocess.Popen(
+        train_command(WORKLOADS[case.workload], folder, run.path, {}), env=os.environ | case.environment
+    )
     steps_file = run.launch(0) / "host-0/steps-rank-0.csv"
 
     def wait_for_steps(count: int) -> None:

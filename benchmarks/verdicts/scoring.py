@@ -2,21 +2,20 @@
 
 import json
 import statistics
-import subprocess
 from collections import Counter
-from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.large_corpus import HVBENCH
 from benchmarks.verdicts.cases import CASES, WORKLOADS, Case
+from benchmarks.verdicts.common import hvbench_json, markdown_table
 from benchmarks.verdicts.inside import run_folder
+from benchmarks.verdicts.predictions import Prediction, both_ways, in_turns, predicted, prediction_section
 from hvbench import hardware, units
 from hvbench.reports.labels import CAUSE_LABELS
 from hvbench.terminal import Progress
 
 _COSTLY = 0.2
-_UNCAPPED = "10gbit"  # What the lab's interfaces advertise.
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,6 @@ class Outcome:
         return with_saving * self.step_s
 
 
-def _hvbench(*arguments: object) -> dict:
-    return json.loads(subprocess.check_output([*HVBENCH, *map(str, arguments), "--json"]))
-
-
-def _table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def _healthy_twin(outcome: Outcome, outcomes: list[Outcome]) -> Outcome:
     """The healthy run of the same workload that is nearest in time."""
     workload = WORKLOADS[outcome.case.workload].healthy_as or outcome.case.workload
@@ -68,58 +58,26 @@ def _onset_error_s(outcome: Outcome) -> float | None:
     return min(slowdown["started_s"] for slowdown in found) - outcome.fault_started_s if found else None
 
 
-def _predictions(outcomes: list[Outcome]) -> list[dict]:
-    rows = []
-
-    def add(kind: str, source: Outcome, target: Outcome, *flags: object) -> None:
-        predicted = _hvbench("predict", source.run, *flags)
-        rows.append(
-            {
-                "kind": kind,
-                "cells": [source.case.workload, source.number, target.number, f"`{' '.join(map(str, flags))}`"],
-                "predicted": predicted,
-                "measured_s": target.step_s,
-                "error": predicted["step_s"] / target.step_s - 1,
-                "exchange_error": (predicted["exchange_s"] - target.report["network"]["exchange_s"]) / target.step_s,
-            }
-        )
-
+def _one_after_another(outcomes: list[Outcome]) -> tuple[list[Prediction], list[Prediction]]:
+    """(of links, of runs without their straggler), between the runs that the verdicts were tested on."""
+    links, stragglers = [], []
     for outcome in outcomes:
         case, twin = outcome.case, _healthy_twin(outcome, outcomes)
         if case.link_mbit:
-            add("link", twin, outcome, "--link", f"{case.link_mbit:g}mbit")
-            add("link", outcome, twin, "--link", _UNCAPPED)
+            links += both_ways(case.workload, twin.run, outcome.run, case.link_mbit)
         elif case.cause == "straggler" and not case.from_s and twin.case.workload == case.workload:
-            add("straggler", outcome, twin, "--no-straggler")
-    return rows
-
-
-def _prediction_table(rows: list[dict]) -> str:
-    header = ["Workload", "From run", "To run", "Flags", "Predicted", "Range", "Measured", "Error", "Of it, exchange"]
-    return _table(
-        header,
-        (
-            [
-                *row["cells"],
-                units.duration(row["predicted"]["step_s"]),
-                " to ".join(units.duration(row["predicted"][end]) for end in ("low_s", "high_s")),
-                units.duration(row["measured_s"]),
-                f"{row['error']:+.1%}",
-                f"{row['exchange_error']:+.1%}",
-            ]
-            for row in rows
-        ),
-    )
+            stragglers.append(predicted(case.workload, outcome.run, twin.run, "--no-straggler"))
+    return links, stragglers
 
 
 def _read_outcomes(folder: Path) -> list[Outcome]:
     outcomes = []
-    with Progress("report", len(CASES)) as progress:
-        for number, case in enumerate(CASES):
-            if (truth := folder / f"truth-{number:02}.json").exists():
-                progress.update(number)
-                run, started_s = run_folder(folder, number), json.loads(truth.read_text())["fault_started_s"]
-                outcomes.append(Outcome(number, case, run, started_s, _hvbench("report", run)))
+    runs = [run_folder(folder, number) for number in range(len(CASES))]
+    with Progress("report", len(runs)) as progress, ThreadPoolExecutor(2) as pool:
+        for number, report in enumerate(pool.map(lambda run: hvbench_json("report", run), runs)):
+            progress.update(number)
+            started_s = json.loads((folder / f"truth-{number:02}.json").read_text())["fault_started_s"]
+            outcomes.append(Outcome(number, CASES[number], runs[number], started_s, report))
     return outcomes
 
 
@@ -134,10 +92,8 @@ def score(folder: Path) -> tuple[str, bool]:
     right = sum(verdict[o.number]["cause"] == o.case.cause for o in costly)
     right_ranks = sum(verdict[o.number]["ranks"] == o.case.ranks for o in of_one_rank)
     alarms = sum(verdict[o.number]["cause"] != "compute" for o in healthy)
-    predictions = _predictions(outcomes)
-    of_links, of_stragglers = ([row for row in predictions if row["kind"] == kind] for kind in ("link", "straggler"))
-    errors, exchange_errors = ([abs(row[key]) for row in of_links] for key in ("error", "exchange_error"))
-    in_range = sum(row["predicted"]["low_s"] <= row["measured_s"] <= row["predicted"]["high_s"] for row in of_links)
+    links, others = in_turns(folder)
+    errors, (drifting_links, stragglers) = [abs(one.error) for one in links], _one_after_another(outcomes)
     targets = [
         ("Runs", len(outcomes), "40 or more", len(outcomes) >= 40),
         (
@@ -168,27 +124,33 @@ def score(folder: Path) -> tuple[str, bool]:
         "# Verdicts and predictions, tested",
         f"Written by `python -m benchmarks.verdicts FOLDER` on two cores of this CPU: {hardware.cpu_name()}. "
         "The runs train on synthetic data, on CPUs, on two lab hosts.",
-        _table(["Measure", "Result", "Target", "Met"], ([*row[:3], "yes" if row[3] else "**no**"] for row in targets)),
+        markdown_table(
+            ["Measure", "Result", "Target", "Met"], ([*row[:3], "yes" if row[3] else "**no**"] for row in targets)
+        ),
         "## Confusion matrix",
         "Healthy runs, and faults that cost 20% or more. A row is the truth, and a column the verdict.",
-        _table(["", *causes], ([f"**{t}**", *(counts[t, v] or "" for v in causes)] for t in causes)),
+        markdown_table(["", *causes], ([f"**{t}**", *(counts[t, v] or "" for v in causes)] for t in causes)),
         "## Faults that start mid-run",
-        _table(
+        markdown_table(
             ["Run", "Fault", "Reported start against the real one"],
             ([o.number, o.case.fault_name, "not found" if s is None else f"{s:+.2f} s"] for o, s in late),
         ),
         f"A slower stretch was also reported in {sum(bool(o.report['slowdowns']) for o in healthy)} of the "
         f"{len(healthy)} healthy runs.",
         "## Predicting another link",
-        f"{in_range} of {len(of_links)} measured steps lie in the predicted range. The last column is the error of the "
-        f"exchange alone, as a share of the step: its median is {statistics.median(exchange_errors):.1%} and its worst "
-        f"{max(exchange_errors):.1%}. The rest is the change in the ranks' own work from one run to the other.",
-        _prediction_table(of_links),
-        "## Predicting a run without its straggler",
-        _prediction_table(of_stragglers),
+        "Capped from uncapped, and the reverse. The runs of a workload trained in turns of a few steps, so that the "
+        "machine's drift in speed reaches all alike. The targets are judged on these.",
+        prediction_section(links),
+        "### With accumulation or more ranks as well",
+        prediction_section(others),
+        "### Between runs that trained one after another",
+        "Here the drift counts as error: the ranks' own work, which is the same, took a different time in each run.",
+        prediction_section(drifting_links),
+        "### Without the straggler, also one after another",
+        prediction_section(stragglers),
         "## Every run",
         "The cost is the extra time against the nearest healthy run of the workload.",
-        _table(
+        markdown_table(
             ["Run", "Workload", "Fault", "Step", "Cost", "Truth", "Verdict", "Ranks named"],
             (
                 [

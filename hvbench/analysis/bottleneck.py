@@ -26,8 +26,9 @@ def bottleneck(
         return _verdict(from_samples_alone(launch, measured, step_s), step_s, None) | {"others": []}
     findings, steps = _added_up(evidence, parts), len(evidence.step)
     cycle_s = evidence.mean_step_s + evidence.saving_s.mean()
-    if findings and findings[0].cost_s >= SIGNIFICANT_SHARE * cycle_s:
-        main = _verdict(findings.pop(0), cycle_s, steps)
+    if significant := [finding for finding in findings if finding.cost_s >= SIGNIFICANT_SHARE * cycle_s]:
+        findings.remove(worst := min(significant, key=lambda finding: finding.is_inherent))
+        main = _verdict(worst, cycle_s, steps)
     elif np.isnan(evidence.exchange_s).all():
         main = _verdict(from_samples_alone(launch, measured, step_s), cycle_s, steps)
     else:

@@ -12,7 +12,9 @@ from hvbench.analysis.network import ring_share
 from hvbench.rundir.netbench_result import NetbenchResult
 
 # TCP's payload in an Ethernet frame of the usual size.
-GOODPUT = 1448 / 1538
+_GOODPUT = 1448 / 1538
+# Open MPI does not keep both directions of a link busy all the time. Measured with two ranks.
+_MPI_LINK_USE = 0.77
 # Filling and emptying Horovod's fusion buffer. The rest of the copying and adding overlaps the wire.
 _SERIAL_SHARE = 0.4
 # A rank that is woken for a few packets at a time spends more CPU on each byte.
@@ -20,6 +22,11 @@ _UNHINDERED_CPU_SHARE = 0.8
 _HOP_S = 1e-4
 # Where nothing measured it. Ranges treat these as uncertain by a factor of three.
 _ASSUMED_BYTES_PER_S = {"cpu": 0.7e9, "gpu": 10e9}
+
+
+def payload_share(collectives: str | None) -> float:
+    """Of a full link's rate, what carries gradients."""
+    return _GOODPUT * (_MPI_LINK_USE if collectives == "mpi" else 1.0)
 
 
 @dataclass(frozen=True)
@@ -55,11 +62,11 @@ class Exchange:
         latency_s: float,
         cpu_s: float,
         link_is_full: bool,
-        advertised_bits_per_s: float | None,
+        claimed_bytes_per_s: float,
     ) -> Self:
         """The parts that add up to a measured exchange. `cpu_s` is NaN where waiting takes CPU time too."""
         latency_s = min(latency_s, measured_s)
-        rest_s, rate = measured_s - latency_s, GOODPUT * (advertised_bits_per_s or math.nan) / 8
+        rest_s, rate = measured_s - latency_s, claimed_bytes_per_s
         if link_is_full:
             assumed_s = ring_share(ranks) * gradient_bytes / _ASSUMED_BYTES_PER_S[device]
             software_s = min(rest_s, assumed_s if math.isnan(cpu_s) else _UNHINDERED_CPU_SHARE * cpu_s)
@@ -85,7 +92,7 @@ class Exchange:
             latency_s=result.latency_s,
             cpu_s=cpu_s,
             link_is_full=len(result.hosts) > 1 and not cpu_s > CPU_SHARE_WHEN_FULL * time_s,
-            advertised_bits_per_s=None,
+            claimed_bytes_per_s=math.nan,
         )
 
     def resized(self, ranks: int, hosts: int, device: str, hop_factor: float = 1.0) -> Self:

@@ -25,7 +25,7 @@ Findings = dict[str, Any]
 # No finding reads these columns, and in a long run they would take a third of the memory.
 UNUSED_COLUMNS = frozenset(
     """idle_s iowait_s throttled_s memory_bytes read_bytes written_bytes free_bytes received_bytes errors drops
-    send_wait_ticks retransmissions memory_activity_pct memory_clock_mhz pcie_sent_bytes pcie_received_bytes
+    send_wait_ticks memory_activity_pct memory_clock_mhz pcie_sent_bytes pcie_received_bytes
     nvlink_sent_bytes nvlink_received_bytes sm_occupancy_pct tensor_activity_pct""".split()  # noqa: SIM905
 )
 

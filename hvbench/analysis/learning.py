@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -12,9 +13,11 @@ from hvbench.rundir.reader import Run
 MIN_VALIDATIONS = 3
 _MIN_VALIDATIONS_TO_CONVERGE = 6
 _SMALLEST_CHANGE = 0.01
+_SURE_OF_A_RISE, _SURE_OF_A_FALL = 0.995, 0.975
+_PLAIN_RISE = 1.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
-_LARGEST_HIDDEN_FALL = 0.1
+_LARGEST_HIDDEN_CHANGE = 0.1
 _SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "bleu_signature")
 
 
@@ -33,7 +36,7 @@ def learning(run: Run) -> dict[str, Any]:
         run, validation.dropna(subset="loss") if run.last.source == "import" else validation, chief
     )
     judged = len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.synthetic_data
-    has_not_risen = judged and not _has_risen(finite["loss"].to_numpy())
+    has_not_risen = judged and _has_risen(finite["loss"].to_numpy()) is False
     return {
         "verdict": verdict,
         "reason": reason,
@@ -73,17 +76,27 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
     return judge_curve(validation.set_index("step")["loss"], training, warming_up)
 
 
-def noise_of(losses: np.ndarray) -> float:
-    """The standard deviation around a smooth curve, from second differences over the later half."""
-    later = losses[-max(MIN_VALIDATIONS, len(losses) // 2) :]
-    bends = np.diff(later, 2)
-    # A steady bend is the curve's shape, and not noise.
-    return float(1.4826 * np.median(np.abs(bends - np.median(bends))) / math.sqrt(6))
+def _noise_bound(losses: np.ndarray, confidence: float) -> float:
+    """How far noise alone may move one validation. The fewer there are to measure it on, the wider this is."""
+    first = min(len(losses) // 3, max(0, len(losses) - 4))
+    places = np.arange(first + 1.0, len(losses) + 1)
+    # A level, a trend and a fall that dies away are the curve's shape. What they leave is noise.
+    shapes = np.column_stack([places**0, places, places**-2][: min(3, max(2, len(places) - 3))])
+    residuals = losses[first:] - shapes @ np.linalg.lstsq(shapes, losses[first:], rcond=None)[0]
+    freedom = len(places) - shapes.shape[1]
+    return float(stdtrit(freedom, confidence) * math.sqrt(residuals @ residuals / freedom))
 
 
-def _has_risen(losses: np.ndarray) -> bool:
-    # Two in a row, so that one bad validation is no verdict.
-    return bool(losses[-2:].min() - losses.min() > max(4 * noise_of(losses), 2 * _SMALLEST_CHANGE * losses.min()))
+def _has_risen(losses: np.ndarray) -> bool | None:
+    """None if it has, but noise could explain that. It takes two in a row, so one bad validation is no verdict."""
+    if losses[-2:].min() <= (1 + 2 * _SMALLEST_CHANGE) * losses.min():
+        return False
+    count = max(2, len(losses) // 5)
+    levels = np.convolve(losses, np.ones(count) / count, "valid")
+    rise, noise = levels[-1] - levels.min(), _noise_bound(losses, _SURE_OF_A_RISE) * math.sqrt(2 / count)
+    return (
+        True if rise > noise or losses[-2:].min() > _PLAIN_RISE * losses.min() else None if rise > noise / 2 else False
+    )
 
 
 def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) -> tuple[str, str]:
@@ -94,9 +107,9 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     losses, steps = losses[np.isfinite(losses)], steps[np.isfinite(losses)]
     if len(losses) < MIN_VALIDATIONS:
         return "unknown", "Too few validation losses were finite."
-    noise, best = noise_of(losses), int(losses.argmin())
+    best, risen = int(losses.argmin()), _has_risen(losses)
 
-    if _has_risen(losses):
+    if risen:
         rise = f"Validation loss rose from {losses[best]:.4f} at step {steps[best]:,} to {losses[-1]:.4f}"
         span = steps[-1] - steps[-2]
         then, now = (
@@ -114,15 +127,21 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     slope = np.polyfit(steps[-count:] - steps[-1], losses[-count:], 1)[0]
     fall = -slope * (steps[-1] - steps[-count])
     change = f"from {losses[-count]:.4f} at step {steps[-count]:,} to {losses[-1]:.4f} at step {steps[-1]:,}"
-    fall_error = noise * math.sqrt(12 * (count - 1) / (count * (count + 1)))
+    fall_error = _noise_bound(losses, _SURE_OF_A_FALL) * math.sqrt(12 * (count - 1) / (count * (count + 1)))
     settled = not warming_up and len(losses) >= _MIN_VALIDATIONS_TO_CONVERGE
     settled = settled and losses[best] < (1 - _SMALLEST_TOTAL_FALL) * max(losses[0], training.head(10).mean())
-    if fall > max(2 * fall_error, _ROUNDING * losses[-1]) and (fall > _SMALLEST_CHANGE * losses[-1] or not settled):
+    # Three or four validations cannot measure their noise, but each being lower than the last is evidence too.
+    steady = len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and (np.diff(losses) < -_SMALLEST_CHANGE * losses[1:]).all()
+    if (steady or fall > max(fall_error, _ROUNDING * losses[-1])) and (
+        fall > _SMALLEST_CHANGE * losses[-1] or not settled
+    ):
         return "improving", f"Validation loss is still falling: {change}."
-    if settled and (hidden := (fall + 2 * fall_error) / losses[-1]) > _LARGEST_HIDDEN_FALL:
+    if risen is None:
+        return "unknown", f"Validation loss went {change}. Its noise could explain the rise since step {steps[best]:,}."
+    if settled and (hidden := (abs(fall) + fall_error) / losses[-1]) > _LARGEST_HIDDEN_CHANGE:
         return (
             "unknown",
-            f"Validation loss went {change}; it is so noisy that it could still hide a fall of {hidden:.0%}.",
+            f"Validation loss went {change}; it is so noisy that it could still hide a change of {hidden:.0%}.",
         )
     if settled:
         band = f"between {losses[-count:].min():.4f} and {losses[-count:].max():.4f} since step {steps[-count]:,}"

@@ -14,6 +14,7 @@ from hvbench.rundir.reader import Run
 
 FLOAT32_BYTES = 4
 _BYTES_TOLERANCE = 0.1
+_PACKET_BYTES = 1448
 # These advertise 10 Gbit/s and lead nowhere.
 _LOCAL_INTERFACES = ("lo", "docker", "br-", "virbr", "veth", "cni", "cali", "flannel", "tun", "tap")
 
@@ -75,7 +76,8 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, An
 
 
 def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, Any]:
-    keys = "interface advertised_bits_per_s mean_bytes_per_s peak_bytes_per_s sent_bytes_per_step own_bytes_per_step"
+    keys = """interface advertised_bits_per_s mean_bytes_per_s peak_bytes_per_s sent_bytes_per_step own_bytes_per_step
+        retransmitted_share"""
     if link is None:
         return {"host": host} | dict.fromkeys(keys.split())
     all_rate, own_rate = (timed.rate(samples, "sent_bytes") for samples in (link.samples, link.connections))
@@ -83,7 +85,8 @@ def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, 
     per_step = (
         None if rate is None or math.isnan(timed.mean_s) else rate * timed.mean_s for rate in (all_rate, own_rate)
     )
-    values = (link.name, link.advertised_bits_per_s, all_rate, peak_rate, *per_step)
+    resent = _PACKET_BYTES * (timed.rate(link.connections, "retransmissions") or 0) / own_rate if own_rate else None
+    values = (link.name, link.advertised_bits_per_s, all_rate, peak_rate, *per_step, resent)
     return {"host": host} | dict(zip(keys.split(), values, strict=True))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.exchange_model import GOODPUT, Exchange
+from hvbench.analysis.exchange_model import Exchange, payload_share
 from hvbench.analysis.findings import Study
 from hvbench.analysis.link_state import cpu_work_s, link_is_full
 from hvbench.analysis.network import FLOAT32_BYTES
@@ -24,7 +24,7 @@ from hvbench.rundir.netbench_result import NetbenchResult
 MAX_RANKS = 1024
 _ASSUMED_LINK_BITS_PER_S = 10e9
 # One run cannot show how much the next will differ from it.
-_LEAST_DRIFT = 0.05
+_LEAST_DRIFT = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
         "scaling_efficiency_high": min(1.0, alone_s / (1 + model.drift) / low_s),
         "ranks": model.ranks,
         "hosts": model.hosts,
-        "link_bits_per_s": 8 * model.payload_bytes_per_s / GOODPUT if model.hosts > 1 else None,
+        "link_bits_per_s": 8 * model.payload_bytes_per_s / model.payload_share if model.hosts > 1 else None,
         "extrapolation": model.is_extrapolation,
         "synthetic_data": evidence.launch.synthetic_data,
         "assumptions": model.assumptions(),
@@ -107,10 +107,11 @@ class _Model:
         self._once_s = float(np.nansum([study.timed.by_rank[phase].mean() for phase in ("update_s", "other_s")]))
 
         gradient_bytes = evidence.measured["network"]["gradient_bytes"] or FLOAT32_BYTES * (launch.parameters or 0)
+        self.payload_share = payload_share(calibration.collectives if calibration else launch.collectives)
         self._known = Exchange.of_netbench(calibration, gradient_bytes) if calibration else self._own(gradient_bytes)
         self._link_is_assumed = not what_if.link_bits_per_s and self.hosts > 1 and base[1] == 1
         link = what_if.link_bits_per_s or (_ASSUMED_LINK_BITS_PER_S if self._link_is_assumed else None)
-        self.payload_bytes_per_s = GOODPUT * link / 8 if link else self._known.payload_bytes_per_s
+        self.payload_bytes_per_s = self.payload_share * link / 8 if link else self._known.payload_bytes_per_s
 
     def _own(self, gradient_bytes: float) -> Exchange:
         evidence, network = self._evidence, self._evidence.measured["network"]
@@ -124,7 +125,7 @@ class _Model:
             latency_s=evidence.launch.allreduce_latency_s or 0.0,
             cpu_s=cpu_work_s(evidence),
             link_is_full=link_is_full(evidence),
-            advertised_bits_per_s=network["advertised_bits_per_s"],
+            claimed_bytes_per_s=self.payload_share * (network["advertised_bits_per_s"] or math.nan) / 8,
         )
 
     def _slower_by_sharing_cores(self) -> float:
@@ -173,7 +174,8 @@ class _Model:
         software_s = exchange.software_s * sharing * doubt**lean
         if self._slow and what_if.no_straggler and self._device == "cpu" and not what_if.calibration:
             software_s *= 1 - self._slow.held_share
-        link_doubt = 1.5 if self._link_is_assumed else 1.25 if self.is_extrapolation and lean > 0 else 1.06
+        link_doubt = 1.3 if self._evidence.launch.collectives == "mpi" or (self.is_extrapolation and lean > 0) else 1.06
+        link_doubt = 3.0 if self._link_is_assumed else link_doubt
         exchange = dataclasses.replace(
             exchange,
             software_s=software_s,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
+from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects import findings_on
 from hvbench.analysis.suspects.finding import Finding
 
@@ -105,13 +106,24 @@ def _ended_s(part: Evidence) -> float:
     return part.started_s[-1] + part.step_s[-1]
 
 
+def _unexplained(part: Evidence, normal: Evidence) -> str:
+    more_s, more_cpu_s = (
+        mean_of(getattr(part, n)) - mean_of(getattr(normal, n)) for n in ("compute_s", "compute_cpu_s")
+    )
+    if mean_of(part.work_done) > (1 + _SLOWER_BY / 2) * mean_of(normal.work_done):
+        return "Those steps had more work in them."
+    if not part.on_gpus and more_cpu_s >= more_s / 2 >= (part.mean_step_s - normal.mean_step_s) / 4:
+        return "Every rank needed more CPU time, as when clocks drop or a neighbour shares the caches."
+    return "Nothing that was sampled explains it."
+
+
 def slowdown(slow: Part, normal: Part) -> dict[str, Any]:
     part, usual_s = slow.evidence, {finding.cause: finding.cost_s for finding in normal.findings}
     extra_s = part.mean_step_s - normal.evidence.mean_step_s
     rises = [(f.cost_s - usual_s.get(f.cause, 0.0), f) for f in slow.findings if f.cause != "checkpoint"]
     rise_s, finding = max(rises, key=lambda rise: rise[0], default=(0.0, None))
     found, cost_s = finding if rise_s >= _EXPLAINED_SHARE * extra_s else None, extra_s * len(part.step)
-    why = found.evidence if found else "Nothing that was sampled explains it."
+    why = found.evidence if found else _unexplained(part, normal.evidence)
     return {
         "first_step": int(part.step[0]),
         "last_step": int(part.step[-1]),

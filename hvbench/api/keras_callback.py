@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import time
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,7 @@ class KerasCallback(keras.callbacks.Callback):
         if launched_as()[1] > 1:
             raise UserError("KerasCallback is for a single process. Under Horovod, use hvbench.record.")
         self._close_unfinished()
-        facts: dict[str, Any] = {"notes": [_NOTE], "start_step": self._steps_done, "started_s": time.time()}
+        facts: dict[str, Any] = {"notes": [_NOTE], "start_step": self._steps_done}
         launch = recorded_launch(
             Peers(device_in_use()), self._run_dir, self._period_s, continues=self._has_run, **facts
         )

@@ -3,10 +3,9 @@
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
-
-import psutil
 
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
@@ -48,7 +47,7 @@ def recorded_launch(
             return run, next_launch_number(run)
 
         # Arguments may hold secrets, so only the script is recorded.
-        own = {"source": "api", "command": sys.argv[:1], "started_s": psutil.Process().create_time()}
+        own = {"source": "api", "command": sys.argv[:1], "started_s": time.time()}
         run, number = peers.from_chief(claim)
         recorder = Recorder(peers, run, number, monitor, **own | facts)
         with recorder.recording():

@@ -100,6 +100,14 @@ def test_the_learning_verdict_survives_noise(curve, training, verdict):
     assert sum(judge_curve(validation, training, False)[0] == verdict for validation in noisy) >= 90
 
 
+@pytest.mark.parametrize("count", [6, 10, 20])
+def test_a_noisy_plateau_with_few_validations_is_seldom_called_overfitting_or_improving(count):
+    steps = np.linspace(3000 / count, 3000, count)
+    curves = 1 + 3 * np.exp(-steps / 200) + np.random.RandomState(0).normal(0, 0.05, (100, count))
+    verdicts = [judge_curve(pd.Series(curve, steps), FALLING, False)[0] for curve in curves]
+    assert verdicts.count("overfitting") + verdicts.count("improving") <= 5
+
+
 def test_a_flat_start_is_not_convergence_and_one_spike_is_not_overfitting():
     flat = pd.Series(np.full(30, 3.1), STEPS)
     assert judge_curve(flat, pd.Series(np.full(3000, 3.1)), False)[0] == "unknown"

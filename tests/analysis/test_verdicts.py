@@ -69,6 +69,18 @@ CASES = {
         "changes from step to step",
     ),
     "too few cores": ({"cores": 1}, "cpu_contention", [0, 1, 2, 3], "horovodrun -np 2"),
+    "a fault beside too few cores": (
+        {"cores": 1, "exchange_s": 0.4, "queue_bytes": 900_000},
+        "link",
+        [],
+        "queue on a, b",
+    ),
+    "every rank stopped": (
+        {"process": lambda rank, age_s: {"state": "stopped" if age_s % 1 < 0.4 else "running"}},
+        "cpu_contention",
+        [0, 1, 2, 3],
+        "SIGSTOP",
+    ),
     "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [0, 1, 2, 3], "keep 1.0 cores busy"),
     "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], ""),
     "neighbours that give way": ({"foreign_cores": 1.0, "process": queueing((0.01,) * 4)}, "compute", [], ""),
@@ -80,7 +92,7 @@ CASES = {
         {"exchange_s": 1.3, "link_bits_per_s": 1e9, "facts": second_interface},
         "link",
         [],
-        "--network-interface ens5",
+        "--network-interfaces ens5",
     ),
     "a link shared with others": (
         {"exchange_s": 1.3, "queue_bytes": 900_000, "foreign_bytes_per_s": 50e6},

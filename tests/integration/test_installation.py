@@ -14,7 +14,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 def test_from_a_wheel_and_from_a_git_url(tmp_path, real_cache):
     source, prefix = tmp_path / "source", tmp_path / "environment"
-    for folder in ("hvbench", "configs"):
+    for folder in ("hvbench", "configs", "monitors"):
         shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / file, source)

@@ -83,7 +83,7 @@ def test_data_that_b_lacks_is_named_once_and_leaves_no_run(toy_digits, tmp_path)
 def test_data_that_differs_on_b_is_refused(toy_digits, tmp_path):
     script = """
         cd "$1" && tar c train-* | ssh b tar x -C "$1" && cd / &&
-        horovodrun --gloo --start-timeout 120 --network-interface eth0 -np 2 -H a:1,b:1 \\
+        horovodrun --gloo --start-timeout 120 --network-interfaces eth0 -np 2 -H a:1,b:1 \\
             hvbench train deep-mnist --data "$1" --run-dir "$2" --steps 1
     """
     refused = run(*lab("--private", toy_digits), "sh", "-c", script, "sh", toy_digits, tmp_path, status=None)

@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -59,3 +60,17 @@ def test_the_lock_tells_running_from_killed_and_keeps_a_second_job_out(tmp_path)
 def test_what_cannot_be_read_is_named(tmp_path, cli, name, content, message):
     (write_launch(tmp_path, steps=2) / name).write_text(content)
     assert message in cli.error("report", tmp_path)
+
+
+def test_a_run_without_the_later_columns_and_keys_gives_the_same_verdict(tmp_path, cli):
+    write_launch(tmp_path, compute_s=(1.0, 1.0, 1.6, 1.0))
+    later_columns = (
+        "compute_cpu_s wait_cpu_s span_steps allreduce_s state allowed_cores thread_running_s thread_queued_s"
+    )
+    for file in tmp_path.glob("launch-0/*/*.csv"):
+        pd.read_csv(file).drop(columns=later_columns.split(), errors="ignore").to_csv(file, index=False)
+    launch = json.loads((manifest := tmp_path / "launch-0/launch.json").read_text())
+    later_keys = ("source", "allreduce_latency_s", "stated", "imported", "notes")
+    manifest.write_text(json.dumps({key: value for key, value in launch.items() if key not in later_keys}))
+    assert cli.json("report", tmp_path)["bottleneck"]["ranks"] == [2]
+    assert cli.json("predict", tmp_path, "--no-straggler")["step_s"] == pytest.approx(1.1, rel=0.01)

@@ -34,7 +34,7 @@ def lab(*options):
 def on_hosts(hosts, launcher="--gloo"):
     """Naming the interface spares horovodrun a search for it."""
     ranks = sum(int(host.partition(":")[2]) for host in hosts.split(","))
-    return ["horovodrun", launcher, "--start-timeout", 120, "--network-interface", "eth0", "-np", ranks, "-H", hosts]
+    return ["horovodrun", launcher, "--start-timeout", 120, "--network-interfaces", "eth0", "-np", ranks, "-H", hosts]
 
 
 def gloo(ranks):

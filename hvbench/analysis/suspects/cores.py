@@ -35,7 +35,8 @@ class Crowding:
     def describe(self) -> str:
         place, cores = " and ".join(self.hosts), f"{self.cores:g} core{'s' * (self.cores != 1)}"
         if self.is_oversubscribed:
-            return f"{units.counted(len(self.ranks), 'rank')} must share {cores} on {place}"
+            others = f", and other programs take {self.foreign_cores:.1f}" if self.has_neighbours else ""
+            return f"{units.counted(len(self.ranks), 'rank')} must share {cores} on {place}{others}"
         if self.has_neighbours and self.stolen_cores > self.foreign_cores:
             return f"the hypervisor gave {self.stolen_cores:.1f} of the {cores} of {place} to other machines"
         if self.has_neighbours:
@@ -57,7 +58,8 @@ def crowding(evidence: Evidence) -> list[Crowding]:
 def lost_shares(evidence: Evidence) -> np.ndarray:
     """For each rank, the share of its own work's time in which it was ready to run and had no core."""
     running_s, queued_s, cpu_s = (evidence.means(name) for name in ("running_s", "queued_s", "cpu_s"))
-    cpu_s = cpu_s - np.nan_to_num(evidence.means("wait_cpu_s"))
+    if evidence.launch.collectives == "gloo":  # Its threads work only while the others rest.
+        cpu_s = cpu_s - np.nan_to_num(evidence.means("wait_cpu_s"))
     work_s, shares = evidence.means("work_s"), np.zeros(len(running_s))
     for number, machine in enumerate(crowding(evidence)):
         own = machine.ranks

@@ -2,15 +2,18 @@
 
 import math
 
+import numpy as np
+
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.link_state import NEAR_LINK_RATE, cpu_work_s, link_is_full, queued_share, send_rates
 from hvbench.analysis.steps import mean_of
-from hvbench.analysis.suspects.finding import Finding, per_step
+from hvbench.analysis.suspects.finding import Finding, listed, per_step, where
 from hvbench.analysis.suspects.slow_ranks import stretched_share
 
 _HARMLESS_SHARE = 0.1
-_SLOW_CYCLE_MS = 10.0
+_SLOW_CYCLE_MS, _USUAL_LATENCY_S = 10.0, 0.005
+_LOSSY_SHARE = 0.01
 
 
 def exchange(evidence: Evidence) -> Finding | None:
@@ -29,15 +32,21 @@ def _full_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
     if advertised and 8 * rate >= NEAR_LINK_RATE * advertised:
         text += f", which is all that its {units.bit_rate(advertised / 8)} allow."
     else:
-        text += f" and queue for it during {queued_share(evidence):.0%} of the exchange, so the path is full"
+        queued_s = np.nan_to_num(evidence.means("link_queued_s"))
+        hosts = listed(evidence.launch.hosts[host].name for host in where(queued_s >= queued_s.max() / 2))
+        text += f" and queue on {hosts} during {queued_share(evidence):.0%} of the exchange, so the path is full"
         text += f", although {interface} advertises {units.bit_rate(advertised / 8)}." if advertised else "."
+    if (lost := max(host["retransmitted_share"] or 0 for host in network["hosts"])) >= _LOSSY_SHARE:
+        text += f" About {lost:.0%} of the packets have to be sent again."
     advice = _less_often(evidence, exchange_s)
     if foreign_rate > _HARMLESS_SHARE * rate:
         text += f" Other programs send {units.bit_rate(foreign_rate)} on it."
         advice = f"Stop that traffic; `ss -tip` on {network['host']} names it. {advice}"
     if faster := network["faster_interface"]:
         claim = units.bit_rate(faster["advertised_bits_per_s"] / 8)
-        advice = f"Every host also has {faster['name']}, at {claim}: `horovodrun --network-interface {faster['name']}`."
+        advice = (
+            f"Every host also has {faster['name']}, at {claim}: `horovodrun --network-interfaces {faster['name']}`."
+        )
     return Finding("link", exchange_s, text, advice)
 
 
@@ -63,7 +72,7 @@ def _idle_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
     if evidence.on_gpus or exchange_s > evidence.mean_step_s / 2:
         cost_s = own_s
     else:
-        cost_s = min(own_s, latency_s) if math.isnan(work_s) else own_s - work_s
+        cost_s = (min(own_s, latency_s) if math.isnan(work_s) else own_s - work_s) - min(latency_s, _USUAL_LATENCY_S)
     return Finding("communication", cost_s, text, _advice_for_idle_link(evidence, exchange_s))
 
 

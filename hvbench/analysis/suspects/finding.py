@@ -21,6 +21,8 @@ class Finding:
     evidence: str
     advice: str
     ranks: list[int] = field(default_factory=list)
+    is_inherent: bool = False
+    """It comes with the job's size, and gives way to any fault that matters."""
 
 
 def listed(names: Iterable[object]) -> str:

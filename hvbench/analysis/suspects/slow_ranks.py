@@ -14,6 +14,7 @@ from hvbench.launcher import shell_words
 
 _THROTTLED_SHARE = 0.2
 _MAX_HOSTS_IN_ADVICE = 8
+_FIND_THE_STOPPER = "Find the debugger, limiter or scheduler that sends SIGSTOP."
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def straggler(evidence: Evidence) -> Finding | None:
         )
         passes = evidence.launch.config.get("batch.accumulation")
         advice = "Larger batches even it out" + (f": --set batch.accumulation={4 * passes}." if passes else ".")
-        return Finding("straggler", uneven_s, text, advice) if uneven_s > 0 else None
+        return Finding("straggler", uneven_s, text, advice, is_inherent=True) if uneven_s > 0 else None
     why, advice = _why(evidence, slow)
     whose = "its" if len(slow.ranks) == 1 else "each one's"
     text = (
@@ -122,7 +123,7 @@ def _why(evidence: Evidence, slow: Laggards) -> tuple[str, str]:
         look = f"`top` on {host}" if machine.has_neighbours else f"`taskset -p` and its control group on {host}"
         return f"It has no core for {share:.0%} of that time: {machine.describe()}.", f"Look at {look}."
     for name, reason, advice in (
-        ("stopped_s", "stopped by a signal", "Find the debugger, limiter or scheduler that stops it."),
+        ("stopped_s", "stopped by a signal", _FIND_THE_STOPPER),
         ("on_disk_s", "blocked on a disk", f"Look for swapping or a slow disk with `vmstat 1` on {host}."),
     ):
         if (seconds := np.subtract(*mean_and_others(name))) >= half_the_gap_s:
@@ -157,6 +158,11 @@ def _without_its_hosts(evidence: Evidence, ranks: list[int]) -> str:
 def cpu_contention(evidence: Evidence) -> Finding | None:
     shares, slow = lost_shares(evidence), laggards(evidence)
     work_s, exchange_s = evidence.means("work_s"), _stretchable_exchange_s(evidence)
+    stopped = evidence.means("stopped_s").min() / evidence.mean_step_s
+    if stopped > shares.max():
+        text = f"Every rank was stopped by a signal in {stopped:.0%} of the samples or more."
+        cost_s = stopped * (work_s.mean() + exchange_s)
+        return Finding("cpu_contention", cost_s, text, _FIND_THE_STOPPER, list(range(len(shares))))
     if np.isnan(work_s).any() or not shares.max() > 0:
         return None
     # What only some ranks lose is the straggler's, unless it could have been any of them.
@@ -174,7 +180,8 @@ def cpu_contention(evidence: Evidence) -> Finding | None:
         advice = f"Find the other work with `top` on {machine.hosts[0]}, or ask for whole hosts: `sbatch --exclusive`."
     else:
         advice = "Raise the job's CPU limit, as with `docker run --cpus` or `sbatch --cpus-per-task`."
-    return Finding("cpu_contention", float(cost_s), text, advice, ranks)
+    # Ranks that only crowd each other still keep the cores at useful work, and other faults leave them idle.
+    return Finding("cpu_contention", float(cost_s), text, advice, ranks, is_inherent=machine.is_oversubscribed)
 
 
 def gpu_throttle(evidence: Evidence) -> Finding | None:

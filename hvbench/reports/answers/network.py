@@ -76,7 +76,8 @@ def _reconciliation(network: dict[str, Any]) -> str:
     if faster := network["faster_interface"]:
         text += (
             f" This may be the wrong interface: every host also has {faster['name']}, at "
-            f"{units.bit_rate(faster['advertised_bits_per_s'] / 8)}: `horovodrun --network-interface {faster['name']}`."
+            f"{units.bit_rate(faster['advertised_bits_per_s'] / 8)}. "
+            f"Try `horovodrun --network-interfaces {faster['name']}`."
         )
     return text
 

@@ -19,6 +19,13 @@ def duration(findings: Findings) -> Answer | None:
     if run["source"] in ("monitor", "import"):
         return answer, "That is the time that the files cover." if run["source"] == "import" else ""
     detail = shares(findings["time_account"], ACCOUNT_LABELS, units.duration).capitalize() + "."
+    every_steps, validated_step = findings["config"].get("eval.every_steps"), findings["learning"]["validation"]["step"]
+    if (
+        every_steps
+        and (validated_step or 0) > 2 * every_steps
+        and findings["time_account"]["evaluation_s"] > run["wall_s"] / 4
+    ):
+        detail += f" Validating less often would save much of that: --set eval.every_steps={5 * every_steps}."
     if launches > 1:
         detail += f" That is over {launches} launches, without the time between them."
     if run["planned_steps"] and run["status"] in ("running", "stopped") and (mean_s := findings["step_time"]["mean_s"]):
