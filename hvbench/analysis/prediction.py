@@ -25,6 +25,8 @@ MAX_RANKS = 1024
 _ASSUMED_LINK_BITS_PER_S = 10e9
 # One run cannot show how much the next will differ from it.
 _LEAST_DRIFT = 0.1
+# The factors by which the range moves a figure either way.
+_ASSUMED_DOUBT, _MODELLED_DOUBT, _UNSURE_LINK_DOUBT, _LINK_DOUBT = 3.0, 1.5, 1.3, 1.06
 
 
 @dataclass(frozen=True)
@@ -151,43 +153,43 @@ class _Model:
 
     def step(self, lean: int) -> dict[str, float]:
         """`lean` is -1 with every uncertain figure at its best, and 1 at its worst."""
-        what_if, sharing = self._what_if, self._slower_by_sharing_cores()
+        return {"work_s": self._work_s(lean), "exchange_s": self._exchange_s(lean)}
+
+    def _work_s(self, lean: int) -> float:
         if len(self._pace_setters) == self._ranks_now:
             work_s = self._evidence.mean_step_s - mean_of(self._evidence.exchange_s)
         else:
             work_s = float(self._busy_s[:, self._pace_setters].max(axis=1).mean())
         # The more ranks there are, the later the last of them finishes. Real tails are heavier than normal ones.
-        later = _expected_maximum(self.ranks) - _expected_maximum(self._ranks_now)
-        work_s = self._accumulated(work_s) + later * self._jitter_s() * math.sqrt(self.passes) * (
-            2.0**lean if later > 0 else 1
-        )
-        work_s *= sharing * (1 + self.drift) ** lean
+        deviations = _expected_maximum(self.ranks) - _expected_maximum(self._ranks_now)
+        later_s = deviations * self._jitter_s() * math.sqrt(self.passes) * (2.0**lean if deviations > 0 else 1)
+        return (self._accumulated(work_s) + later_s) * self._slower_by_sharing_cores() * (1 + self.drift) ** lean
 
-        exchange = self._known.resized(self.ranks, self.hosts, self._device, hop_factor=3.0**lean)
-        doubt = (
-            3.0
-            if what_if.fp16 or not exchange.software_is_measured
-            else 1.5
-            if self._changes_exchange
-            else 1 + self.drift
-        )
-        software_s = exchange.software_s * sharing * doubt**lean
+    def _exchange_s(self, lean: int) -> float:
+        what_if = self._what_if
+        exchange = self._known.resized(self.ranks, self.hosts, self._device, hop_factor=_ASSUMED_DOUBT**lean)
+        software_s = exchange.software_s * self._slower_by_sharing_cores() * self._software_doubt() ** lean
         if self._slow and what_if.no_straggler and self._device == "cpu" and not what_if.calibration:
             software_s *= 1 - self._slow.held_share
-        link_doubt = 1.3 if self._evidence.launch.collectives == "mpi" or (self.is_extrapolation and lean > 0) else 1.06
-        link_doubt = 3.0 if self._link_is_assumed else link_doubt
-        exchange = dataclasses.replace(
+        return dataclasses.replace(
             exchange,
             software_s=software_s,
             sent_bytes=exchange.sent_bytes / (2 if what_if.fp16 else 1),
-            payload_bytes_per_s=self.payload_bytes_per_s / link_doubt**lean,
-        )
-        return {"work_s": work_s, "exchange_s": exchange.seconds}
+            payload_bytes_per_s=self.payload_bytes_per_s / self._link_doubt(lean) ** lean,
+        ).seconds
 
-    @property
-    def _changes_exchange(self) -> bool:
+    def _software_doubt(self) -> float:
         what_if = self._what_if
-        return bool(what_if.link_bits_per_s or what_if.calibration or self.ranks != self._ranks_now)
+        if what_if.fp16 or not self._known.software_is_measured:
+            return _ASSUMED_DOUBT
+        changed = what_if.link_bits_per_s or what_if.calibration or self.ranks != self._ranks_now
+        return _MODELLED_DOUBT if changed else 1 + self.drift
+
+    def _link_doubt(self, lean: int) -> float:
+        if self._link_is_assumed:
+            return _ASSUMED_DOUBT
+        unsure = self._evidence.launch.collectives == "mpi" or (self.is_extrapolation and lean > 0)
+        return _UNSURE_LINK_DOUBT if unsure else _LINK_DOUBT
 
     def one_rank_s(self) -> float:
         """With the cores that a rank has now, all to itself."""
