@@ -10,6 +10,10 @@ from hvbench.errors import UserError
 
 
 def require_program(command: list[str]) -> None:
+    if not shutil.which(command[0]) and Path(command[0]).is_file():
+        raise UserError(
+            f"{command[0]} cannot be run by itself. Put its interpreter first, or `chmod +x` it and use ./."
+        )
     if not shutil.which(command[0]):
         raise UserError(f"{command[0]} is not a program on PATH. Give the command after --, without quotes around it.")
 

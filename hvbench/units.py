@@ -61,5 +61,5 @@ def percent(fraction: float | None, decimals: int = 0) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("ch") else "s"
+    plural = "es" if noun.endswith("tch") else "s"
     return f"{count:,} {noun}{'' if count == 1 else plural}"

@@ -18,8 +18,10 @@ def _counted_j(samples: pd.DataFrame, since_s: float) -> float | None:
     return sum(joules[-1] - np.interp(since_s, times_s, joules) for times_s, joules in spans) if spans else None
 
 
-def gpu_energy_j(samples: pd.DataFrame, since_s: float = 0.0) -> float | None:
+def gpu_energy_j(run: Run, samples: pd.DataFrame, since_s: float = 0.0) -> float | None:
     """From its energy counter; on a GPU without one, from its power."""
+    if not run.last.config.get("import.gpu_times_known", True):
+        return None
     if (counted_j := _counted_j(samples, since_s)) is not None:
         return counted_j
     spans = [(times_s, watts) for _, times_s, watts in readings(samples, "power_w") if len(watts) > 1]
@@ -35,7 +37,7 @@ def _energy_j(run: Run, machines: list[HostFacts], since_s: float) -> dict[str, 
     """A kind of device counts only if each of them was measured."""
     hosts = {host.name: host for launch in run.launches.values() for host in launch.hosts}.values()
     used = [(host.name, gpu.index) for host in hosts for gpu in host.gpus if gpu.ranks or run.last.source != "train"]
-    gpus = [gpu_energy_j(run.samples(tables.GPUS, *key), since_s) for key in used]
+    gpus = [gpu_energy_j(run, run.samples(tables.GPUS, *key), since_s) for key in used]
     packages = [[own for (name, _), own in run.series(tables.ENERGY).items() if name == host.name] for host in machines]
     cpus = [_counted_j(own, since_s) for of_host in packages for own in of_host] if all(packages) else []
     gpu_j, cpu_j = (sum(filter(None, parts)) if parts and None not in parts else None for parts in (gpus, cpus))

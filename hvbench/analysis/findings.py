@@ -108,6 +108,7 @@ def _overview(run: Run) -> dict[str, Any]:
         "planned_steps": config and config.steps,
         "ranks": len(launch.ranks) or None,
         "hosts": [host.name for host in launch.hosts],
+        "hosts_known": launch.config.get("import.hosts_known", True),
         "parameters": launch.parameters,
         "wall_s": None if launch.source == "import" and not wall_s else wall_s,
         "synthetic_data": launch.synthetic_data,

@@ -14,6 +14,7 @@ from hvbench.rundir.reader import Run
 # NVML's bits for what slows a GPU down.
 THROTTLE_REASONS = {0x20 | 0x40: "heat", 0x80: "its power supply", 0x8: "a hardware slowdown", 0x4: "its power limit"}
 _POWER_CAP = 0x4
+_SHORTEST_COST_SPAN_S = 2.0
 # A GPU at full load touches its power cap all the time, and loses little by it.
 _HARMFUL_CLOCK_SHARE = 0.7
 _BUSY_PCT, _IDLE_POWER_SHARE, _IDLE_SM_PCT = 90, 0.35, 25
@@ -46,7 +47,7 @@ def _gpu(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts) -> dict[str, Any
         "power_mean_w": training["power_w"].mean(),
         "memory_peak_bytes": own["memory_used_bytes"].max(),
         "temperature_peak_c": own["temperature_c"].max(),
-        "energy_j": gpu_energy_j(own),
+        "energy_j": gpu_energy_j(run, own),
         "throttled_share": (reasons != 0).mean(),
         "throttled_by": [name for bits, name in THROTTLE_REASONS.items() if any(bits & one for one in seen)],
         "throttled_clock_mhz": training["sm_clock_mhz"].loc[reasons.index[reasons != 0]].mean(),
@@ -121,7 +122,7 @@ def monitoring_cost(run: Run, timed: TimedSteps) -> list[dict[str, Any]]:
         own = run.samples(tables.SIDECAR, host.name)
         by_launch = own.groupby("launch")[["time_s", "cpu_s"]]
         spans = (by_launch.max() - by_launch.min()).sum()
-        core_share = spans["cpu_s"] / spans["time_s"] if spans["time_s"] > 0 else None
+        core_share = spans["cpu_s"] / spans["time_s"] if spans["time_s"] >= _SHORTEST_COST_SPAN_S else None
         samples = len(run.samples(tables.CPU, host.name))
         cost = {"samples": samples, "core_share": core_share, "memory_peak_bytes": own["rss_bytes"].max()}
         costs.append({"host": host.name, "period_s": timed.launch.period_s} | cost)

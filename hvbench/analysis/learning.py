@@ -61,6 +61,8 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
     unscaled = chief["loss_scale"].fillna(1) == 1
     if len(chief) and (chief["skipped"] == 1).iloc[-1] and unscaled.iloc[-1]:
         return "diverged", "The last gradients were NaN or infinite. Lower schedule.learning_rate."
+    if run.config is None and np.isinf(chief["global_loss"].dropna().tail(1)).any():
+        return "diverged", "The last training loss is not finite. Lower the learning rate."
     if run.last.synthetic_data:
         return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
     if run.config and run.config.benchmark:
@@ -94,9 +96,9 @@ def _has_risen(losses: np.ndarray) -> bool | None:
     count = max(2, len(losses) // 5)
     levels = np.convolve(losses, np.ones(count) / count, "valid")
     rise, noise = levels[-1] - levels.min(), _noise_bound(losses, _SURE_OF_A_RISE) * math.sqrt(2 / count)
-    return (
-        True if rise > noise or losses[-2:].min() > _PLAIN_RISE * losses.min() else None if rise > noise / 2 else False
-    )
+    if rise > noise or (len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and losses[-2:].min() > _PLAIN_RISE * losses.min()):
+        return True
+    return None if rise > 0.7 * noise else False
 
 
 def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) -> tuple[str, str]:

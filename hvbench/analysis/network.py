@@ -57,6 +57,7 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, An
     expected = expected_bytes_per_step(launch, gradient_bytes)
     return {
         "gradient_bytes": gradient_bytes,
+        "gradient_bytes_assumed": run[tables.STEPS]["exchanged_bytes"].isna().all(),
         "expected_bytes_per_step": expected,
         "measured_bytes_per_step": sent_bytes,
         "needed_bytes_per_s": needed_bytes_per_s(run, timed),

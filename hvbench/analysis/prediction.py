@@ -14,6 +14,7 @@ from hvbench.analysis.exchange_model import Exchange, payload_share
 from hvbench.analysis.findings import Study
 from hvbench.analysis.link_state import cpu_work_s, link_is_full
 from hvbench.analysis.network import FLOAT32_BYTES
+from hvbench.analysis.slowdowns import slow_stretches
 from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects.cores import lost_shares
 from hvbench.analysis.suspects.slow_ranks import laggards
@@ -25,6 +26,7 @@ MAX_RANKS = 1024
 _ASSUMED_LINK_BITS_PER_S = 10e9
 # One run cannot show how much the next will differ from it.
 _LEAST_DRIFT = 0.1
+_SIGMAS_PER_MEDIAN = 1.4826
 # The factors by which the range moves a figure either way.
 _ASSUMED_DOUBT, _MODELLED_DOUBT, _UNSURE_LINK_DOUBT, _LINK_DOUBT = 3.0, 1.5, 1.3, 1.06
 
@@ -32,7 +34,8 @@ _ASSUMED_DOUBT, _MODELLED_DOUBT, _UNSURE_LINK_DOUBT, _LINK_DOUBT = 3.0, 1.5, 1.3
 @dataclass(frozen=True)
 class WhatIf:
     link_bits_per_s: float | None = None
-    fp16: bool = False
+    fp16: bool | None = None
+    """None leaves it as it was."""
     accumulation: int | None = None
     no_straggler: bool = False
     ranks: int | None = None
@@ -45,7 +48,7 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
     if evidence is None or not study.timed.has_phases:
         raise UserError(
             f"{study.run.path} has no timed steps that are split into compute and exchange, and a prediction rests on "
-            "those. Record a few more steps with `hvbench train`, or with `hvbench.record` and its `allreduce`."
+            "those. Record some with `hvbench train`, or with `hvbench.record` and its `allreduce`."
         )
     model = _Model(study, evidence, what_if)
     low, middle, high = (model.step(lean) for lean in (-1, 0, 1))
@@ -60,8 +63,9 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
         "measured_step_s": evidence.mean_step_s,
         "speedup": work_ratio * evidence.mean_step_s / step_s,
         "scaling_efficiency": min(1.0, alone_s / step_s),
-        "scaling_efficiency_low": min(1.0, alone_s * (1 + model.drift) / high_s),
-        "scaling_efficiency_high": min(1.0, alone_s / (1 + model.drift) / low_s),
+        # A machine that is slower today is as much slower for one rank alone.
+        "scaling_efficiency_low": min(1.0, alone_s / (high["work_s"] / (1 + model.drift) + high["exchange_s"])),
+        "scaling_efficiency_high": min(1.0, alone_s / (low["work_s"] * (1 + model.drift) + low["exchange_s"])),
         "ranks": model.ranks,
         "hosts": model.hosts,
         "link_bits_per_s": 8 * model.payload_bytes_per_s / model.payload_share if model.hosts > 1 else None,
@@ -99,9 +103,11 @@ class _Model:
         self.is_extrapolation = self.ranks > max(self._ranks_now, base[0]) or self.hosts > max(self._hosts_now, base[1])
         passes_now = launch.config.get("batch.accumulation", 1)
         self.passes = (what_if.accumulation or passes_now) / passes_now
-        self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(evidence.step_s)))))
 
         self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s)
+        self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(self._busy_s.max(axis=1))))))
+        was_fp16 = launch.config.get("compression") == "fp16"
+        self._bytes_factor = 1.0 if what_if.fp16 in (None, was_fp16) else 0.5 if what_if.fp16 else 2.0
         self._slow = laggards(evidence)
         self._pace_setters = np.arange(self._ranks_now)
         if self._slow and (what_if.no_straggler or self.ranks == 1):
@@ -147,9 +153,13 @@ class _Model:
     def _jitter_s(self) -> float:
         """The step-to-step scatter of one rank's work, apart from what all ranks share."""
         if self._ranks_now == 1:
-            return float(np.diff(self._busy_s[:, 0]).std() / math.sqrt(2)) if len(self._busy_s) > 2 else 0.0
-        apart_s = self._busy_s - self._busy_s.mean(axis=0)
-        return float(np.sqrt(apart_s.var(axis=1, ddof=1).mean()))
+            differences_s = np.diff(self._busy_s[:, 0])
+        else:
+            differences_s = np.diff(self._busy_s - np.median(self._busy_s, axis=0), axis=1)
+        # From the median, or a few steps that saved or stalled would decide it.
+        return (
+            float(_SIGMAS_PER_MEDIAN * np.median(np.abs(differences_s)) / math.sqrt(2)) if differences_s.size else 0.0
+        )
 
     def step(self, lean: int) -> dict[str, float]:
         """`lean` is -1 with every uncertain figure at its best, and 1 at its worst."""
@@ -174,13 +184,13 @@ class _Model:
         return dataclasses.replace(
             exchange,
             software_s=software_s,
-            sent_bytes=exchange.sent_bytes / (2 if what_if.fp16 else 1),
+            sent_bytes=exchange.sent_bytes * self._bytes_factor,
             payload_bytes_per_s=self.payload_bytes_per_s / self._link_doubt(lean) ** lean,
         ).seconds
 
     def _software_doubt(self) -> float:
         what_if = self._what_if
-        if what_if.fp16 or not self._known.software_is_measured:
+        if self._bytes_factor != 1 or not self._known.software_is_measured:
             return _ASSUMED_DOUBT
         changed = what_if.link_bits_per_s or what_if.calibration or self.ranks != self._ranks_now
         return _MODELLED_DOUBT if changed else 1 + self.drift
@@ -207,6 +217,15 @@ class _Model:
                 f"{units.counted(self._hosts_now, 'host')} trained. It takes the hosts to be alike, a ring allreduce, "
                 "and a switch that carries every link at once.",
             ),
+            (
+                slow_stretches(self._evidence.step_s),
+                "Part of the run was slower. This starts from the mean of the whole, also for the link's rate.",
+            ),
+            (
+                what_if.no_straggler
+                and not (self._slow and self._slow.cost_s > _LEAST_DRIFT * self._evidence.mean_step_s),
+                "No rank was clearly slower than the others.",
+            ),
             (self._link_is_assumed, "No link was measured, so 10 Gbit/s is assumed. Give --link or --calibration."),
             (
                 self.hosts > 1 and math.isnan(self.payload_bytes_per_s),
@@ -217,7 +236,10 @@ class _Model:
                 self.ranks > 1 and not self._known.software_is_measured,
                 "The time to copy and add the gradients was not measured. `hvbench netbench` can calibrate it.",
             ),
-            (what_if.fp16, "fp16 halves the bytes; converting them is taken to cost as much as copying half saves."),
+            (
+                self._bytes_factor != 1,
+                "fp16 halves the bytes; converting them is taken to cost as much as copying half saves.",
+            ),
             (crowded and self._device == "gpu", f"Each host needs {ranks_each} GPUs."),
             (crowded and self._device == "cpu", f"{ranks_each} ranks share each host's cores."),
             (

@@ -27,11 +27,12 @@ def step_time(timed: TimedSteps) -> dict[str, Any]:
 
 
 def throughput(timed: TimedSteps) -> dict[str, float | None]:
-    seconds = timed.by_rank.loc[timed.by_rank["rank"] == 0, "step_s"].sum()
-    return {
-        f"{column}_per_s": timed.by_rank[column].sum(min_count=1) / seconds if seconds else None
-        for column in ("examples", "target_tokens", "flops")
-    }
+    """Over the steps whose work is known."""
+    rows, speeds = timed.by_rank, {}
+    for column in ("examples", "target_tokens", "flops"):
+        seconds = rows["step_s"][(rows["rank"] == 0) & rows[column].notna()].sum()
+        speeds[f"{column}_per_s"] = rows[column].sum() / seconds if seconds else None
+    return speeds
 
 
 def phases_by_rank(timed: TimedSteps) -> list[dict[str, Any]]:

@@ -17,6 +17,10 @@ _LESS_TRAFFIC = (
 )
 
 
+def glimpse(gpus: list[dict[str, Any]]) -> str:
+    return " That rests on a single reading." * all(gpu["samples"] == 1 for gpu in gpus)
+
+
 def waiting_gpus(gpus: list[dict[str, Any]]) -> str:
     """Empty if none seems to be waiting."""
     waiting = [gpu for gpu in gpus if (gpu["waiting_share"] or 0) >= _MOSTLY]
@@ -28,10 +32,9 @@ def waiting_gpus(gpus: list[dict[str, Any]]) -> str:
         sign = f"{gpu['power_mean_w']:.0f} W of {gpu['power_limit_w']:.0f} W"
     else:
         sign = f"{units.figure(gpu['sm_activity_mean_pct'])}% SM activity"
-    glimpse = " That rests on a single reading." if gpu["samples"] == 1 else ""
     return (
         f"{who} {gpu['utilization_mean_pct']:.0f}% utilisation at only {sign}, which suggests waiting rather than "
-        f"working: a kernel that waits for other ranks counts as utilisation.{glimpse}"
+        f"working: a kernel that waits for other ranks counts as utilisation.{glimpse([gpu])}"
     )
 
 
@@ -43,10 +46,11 @@ def required_rate(network: dict[str, Any], step_s: float) -> str:
     """What the gradients ask of the link, and whether it can give that. Empty if the facts are missing."""
     if not (needed := network["needed_bytes_per_s"]):
         return ""
-    expected = network["expected_bytes_per_step"]
+    expected, kind = network["expected_bytes_per_step"], "float32 " * network["gradient_bytes_assumed"]
     text = (
-        f"A ring allreduce of {units.size(network['gradient_bytes'])} of gradients sends {units.size(expected)} from a "
-        f"host, so a step of {units.duration(step_s)} needs about {units.size(needed)}/s ({units.bit_rate(needed)})."
+        f"A ring allreduce of {units.size(network['gradient_bytes'])} of {kind}gradients sends "
+        f"{units.size(expected)} from a host, so a step of {units.duration(step_s)} needs "
+        f"about {units.size(needed)}/s ({units.bit_rate(needed)})."
     )
     if not (link := link_bits_per_s(network)):
         return text
@@ -90,7 +94,7 @@ def from_samples_alone(launch: Launch, measured: dict[str, Any], step_s: float) 
         text = (
             f"Every GPU shows over {_WORKING_PCT}% utilisation at over {_WORKING_POWER_SHARE:.0%} of its power limit."
         )
-        return verdict("compute", "Try mixed precision, or more GPUs.", text)
+        return verdict("compute", "Try mixed precision, or more GPUs.", text + glimpse(gpus))
     return verdict("unknown", _what_would_tell(launch, network, step_s), "The phases of a step were not timed.")
 
 

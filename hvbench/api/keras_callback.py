@@ -18,7 +18,10 @@ from hvbench.training.devices import device_in_use
 
 Logs = dict[str, Any] | None
 
-_NOTE = "Keras times input, compute and update as one, and its training loss is the mean since the epoch began."
+_NOTE = (
+    "Keras times input, compute and update as one, and its training loss is the mean since the epoch began. "
+    "Other callbacks' time, saving included, is not told apart."
+)
 
 
 class KerasCallback(keras.callbacks.Callback):
@@ -66,8 +69,13 @@ class KerasCallback(keras.callbacks.Callback):
         span = max(1, last_batch - self._first_batch + 1)  # Several with steps_per_execution.
         self._steps_done += span
         row = {name: value if name == "time_s" else value / span for name, value in self._watch.row.items()}
-        place = {"step": self._steps_done - 1, "span_steps": span, "rank": 0, "examples": self._batch_size}
-        results = {"loss": loss, "learning_rate": float(self.model.optimizer.learning_rate), "exchanged_bytes": 0}
+        examples = None if last_batch + 1 == self.params["steps"] else self._batch_size  # The last may be short.
+        place = {"step": self._steps_done - 1, "span_steps": span, "rank": 0, "examples": examples}
+        results = {
+            "loss": tables.stored_loss(loss),
+            "learning_rate": float(self.model.optimizer.learning_rate),
+            "exchanged_bytes": 0,
+        }
         self._recorder.record(tables.STEPS, {**row, "wait_s": 0.0, **place, **results})
         if self._recorder.launch.parameters is None:
             self._recorder.launch.parameters = self.model.count_params()

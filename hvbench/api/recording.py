@@ -78,6 +78,8 @@ class Recording:
         counts = [tensor.shape.num_elements() or 0 for tensor in dense]
         halved = getattr(options.get("compression"), "__name__", "") == "FP16Compressor"
         size_bytes = sum(count * (2 if halved else t.dtype.size) for count, t in zip(counts, dense, strict=True))
+        if halved:
+            self._recorder.launch.config["compression"] = "fp16"
         reduced = _then(dense, lambda: self._lap("compute_s"))
         if self._peers.size > 1:
             import horovod.tensorflow as hvd
@@ -101,6 +103,7 @@ class Recording:
             )
         given = {"loss": loss, "learning_rate": learning_rate, "examples": examples, "target_tokens": target_tokens}
         self._row |= {name: float(value) for name, value in given.items() if value is not None}
+        self._row["loss"] = tables.stored_loss(self._row.get("loss"))
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -112,6 +115,8 @@ class Recording:
 
     def log_validation(self, loss: SupportsFloat, accuracy: SupportsFloat | None = None) -> None:
         """Rank 0's values count. `accuracy` is from 0 to 1."""
+        if accuracy is not None and not 0 <= float(accuracy) <= 1:
+            raise UserError(f"accuracy is from 0 to 1, not {float(accuracy):g}. Divide a percentage by 100.")
         with self.evaluating() if self._scores is None else contextlib.nullcontext():
             assert self._scores is not None
             self._scores |= {"loss": float(loss), "accuracy": None if accuracy is None else float(accuracy)}

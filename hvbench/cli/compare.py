@@ -31,7 +31,7 @@ def compare(
         row["regression"] = None if allowed is None or row["ratio"] is None else row["ratio_high"] < 1 - allowed
     (print_json if as_json else _print_comparison)(result)
     if failed := [row["path"] for row in result["runs"] if row["regression"]]:
-        raise RunFailed(f"More than {max_slowdown} slower than {runs[0]}: {', '.join(failed)}.")
+        raise RunFailed(f"More than {100 * (allowed or 0):g}% slower than {runs[0]}: {', '.join(failed)}.")
 
 
 def _print_comparison(result: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ def lab(
         list[Path] | None,
         typer.Option(exists=True, file_okay=False, resolve_path=True, help="A folder that only a shares; repeatable."),
     ] = None,
-    clock_skew: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="Shift the other hosts' clocks.")] = 0,
+    clock_skew: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="Shift other hosts' monotonic clocks.")] = 0,
 ) -> None:
     """Run a command on an emulated cluster: network namespaces with real ssh. Needs root.
 

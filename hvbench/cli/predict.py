@@ -19,7 +19,7 @@ def predict(
     link: Annotated[str | None, typer.Option(metavar="RATE", help="Each host's link, as in 10gbit.")] = None,
     ranks: Annotated[int | None, typer.Option(min=1, max=1024, help="Alone, it keeps the ranks per host.")] = None,
     hosts: Annotated[int | None, typer.Option(min=1, max=1024, help="Alone, it keeps the ranks per host.")] = None,
-    compression: Annotated[Compression, typer.Option(help="Of the gradients on the wire.")] = Compression.NONE,
+    compression: Annotated[Compression | None, typer.Option(help="Of the gradients on the wire.")] = None,
     accumulation: Annotated[int | None, typer.Option(min=1, max=65536, help="Forward passes per step.")] = None,
     no_straggler: Annotated[bool, typer.Option("--no-straggler", help="Slow ranks keep up with the others.")] = False,
     calibration: Annotated[
@@ -37,7 +37,8 @@ def predict(
 
     rate = None if link is None else link_bits_per_s(link)
     measured = read_manifest(calibration, NetbenchResult) if calibration else None
-    what_if = prediction.WhatIf(rate, compression == "fp16", accumulation, no_straggler, ranks, hosts, measured)
+    fp16 = None if compression is None else compression == "fp16"
+    what_if = prediction.WhatIf(rate, fp16, accumulation, no_straggler, ranks, hosts, measured)
     result = prediction.predict(study_of(read_run(run, leave_out=UNUSED_COLUMNS)), what_if)
     if as_json:
         print_json(result)

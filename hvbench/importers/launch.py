@@ -74,6 +74,8 @@ def _launch(
     notes += _disagreements(captures, history, options)
     status, message = next((capture.ending for capture in reversed(captures) if capture.ending), ("complete", None))
     config: dict[str, Any] = {key: value for capture in captures for key, value in capture.config.items()}
+    untimed = any(machine.facts.gpus and machine.timing == "ordered" for c in captures for machine in c.machines)
+    config["import.gpu_times_known"] = bool(options.interval_s) or not untimed
     return Launch(
         source="import",
         command=command,

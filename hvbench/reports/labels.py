@@ -1,7 +1,7 @@
 """The names and colours that every form of the report uses."""
 
 PHASE_LABELS = {
-    "other_s": "recording",
+    "other_s": "between steps",
     "input_s": "input",
     "compute_s": "compute",
     "wait_s": "exchange and waiting",
@@ -14,7 +14,7 @@ ACCOUNT_LABELS = {
     "straggler_wait_s": "waiting for a slower rank",
     "communication_s": "exchange",
     "update_s": "update",
-    "recording_s": "recording",
+    "recording_s": "between steps",
     "unsplit_s": "steps",
     "evaluation_s": "evaluation",
     "saving_s": "saving",

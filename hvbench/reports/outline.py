@@ -55,6 +55,7 @@ def outline(findings: Findings) -> Outline:
 
 def _subtitle(run: dict[str, Any]) -> str:
     hosts = ", ".join(run["hosts"]) if len(run["hosts"]) <= 6 else f"{len(run['hosts'])} hosts"
+    hosts = hosts if run["hosts_known"] else "an unknown number of hosts"
     parameters = run["parameters"] and f"{run['parameters']:,} parameters"
     what = ", ".join(filter(None, (run["preset"] or _SOURCE_LABELS[run["source"]], parameters, run["precision"])))
     ranks = units.counted(run["ranks"], f"{(run['device'] or '').upper()} rank".strip()) + " " if run["ranks"] else ""
@@ -119,7 +120,7 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
 def _monitoring(costs: list[dict[str, Any]]) -> str:
     measured = [cost for cost in costs if cost["core_share"] is not None]
     if not measured:
-        return "No host was sampled, so the cost of monitoring is not known."
+        return "No host was sampled for long enough, so the cost of monitoring is not known."
     share, memory_bytes = (max(cost[key] for cost in measured) for key in ("core_share", "memory_peak_bytes"))
     text = (
         f"Monitoring cost {'at most ' * (len(measured) > 1)}{share:.2%} of one core and {units.size(memory_bytes)} "

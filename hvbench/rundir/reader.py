@@ -88,10 +88,24 @@ def read_run(
             frame = frames[table.name]
             redone = (frame["launch"] < number) & (frame["step"] >= launch.start_step + first_redone)
             frames[table.name] = frame[~redone] if redone.any() else frame
-    last, steps = launches[max(launches)], frames[tables.STEPS.name]
-    if last.source == "api":  # Its ranks each knew only their own.
-        frames[tables.STEPS.name] = steps.assign(global_loss=steps.groupby("step")["loss"].transform("mean"))
+    last = launches[max(launches)]
+    if last.source == "api":
+        frames[tables.STEPS.name] = _with_what_no_rank_knew(frames)
     return Run(path, launches, validate(last.config) if last.source == "train" else None, frames)
+
+
+def _with_what_no_rank_knew(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """In a user's loop each rank has only its own loss, and waits out a save that rank 0 makes alone."""
+    steps = frames[tables.STEPS.name]
+    pauses = pd.concat(frames[table.name][["step", "duration_s"]] for table in (tables.EVALUATIONS, tables.SAVES))
+    paused_s = steps["step"].map(pauses.groupby("step")["duration_s"].sum()).fillna(0)
+    longer_s = steps["step_s"] - steps["step_s"].where(steps["rank"] == 0).groupby(steps["step"]).transform("max")
+    waited_s = np.minimum(longer_s.clip(lower=0), np.minimum(paused_s, steps["wait_s"])).fillna(0)
+    return steps.assign(
+        global_loss=steps.groupby("step")["loss"].transform("mean"),
+        step_s=steps["step_s"] - waited_s,
+        wait_s=steps["wait_s"] - waited_s,
+    )
 
 
 def _last_record_s(frames: dict[str, pd.DataFrame], number: int, launch: Launch) -> float:

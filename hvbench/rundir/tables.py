@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,6 +64,11 @@ ENERGY = _table("energy", "time_s name energy_j*")
 SIDECAR = _table("sidecar", "time_s cpu_s* rss_bytes")
 
 TABLES = (STEPS, EVALUATIONS, SAVES, CPU, CGROUP, PROCESSES, DISK, NICS, INFINIBAND, CONNECTIONS, GPUS, ENERGY, SIDECAR)
+
+
+def stored_loss(loss: float | None) -> float | None:
+    """NaN would read back as a loss that was not logged."""
+    return math.inf if loss is not None and math.isnan(loss) else loss
 
 
 class TableWriter:

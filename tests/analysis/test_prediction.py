@@ -17,6 +17,8 @@ def runs(tmp_path_factory):
         "capped": CAPPED,
         "straggler": FREE | {"compute_s": (1.0, 1.0, 2.0, 1.0)},
         "alone": {"hosts": ["a"], "compute_s": (1.0,), "exchange_s": 0.0},
+        "halved": CAPPED
+        | {"facts": lambda launch: (launch.config.update(compression="fp16"), setattr(launch, "source", "api"))},
         "too short": {"steps": 1},
     }
     return {name: write_launch(tmp_path_factory.mktemp("run"), **own) for name, own in settings.items()}
@@ -30,6 +32,8 @@ def runs(tmp_path_factory):
         ("free", ["--link", "1gbit"], 2.315),
         ("capped", ["--link", "100gbit"], 1.1),
         ("capped", ["--compression", "fp16"], 1.04 + 1.275 / 2),
+        ("halved", ["--compression", "fp16"], 2.315),
+        ("halved", ["--compression", "none"], 1.04 + 2 * 1.275),
         ("capped", ["--accumulation", 4], 5.315),
         ("straggler", ["--no-straggler"], 1.1),
         ("capped", ["--ranks", 1], 1.0),
@@ -42,6 +46,8 @@ def test_the_predicted_step(cli, runs, run, flags, step_s):
     predicted = cli.json("predict", runs[run], *flags)
     assert predicted["step_s"] == pytest.approx(step_s, rel=0.01)
     assert predicted["low_s"] < predicted["step_s"] < predicted["high_s"]
+    assert predicted["scaling_efficiency_low"] <= predicted["scaling_efficiency"] + 1e-9
+    assert predicted["scaling_efficiency"] <= predicted["scaling_efficiency_high"] + 1e-9
 
 
 def test_more_ranks_are_an_extrapolation_whose_efficiency_falls_and_whose_range_widens(cli, runs):

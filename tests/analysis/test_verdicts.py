@@ -62,6 +62,12 @@ CASES = {
         [2],
         "other programs",
     ),
+    "a quota beside a small neighbour": (
+        {"compute_s": (1.0, 1.0, 2.5, 1.0), "foreign_cores": 0.2, "process": queueing((0, 0, 0.6, 0))},
+        "straggler",
+        [2],
+        "quota",
+    ),
     "a different rank each step": (
         {"compute_s": (1.6, 1.0), "changed": (range(0, 50, 2), {"compute_s": (1.0, 1.6)})},
         "straggler",
@@ -236,3 +242,24 @@ def test_a_leak_is_told_from_a_cache_that_fills(tmp_path, rss_bytes, growing):
     assert growth["growing"] is growing
     if growing:
         assert (growth["where"], growth["bytes_per_hour"]) == ("rank 3 on b", pytest.approx(3.6e9))
+
+
+def of_a_users_loop(path, edit, **settings):
+    findings_of(path, facts=lambda launch: setattr(launch, "source", "api"), **settings)
+    for file in path.glob("launch-0/*/steps*"):
+        edit(pd.read_csv(file)).to_csv(file, index=False)
+
+
+def test_a_loop_that_keeps_its_own_allreduce_is_told_what_is_missing(tmp_path, cli):
+    of_a_users_loop(tmp_path, lambda steps: steps.drop(columns=["compute_s", "wait_s", "update_s", "exchanged_bytes"]))
+    bottleneck = cli.json("report", tmp_path)["bottleneck"]
+    assert bottleneck["cause"] == "unknown" and "`allreduce`" in bottleneck["advice"]
+
+
+def test_a_save_on_rank_0_alone_is_not_the_others_wait(tmp_path):
+    def wait_it_out(steps):
+        waited_s = 3.0 * ((steps["rank"] > 0) & (steps["step"] == 25))
+        return steps.assign(step_s=steps["step_s"] + waited_s, wait_s=steps["wait_s"] + waited_s)
+
+    of_a_users_loop(tmp_path, wait_it_out, pause_every=25)
+    assert analyse(study_of(read_run(tmp_path)))["step_time"]["phases"]["wait_s"] == pytest.approx(0.1, abs=1e-4)

@@ -65,6 +65,15 @@ def test_a_loop_without_horovod_with_epochs_validation_saving_and_a_break(tmp_pa
         pass
 
 
+def test_a_loss_that_is_nan_is_divergence_and_a_percentage_is_no_accuracy(tmp_path, cli):
+    with hvbench.record(tmp_path) as recording:
+        for loss in recording.steps([1.0, 0.9, float("nan")]):
+            recording.log(loss=loss)
+        with pytest.raises(hvbench.UserError, match="from 0 to 1"):
+            recording.log_validation(0.5, accuracy=91.5)
+    assert "No, it diverged" in cli.text("report", tmp_path)
+
+
 def test_an_exception_is_recorded_and_still_raised(tmp_path):
     with pytest.raises(ZeroDivisionError), hvbench.record(tmp_path) as recording:
         for number in recording.steps(range(3, -1, -1)):

@@ -25,8 +25,12 @@ class Crowding:
     """Those that the ranks do not need, which other work fills first."""
 
     @property
+    def others_cores(self) -> float:
+        return self.foreign_cores + self.stolen_cores
+
+    @property
     def has_neighbours(self) -> bool:
-        return self.foreign_cores + self.stolen_cores - self.spare_cores > _NOTICEABLE_CORES
+        return self.others_cores - self.spare_cores > _NOTICEABLE_CORES
 
     @property
     def is_oversubscribed(self) -> bool:

@@ -1,5 +1,6 @@
 """Ranks whose own work is slow: some of them (a straggler, a throttled GPU), or all (too few cores)."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, listed
 from hvbench.launcher import shell_words
 
 _THROTTLED_SHARE = 0.2
+_NEIGHBOURS_SHARE_OF_WAIT = 0.7
 _MAX_HOSTS_IN_ADVICE = 8
 _FIND_THE_STOPPER = "Find the debugger, limiter or scheduler that sends SIGSTOP."
 
@@ -62,7 +64,13 @@ def stretched_share(evidence: Evidence) -> float:
 
 
 def _machine_of(evidence: Evidence, rank: int) -> Crowding:
-    return next(machine for machine in crowding(evidence) if rank in machine.ranks)
+    """Without neighbours that are too small to be why this rank waited."""
+    machine = next(machine for machine in crowding(evidence) if rank in machine.ranks)
+    # Programs that kept a rank waiting ran meanwhile. If they ran for much less than it waited, a quota did it.
+    waited_cores = np.nan_to_num(evidence.means("queued_s")[rank]) / evidence.mean_step_s
+    if machine.others_cores >= _NEIGHBOURS_SHARE_OF_WAIT * waited_cores:
+        return machine
+    return dataclasses.replace(machine, foreign_cores=0.0, stolen_cores=0.0)
 
 
 def _explained_by_queueing(evidence: Evidence, slow: Laggards) -> bool:
@@ -76,7 +84,7 @@ def _merely_unlucky(evidence: Evidence, slow: Laggards) -> bool:
     confined = evidence.means("confined_s")[slow.ranks].max() > evidence.mean_step_s / 2
     its_cpus = set(ranks[slow.ranks[0]].allowed_cpus)
     shared = any(its_cpus & set(ranks[other].allowed_cpus) for other in machine.ranks if other not in slow.ranks)
-    crowded = machine.has_neighbours or machine.is_oversubscribed
+    crowded = machine.is_oversubscribed or machine.has_neighbours
     return shared and crowded and not confined and _explained_by_queueing(evidence, slow)
 
 
@@ -89,13 +97,15 @@ def straggler(evidence: Evidence) -> Finding | None:
     if slow and (set(slow.ranks) <= set(_throttled_ranks(evidence)) or _merely_unlucky(evidence, slow)):
         return None
     uneven_s = mean_of(evidence.work_s.max(axis=1) - evidence.work_s.mean(axis=1))
+    if not uneven_s > 0:
+        return None
     if slow is None or slow.cost_s < uneven_s / 2:
         text = (
             f"The ranks wait {per_step(evidence, uneven_s)} for whichever is last, and that changes from step to step."
         )
         passes = evidence.launch.config.get("batch.accumulation")
         advice = "Larger batches even it out" + (f": --set batch.accumulation={4 * passes}." if passes else ".")
-        return Finding("straggler", uneven_s, text, advice, is_inherent=True) if uneven_s > 0 else None
+        return Finding("straggler", uneven_s, text, advice, is_inherent=True)
     why, advice = _why(evidence, slow)
     whose = "its" if len(slow.ranks) == 1 else "each one's"
     text = (

@@ -4,7 +4,7 @@ from typing import Any
 
 from hvbench import units
 from hvbench.analysis.findings import Findings
-from hvbench.analysis.without_phases import waiting_gpus
+from hvbench.analysis.without_phases import glimpse, waiting_gpus
 from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
 
 _FULL_USE, _MOSTLY_WORKING = 0.85, 0.8
@@ -45,7 +45,7 @@ def _gpus(findings: Findings, working: float | None) -> Answer:
         readings += f", at {power_w:.0f} W" + (f" of {limit_w:.0f} W" if limit_w else "")
     if (activity_pct := _mean(gpus, "sm_activity_mean_pct")) is not None:
         readings += f"; the multiprocessors were active {activity_pct:.0f}% of the time"
-    detail, share = timed + (waiting or f"{readings}."), min(working or 1.0, busy_pct / 100)
+    detail, share = timed + (waiting or f"{readings}.{glimpse(gpus)}"), min(working or 1.0, busy_pct / 100)
     if share < _FULL_USE:
         return f"No, the GPUs worked {'at most ' * (working is None)}{share:.0%} of the time.", detail
     if waiting:

@@ -16,7 +16,12 @@ def _scores(split: str, scores: dict[str, Any]) -> str:
 
 def _was_never_validated(findings: Findings) -> bool:
     """Of another program, whose validations we may simply not have been told about."""
-    return findings["run"]["source"] != "train" and findings["learning"]["validation"]["step"] is None
+    learning = findings["learning"]
+    return (
+        findings["run"]["source"] != "train"
+        and learning["validation"]["step"] is None
+        and learning["verdict"] == "unknown"
+    )
 
 
 def fully_trained(findings: Findings) -> Answer | None:

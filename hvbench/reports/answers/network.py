@@ -85,7 +85,8 @@ def _reconciliation(network: dict[str, Any]) -> str:
 def _from_arithmetic(findings: Findings) -> Answer | None:
     network = findings["network"]
     sent = ""
-    if host := next((host for host in network["hosts"] if host["host"] == network["host"]), None):
+    host = next((host for host in network["hosts"] if host["host"] == network["host"]), None)
+    if host and host["peak_bytes_per_s"] is not None:
         mean, peak = (units.bit_rate(host[key]) for key in ("mean_bytes_per_s", "peak_bytes_per_s"))
         sent = f"{host['host']} sent {mean} on {host['interface']} on average, and {peak} at most."
     detail = f"{required_rate(network, findings['step_time']['mean_s'])} {sent}{_reconciliation(network)}".strip()

@@ -66,6 +66,8 @@ def after_best(findings: Findings) -> Answer | None:
         return None
     if not after["steps"]:
         return "Nothing: the last step is the best.", ""
+    if best_step == findings["learning"]["validation"]["step"]:
+        return None  # Nothing since then was validated, so it may be better still.
     energy = "" if after["energy_j"] is None else f" and {units.energy(after['energy_j'])}"
     detail = f"That is {units.counted(after['steps'], 'step')} and {after['time_s'] / wall_s:.0%} of the run. "
     detail += f"The lowest validation loss came at step {best_step:,}."
