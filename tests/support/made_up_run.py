@@ -162,11 +162,11 @@ def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu, 
         at, age_s = {"time_s": time_s}, time_s - times_s[0]
         for name, count in (("lo", 3 * sent_bytes), ("docker0", 0), ("eth0", sent_bytes), ("vlan7", sent_bytes // 2)):
             rows[tables.NICS].append(at | {"name": name, "sent_bytes": count})
-        rows[tables.CPU].append(
-            at | {"busy_s": age_s * (own_cores + foreign_cores), "steal_s": 0, "memory_used_bytes": 10**9}
-        )
         used = {"user_s": age_s * own_cores / len(ranks), "system_s": 0, "rss_bytes": 10**8}
-        rows[tables.PROCESSES] += [at | used | {"rank": rank} | process(rank, age_s) for rank in ranks]
+        processes = [at | used | {"rank": rank} | process(rank, age_s) for rank in ranks]
+        rows[tables.PROCESSES] += processes
+        busy_s = sum(row["user_s"] for row in processes) + age_s * foreign_cores
+        rows[tables.CPU].append(at | {"busy_s": busy_s, "steal_s": 0, "memory_used_bytes": 10**9})
         rows[tables.SIDECAR].append(at | {"cpu_s": 0.2 + 0.004 * age_s, "rss_bytes": 21_000_000})
         rows[tables.GPUS] += [at | {"index": 0} | gpu] if gpu else []
     for table, own in rows.items():
