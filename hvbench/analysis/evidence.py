@@ -122,7 +122,7 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         gpu_throttled_s=_gpu_throttled_s(run, timed),
         link_queued_s=np.column_stack([link.queued_s(timed) if link else unknown for link in host_links]),
         sent_bytes=rises([link and link.samples for link in host_links], "sent_bytes"),
-        own_sent_bytes=rises([link and link.connections for link in host_links], "sent_bytes"),
+        own_sent_bytes=np.column_stack([link.own_bytes(timed) if link else unknown for link in host_links]),
         busy_s=rises(cpus, "busy_s"),
         stolen_s=rises(cpus, "steal_s"),
     )

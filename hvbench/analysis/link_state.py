@@ -28,7 +28,7 @@ def send_rates(evidence: Evidence) -> tuple[float, float]:
     host = _busiest_host(evidence)
     sent, own = (evidence.means(name)[host] for name in ("sent_bytes", "own_sent_bytes"))
     own = sent if math.isnan(own) else own
-    return own / (mean_of(evidence.exchange_s) or np.nan), (sent - own) / evidence.mean_step_s
+    return own / (mean_of(evidence.exchange_s) or np.nan), max(0.0, sent - own) / evidence.mean_step_s
 
 
 def link_is_full(evidence: Evidence) -> bool:

@@ -27,10 +27,13 @@ class Link:
     connections: pd.DataFrame
     """The ranks' own, on this interface. Empty if the gradients go by RDMA, or connections were not sampled."""
 
+    def own_bytes(self, timed: TimedSteps) -> np.ndarray:
+        return timed.increase_until_next_step(self.connections, "sent_bytes")
+
     def queued_s(self, timed: TimedSteps) -> np.ndarray:
         """For each step, how long the ranks' bytes stood in line for the link, and not for a slow receiver."""
         own = self.connections
-        sent = timed.increase_per_step(own, "sent_bytes")
+        sent = self.own_bytes(timed)
         exchange_s = np.nansum(timed.exchange_s[~np.isnan(sent)])
         in_flight_bytes = np.nansum(sent) / exchange_s * own["round_trip_s"].fillna(0) if exchange_s else 0.0
         queued = own["queued_bytes"] > np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)

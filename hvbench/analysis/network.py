@@ -81,7 +81,8 @@ def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, 
         retransmitted_share"""
     if link is None:
         return {"host": host} | dict.fromkeys(keys.split())
-    all_rate, own_rate = (timed.rate(samples, "sent_bytes") for samples in (link.samples, link.connections))
+    all_rate, own_bytes = timed.rate(link.samples, "sent_bytes"), mean_of(link.own_bytes(timed))
+    own_rate = own_bytes / timed.mean_s if own_bytes > 0 else None
     peak_rate = timed.during(sample_rates(link.samples, "sent_bytes", timed.launch.period_s))["rate"].max()
     per_step = (
         None if rate is None or math.isnan(timed.mean_s) else rate * timed.mean_s for rate in (all_rate, own_rate)

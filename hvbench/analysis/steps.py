@@ -64,6 +64,11 @@ class TimedSteps:
         """How far a counter rose during each of `chief`'s steps; NaN where it was not sampled."""
         return np.diff(self.counter_at(samples, column, self._edges_s))[:, 0]
 
+    def increase_until_next_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
+        """For a counter that only steps raise. Unless sampled at a pause's edge, part of a rise is seen within it."""
+        rises = np.diff(self.counter_at(samples, column, self._edges_s[:, 0]), append=np.nan)
+        return np.where(np.diff(self.chief["launch"], append=-1) == 0, rises, np.nan)
+
     def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series) -> np.ndarray:
         """For how long during each of `chief`'s steps something held that was sampled as 0 or 1."""
         totals = (

@@ -263,3 +263,8 @@ def test_a_save_on_rank_0_alone_is_not_the_others_wait(tmp_path):
 
     of_a_users_loop(tmp_path, wait_it_out, pause_every=25)
     assert analyse(study_of(read_run(tmp_path)))["step_time"]["phases"]["wait_s"] == pytest.approx(0.1, abs=1e-4)
+
+
+def test_the_ranks_own_bytes_are_whole_beside_many_pauses(tmp_path):
+    network = findings_of(tmp_path, pause_every=2, queue_bytes=0)["network"]
+    assert network["hosts"][0]["own_bytes_per_step"] == pytest.approx(150e6, rel=0.02)
