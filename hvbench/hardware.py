@@ -18,6 +18,11 @@ def cpu_name() -> str | None:
     return match[1] if match else None
 
 
+def cpu_flags() -> set[str]:
+    match = re.search(r"^(?:flags|Features)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return set(match[1].split()) if match else set()
+
+
 def kernel_id() -> str:
     """Equal on hosts that are containers of one machine, and so share its cores."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -99,7 +99,8 @@ def record_group(folder: Path, group: str) -> None:
         for number, variant in enumerate([Variant(), *variants]):
             workload, run = WORKLOADS[variant.workload or group], turn_folder(folder, group, number)
             shutil.rmtree(run, ignore_errors=True)
-            train = train_command(workload, folder, run, variant.settings | {"checkpoint.every_steps": steps})
+            saving = {"checkpoint.every_steps": steps, "checkpoint.background": "false"}
+            train = train_command(workload, folder, run, variant.settings | saving)
             log = held.enter_context((own / f"log-{number}.txt").open("wb"))
             command = [*lab_command(workload, variant.link_mbit), *train]
             lab = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -31,7 +31,7 @@ def lab_command(workload: Workload, link_mbit: int | None = None) -> list[str]:
     return [*HVBENCH, "lab", *link, *["--share-cores"] * workload.share_cores, "--"]
 
 
-def train_command(workload: Workload, folder: Path, run: Path, changes: dict[str, int]) -> list[str]:
+def train_command(workload: Workload, folder: Path, run: Path, changes: dict[str, object]) -> list[str]:
     """It knows nothing of the fault."""
     each = workload.ranks_per_host
     launch = [workload.launcher, "--network-interfaces", "eth0", "-np", str(2 * each), "-H", f"a:{each},b:{each}"]

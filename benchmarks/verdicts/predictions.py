@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.verdicts.common import hvbench_json, markdown_table
+from benchmarks.common import hvbench_json, markdown_table
 from benchmarks.verdicts.in_turns import GROUPS, turn_folder
 from hvbench.units import duration
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.common import hvbench_json, markdown_table
 from benchmarks.verdicts.cases import CASES, WORKLOADS, Case
-from benchmarks.verdicts.common import hvbench_json, markdown_table
 from benchmarks.verdicts.inside import run_folder
 from benchmarks.verdicts.predictions import Prediction, both_ways, in_turns, predicted, prediction_section
 from hvbench import hardware, units

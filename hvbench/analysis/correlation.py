@@ -48,7 +48,7 @@ def _lagged_correlation(timed: TimedSteps, rates: pd.DataFrame, period_s: float)
     chief, rates = timed.chief, timed.during(rates)
     if len(rates) > _MAX_LAG_SAMPLES:
         rates = rates.sample(_MAX_LAG_SAMPLES, random_state=0).sort_values("time_s")
-    exchange_s = np.nan_to_num(timed.exchange_s)
+    exchange_s = np.nan_to_num(timed.transfer_s)
     end_s = (chief["time_s"] + chief["step_s"] - chief["update_s"].fillna(0)).to_numpy()
     corners_s = np.column_stack([end_s - exchange_s, end_s]).ravel()
     exchanged_s = np.column_stack([exchange_s.cumsum() - exchange_s, exchange_s.cumsum()]).ravel()

@@ -26,6 +26,11 @@ class Evidence:
     started_s: np.ndarray
     step_s: np.ndarray
     exchange_s: np.ndarray
+    """What the step waits for."""
+    transfer_s: np.ndarray
+    """That, and what the backward pass hides."""
+    overlap_window_s: np.ndarray
+    overlap_cpu_s: np.ndarray
     saving_s: np.ndarray
     """After the step."""
 
@@ -104,6 +109,9 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         started_s=chief["time_s"].to_numpy(),
         step_s=chief["step_s"].to_numpy(),
         exchange_s=timed.exchange_s,
+        transfer_s=timed.transfer_s,
+        overlap_window_s=timed.of_slowest_rank("overlap_window_s"),
+        overlap_cpu_s=timed.of_slowest_rank("overlap_cpu_s"),
         saving_s=_saving_s(run, timed),
         input_s=input_s,
         work_s=step_s - np.nan_to_num(input_s) - timed.matrix("wait_s"),

@@ -30,6 +30,16 @@ def payload_share(collectives: str | None) -> float:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    early_share: float
+    window_s: float
+    shares_cores: bool
+    """The cores that compute also copy and add the gradients, so that part cannot be hidden."""
+    cpu_s: float
+    """How much of that part the measured compute already holds."""
+
+
+@dataclass(frozen=True)
 class Exchange:
     ranks: int
     gradient_bytes: float
@@ -49,6 +59,13 @@ class Exchange:
     def seconds(self) -> float:
         serial_s = _SERIAL_SHARE * self.software_s
         return self.latency_s + serial_s + max(self.wire_s, self.software_s - serial_s)
+
+    def exposed_s(self, overlap: "Overlap") -> float:
+        """What is left of it after the backward pass."""
+        if not overlap.early_share:
+            return self.seconds
+        cpu_bound_s = self.latency_s + self.software_s - overlap.cpu_s if overlap.shares_cores else 0.0
+        return max(self.seconds - overlap.window_s, (1 - overlap.early_share) * self.seconds, cpu_bound_s)
 
     @classmethod
     def explaining(

@@ -18,9 +18,9 @@ def _busiest_host(evidence: Evidence) -> int:
 
 def queued_share(evidence: Evidence) -> float:
     """The share of the exchange in which bytes stood in line for a link. NaN if queues were not sampled."""
-    queued_s, exchange_s = evidence.means("link_queued_s"), mean_of(evidence.exchange_s)
-    known = exchange_s > 0 and not np.isnan(queued_s).all()
-    return float(np.clip(np.nanmax(queued_s) / exchange_s, 0, 1)) if known else np.nan
+    queued_s, transfer_s = evidence.means("link_queued_s"), mean_of(evidence.transfer_s)
+    known = transfer_s > 0 and not np.isnan(queued_s).all()
+    return float(np.clip(np.nanmax(queued_s) / transfer_s, 0, 1)) if known else np.nan
 
 
 def send_rates(evidence: Evidence) -> tuple[float, float]:
@@ -28,7 +28,7 @@ def send_rates(evidence: Evidence) -> tuple[float, float]:
     host = _busiest_host(evidence)
     sent, own = (evidence.means(name)[host] for name in ("sent_bytes", "own_sent_bytes"))
     own = sent if math.isnan(own) else own
-    return own / (mean_of(evidence.exchange_s) or np.nan), max(0.0, sent - own) / evidence.mean_step_s
+    return own / (mean_of(evidence.transfer_s) or np.nan), max(0.0, sent - own) / evidence.mean_step_s
 
 
 def link_is_full(evidence: Evidence) -> bool:
@@ -38,15 +38,20 @@ def link_is_full(evidence: Evidence) -> bool:
     if 8 * send_rates(evidence)[0] >= NEAR_LINK_RATE * advertised:
         return True
     # Bytes also queue for a moment in an exchange that runs as fast as the CPUs allow.
-    queued, exchange_s = queued_share(evidence), mean_of(evidence.exchange_s)
-    seen_often = queued * exchange_s * len(evidence.step) >= _MIN_QUEUED_SAMPLES * (evidence.launch.period_s or 0)
+    queued, transfer_s = queued_share(evidence), mean_of(evidence.transfer_s)
+    seen_often = queued * transfer_s * len(evidence.step) >= _MIN_QUEUED_SAMPLES * (evidence.launch.period_s or 0)
     return (
-        queued >= _QUEUED_SHARE_WHEN_FULL and seen_often and not cpu_work_s(evidence) > CPU_SHARE_WHEN_FULL * exchange_s
+        queued >= _QUEUED_SHARE_WHEN_FULL and seen_often and not cpu_work_s(evidence) > CPU_SHARE_WHEN_FULL * transfer_s
     )
 
 
 def cpu_work_s(evidence: Evidence) -> float:
     """What copying and adding the gradients takes. NaN where waiting burns CPU time too, as under MPI and NCCL."""
+    return exposed_cpu_work_s(evidence) + mean_of(evidence.overlap_cpu_s)
+
+
+def exposed_cpu_work_s(evidence: Evidence) -> float:
+    """The part of it that comes after the backward pass."""
     if evidence.launch.collectives != "gloo" or evidence.on_gpus:
         return np.nan
     return min(float(evidence.means("wait_cpu_s").min()), mean_of(evidence.exchange_s))

@@ -34,8 +34,8 @@ class Link:
         """For each step, how long the ranks' bytes stood in line for the link, and not for a slow receiver."""
         own = self.connections
         sent = self.own_bytes(timed)
-        exchange_s = np.nansum(timed.exchange_s[~np.isnan(sent)])
-        in_flight_bytes = np.nansum(sent) / exchange_s * own["round_trip_s"].fillna(0) if exchange_s else 0.0
+        transfer_s = np.nansum(timed.transfer_s[~np.isnan(sent)])
+        in_flight_bytes = np.nansum(sent) / transfer_s * own["round_trip_s"].fillna(0) if transfer_s else 0.0
         queued = own["queued_bytes"] > np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
         return timed.seconds_per_step(own, queued) - timed.increase_per_step(own, "receiver_limited_s")
 

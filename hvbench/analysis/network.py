@@ -53,7 +53,7 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, An
     measured = [host for host in hosts if host["mean_bytes_per_s"] is not None]
     busiest = max(measured, key=lambda host: host["mean_bytes_per_s"], default={})
     exchange_s, sent_bytes = mean_of(timed.exchange_s), busiest.get("sent_bytes_per_step")
-    own_bytes = busiest.get("own_bytes_per_step") or sent_bytes
+    own_bytes, transfer_s = busiest.get("own_bytes_per_step") or sent_bytes, mean_of(timed.transfer_s)
     expected = expected_bytes_per_step(launch, gradient_bytes)
     return {
         "gradient_bytes": gradient_bytes,
@@ -67,7 +67,8 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, An
         "stated_bits_per_s": launch.stated.link_bits_per_s,
         "faster_interface": _faster_interface(launch, busiest),
         "exchange_s": exchange_s,
-        "exchange_bytes_per_s": own_bytes / exchange_s if own_bytes and exchange_s > 0 else None,
+        "hidden_exchange_s": transfer_s - exchange_s,
+        "exchange_bytes_per_s": own_bytes / transfer_s if own_bytes and transfer_s > 0 else None,
         "allreduce_s": timed.chief["allreduce_s"].mean(),
         "allreduce_latency_s": launch.allreduce_latency_s,
         **_reconciled(launch, expected, busiest),

@@ -10,7 +10,7 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.exchange_model import Exchange, payload_share
+from hvbench.analysis.exchange_model import Exchange, Overlap, payload_share
 from hvbench.analysis.findings import Study
 from hvbench.analysis.link_state import cpu_work_s, link_is_full
 from hvbench.analysis.network import FLOAT32_BYTES
@@ -24,6 +24,7 @@ from hvbench.rundir.netbench_result import NetbenchResult
 
 MAX_RANKS = 1024
 _ASSUMED_LINK_BITS_PER_S = 10e9
+_ASSUMED_WINDOW_SHARE = 0.4
 # One run cannot show how much the next will differ from it.
 _LEAST_DRIFT = 0.1
 _SIGMAS_PER_MEDIAN = 1.4826
@@ -106,33 +107,45 @@ class _Model:
 
         self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s)
         self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(self._busy_s.max(axis=1))))))
-        was_fp16 = launch.config.get("compression") == "fp16"
-        self._bytes_factor = 1.0 if what_if.fp16 in (None, was_fp16) else 0.5 if what_if.fp16 else 2.0
+        self._bytes_factor = 1.0 if what_if.fp16 in (None, launch.is_compressed) else 0.5 if what_if.fp16 else 2.0
         self._slow = laggards(evidence)
         self._pace_setters = np.arange(self._ranks_now)
         if self._slow and (what_if.no_straggler or self.ranks == 1):
             self._pace_setters = np.delete(self._pace_setters, self._slow.ranks)
-        self._once_s = float(np.nansum([study.timed.by_rank[phase].mean() for phase in ("update_s", "other_s")]))
+
+        window_s = mean_of(evidence.overlap_window_s)
+        if self._ranks_now == 1:
+            window_s = _ASSUMED_WINDOW_SHARE * mean_of(evidence.compute_s) / passes_now
+        on_cpus = self._device == "cpu"
+        self._overlap = Overlap(launch.early_share or 0.0, window_s, on_cpus, on_cpus * mean_of(evidence.overlap_cpu_s))
+        once_s = [study.timed.by_rank[phase].mean() for phase in ("update_s", "other_s")]
+        self._once_s = float(np.nansum([*once_s, self._overlap.cpu_s]))
 
         gradient_bytes = evidence.measured["network"]["gradient_bytes"] or FLOAT32_BYTES * (launch.parameters or 0)
         self.payload_share = payload_share(calibration.collectives if calibration else launch.collectives)
         self._known = Exchange.of_netbench(calibration, gradient_bytes) if calibration else self._own(gradient_bytes)
+        # What the model of overlap misses in this run, such as the pauses between buckets, it will miss in others too.
+        is_own = self._overlap.early_share and not calibration and self.ranks > 1
+        self._unmodelled_s = mean_of(evidence.exchange_s) - self._known.exposed_s(self._overlap) if is_own else 0.0
         self._link_is_assumed = not what_if.link_bits_per_s and self.hosts > 1 and base[1] == 1
         link = what_if.link_bits_per_s or (_ASSUMED_LINK_BITS_PER_S if self._link_is_assumed else None)
         self.payload_bytes_per_s = self.payload_share * link / 8 if link else self._known.payload_bytes_per_s
 
     def _own(self, gradient_bytes: float) -> Exchange:
         evidence, network = self._evidence, self._evidence.measured["network"]
-        sent = (network["exchange_bytes_per_s"] or 0) * (network["exchange_s"] or 0)
+        transfer_s, is_full = mean_of(evidence.transfer_s), link_is_full(evidence)
+        sent = (network["exchange_bytes_per_s"] or 0) * transfer_s
+        if self._overlap.shares_cores and not is_full:  # Then a bucket in flight mostly waits for its turn on a core.
+            transfer_s = min(transfer_s, mean_of(evidence.exchange_s) + self._overlap.cpu_s)
         return Exchange.explaining(
-            mean_of(evidence.exchange_s),
+            transfer_s,
             ranks=self._ranks_now,
             device=self._device,
             gradient_bytes=gradient_bytes,
             sent_bytes=sent or network["expected_bytes_per_step"] or 0.0,
             latency_s=evidence.launch.allreduce_latency_s or 0.0,
             cpu_s=cpu_work_s(evidence),
-            link_is_full=link_is_full(evidence),
+            link_is_full=is_full,
             claimed_bytes_per_s=self.payload_share * (network["advertised_bits_per_s"] or math.nan) / 8,
         )
 
@@ -173,7 +186,8 @@ class _Model:
         # The more ranks there are, the later the last of them finishes. Real tails are heavier than normal ones.
         deviations = _expected_maximum(self.ranks) - _expected_maximum(self._ranks_now)
         later_s = deviations * self._jitter_s() * math.sqrt(self.passes) * (2.0**lean if deviations > 0 else 1)
-        return (self._accumulated(work_s) + later_s) * self._slower_by_sharing_cores() * (1 + self.drift) ** lean
+        work_s = self._accumulated(work_s) + later_s - self._overlap.cpu_s * (self.ranks == 1)
+        return work_s * self._slower_by_sharing_cores() * (1 + self.drift) ** lean
 
     def _exchange_s(self, lean: int) -> float:
         what_if = self._what_if
@@ -181,12 +195,13 @@ class _Model:
         software_s = exchange.software_s * self._slower_by_sharing_cores() * self._software_doubt() ** lean
         if self._slow and what_if.no_straggler and self._device == "cpu" and not what_if.calibration:
             software_s *= 1 - self._slow.held_share
-        return dataclasses.replace(
+        exposed_s = dataclasses.replace(
             exchange,
             software_s=software_s,
             sent_bytes=exchange.sent_bytes * self._bytes_factor,
             payload_bytes_per_s=self.payload_bytes_per_s / self._link_doubt(lean) ** lean,
-        ).seconds
+        ).exposed_s(self._overlap)
+        return max(0.0, exposed_s + self._unmodelled_s)
 
     def _software_doubt(self) -> float:
         what_if = self._what_if
@@ -205,7 +220,7 @@ class _Model:
         """With the cores that a rank has now, all to itself."""
         typical = np.delete(np.arange(self._ranks_now), self._slow.ranks if self._slow else [])
         lost_s = lost_shares(self._evidence) * self._evidence.means("work_s")
-        return self._accumulated(float((self._busy_s.mean(axis=0) - lost_s)[typical].mean()))
+        return self._accumulated(float((self._busy_s.mean(axis=0) - lost_s)[typical].mean())) - self._overlap.cpu_s
 
     def assumptions(self) -> list[str]:
         what_if, ranks_each = self._what_if, math.ceil(self.ranks / self.hosts)
@@ -239,6 +254,10 @@ class _Model:
             (
                 self._bytes_factor != 1,
                 "fp16 halves the bytes; converting them is taken to cost as much as copying half saves.",
+            ),
+            (
+                self._ranks_now == 1 < self.ranks and self._overlap.early_share,
+                f"Gradients are taken to leave during the last {_ASSUMED_WINDOW_SHARE:.0%} of a pass.",
             ),
             (crowded and self._device == "gpu", f"Each host needs {ranks_each} GPUs."),
             (crowded and self._device == "cpu", f"{ranks_each} ranks share each host's cores."),

@@ -57,6 +57,19 @@ class TimedSteps:
         return (step_s[:, 0] - (step_s - self.matrix("wait_s")).max(axis=1)).clip(min=0)
 
     @cached_property
+    def _slowest_ranks(self) -> np.ndarray:
+        return np.nan_to_num(self.matrix("step_s") - self.matrix("wait_s")).argmax(axis=1)
+
+    def of_slowest_rank(self, column: str) -> np.ndarray:
+        """For the overlap's columns: the other ranks' buckets also wait for this one's. Unrecorded means no overlap."""
+        return np.nan_to_num(self.matrix(column)[np.arange(len(self.chief)), self._slowest_ranks])
+
+    @cached_property
+    def transfer_s(self) -> np.ndarray:
+        """`exchange_s`, and the part of the exchange that the backward pass hides."""
+        return self.exchange_s + self.of_slowest_rank("overlap_s")
+
+    @cached_property
     def _edges_s(self) -> np.ndarray:
         return np.column_stack([self.chief["time_s"], self.chief["time_s"] + self.chief["step_s"]])
 
@@ -163,6 +176,6 @@ def timed_steps(run: Run) -> TimedSteps:
 
 
 def _shape(launch: Launch) -> object:
-    batch = {key: value for key, value in launch.config.items() if key.startswith("batch.")}
+    settings = {key: value for key, value in launch.config.items() if key.startswith(("batch.", "exchange."))}
     placement = [(launch.hosts[rank.host].name, rank.device, rank.threads) for rank in launch.ranks]
-    return batch, placement, launch.precision, launch.collectives
+    return settings, placement, launch.precision, launch.kernels, launch.collectives

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.errors import UserError
 from hvbench.terminal import say
 
 
@@ -12,17 +13,22 @@ def setup(
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Compile again even if a wheel is cached.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Build Horovod for the installed TensorFlow, and prove it with a two-rank allreduce."""
+    """Build Horovod and the CPU kernels for the installed TensorFlow, and prove it with a two-rank allreduce."""
     from hvbench.install.build import install_horovod
+    from hvbench.install.kernels import install_kernels
     from hvbench.install.proof import prove_allreduce
     from hvbench.install.status import require_matching_horovod
     from hvbench.install.toolchain import plan_build
 
     with progress_aside(as_json):
         plan, notes = plan_build(mpi, nccl)
+        needed = install_horovod(plan, rebuild)
+        try:
+            install_kernels(rebuild)
+        except UserError as error:  # Training works without them.
+            notes.append(str(error))
         for note in notes:
             say(f"Warning: {note}")
-        needed = install_horovod(plan, rebuild)
         version = require_matching_horovod()
         say(f"Trying a two-rank allreduce over {' and '.join(plan.controllers)}")
         for controller in plan.controllers:

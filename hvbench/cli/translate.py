@@ -21,6 +21,7 @@ def translate(
 ) -> None:
     """Translate sentences by beam search: one line out for each line in."""
     from hvbench.data.text_files import decode_lines, read_lines
+    from hvbench.process_settings import tune_process
     from hvbench.quiet_tensorflow import import_tensorflow
     from hvbench.rundir.layout import RunDirectory
     from hvbench.training.stored import stored_config
@@ -38,6 +39,7 @@ def translate(
         lines = [
             line.strip() for line in (read_lines(source) if source else decode_lines(sys.stdin.buffer, "The input"))
         ]
+        tune_process()
         import_tensorflow()
         from hvbench.training.translation import translate_lines
 

@@ -40,7 +40,7 @@ class BatchConfig(Section):
     """Target tokens per rank in one forward pass, for text. Setting one of the two unsets the other."""
     accumulation: PositiveInt = 1
     """Forward passes per step. Gradients are exchanged once per step."""
-    cpu_pass_tokens: PositiveInt | None = 1024
+    cpu_pass_tokens: PositiveInt | None = 4096
     """On CPUs, a larger batch is computed in passes of about this many target tokens or images, to save memory."""
 
     @model_validator(mode="after")
@@ -56,6 +56,15 @@ class BatchConfig(Section):
     def global_amount(self, ranks: int) -> int:
         """Per step over all ranks, in `unit`."""
         return (self.size or self.tokens or 0) * self.accumulation * ranks
+
+
+class ExchangeConfig(Section):
+    mode: Literal["wait_free", "vanilla"] = "wait_free"
+    """Exchange the gradients during the backward pass, or after it."""
+    compression: Literal["none", "fp16"] = "none"
+    """`fp16` halves the bytes, rounds the gradients, and scales the loss as float16 does."""
+    buckets: Annotated[int, Field(ge=1, le=256)] = 12
+    """The gradients travel in about this many parts."""
 
 
 class LossScaleConfig(Section):
@@ -85,6 +94,8 @@ class EvalConfig(Section):
 class CheckpointConfig(Section):
     every_steps: PositiveInt = 1000
     """Steps between checkpoints. A run also ends with one."""
+    background: bool = True
+    """Go on training while a checkpoint is written."""
     keep: PositiveInt = 5
     """Newest checkpoints kept."""
     keep_best: NonNegativeInt = 5
@@ -117,7 +128,9 @@ class RunConfig(MachineConfig):
     benchmark: bool = False
     """Skip evaluation and saving."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """Arithmetic of the forward and backward pass; weights stay float32. `auto` is float32 on CPUs."""
+    """Arithmetic of the forward and backward pass; weights stay float32. `auto` takes the fastest."""
+    kernels: Literal["auto", "compiled", "xla", "stock"] = "auto"
+    """`auto` is `compiled` on CPUs and `xla` on GPUs; `stock` is TensorFlow's ops as they are."""
     log_every_s: PositiveFloat = 10.0
     """Time between progress lines when the output is not a terminal."""
     model: ModelConfig
@@ -125,6 +138,7 @@ class RunConfig(MachineConfig):
     optimizer: OptimizerConfig
     schedule: ScheduleConfig
     data: DataConfig = DataConfig()
+    exchange: ExchangeConfig = ExchangeConfig()
     loss_scale: LossScaleConfig = LossScaleConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()

@@ -5,6 +5,7 @@ only on the seed and on how many examples came before, so one number resumes it,
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,12 +26,18 @@ class StepInput:
     global_loss_terms: int
 
 
+def _dealt(longest_first: np.ndarray, hand: int, hands: int) -> np.ndarray:
+    """Like cards, but there and back, so that no hand always gets the longest of a round."""
+    places = np.arange(len(longest_first)) % (2 * hands)
+    return longest_first[(places == hand) | (places == 2 * hands - 1 - hand)]
+
+
 class BatchStream:
     def __init__(
         self, split: Split, config: BatchConfig, seed: int, rank: int, ranks: int, on_cpu: bool = True
     ) -> None:
         self._split, self._config, self._rank, self._ranks = split, config, rank, ranks
-        self._pass_terms = config.cpu_pass_tokens if on_cpu else None
+        self._on_cpu, self._pass_terms = on_cpu, config.cpu_pass_tokens if on_cpu else None
 
         @functools.lru_cache(maxsize=2)
         def epoch_order(epoch: int) -> np.ndarray:
@@ -45,18 +52,23 @@ class BatchStream:
         """The step that starts after `position` examples of the stream."""
         indices = self.global_indices(position)
         terms = self._split.loss_terms(indices)
-        # Dealt out by length, like cards, so that no rank gets much more work than another.
-        own = np.argsort(terms, kind="stable")[self._rank :: self._ranks]
+        own = _dealt(np.argsort(-terms, kind="stable"), self._rank, self._ranks)
         own_terms = int(terms[own].sum())
-        passes = max(self._config.accumulation, round(own_terms / (self._pass_terms or own_terms)))
+        passes = min(len(own), max(self._config.accumulation, round(own_terms / (self._pass_terms or own_terms))))
+        # On a CPU a pass holds sentences of similar length. A GPU pads all passes to one shape, so they must be alike.
+        parts = np.array_split(own, passes) if self._on_cpu else [_dealt(own, n, passes) for n in range(passes)]
         return StepInput(
-            # A pass holds sentences of similar length, so attention does little work on padding.
-            passes=[self._split.batch(indices[part]) for part in np.array_split(own, min(passes, len(own)))],
+            passes=[self._split.batch(indices[part]) for part in parts],
             examples=len(own),
             loss_terms=own_terms,
             global_examples=len(indices),
             global_loss_terms=int(terms.sum()),
         )
+
+    def steps_from(self, position: int) -> Iterator[StepInput]:
+        while True:
+            yield (step := self.at(position))
+            position += step.global_examples
 
     def global_indices(self, position: int) -> np.ndarray:
         amount = self._config.global_amount(self._ranks)

@@ -11,6 +11,7 @@ from typing import Literal
 
 from hvbench.errors import UserError
 from hvbench.install import toolchain
+from hvbench.install.kernels import build_for_this_cpu
 from hvbench.install.probe import probe
 from hvbench.install.proof import prove_allreduce
 from hvbench.install.status import require_matching_horovod
@@ -41,6 +42,7 @@ def check_host() -> Iterator[Check]:
     yield _check("Compiler", toolchain.require_compiler, "warning" if horovod.outcome == "ok" else "problem")
     if horovod.outcome != "ok":
         return
+    yield _check("CPU kernels", build_for_this_cpu, "warning")
     yield _check("horovodrun", _launcher_on_path, "warning")
     try:
         found = probe()

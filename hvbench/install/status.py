@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hvbench.errors import UserError
 from hvbench.install.toolchain import package_version, tensorflow_version
+from hvbench.process_settings import tune_process
 from hvbench.quiet_tensorflow import startup_noise_held_back
 
 
@@ -31,6 +32,7 @@ def require_matching_horovod() -> str:
 def import_horovod() -> None:
     """Call before importing any module that trains."""
     require_matching_horovod()
+    tune_process()
     try:
         with startup_noise_held_back():
             import horovod.tensorflow  # noqa: F401

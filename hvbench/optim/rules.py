@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from hvbench.config.optimizers import AdamConfig, SgdConfig
+from hvbench.kernels.stock import Kernels
 
 Variables = Mapping[str, tf.Variable]
 Gradients = Mapping[str, tf.Tensor]
@@ -18,7 +19,7 @@ class UpdateRule(Protocol):
 
 
 class Sgd:
-    def __init__(self, config: SgdConfig, weights: Variables) -> None:
+    def __init__(self, config: SgdConfig, weights: Variables, kernels: Kernels) -> None:
         self._weights = weights
         self.state: dict[str, tf.Variable] = {}
 
@@ -28,25 +29,18 @@ class Sgd:
 
 
 class Adam:
-    def __init__(self, config: AdamConfig, weights: Variables) -> None:
-        self._config, self._weights = config, weights
+    def __init__(self, config: AdamConfig, weights: Variables, kernels: Kernels) -> None:
+        self._config, self._weights, self._kernels = config, weights, kernels
         self.state = {f"{slot}/{name}": tf.Variable(tf.zeros_like(w)) for name, w in weights.items() for slot in "mv"}
         self.state["updates"] = tf.Variable(0, dtype=tf.int64)
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
         config = self._config
         updates = tf.cast(self.state["updates"].assign_add(1), tf.float32)
-        shared = {
-            "beta1": config.beta1,
-            "beta2": config.beta2,
-            "beta1_power": config.beta1**updates,
-            "beta2_power": config.beta2**updates,
-            "epsilon": config.epsilon,
-            "lr": learning_rate,
-        }
+        step_size = learning_rate * tf.sqrt(1 - config.beta2**updates) / (1 - config.beta1**updates)
         for name, weight in self._weights.items():
-            slots = {slot: self.state[f"{slot}/{name}"].handle for slot in "mv"}
-            tf.raw_ops.ResourceApplyAdam(var=weight.handle, grad=gradients[name], **slots, **shared)
+            variables = (weight, self.state[f"m/{name}"], self.state[f"v/{name}"])
+            self._kernels.adam(variables, gradients[name], step_size, config.beta1, config.beta2, config.epsilon)
 
 
-RULES: dict[str, Callable[[Any, Variables], UpdateRule]] = {"sgd": Sgd, "adam": Adam}
+RULES: dict[str, Callable[[Any, Variables, Kernels], UpdateRule]] = {"sgd": Sgd, "adam": Adam}

@@ -17,9 +17,15 @@ class Device:
     compute_capability: tuple[int, int] | None = None
     mig_slice: str | None = None
     """The slices of one GPU share its address."""
+    has_bfloat16: bool = False
+    """A CPU with instructions for it."""
+    kernel_build: str | None = None
+    why_no_kernel_build: str | None = None
 
     @property
     def fast_precision(self) -> str:
+        if self.has_bfloat16:
+            return "bfloat16"
         if self.compute_capability is None or self.compute_capability < (7, 0):
             return "float32"
         return "bfloat16" if self.compute_capability >= (8, 0) else "float16"

@@ -141,10 +141,15 @@ def _folded_traffic(canvas: Canvas) -> Figure | None:
     if not folded or not canvas.timed.has_phases:
         return None
     figure, axes = canvas.half()
-    step_s = canvas.timed.mean_s
+    step_s, network = canvas.timed.mean_s, canvas.findings["network"]
     end = 1 - canvas.timed.chief["update_s"].mean() / step_s
     axes.axvspan(
-        end - canvas.findings["network"]["exchange_s"] / step_s, end, color=ORANGE, alpha=0.25, lw=0, label="exchange"
+        end - (network["exchange_s"] + network["hidden_exchange_s"]) / step_s,
+        end,
+        color=ORANGE,
+        alpha=0.25,
+        lw=0,
+        label="exchange",
     )
     axes.stairs(np.array(folded) * 8e-6, np.linspace(0, 1, len(folded) + 1), fill=True, color=BLUE, label="sent")
     axes.set(xlabel="way through the step", ylabel="Mbit/s", xlim=(0, 1))

@@ -128,6 +128,9 @@ class Launch(BaseModel):
     config: dict[str, Any] = {}
     """Every setting, by its dotted key."""
     precision: str | None = None
+    kernels: str | None = None
+    early_share: float | None = None
+    """Of the gradients' bytes, those that may leave before the backward pass ends."""
     controller: str | None = None
     collectives: str | None = None
     parameters: int | None = None
@@ -152,6 +155,11 @@ class Launch(BaseModel):
     @property
     def synthetic_data(self) -> bool | None:
         return self.data.synthetic if self.data else None
+
+    @property
+    def is_compressed(self) -> bool:
+        """A user's own loop records the second key."""
+        return "fp16" in (self.config.get("exchange.compression"), self.config.get("compression"))
 
     @property
     def period_s(self) -> float | None:

@@ -37,12 +37,13 @@ def _table(name: str, columns: str) -> Table:
 STEPS = _table(
     "steps",
     f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
-    loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s""",
+    loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s
+    overlap_s overlap_window_s overlap_cpu_s""",
 )
 EVALUATIONS = _table(
     "evaluations", "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature"
 )
-SAVES = _table("saves", "time_s step duration_s name")
+SAVES = _table("saves", "time_s step duration_s name writing_s")
 CPU = _table("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")
 CGROUP = _table("cgroup", "time_s periods* throttled_periods* throttled_s* memory_bytes")
 PROCESSES = _table(

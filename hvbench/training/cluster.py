@@ -13,18 +13,21 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench import __version__
-from hvbench.config.run import MachineConfig, RunConfig
+from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError, explain
 from hvbench.hardware import kernel_id
 from hvbench.launcher import launched_as
 from hvbench.recording.peers import Device, Peers, Result
 from hvbench.training.devices import claim_device
+from hvbench.training.horovod_threads import noting_new_threads
 
 _HOROVOD_DEFAULTS = {
     # Its own 30 s is too short for a cold import on a slow file system, or one large tensor on a slow link.
     "HOROVOD_GLOO_TIMEOUT_SECONDS": "300",
     # Horovod's background thread talks to all ranks once a cycle, whether or not there is work.
     "HOROVOD_CYCLE_TIME": "5",
+    # Which buckets it would fuse depends on timing, and with it the order in which values are added.
+    "HOROVOD_DISABLE_GROUP_FUSION": "1",
     # Open MPI spins while that thread waits, and would take a core's turn from a rank that computes.
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
@@ -60,12 +63,6 @@ class Cluster(Peers):
         cluster._raise_first(cluster.all_gather(problem))
         check_devices(cluster.devices, [cluster.host_names[host] for host in cluster.host_of_rank])
         return cluster
-
-    def precision(self, config: RunConfig) -> str:
-        if config.precision != "auto":
-            return config.precision
-        choices = {device.fast_precision for device in self.devices}
-        return choices.pop() if len(choices) == 1 else "float32"
 
     def all_gather(self, value: Result) -> list[Result]:
         with tf.device("CPU:0"):
@@ -144,7 +141,8 @@ def _start_horovod() -> None:
         # Alone, MPI would start a daemon of its own, and fail where there is no ssh.
         os.environ.setdefault("HOROVOD_CONTROLLER", "gloo")
         os.environ.setdefault("HOROVOD_CPU_OPERATIONS", "gloo")
-    hvd.init()
+    with noting_new_threads():
+        hvd.init()
     if hvd.size() == 1 and announced > 1:
         raise UserError(
             f"The launcher started {announced} processes, but Horovod sees each one alone. "

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.hardware import usable_cores
+from hvbench.hardware import cpu_flags, usable_cores
+from hvbench.install.kernels import build_for_this_cpu
 from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
 
@@ -45,7 +46,7 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
     if not gpus:
         if config.device == "gpu":
             raise UserError("device is gpu, but TensorFlow sees no GPU. `hvbench doctor` says why.")
-        return Device("cpu", threads)
+        return _cpu(threads)
     ordinal = gpu_for(local_rank, local_ranks, len(gpus))
     tf.config.set_visible_devices(gpus[ordinal], "GPU")
     # Otherwise TensorFlow takes nearly all memory at once, and the memory readings say nothing.
@@ -53,6 +54,15 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
     capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
+
+
+def _cpu(threads: int) -> Device:
+    # Only oneDNN uses the instructions; without it bfloat16 is many times slower than float32.
+    has_bfloat16 = "avx512_bf16" in cpu_flags() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    try:
+        return Device("cpu", threads, has_bfloat16=has_bfloat16, kernel_build=build_for_this_cpu())
+    except UserError as error:
+        return Device("cpu", threads, has_bfloat16=has_bfloat16, why_no_kernel_build=str(error))
 
 
 def device_in_use() -> Device:

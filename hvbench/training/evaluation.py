@@ -13,7 +13,7 @@ from hvbench.data.token_pairs import TokenPairs
 from hvbench.data.vocabulary import Vocabulary
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
-from hvbench.workloads.base import Dropout, Tensors, Workload
+from hvbench.workloads.base import Inputs, Workload
 from hvbench.workloads.transformer.model import Transformer
 from hvbench.workloads.transformer.translator import Translator
 
@@ -36,7 +36,7 @@ class Scores:
 class Evaluator:
     def __init__(self, cluster: Cluster, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None) -> None:
         self._cluster, self._workload, self._config = cluster, workload, config
-        self._sums = tf.function(self._sums_graph, input_signature=[workload.batch_spec], autograph=False)
+        self._sums = tf.function(self._sums_graph, input_signature=[workload.input_spec], autograph=False)
         self._translator = None
         if vocabulary and isinstance(workload, Transformer) and config.bleu != "never":
             self._translator = Translator(workload, vocabulary, config)
@@ -55,11 +55,13 @@ class Evaluator:
         with Progress("Evaluating rank 0's share", len(indices), shown=self._cluster.is_chief) as progress:
             for start in range(0, len(indices), self._config.batch_size):
                 progress.update(start)
-                sums += self._sums(split.batch(indices[start : start + self._config.batch_size])).numpy()
+                batch = split.batch(indices[start : start + self._config.batch_size])
+                sums += self._sums(self._workload.inputs(batch)).numpy()
         return sums
 
-    def _sums_graph(self, batch: Tensors) -> tf.Tensor:
-        losses, logits, labels = self._workload.outputs(batch, Dropout(None))
+    def _sums_graph(self, inputs: Inputs) -> tf.Tensor:
+        logits, labels = self._workload.predictions(inputs)
+        losses = self._workload.target.losses(logits, labels)
         cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
         correct = tf.argmax(logits, axis=1, output_type=tf.int32) == labels
         return tf.stack([tf.reduce_sum(tf.cast(values, tf.float64)) for values in (losses, cross_entropy, correct)])

@@ -14,6 +14,7 @@ from hvbench.files import write_atomically
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.manifest import DataFacts, Launch
 from hvbench.terminal import say
+from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation import Evaluator, Scores
@@ -21,6 +22,7 @@ from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
 from hvbench.training.restore import weight_variables
+from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState, broadcast
 from hvbench.training.step import StepFunctions
@@ -44,12 +46,13 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     prepare_s = time.monotonic() - preparing_s
     plan.require_same_data(dataset.facts)
 
-    precision = cluster.precision(config)
-    state = TrainingState(config, precision)
+    choices = choose(config, cluster.devices, plan.previous.precision if plan.previous else None)
+    state = TrainingState(config, choices.precision, choices.load_kernels(cluster.device))
     saver = Saver(run, config.checkpoint, state)
     if plan.previous:
         state.counters = cluster.from_chief(saver.restore_newest)
-        if plan.previous.precision != precision:
+        was_scaled = plan.previous.precision == "float16" or plan.previous.is_compressed
+        if not was_scaled or state.counters.step == 0:
             state.counters.loss_scale = config.loss_scale.initial
         step = state.counters.step
         if step > config.steps or (step == config.steps and plan.previous.status == "complete"):
@@ -69,7 +72,8 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         preset=request.preset,
         overrides=plan.overrides,
         config=flatten(config.model_dump()),
-        precision=precision,
+        precision=choices.precision,
+        kernels=choices.kernels,
         parameters=state.workload.parameters,
         data=dataset.facts,
         start_step=state.counters.step,
@@ -83,10 +87,16 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     with StopRequest(run, cluster.is_chief) as stop, recorder.recording(lambda e: _known_failure(e, cluster.rank)):
         for line in _introduction(plan, launch, dataset.facts):
             recorder.announce(line)
+        if choices.warning:
+            recorder.announce(f"Warning: {choices.warning}")
         functions = StepFunctions(config, state, cluster.rank)
+        assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
+        launch.early_share = functions.exchange.early_share
+        recorder.update_manifest()
         evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
-        loop = Loop(config, cluster, dataset, state, functions, evaluator, saver, recorder, stop)
-        loop.run()
+        with SaveQueue(cluster, recorder, state) as saves:
+            loop = Loop(config, cluster, dataset, state, functions, evaluator, saver, saves, recorder, stop)
+            loop.run()
         launch.status = "complete" if state.counters.step == config.steps else "stopped"
     return _outcome(plan, launch, state.counters.step, loop.scores)
 
@@ -103,11 +113,15 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
     config, ranks = plan.config, len(launch.ranks)
     global_batch = config.batch.global_amount(ranks)
     device = "one GPU" if launch.ranks[0].device == "gpu" else units.counted(launch.ranks[0].threads or 1, "CPU thread")
-    yield f"Training {launch.preset} in {plan.run.path}: {launch.parameters:,} parameters, {launch.precision}"
+    arithmetic = f"{launch.precision}, {launch.kernels} kernels"
+    yield f"Training {launch.preset} in {plan.run.path}: {launch.parameters:,} parameters, {arithmetic}"
     yield (
         f"{units.counted(ranks, 'rank')} on {', '.join(host.name for host in launch.hosts)} over {launch.collectives}, "
         f"{device} each; {global_batch:,} {config.batch.unit} a step in all"
     )
+    if ranks > 1:
+        when = "during" if config.exchange.mode == "wait_free" else "after"
+        yield f"Gradients are exchanged {when} the backward pass, as {'fp16' if launch.is_compressed else 'float32'}"
     if data.synthetic:
         yield "Synthetic data: timing is valid, quality is not. Give --data PATH to learn something."
     else:

@@ -1,12 +1,11 @@
 """The training loop, for every workload."""
 
 import dataclasses
+import functools
 import math
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from hvbench import units
 from hvbench.config.run import RunConfig
@@ -19,9 +18,11 @@ from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation import Evaluator, Scores
+from hvbench.training.exchange import Signals
+from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
-from hvbench.training.step import Signals, StepFunctions
+from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 
 MAX_SKIPS_IN_A_ROW = 10
@@ -37,6 +38,7 @@ class Loop:
     functions: StepFunctions
     evaluator: Evaluator
     saver: Saver
+    saves: SaveQueue
     recorder: Recorder
     stop: StopRequest
     scores: dict[str, Scores] = field(default_factory=dict)
@@ -50,6 +52,7 @@ class Loop:
         progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
         pace, first_step, skips_in_a_row, stopping = _Pace(config.is_text), counters.step, 0, False
 
+        self.functions.foresee(stream.steps_from(counters.data_position))
         with progress, ThreadPoolExecutor(1) as loader:
             upcoming = loader.submit(stream.at, counters.data_position)
             started_s = recorder.clock.now_s()
@@ -60,10 +63,12 @@ class Loop:
                 inputs = upcoming.result()
                 upcoming = loader.submit(stream.at, counters.data_position + inputs.global_examples)
                 watch.lap("input_s")
-                gradients, loss_sum = self.functions.compute(inputs)
+                loss_sum = self.functions.compute(inputs)
                 watch.lap("compute_s")
-                own_signals = Signals(loss_sum, self.stop.is_set(), recorder.wants_to_ship())
-                gradients, signals = self.functions.exchange(gradients, own_signals)
+                # The last save, which a stop leads to, raises a failed one's error on all ranks.
+                wants_to_stop = self.saves.has_failed() or self.stop.is_set()
+                own_signals = Signals(loss_sum, wants_to_stop, recorder.wants_to_ship())
+                gradients, signals = self.functions.exchange.finish(own_signals)
                 watch.lap("wait_s")
                 learning_rate, loss_scale = config.schedule.rate(counters.step, global_batch), self.functions.loss_scale
                 gradient_norm = self.functions.update(gradients, learning_rate)
@@ -91,7 +96,7 @@ class Loop:
                 detail = pace.add(inputs, signals.loss_sum, learning_rate, watch.row["step_s"])
                 progress.update(counters.step, detail, always_print=last or counters.step == first_step + 1)
 
-                # Under float16 an overflow is expected until the loss scale has come down.
+                # In float16 an overflow is expected until the loss scale has come down.
                 skips_in_a_row = skips_in_a_row + 1 if skipped and (loss_scale or 1) == 1 else 0
                 if skips_in_a_row == MAX_SKIPS_IN_A_ROW or (last and skips_in_a_row):
                     raise RunFailed(
@@ -103,7 +108,7 @@ class Loop:
 
         recorder.sample_now()
         if not config.benchmark:
-            self._save(self.saver.save)
+            self.saves.save(self.saver.save, wait=True)
         if config.evaluates and counters.step == config.steps:
             self._evaluate("validation", with_bleu=True)
             self._evaluate("test", with_bleu=True)
@@ -114,7 +119,8 @@ class Loop:
             "rank": self.cluster.rank,
             "examples": inputs.examples,
             "target_tokens": inputs.loss_terms if self.config.is_text else None,
-            "exchanged_bytes": self.functions.gradient_bytes,
+            "exchanged_bytes": self.functions.exchange.bytes_per_step,
+            **self.functions.exchange.overlap(),
             "flops": sum(map(self.state.workload.flops, inputs.passes)),
         }
 
@@ -127,18 +133,11 @@ class Loop:
             return False
         self.recorder.sample_now()
         if save:
-            self._save(self.saver.save)
+            self.saves.save(self.saver.save, wait=not config.checkpoint.background)
         if validate:
             self._evaluate("validation", with_bleu=config.eval.bleu == "always")
         self.recorder.sample_now()
         return True
-
-    def _save(self, write: Callable[[], Path | None]) -> None:
-        started_s = self.recorder.clock.now_s()
-        prefix = self.cluster.together(lambda: write() if self.cluster.is_chief else None)
-        if prefix:
-            self.recorder.record(tables.SAVES, self._timed_since(started_s) | {"name": prefix.name})
-            self.recorder.log(f"Saved {prefix}")
 
     def _evaluate(self, split: str, with_bleu: bool) -> None:
         if split not in self.dataset.splits:
@@ -146,16 +145,13 @@ class Loop:
         started_s = self.recorder.clock.now_s()
         scores = self.scores[split] = self.evaluator.score(self.dataset.splits[split], with_bleu)
         if self.cluster.is_chief:
-            row = self._timed_since(started_s) | dataclasses.asdict(scores) | {"split": split}
+            timed = {"time_s": started_s, "duration_s": self.recorder.clock.now_s() - started_s}
+            row = timed | dataclasses.asdict(scores) | {"step": self.state.counters.step, "split": split}
             self.recorder.record(tables.EVALUATIONS, row)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")
         if split == "validation":
-            self._save(lambda: self.saver.save_if_best(scores.loss))
-
-    def _timed_since(self, started_s: float) -> dict[str, float | str]:
-        duration_s = self.recorder.clock.now_s() - started_s
-        return {"time_s": started_s, "duration_s": duration_s, "step": self.state.counters.step}
+            self.saves.save(functools.partial(self.saver.save_if_best, scores.loss), wait=True)
 
 
 class _Pace:

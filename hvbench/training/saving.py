@@ -13,7 +13,7 @@ from hvbench.rundir.layout import RunDirectory, best_name, loss_in_name, periodi
 from hvbench.rundir.tables import SAVES
 from hvbench.terminal import say
 from hvbench.training.restore import restore
-from hvbench.training.state import Counters, TrainingState
+from hvbench.training.state import Counters, Snapshot, TrainingState
 
 _SET_ASIDE = "damaged"
 
@@ -22,29 +22,29 @@ class Saver:
     def __init__(self, run: RunDirectory, config: CheckpointConfig, state: TrainingState) -> None:
         self._run, self._config, self._state = run, config, state
 
-    @property
-    def _periodic(self) -> Path:
-        return self._run.checkpoints / periodic_name(self._state.counters.step)
+    def _periodic(self, step: int) -> Path:
+        return self._run.checkpoints / periodic_name(step)
 
-    def save(self) -> Path:
+    def save(self, snapshot: Snapshot) -> Path:
+        prefix = self._periodic(snapshot.step)
         self._run.checkpoints.mkdir(exist_ok=True)
-        write_bundle(self._periodic, self._state.checkpoint_values())
-        write_atomically(self._run.checkpoints / locate.STATE_FILE, f'model_checkpoint_path: "{self._periodic.name}"\n')
+        write_bundle(prefix, snapshot.values)
+        write_atomically(self._run.checkpoints / locate.STATE_FILE, f'model_checkpoint_path: "{prefix.name}"\n')
         _remove(locate.periodic_checkpoints(self._run)[: -self._config.keep])
-        return self._periodic
+        return prefix
 
-    def save_if_best(self, validation_loss: float) -> Path | None:
+    def save_if_best(self, validation_loss: float, snapshot: Snapshot) -> Path | None:
         """The names hold the losses so far, so the best is still known after a resume."""
         losses = [loss_in_name(prefix.name) for prefix in locate.best_checkpoints(self._run)]
         if not (self._config.keep_best and round(validation_loss, 4) < min(losses, default=float("inf"))):
             return None
-        prefix = self._run.best_checkpoints / best_name(validation_loss, self._state.counters.step)
+        prefix = self._run.best_checkpoints / best_name(validation_loss, snapshot.step)
         prefix.parent.mkdir(parents=True, exist_ok=True)
         try:
             for file_of in (data_file, index_file):
-                os.link(file_of(self._periodic), file_of(prefix))
+                os.link(file_of(self._periodic(snapshot.step)), file_of(prefix))
         except OSError:  # This step has no periodic checkpoint, or the file system has no hard links.
-            write_bundle(prefix, self._state.checkpoint_values())
+            write_bundle(prefix, snapshot.values)
         _remove(locate.best_checkpoints(self._run)[: -self._config.keep_best])
         return prefix
 

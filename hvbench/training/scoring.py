@@ -8,6 +8,8 @@ from hvbench.checkpoints.describe import step_of
 from hvbench.config.load import machine_config
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import last_training
+from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation import Evaluator
@@ -23,7 +25,8 @@ def evaluate_run(
     """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
     cluster = Cluster.start(machine_config(overrides))
     config = cluster.from_chief(lambda: stored_config(run, overrides))
-    workload = build_workload(config, cluster.precision(config))
+    choices = choose(config, cluster.devices, cluster.from_chief(lambda: last_training(run).precision))
+    workload = build_workload(config, choices.precision, choices.load_kernels(cluster.device))
 
     def load() -> dict[str, Any]:
         checkpoint = choose_checkpoint(run, choice)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_TRAINING
 from hvbench.config.run import RunConfig
+from hvbench.kernels.stock import Kernels
 from hvbench.optim.rules import RULES
 from hvbench.training.restore import weight_variables
 from hvbench.workloads import build_workload
@@ -25,11 +26,17 @@ class Counters:
     steps_since_overflow: int = 0
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    step: int
+    values: dict[str, Any]
+
+
 class TrainingState:
-    def __init__(self, config: RunConfig, precision: str) -> None:
-        self.workload = build_workload(config, precision)
-        self.rule = RULES[config.optimizer.name](config.optimizer, self.workload.weights)
-        self.counters = Counters()
+    def __init__(self, config: RunConfig, precision: str, kernels: Kernels) -> None:
+        self.workload = build_workload(config, precision, kernels)
+        self.rule = RULES[config.optimizer.name](config.optimizer, self.workload.weights, kernels)
+        self.counters = Counters(loss_scale=config.loss_scale.initial)
 
     def variables(self) -> dict[str, tf.Variable]:
         return weight_variables(self.workload) | {OWN_OPTIMIZER + k: v for k, v in self.rule.state.items()}
@@ -37,8 +44,11 @@ class TrainingState:
     def counter_values(self) -> dict[str, np.ndarray]:
         return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}
 
-    def checkpoint_values(self) -> dict[str, Any]:
-        return self.variables() | self.counter_values()
+    def snapshot(self) -> Snapshot:
+        """On a CPU nothing is copied, unless an update comes while the snapshot is still held."""
+        with tf.device("CPU:0"):
+            tensors = {name: tf.identity(variable) for name, variable in self.variables().items()}
+        return Snapshot(self.counters.step, tensors | self.counter_values())
 
 
 def broadcast(variables: dict[str, tf.Variable]) -> None:

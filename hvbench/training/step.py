@@ -3,76 +3,65 @@
 Each ends by reading a value back, so that on a GPU its kernels have finished when the loop reads the clock.
 """
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
 
-import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
+from hvbench.kernels.dropout import Dropout, dropout_keys
+from hvbench.training.buckets import Bucket, Gradients, into_buckets
+from hvbench.training.exchange import Exchange
 from hvbench.training.state import TrainingState
-from hvbench.workloads.base import Dropout, Tensors
-
-
-@dataclass(frozen=True)
-class Signals:
-    """What rides along with the gradients, summed over the ranks, so that all decide alike at no extra round trip."""
-
-    loss_sum: float
-    stop: float
-    ship_records: float
+from hvbench.training.tracing import traced
+from hvbench.workloads.base import Inputs
 
 
 class StepFunctions:
     def __init__(self, config: RunConfig, state: TrainingState, rank: int) -> None:
         self._config, self._state, self._rank = config, state, rank
-        self._weights = state.workload.weights
-        self._scales_loss = state.workload.dtype == tf.float16
+        self._workload = workload = state.workload
+        fp16_wire = config.exchange.compression == "fp16"
+        # Unscaled, small gradients would vanish on a float16 wire as they would in float16 arithmetic.
+        self._scales_loss = workload.dtype == tf.float16 or fp16_wire
         if not self._scales_loss:
             state.counters.loss_scale = 1.0
-        elif state.counters.step == 0:
-            state.counters.loss_scale = config.loss_scale.initial
-        self.gradient_bytes = state.workload.parameters * tf.float32.size if hvd.size() > 1 else 0
-        scalar, seed = tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.int64)
-        gradients = [tf.TensorSpec(weight.shape, tf.float32) for weight in self._weights.values()]
-        self._compute = _traced(self._compute_graph, state.workload.batch_spec, scalar, seed)
-        self._exchange = _traced(self._exchange_graph, gradients, tf.TensorSpec([3], tf.float32))
-        self._update = _traced(self._update_graph, gradients, scalar, scalar)
+        self._buckets: list[Bucket] = []
+        scalar, keys = tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.uint32)
+        self._compute = traced(self._compute_graph, workload.input_spec, scalar, keys)
+        self._update = traced(self._update_graph, [tf.TensorSpec([b.size]) for b in self._buckets], scalar, scalar)
+        self.exchange = Exchange(self._buckets, config.exchange.mode == "wait_free", fp16_wire)
 
     @property
     def loss_scale(self) -> float | None:
         return self._state.counters.loss_scale if self._scales_loss else None
 
-    def compute(self, inputs: StepInput) -> tuple[list[tf.Tensor], float]:
-        """This rank's part of the gradient of the global mean loss, and its summed loss.
+    def foresee(self, steps: Iterator[StepInput]) -> None:
+        """Lets kernels that need one shape choose it from the coming steps."""
+        for inputs in itertools.islice(steps, self._workload.kernels.steps_to_foresee):
+            for batch in inputs.passes:
+                self._workload.inputs(batch, self._workload.kernels.padded_size)
+
+    def compute(self, inputs: StepInput) -> float:
+        """Gives `exchange` this rank's part of the gradient of the global mean loss. Returns its summed loss.
 
         Dividing by the global count, not each rank's own, makes N ranks equal to one when their sentences differ.
         """
-        counters = self._state.counters
+        counters, workload = self._state.counters, self._workload
         factor = np.float32(counters.loss_scale / inputs.global_loss_terms)
-        total: list[tf.Tensor] = []
         loss_sum = 0.0
-        for number, batch in enumerate(inputs.passes):
-            # Dropout counts its calls in the lowest 20 bits.
-            seed = np.array([self._config.seed << 32 | counters.step, self._rank << 40 | number << 20])
-            gradients, loss = self._compute(batch, factor, seed)
-            for index, earlier in enumerate(total):
-                gradients[index] += earlier
-            total = gradients
-            loss_sum += float(loss)
-        return total, loss_sum
+        for number, batch in enumerate(inputs.passes, 1):
+            keys = dropout_keys(self._config.seed, counters.step, self._rank, number)
+            with self.exchange.collecting(last_pass=number == len(inputs.passes)):
+                loss_sum += float(self._compute(workload.inputs(batch, workload.kernels.padded_size), factor, keys))
+        return loss_sum
 
-    def exchange(self, gradients: list[tf.Tensor], own: Signals) -> tuple[list[tf.Tensor], Signals]:
-        if hvd.size() == 1:
-            return gradients, own
-        *summed, signals = self._exchange(gradients, np.array([own.loss_sum, own.stop, own.ship_records], np.float32))
-        return summed, Signals(*signals.numpy().tolist())
-
-    def update(self, gradients: list[tf.Tensor], learning_rate: float) -> float:
+    def update(self, sums: list[tf.Tensor], learning_rate: float) -> float:
         """Returns the gradient's norm. If it is not finite, nothing was changed; all ranks see the same."""
         counters, scaling = self._state.counters, self._config.loss_scale
-        norm = float(self._update(gradients, np.float32(learning_rate), np.float32(1 / counters.loss_scale)))
+        norm = float(self._update(sums, np.float32(learning_rate), np.float32(1 / counters.loss_scale)))
         if self._scales_loss and not np.isfinite(norm):
             counters.loss_scale, counters.steps_since_overflow = max(1.0, counters.loss_scale / 2), 0
         elif self._scales_loss:
@@ -81,28 +70,26 @@ class StepFunctions:
                 counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
         return norm
 
-    def _compute_graph(self, batch: Tensors, factor: tf.Tensor, seed: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        with tf.GradientTape() as tape:
-            loss_sum = tf.reduce_sum(self._state.workload.outputs(batch, Dropout(seed))[0])
-            scaled = loss_sum * factor
-        return tape.gradient(scaled, list(self._weights.values())), loss_sum
+    def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+        weights = self._workload.weights
+        loss_sum = self._workload.loss_sum(inputs, Dropout(keys))
+        # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
+        gradients = dict(zip(weights, tf.gradients(loss_sum, list(weights.values()), factor), strict=True))
+        for name, gradient in gradients.items():
+            gradient.set_shape(weights[name].shape)
+        self._buckets = into_buckets(gradients, self._config.exchange.buckets)
+        return loss_sum
 
-    def _exchange_graph(self, gradients: list[tf.Tensor], signals: tf.Tensor) -> list[tf.Tensor]:
-        return hvd.grouped_allreduce([*gradients, signals], op=hvd.Sum, name="gradients")
-
-    def _update_graph(self, gradients: list[tf.Tensor], learning_rate: tf.Tensor, unscale: tf.Tensor) -> tf.Tensor:
+    def _update_graph(self, sums: list[tf.Tensor], learning_rate: tf.Tensor, unscale: tf.Tensor) -> tf.Tensor:
         clip_norm = self._config.optimizer.clip_norm
-        norm = tf.linalg.global_norm(gradients) * unscale
+        norm = tf.linalg.global_norm(sums) * unscale
         factor = unscale * (clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0)
 
         def apply() -> tf.Tensor:
-            adjusted = [gradient * factor for gradient in gradients] if clip_norm or self._scales_loss else gradients
-            self._state.rule.apply(dict(zip(self._weights, adjusted, strict=True)), learning_rate)
+            gradients: Gradients = {}
+            for bucket, vector in zip(self._buckets, sums, strict=True):
+                gradients |= bucket.parted(vector * factor if clip_norm or self._scales_loss else vector)
+            self._state.rule.apply(gradients, learning_rate)
             return tf.identity(norm)
 
         return tf.cond(tf.math.is_finite(norm), apply, lambda: norm)
-
-
-def _traced(function: object, *signature: object) -> tf.types.experimental.ConcreteFunction:
-    """Traced now, so that the time counts as start-up and no step is ever traced again."""
-    return tf.function(function, autograph=False).get_concrete_function(*signature)

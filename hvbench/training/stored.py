@@ -6,7 +6,7 @@ from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_training
 
-_ADJUSTABLE = ("eval", "precision", "device", "threads")
+_ADJUSTABLE = ("eval", "precision", "kernels", "device", "threads")
 
 
 def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = True) -> RunConfig:

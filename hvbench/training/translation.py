@@ -3,7 +3,9 @@
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import read_vocabulary
 from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import last_training
 from hvbench.terminal import Progress, say
+from hvbench.training.choices import choose
 from hvbench.training.devices import claim_device
 from hvbench.training.restore import choose_checkpoint, restore, weight_variables
 from hvbench.units import counted
@@ -15,7 +17,8 @@ from hvbench.workloads.transformer.translator import Translator
 def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: list[str]) -> list[str]:
     checkpoint, vocabulary = choose_checkpoint(run, choice), read_vocabulary(run.vocabulary)
     device = claim_device(config, local_rank=0, local_ranks=1)
-    model = build_workload(config, device.fast_precision if config.precision == "auto" else config.precision)
+    choices = choose(config, [device], last_training(run).precision)
+    model = build_workload(config, choices.precision, choices.load_kernels(device))
     assert isinstance(model, Transformer)
     restore(checkpoint, weight_variables(model))
     sources = vocabulary.encode(lines)

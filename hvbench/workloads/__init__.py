@@ -6,12 +6,16 @@ from typing import Any
 import tensorflow as tf
 
 from hvbench.config.run import RunConfig
+from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Workload
 from hvbench.workloads.deep_mnist import DeepMnist
 from hvbench.workloads.transformer.model import Transformer
 
-WORKLOADS: dict[str, Callable[[Any, tf.DType, int], Workload]] = {"deep_mnist": DeepMnist, "transformer": Transformer}
+WORKLOADS: dict[str, Callable[[Any, tf.DType, int, Kernels], Workload]] = {
+    "deep_mnist": DeepMnist,
+    "transformer": Transformer,
+}
 
 
-def build_workload(config: RunConfig, precision: str) -> Workload:
-    return WORKLOADS[config.model.name](config.model, tf.as_dtype(precision), config.seed)
+def build_workload(config: RunConfig, precision: str, kernels: Kernels) -> Workload:
+    return WORKLOADS[config.model.name](config.model, tf.as_dtype(precision), config.seed, kernels)

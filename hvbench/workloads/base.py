@@ -2,36 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from hvbench.data.splits import Batch
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.packing import PaddedSize, exact_size
+from hvbench.kernels.stock import Kernels
 
-Tensors = dict[str, tf.Tensor]
-
-
-class Dropout:
-    """Masks depend only on `seed` and the order of calls, so a resumed run draws the same ones. None turns it off."""
-
-    def __init__(self, seed: tf.Tensor | None) -> None:
-        self._seed, self._calls = seed, 0
-
-    def __call__(self, values: tf.Tensor, rate: float) -> tf.Tensor:
-        if self._seed is None or rate == 0:
-            return values
-        self._calls += 1
-        seed = self._seed + tf.constant([0, self._calls], tf.int64)
-        kept = tf.random.stateless_uniform(tf.shape(values), seed, alg="philox") >= rate
-        return values * tf.cast(kept, values.dtype) * (1 / (1 - rate))
+Inputs = dict[str, Any]
 
 
 class Workload(ABC):
-    batch_spec: ClassVar[dict[str, tf.TensorSpec]]
+    input_spec: ClassVar[Inputs]
 
-    def __init__(self, dtype: tf.DType, seed: int) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
+        self.dtype, self.kernels, self.target = dtype, kernels, target
         self.weights: dict[str, tf.Variable] = {}
         """Plain float32 variables: Horovod cannot handle Keras 3's."""
         self.random = np.random.default_rng(seed)
@@ -44,27 +32,36 @@ class Workload(ABC):
         self.weights[name] = tf.Variable(initial.astype(np.float32), name=name)
 
     def weight(self, name: str) -> tf.Tensor:
-        """In the precision of the arithmetic."""
-        return tf.cast(self.weights[name], self.dtype)
+        return tf.convert_to_tensor(self.weights[name])
+
+    def product(self, values: tf.Tensor, name: str) -> tf.Tensor:
+        return values @ tf.cast(self.weights[name], self.dtype)
+
+    def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
+        """The batch as `input_spec` describes it. Only `loss_sum` takes inputs that were padded."""
+        return batch
 
     @abstractmethod
-    def outputs(self, batch: Tensors, dropout: Dropout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """For each term of the loss: its label-smoothed loss, its float32 logits and its label."""
+    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        """For training: the label-smoothed loss, summed over its terms."""
+
+    @abstractmethod
+    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        """For evaluation: each term's float32 logits, and its label."""
 
     @abstractmethod
     def flops(self, batch: Batch) -> float:
-        """Of the matrix products in the forward and backward pass, padding left out."""
+        """Of the matrix products in a dense forward and backward pass, padding left out."""
 
 
-def smoothed_loss(logits: tf.Tensor, labels: tf.Tensor, label_lead: tf.Tensor, smoothing: float) -> tf.Tensor:
-    """Cross-entropy against 1 - smoothing on the label and the rest spread evenly, less that target's own entropy.
+class SmoothedTarget:
+    """1 - smoothing on the label, and the rest spread evenly. The loss is the cross-entropy less its own entropy."""
 
-    `label_lead` is the label's logit minus the mean logit. With it no dense target is needed.
-    """
-    loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    if smoothing == 0:
-        return loss
-    classes = logits.shape[-1]
-    on_each_other = smoothing / (classes - 1)
-    entropy = -(1 - smoothing) * math.log(1 - smoothing) - smoothing * math.log(on_each_other)
-    return loss + on_each_other * classes * label_lead - entropy
+    def __init__(self, classes: int, smoothing: float) -> None:
+        self.on_label, self.on_others = 1 - smoothing, smoothing / (classes - 1)
+        self.entropy = -self.on_label * math.log(self.on_label) - smoothing * math.log(self.on_others or 1)
+
+    def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        log_probs = tf.nn.log_softmax(logits)
+        on_label, on_all = tf.gather(log_probs, labels, batch_dims=1), tf.reduce_sum(log_probs, axis=1)
+        return -(self.on_label - self.on_others) * on_label - self.on_others * on_all - self.entropy

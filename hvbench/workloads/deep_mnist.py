@@ -9,7 +9,9 @@ import tensorflow as tf
 from hvbench.config.models import DeepMnistConfig
 from hvbench.data.digits import CLASSES, SIDE
 from hvbench.data.splits import Batch
-from hvbench.workloads.base import Dropout, Tensors, Workload, smoothed_loss
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.stock import Kernels
+from hvbench.workloads.base import Inputs, SmoothedTarget, Workload
 
 _POOLED_VALUES = (SIDE // 4) ** 2 * 64
 # layer: (kernel shape, positions it is applied at)
@@ -22,13 +24,13 @@ _LAYERS = {
 
 
 class DeepMnist(Workload):
-    batch_spec: ClassVar = {
+    input_spec: ClassVar = {
         "pixels": tf.TensorSpec([None, SIDE, SIDE], tf.uint8),
         "labels": tf.TensorSpec([None], tf.int32),
     }
 
-    def __init__(self, config: DeepMnistConfig, dtype: tf.DType, seed: int) -> None:
-        super().__init__(dtype, seed)
+    def __init__(self, config: DeepMnistConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(dtype, seed, kernels, SmoothedTarget(CLASSES, config.label_smoothing))
         self.config = config
         for layer, (shape, _) in _LAYERS.items():
             self.add_weight(f"{layer}/kernel", 0.1 * self._truncated_normal(shape))
@@ -40,20 +42,25 @@ class DeepMnist(Workload):
             values[outside] = self.random.standard_normal(outside.sum())
         return values
 
-    def outputs(self, batch: Tensors, dropout: Dropout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        values = tf.cast(batch["pixels"], self.dtype)[..., None] / 255
-        for layer in ("conv1", "conv2"):
-            values = tf.nn.conv2d(values, self.weight(f"{layer}/kernel"), strides=1, padding="SAME")
-            values = tf.nn.relu(tf.nn.bias_add(values, self.weight(f"{layer}/bias")))
-            values = tf.nn.max_pool2d(values, ksize=2, strides=2, padding="SAME")
-        hidden = tf.nn.relu(self._dense("hidden", tf.reshape(values, [-1, _POOLED_VALUES])))
-        logits = tf.cast(self._dense("output", dropout(hidden, self.config.dropout)), tf.float32)
-        labels = batch["labels"]
-        label_lead = tf.reduce_sum(logits * (tf.one_hot(labels, CLASSES) - 1 / CLASSES), axis=1)
-        return smoothed_loss(logits, labels, label_lead, self.config.label_smoothing), logits, labels
+    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        def classify(features: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(self.target.losses(self._logits(features, dropout), inputs["labels"]))
 
-    def _dense(self, layer: str, values: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(values @ self.weight(f"{layer}/kernel"), self.weight(f"{layer}/bias"))
+        return self.kernels.stage(classify, self.kernels.stage(self._features, inputs["pixels"]))
+
+    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._logits(self._features(inputs["pixels"]), Dropout(None)), inputs["labels"]
+
+    def _features(self, pixels: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(pixels, self.dtype)[..., None] / 255
+        for layer in ("conv1", "conv2"):
+            values = self.kernels.convolve_pool(values, self.weight(f"{layer}/kernel"), self.weight(f"{layer}/bias"))
+        return tf.reshape(values, [-1, _POOLED_VALUES])
+
+    def _logits(self, features: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        hidden = self.product(features, "hidden/kernel")
+        hidden = self.kernels.relu_dropout(hidden, self.weight("hidden/bias"), dropout.mask(self.config.dropout))
+        return tf.cast(self.product(hidden, "output/kernel"), tf.float32) + self.weight("output/bias")
 
     def flops(self, batch: Batch) -> float:
         products = [math.prod(shape) * positions for shape, positions in _LAYERS.values()]

@@ -15,6 +15,7 @@ def runs(tmp_path_factory):
     settings = {
         "free": FREE,
         "capped": CAPPED,
+        "wait-free": CAPPED | {"exchange_s": 0.715, "hidden_s": 0.6},
         "straggler": FREE | {"compute_s": (1.0, 1.0, 2.0, 1.0)},
         "alone": {"hosts": ["a"], "compute_s": (1.0,), "exchange_s": 0.0},
         "halved": CAPPED
@@ -35,6 +36,11 @@ def runs(tmp_path_factory):
         ("halved", ["--compression", "fp16"], 2.315),
         ("halved", ["--compression", "none"], 1.04 + 2 * 1.275),
         ("capped", ["--accumulation", 4], 5.315),
+        ("wait-free", [], 1.715),
+        ("wait-free", ["--link", "500mbit"], 1.04 + 2 * 1.275 - 0.6),
+        ("wait-free", ["--link", "100gbit"], 1.1),
+        ("wait-free", ["--accumulation", 4], 4.715),
+        ("wait-free", ["--ranks", 1], 1.0),
         ("straggler", ["--no-straggler"], 1.1),
         ("capped", ["--ranks", 1], 1.0),
         ("capped", ["--hosts", 1, "--ranks", 2], 1 + 0.1 / 1.5),

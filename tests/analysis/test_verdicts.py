@@ -268,3 +268,16 @@ def test_a_save_on_rank_0_alone_is_not_the_others_wait(tmp_path):
 def test_the_ranks_own_bytes_are_whole_beside_many_pauses(tmp_path):
     network = findings_of(tmp_path, pause_every=2, queue_bytes=0)["network"]
     assert network["hosts"][0]["own_bytes_per_step"] == pytest.approx(150e6, rel=0.02)
+
+
+def test_under_wait_free_exchange_the_rate_counts_all_of_it_and_the_verdict_only_what_is_waited_for(tmp_path):
+    full_link = {"exchange_cpu_s": 0.02, "queue_bytes": 900_000}
+    hidden = findings_of(tmp_path / "hidden", exchange_s=0.05, hidden_s=0.55, **full_link)
+    assert hidden["network"]["exchange_bytes_per_s"] == pytest.approx(150e6 / 0.6, rel=0.02)
+    assert (hidden["network"]["link_full"], hidden["bottleneck"]["cause"]) == (True, "compute")
+    verdict = findings_of(tmp_path / "exposed", exchange_s=0.9, hidden_s=0.6, **full_link)["bottleneck"]
+    assert verdict["cause"] == "link" and "besides 600 ms during the backward pass" in verdict["summary"]
+    assert "exchange.compression=fp16" in str(verdict) and "exchange.mode" not in str(verdict)
+    assert "exchange.mode=wait_free" in str(
+        findings_of(tmp_path / "vanilla", exchange_s=1.5, **full_link)["bottleneck"]
+    )

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,11 +41,18 @@ def test_ranks_share_out_exactly_the_batch_of_one_rank(examples, ranks, accumula
 
 
 def test_on_cpus_a_large_batch_becomes_passes_of_similar_length():
-    split, config = Numbered(1300), BatchConfig(size=1300)
+    split, config = Numbered(1300), BatchConfig(size=1300, cpu_pass_tokens=1024)
     on_cpu, on_gpu = (BatchStream(split, config, 1, 0, 1, on_cpu).at(0) for on_cpu in (True, False))
     assert (on_cpu.loss_terms, len(on_cpu.passes), len(on_gpu.passes)) == (9100, 9, 1)
     assert ids_of(on_cpu) == ids_of(on_gpu)
     assert max(np.ptp(split.loss_terms(batch["ids"])) for batch in on_cpu.passes) <= 2
+
+
+def test_no_rank_and_no_pass_on_a_gpu_gets_the_longer_sentences():
+    split, config = Numbered(1300), BatchConfig(tokens=100, accumulation=2)
+    shares = [list(itertools.islice(BatchStream(split, config, 1, r, 2, False).steps_from(0), 50)) for r in (0, 1)]
+    terms = [[sum(split.loss_terms(s.passes[n]["ids"]).sum() for s in steps) for n in (0, 1)] for steps in shares]
+    assert np.ptp(terms) < 0.03 * np.mean(terms)
 
 
 def test_each_epoch_has_every_example_once_in_a_new_order():

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hvbench.rundir.reader import read_run
 from tests.support.launch import run
 
 CHECKOUT = Path(__file__).parents[2]
@@ -37,6 +38,7 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, real_cache):
         overviews = [
             json.loads(run("hvbench", "report", p, "--json", **inside).stdout)["run"] for p in tmp_path.glob("runs/*")
         ]
+        assert {read_run(path).last.kernels for path in tmp_path.glob("runs/*")} == {"compiled"}
     finally:
         shutil.rmtree(prefix)
     assert [(o["status"], o["ranks"], o["synthetic_data"]) for o in overviews] == [("complete", 2, True)] * 2

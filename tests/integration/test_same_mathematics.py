@@ -32,14 +32,18 @@ def alone(toy_corpus, tmp_path_factory):
     ("launcher", "settings", "controller"),
     [
         (gloo(2), {"batch.size": 6, "batch.cpu_pass_tokens": 16}, "gloo"),
+        (gloo(2), {"batch.size": 3, "batch.accumulation": 2, "kernels": "xla"}, "gloo"),
         pytest.param(
-            ["horovodrun", "--mpi", "-np", 2], {"batch.size": 2, "batch.accumulation": 3}, "mpi", marks=needs_mpi
+            ["horovodrun", "--mpi", "-np", 2],
+            {"batch.size": 2, "batch.accumulation": 3, "exchange.mode": "vanilla"},
+            "mpi",
+            marks=needs_mpi,
         ),
         pytest.param(
             ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 3], {"batch.size": 4}, "mpi", marks=needs_mpi
         ),
     ],
-    ids=["horovodrun with Gloo", "horovodrun with MPI, accumulating", "mpirun"],
+    ids=["horovodrun with Gloo", "XLA", "horovodrun with MPI, accumulating, vanilla", "mpirun"],
 )
 def test_ranks_with_sentences_of_different_lengths_equal_one_rank(
     alone, toy_corpus, tmp_path, cli, launcher, settings, controller
@@ -55,10 +59,18 @@ def test_ranks_with_sentences_of_different_lengths_equal_one_rank(
     assert scores[0] == pytest.approx(scores[1], rel=1e-5) and scores[0][:, 0].tolist() == [37, 41]
 
 
+def test_fp16_compression_halves_the_bytes_and_only_rounds(alone, toy_corpus, tmp_path, cli):
+    halved = train_text(gloo(2), toy_corpus, tmp_path, {"batch.size": 6, "exchange.compression": "fp16"})
+    steps = halved[tables.STEPS]
+    assert set(steps["exchanged_bytes"]) == {2 * halved.last.parameters} and set(steps["loss_scale"]) == {2**14}
+    assert 1e-6 < cli.json("checkpoint", "diff", alone.path, tmp_path)["max_abs_difference"] < 2e-3
+
+
 def test_deep_mnist_on_two_ranks_at_b_equals_one_at_2b(toy_digits, tmp_path, cli):
     for name, launcher, size in (("one", [], 16), ("two", gloo(2), 8)):
         settings = sets(
-            {"batch.size": size, "model.dropout": 0, "checkpoint.every_steps": 1, "optimizer.epsilon": 1e-4}
+            {"batch.size": size, "model.dropout": 0, "checkpoint.every_steps": 1, "optimizer.epsilon": 1e-4},
+            {"precision": "float32"},
         )
         run(
             *launcher,

@@ -58,7 +58,7 @@ def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp
     assert steps.groupby("step")["time_s"].agg(lambda times_s: times_s.max() - times_s.min()).median() < 1
     report = cli.json("report", path)
     assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * 3_274_634, rel=0.05)
-    assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8
+    assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8 and report["network"]["hidden_exchange_s"] > 0
     assert report["bottleneck"]["cause"] == "link" and "advertises 10 Gbit/s" in report["bottleneck"]["summary"]
     assert report["network"]["reconciliation"] == "matches" and report["throughput"]["model_flop_utilization"] > 0
     assert cli.json("predict", path)["step_s"] == pytest.approx(report["step_time"]["mean_s"], rel=0.01)

@@ -35,6 +35,7 @@ def write_launch(
     compute_s=(1.0, 1.0, 1.0, 1.0),
     input_s=(0.0, 0.0, 0.0, 0.0),
     exchange_s=0.1,
+    hidden_s=None,
     sent_bytes_per_step=150_000_000,
     traffic_lag_s=0.0,
     link_bits_per_s=100e9,
@@ -57,7 +58,8 @@ def write_launch(
     """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save.
 
     `changed` is (steps, their own compute_s or exchange_s). `queue_bytes` stand in line during the exchange.
-    `process` gives more columns of a rank's samples, and `facts` edits the manifest.
+    `process` gives more columns of a rank's samples, and `facts` edits the manifest. With `hidden_s` the exchange is
+    wait-free: it may start 0.6 s before the end of compute, and does start `hidden_s` before.
     """
     run, ranks = RunDirectory(path), len(compute_s)
     config = load_config("deep-mnist", {"steps": start_step + steps, "mode": "train_eval"})
@@ -76,18 +78,23 @@ def write_launch(
         extra_s = 10.0 * (done == 0)
         step_s = busy_s.max() + extra_s + exchange_s
         for rank, writer in enumerate(writers):
-            phases = dict.fromkeys(tables.PHASES, 0.0) | {
-                "input_s": busy_s[rank] - compute_s[rank],
-                "compute_s": compute_s[rank] + extra_s,
-                "wait_s": step_s - busy_s[rank] - extra_s,
-                "compute_cpu_s": cpu_share and cpu_share[rank] * compute_s[rank],
-                "wait_cpu_s": exchange_cpu_s,
-            }
+            phases = (
+                dict.fromkeys(tables.PHASES, 0.0)
+                | {
+                    "input_s": busy_s[rank] - compute_s[rank],
+                    "compute_s": compute_s[rank] + extra_s,
+                    "wait_s": step_s - busy_s[rank] - extra_s,
+                    "compute_cpu_s": cpu_share and cpu_share[rank] * compute_s[rank],
+                    "wait_cpu_s": exchange_cpu_s,
+                }
+                | ({} if hidden_s is None else {"overlap_s": hidden_s, "overlap_window_s": 0.6, "overlap_cpu_s": 0.0})
+            )
             row = {"time_s": now_s, "step": step, "rank": rank, "step_s": step_s, "examples": 50, "skipped": 0}
             learning = {"global_loss": 2 / (1 + step / 10), "learning_rate": 1e-4, "exchanged_bytes": GRADIENT_BYTES}
             writer.append([row | phases | learning])
         now_s += step_s
-        corners += [(now_s - exchange_s, done * sent_bytes_per_step), (now_s, (done + 1) * sent_bytes_per_step)]
+        sending_s = exchange_s + (hidden_s or 0.0)
+        corners += [(now_s - sending_s, done * sent_bytes_per_step), (now_s, (done + 1) * sent_bytes_per_step)]
         if pause_every and (step + 1) % pause_every == 0:
             saves.append([{"time_s": now_s, "step": step + 1, "duration_s": 3.0, "name": f"step-{step + 1}"}])
             now_s += 3.0
@@ -120,6 +127,7 @@ def write_launch(
         overrides={},
         config=flatten(config.model_dump()),
         precision="float32",
+        early_share=None if hidden_s is None else 0.9,
         controller="gloo",
         collectives="gloo",
         parameters=GRADIENT_BYTES // 4,

@@ -10,9 +10,11 @@ from hvbench.data.batching import BatchStream
 from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
+from hvbench.training.exchange import Signals
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
+from tests.support.kernels import KERNELS
 from tests.support.made_up_run import write_launch
 from tests.support.toy_data import MICRO_TRANSFORMER
 
@@ -36,17 +38,21 @@ def configured(settings=None):
 class Stepper:
     def __init__(self, precision="float32", rank=0, settings=None):
         config = configured(settings)
-        self.state = TrainingState(config, precision)
+        self.state = TrainingState(config, precision, KERNELS["stock" if precision == "float16" else "compiled"]())
         self.functions = StepFunctions(config, self.state, rank)
         self.inputs = BatchStream(synthetic_pairs(config, 128).splits["train"], config.batch, 1, 0, 1).at(0)
 
     def weights(self):
         return np.concatenate([weight.numpy().ravel() for weight in self.state.workload.weights.values()])
 
+    def compute(self):
+        loss = self.functions.compute(self.inputs)
+        return loss, self.functions.exchange.finish(Signals(loss, 0, 0))[0]
+
     def step(self, factor=1.0):
         """The gradient's norm, and how the weights moved."""
-        before, (gradients, _) = self.weights(), self.functions.compute(self.inputs)
-        return self.functions.update([gradient * factor for gradient in gradients], 1.0), self.weights() - before
+        before, (_, sums) = self.weights(), self.compute()
+        return self.functions.update([own * factor for own in sums], 1.0), self.weights() - before
 
 
 def test_clipping_shrinks_only_a_large_gradient():
@@ -69,22 +75,40 @@ def test_the_loss_scale_backs_off_grows_again_and_never_shows_in_the_update():
 
 def test_dropout_differs_by_rank_and_by_step():
     first, second = Stepper(rank=0), Stepper(rank=1)
-    losses = [stepper.functions.compute(stepper.inputs)[1] for stepper in (first, second)]
+    losses = [stepper.compute()[0] for stepper in (first, second)]
     first.state.counters.step += 1
-    assert len({*losses, first.functions.compute(first.inputs)[1]}) == 3
+    assert len({*losses, first.compute()[0]}) == 3 and second.compute()[0] == losses[1]
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_snapshot_keeps_its_values_while_training_goes_on(optimizer):
+    stepper = Stepper(settings={"optimizer.name": optimizer})
+    stepper.step()
+    expected = {name: np.array(variable.numpy()) for name, variable in stepper.state.variables().items()}
+    snapshot = stepper.state.snapshot()
+    assert stepper.step()[1].any()
+    assert all((snapshot.values[name].numpy() == values).all() for name, values in expected.items())
+
+
+def test_buckets_are_filled_from_the_last_layer_to_the_embedding():
+    layout = Stepper(settings={"model.layers": 2}).functions.exchange.layout
+    bucket_of = {name: number for number, names in enumerate(layout) for name in names}
+    layers = ["decoder/layer_1", "decoder/layer_0", "encoder/layer_1", "encoder/layer_0"]
+    order = [bucket_of[f"{layer}/feed_forward/output/kernel"] for layer in layers] + [bucket_of["embedding"]]
+    assert order == sorted(set(order)) and order[-1] == len(layout) - 1
 
 
 @pytest.fixture
 def saving(tmp_path):
     config = configured({"checkpoint.keep": 2, "checkpoint.keep_best": 2})
-    state, run = TrainingState(config, "float32"), RunDirectory(tmp_path)
+    state, run = TrainingState(config, "float32", KERNELS["compiled"]()), RunDirectory(tmp_path)
     saver = Saver(run, config.checkpoint, state)
     for step, loss in ((9, 3.0), (10, 1.60781), (11, 1.7), (48013, 1.2)):
         state.counters.step = step
         state.workload.weights["encoder/norm/bias"].assign(tf.fill([32], float(step)))
-        saver.save()
+        saver.save(state.snapshot())
         # A new Saver, as after a resume.
-        Saver(run, config.checkpoint, state).save_if_best(loss)
+        Saver(run, config.checkpoint, state).save_if_best(loss, state.snapshot())
     return saver, state, run
 
 

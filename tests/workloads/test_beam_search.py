@@ -9,9 +9,9 @@ from hvbench.config.load import load_config
 from hvbench.data.token_pairs import pad_sentences
 from hvbench.data.vocabulary import EOS, START
 from hvbench.workloads import build_workload
-from hvbench.workloads.base import Dropout
 from hvbench.workloads.transformer.beam_search import beam_search
 from hvbench.workloads.transformer.translator import CachedDecoder
+from tests.support.kernels import KERNELS
 from tests.support.toy_data import MICRO_TRANSFORMER
 
 
@@ -57,13 +57,15 @@ def test_a_beam_of_one_is_greedy():
 
 
 def test_the_cache_changes_nothing_and_rows_beyond_the_vocabulary_are_never_chosen():
-    model = build_workload(load_config("transformer-tiny", MICRO_TRANSFORMER | {"model.layers": 2}), "float32")
+    model = build_workload(
+        load_config("transformer-tiny", MICRO_TRANSFORMER | {"model.layers": 2}), "float32", KERNELS["compiled"]()
+    )
     model.weights["embedding"].assign(model.weights["embedding"] / 8)  # Or each token would only predict itself.
     sources, limits, pieces = [[5, 6, 7, 8], [9], [10, 11]], np.array([3, 12, 9]), 100
 
     def whole_pass(sentence, prefix):
         batch = {"source": pad_sentences([sources[sentence]], 56), "target": pad_sentences([prefix], 56)}
-        scores = log_softmax(model.outputs(tf.nest.map_structure(tf.constant, batch), Dropout(None))[1][-1].numpy())
+        scores = log_softmax(model.predictions(tf.nest.map_structure(tf.constant, model.inputs(batch)))[0][-1].numpy())
         scores[[0, 2, 3]] = scores[pieces:] = -np.inf
         return scores
 

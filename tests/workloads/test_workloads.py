@@ -1,30 +1,58 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy.special import log_softmax, softmax
 
 from hvbench.config.load import load_config
 from hvbench.data.digits import synthetic_digits
 from hvbench.data.token_pairs import pad_sentences, synthetic_pairs
-from hvbench.data.vocabulary import EOS, START
+from hvbench.kernels.dropout import Dropout, dropout_keys
+from hvbench.kernels.stock import Kernels
+from hvbench.training.tracing import traced
 from hvbench.workloads import WORKLOADS, build_workload
-from hvbench.workloads.base import Dropout
+from tests.support.kernels import KERNELS
+from tests.support.plain_models import plain_results
 from tests.support.toy_data import MICRO_TRANSFORMER
 
 
-def small(name, precision="float32"):
+def small(name, kernels="compiled", precision="float32"):
+    """A model with no weight at its tidy first value, and a batch whose loss takes several chunks."""
     if name == "deep_mnist":
         config, dataset = load_config("deep-mnist", {"model.label_smoothing": 0.1}), synthetic_digits()
     else:
-        config = load_config("transformer-tiny", MICRO_TRANSFORMER | {"model.layers": 2})
+        rates = {"model.attention_dropout": 0.3, "model.relu_dropout": 0.1}
+        config = load_config("transformer-tiny", MICRO_TRANSFORMER | rates | {"model.layers": 2})
         dataset = synthetic_pairs(config, 128)
-    return build_workload(config, precision), dataset.splits["train"]
+    workload, dice = build_workload(config, precision, KERNELS[kernels]()), np.random.RandomState(0)
+    workload.kernels.logit_rows = 25
+    for weight in workload.weights.values():
+        weight.assign_add(dice.normal(0, 0.02, weight.shape).astype("f4"))
+    return workload, dataset.splits["train"].batch(np.arange(5))
 
 
-def outputs(workload, batch, seed=None):
-    return workload.outputs(
-        {k: tf.constant(v) for k, v in batch.items()}, Dropout(seed and tf.constant(seed, tf.int64))
-    )
+@functools.cache
+def trained(name, kernels, precision="float32", seed=None):
+    """The summed loss and its gradients, from a graph and padded inputs as in training."""
+    workload, batch = small(name, kernels, precision)
+
+    def graph(inputs):
+        loss = workload.loss_sum(inputs, Dropout(seed and tf.constant(dropout_keys(seed))))
+        return loss, tf.gradients(loss, list(workload.weights.values()))
+
+    loss, gradients = traced(graph, workload.input_spec)(workload.inputs(batch, workload.kernels.padded_size))
+    assert all(isinstance(gradient, tf.Tensor) for gradient in gradients)
+    return float(loss), {name: gradient.numpy() for name, gradient in zip(workload.weights, gradients, strict=True)}
+
+
+@functools.cache
+def plain(name):
+    return plain_results(*small(name))
+
+
+def assert_close(gradients, expected, share):
+    for name, gradient in expected.items():
+        assert np.linalg.norm(gradients[name] - gradient) <= share * np.linalg.norm(gradient), name
 
 
 @pytest.mark.parametrize(
@@ -37,93 +65,36 @@ def outputs(workload, batch, seed=None):
     ],
 )
 def test_parameter_counts(preset, parameters):
-    assert build_workload(load_config(preset), "float32").parameters == parameters
+    assert build_workload(load_config(preset), "float32", Kernels()).parameters == parameters
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
 class TestEveryWorkload:
-    def test_the_loss_is_the_divergence_from_a_dense_smoothed_target(self, name):
-        workload, split = small(name)
-        losses, logits, labels = (value.numpy() for value in outputs(workload, split.batch(np.arange(5))))
-        target = np.full(logits.shape, 0.1 / (logits.shape[1] - 1))
-        target[np.arange(len(labels)), labels] = 0.9
-        assert len(losses) == split.loss_terms(np.arange(5)).sum()
-        assert losses == pytest.approx((target * (np.log(target) - log_softmax(logits, axis=1))).sum(axis=1), abs=1e-4)
+    @pytest.mark.parametrize("kernels", KERNELS)
+    def test_loss_and_gradients_equal_a_plain_implementations(self, name, kernels):
+        (loss, gradients), (_, losses, expected) = trained(name, kernels), plain(name)
+        assert loss == pytest.approx(losses.sum(), rel=1e-5)
+        assert_close(gradients, expected, 1e-4)
 
-    def test_gradients_are_dense_and_match_finite_differences(self, name):
-        workload, split = small(name)
-        batch, weights = split.batch(np.arange(3)), list(workload.weights.values())
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(outputs(workload, batch)[0])
-        for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
-            assert isinstance(gradient, tf.Tensor), weight.name
-            start, slope, ends = weight.numpy(), float(tf.norm(gradient)), []
-            for sign in (1, -1):
-                weight.assign(start + sign * 2e-3 * gradient / slope)
-                ends.append(outputs(workload, batch)[0].numpy().astype(float).sum())
-            weight.assign(start)
-            assert (ends[0] - ends[1]) / 4e-3 == pytest.approx(slope, rel=0.05, abs=0.01), weight.name
+    def test_evaluation_equals_it_too(self, name):
+        (workload, batch), (expected_logits, expected_losses, _) = small(name), plain(name)
+        logits, labels = workload.predictions(tf.nest.map_structure(tf.constant, workload.inputs(batch)))
+        assert logits.numpy() == pytest.approx(expected_logits, abs=2e-4)
+        assert workload.target.losses(logits, labels).numpy() == pytest.approx(expected_losses, abs=2e-4)
 
-    def test_an_example_scores_the_same_alone_and_in_a_batch(self, name):
-        workload, split = small(name)
-        alone = np.concatenate([outputs(workload, split.batch(np.array([number])))[0] for number in range(4)])
-        assert outputs(workload, split.batch(np.arange(4)))[0].numpy() == pytest.approx(alone, abs=1e-4)
+    @pytest.mark.parametrize("kernels", ["compiled", "xla"])
+    def test_with_dropout_all_kernels_draw_the_same_masks(self, name, kernels):
+        (loss, gradients), (expected_loss, expected) = trained(name, kernels, seed=1), trained(name, "stock", seed=1)
+        assert loss == pytest.approx(expected_loss, rel=1e-5) and loss != pytest.approx(plain(name)[1].sum(), rel=1e-4)
+        assert_close(gradients, expected, 1e-4)
 
-    def test_dropout_depends_on_the_seed_alone(self, name):
-        workload, split = small(name)
-        first, again, other = (outputs(workload, split.batch(np.arange(4)), [s, 0])[0].numpy() for s in (1, 1, 2))
-        assert (first == again).all() and (first != other).any()
-
-    @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-    def test_half_precision_stays_close(self, name, precision):
-        (exact, split), (half, _) = small(name), small(name, precision)
-        losses = [outputs(workload, split.batch(np.arange(8)))[0].numpy().mean() for workload in (exact, half)]
-        assert losses[1] == pytest.approx(losses[0], rel=0.02) and losses[1] != losses[0]
-
-
-def plain_transformer_logits(weights, source, target, heads):
-    """One sentence, in NumPy, straight from the model's description."""
-    width = weights["embedding"].shape[1]
-
-    def embed(ids):
-        angles = np.outer(np.arange(len(ids)), 1e4 ** (-np.arange(width // 2) / (width // 2 - 1)))
-        return weights["embedding"][ids] * width**0.5 + np.hstack([np.sin(angles), np.cos(angles)])
-
-    def norm(block, x):
-        normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
-        return normal * weights[f"{block}/norm/scale"] + weights[f"{block}/norm/bias"]
-
-    def attend(block, query, keys, values, mask=0):
-        parts = zip(*(np.hsplit(matrix, heads) for matrix in (query, keys, values)), strict=True)
-        joined = np.hstack([softmax(q @ k.T / (width / heads) ** 0.5 + mask, axis=1) @ v for q, k, v in parts])
-        return joined @ weights[f"{block}/output"]
-
-    def stack(name, x, memory=None):
-        mask = 0 if memory is None else np.triu(np.full((len(x), len(x)), -np.inf), 1)
-        for layer in (f"{name}/layer_0", f"{name}/layer_1"):
-            block = f"{layer}/self_attention"
-            x = x + attend(block, *np.hsplit(norm(block, x) @ weights[f"{block}/query_key_value"], 3), mask)
-            if memory is not None:
-                block = f"{layer}/source_attention"
-                query = norm(block, x) @ weights[f"{block}/query"]
-                x = x + attend(block, query, *np.hsplit(memory @ weights[f"{block}/key_value"], 2))
-            block = f"{layer}/feed_forward"
-            hidden = np.maximum(norm(block, x) @ weights[f"{block}/hidden/kernel"] + weights[f"{block}/hidden/bias"], 0)
-            x = x + hidden @ weights[f"{block}/output/kernel"] + weights[f"{block}/output/bias"]
-        return norm(name, x)
-
-    return stack("decoder", embed([START, *target]), stack("encoder", embed([*source, EOS]))) @ weights["embedding"].T
-
-
-def test_the_packed_transformer_equals_a_plain_one():
-    model, dice = small("transformer")[0], np.random.RandomState(0)
-    for weight in model.weights.values():
-        weight.assign_add(dice.normal(0, 0.05, weight.shape).astype("f4"))
-    sources, targets = [[5, 6, 7, 8, 9], [10]], [[11, 12], [13, 14, 15, 16]]
-    logits = outputs(model, {"source": pad_sentences(sources, 56), "target": pad_sentences(targets, 56)})[1]
-    weights = {name: weight.numpy().astype(float) for name, weight in model.weights.items()}
-    expected = np.vstack([plain_transformer_logits(weights, s, t, 2) for s, t in zip(sources, targets, strict=True)])
-    assert logits.numpy() == pytest.approx(expected, abs=1e-4)
+    @pytest.mark.parametrize(
+        ("kernels", "precision"), [("compiled", "bfloat16"), ("xla", "bfloat16"), ("xla", "float16")]
+    )
+    def test_half_precision_stays_close(self, name, kernels, precision):
+        (loss, gradients), (_, losses, expected) = trained(name, kernels, precision), plain(name)
+        assert loss == pytest.approx(losses.sum(), rel=0.02) and loss != trained(name, kernels)[0]
+        assert_close(gradients, expected, 0.2)
 
 
 def test_flops_are_six_per_weight_and_token_plus_attention():

@@ -6,7 +6,7 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.link_state import NEAR_LINK_RATE, cpu_work_s, link_is_full, queued_share, send_rates
+from hvbench.analysis.link_state import NEAR_LINK_RATE, exposed_cpu_work_s, link_is_full, queued_share, send_rates
 from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects.finding import Finding, listed, per_step, where
 from hvbench.analysis.suspects.slow_ranks import stretched_share
@@ -21,7 +21,9 @@ def exchange(evidence: Evidence) -> Finding | None:
     if len(evidence.launch.ranks) == 1 or not exchange_s > 0:
         return None
     size = units.size(evidence.measured["network"]["gradient_bytes"])
-    text = f"Exchanging {size} of gradients takes {per_step(evidence, exchange_s)}."
+    text = f"Exchanging {size} of gradients takes {per_step(evidence, exchange_s)}"
+    hidden_s = mean_of(evidence.transfer_s) - exchange_s
+    text += f", besides {units.duration(hidden_s)} during the backward pass." if hidden_s > 0 else "."
     return (_full_link if link_is_full(evidence) else _idle_link)(evidence, exchange_s, text)
 
 
@@ -38,7 +40,7 @@ def _full_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
         text += f", although {interface} advertises {units.bit_rate(advertised / 8)}." if advertised else "."
     if (lost := max(host["retransmitted_share"] or 0 for host in network["hosts"])) >= _LOSSY_SHARE:
         text += f" About {lost:.0%} of the packets have to be sent again."
-    advice = _less_often(evidence, exchange_s)
+    advice = _fewer_bytes_or_sooner(evidence) + _less_often(evidence, exchange_s)
     if foreign_rate > _HARMLESS_SHARE * rate:
         text += f" Other programs send {units.bit_rate(foreign_rate)} on it."
         advice = f"Stop that traffic; `ss -tip` on {network['host']} names it. {advice}"
@@ -61,7 +63,7 @@ def _idle_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
         text += f" They flow at {units.bit_rate(rate)} on {network['interface']}"
         text += f" of an advertised {units.bit_rate(claim / 8)}" if claim else ""
         text += "; its queue was not sampled, so the path may still be slower than the interface."
-    work_s, latency_s = cpu_work_s(evidence), launch.allreduce_latency_s or 0.0
+    work_s, latency_s = exposed_cpu_work_s(evidence), launch.allreduce_latency_s or 0.0
     if not math.isnan(work_s):
         text += f" Copying and adding them accounts for {units.duration(work_s)}."
     if latency_s > exchange_s / 4:
@@ -94,6 +96,15 @@ def _number(environment: dict[str, str], name: str) -> float:
         return float(environment[name])
     except (KeyError, ValueError):
         return math.nan
+
+
+def _fewer_bytes_or_sooner(evidence: Evidence) -> str:
+    launch, ways = evidence.launch, []
+    if launch.source == "train" and not launch.early_share:
+        ways.append("Send during the backward pass: --set exchange.mode=wait_free. ")
+    if launch.source == "train" and not launch.is_compressed:
+        ways.append("Halve the bytes: --set exchange.compression=fp16. ")
+    return "".join(ways)
 
 
 def _less_often(evidence: Evidence, exchange_s: float) -> str:

@@ -48,6 +48,8 @@ def bottleneck(findings: Findings) -> Answer | None:
         return NO_STEPS if run["source"] == "train" else _from_arithmetic(findings)
     share = network["exchange_s"] / findings["step_time"]["mean_s"]
     cost = f"Exchanging {units.size(network['gradient_bytes'])} of gradients took {share:.0%} of a step."
+    if hidden_s := network["hidden_exchange_s"]:
+        cost += f" For another {units.duration(hidden_s)} it ran beside the backward pass."
     if len(run["hosts"]) == 1:
         return "No, all ranks are on one host.", cost
     if cause in ("link", "communication"):

@@ -1,6 +1,8 @@
 """A pre-norm Transformer whose source embedding, target embedding and output projection are one matrix."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -9,17 +11,24 @@ import tensorflow as tf
 from hvbench.config.models import TransformerConfig
 from hvbench.data.splits import Batch
 from hvbench.data.vocabulary import PAD, START
-from hvbench.workloads.base import Dropout, Tensors, Workload, smoothed_loss
-from hvbench.workloads.transformer.packing import MASKED, Packing, take_rows
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.packing import PACKING_SPEC, Packing, PaddedSize, exact_size, pack
+from hvbench.kernels.stock import Kernels
+from hvbench.kernels.tied_embedding import look_up, projected_cross_entropy
+from hvbench.workloads.base import Inputs, SmoothedTarget, Workload
 
-_NORM_EPSILON = 1e-6
+Stage = Callable[..., tf.Tensor]
+
+
+def _directly(function: Stage, *tensors: tf.Tensor) -> tf.Tensor:
+    return function(*tensors)
 
 
 class Transformer(Workload):
-    batch_spec: ClassVar = {side: tf.TensorSpec([None, None], tf.int32) for side in ("source", "target")}
+    input_spec: ClassVar = {"source": PACKING_SPEC, "target": PACKING_SPEC, "labels": tf.TensorSpec([None], tf.int32)}
 
-    def __init__(self, config: TransformerConfig, dtype: tf.DType, seed: int) -> None:
-        super().__init__(dtype, seed)
+    def __init__(self, config: TransformerConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(dtype, seed, kernels, SmoothedTarget(config.vocabulary_size, config.label_smoothing))
         self.config = config
         width = config.d_model
         self.add_weight(
@@ -53,81 +62,101 @@ class Transformer(Workload):
             parts = [self._glorot(self.config.d_model, self.config.d_model) for _ in range(count)]
             self.add_weight(f"{block}/{name}", np.hstack(parts))
 
-    def outputs(self, batch: Tensors, dropout: Dropout) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        source, target = Packing(batch["source"]), Packing(batch["target"])
-        memory = self.encode(batch["source"], source, dropout)
-        previous = tf.pad(batch["target"][:, :-1], [[0, 0], [1, 0]], constant_values=START)
-        values = dropout(self.embed(target.ids(previous), target.positions), self.config.dropout)
-        steps = tf.range(target.length)
-        future_bias = tf.where(steps[None, :] <= steps[:, None], 0.0, MASKED)
-        for layer in self.layers("decoder"):
-            values += self._self_attention(f"{layer}/self_attention", values, target, future_bias, dropout)
+    def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
+        source, target = (pack(batch[side], side, padded_size) for side in ("source", "target"))
+        previous = np.where(target.positions == 0, START, np.roll(target.ids, 1))
+        labels = np.where(target.ids == PAD, -1, target.ids)
+        return {"source": source, "target": target._replace(ids=previous), "labels": labels}
+
+    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        (final, table), labels, target = (
+            self._decode(inputs, dropout, self.kernels.stage),
+            inputs["labels"],
+            self.target,
+        )
+        cross_entropy = projected_cross_entropy(self.kernels, final, table, labels, target.on_label, target.on_others)
+        return cross_entropy - target.entropy * tf.reduce_sum(tf.cast(labels >= 0, tf.float32))
+
+    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.logits(self._decode(inputs, Dropout(None), _directly)[0]), inputs["labels"]
+
+    def _decode(self, inputs: Inputs, dropout: Dropout, stage: Stage) -> tuple[tf.Tensor, tf.Tensor]:
+        """The decoder's last values, and the matrix that projects them."""
+        source, target = inputs["source"], inputs["target"]
+
+        def decoder_layer(layer: str, values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+            values = self._self_attention(layer, values, target, dropout, causal=True)
             block = f"{layer}/source_attention"
-            query = target.to_heads(self.project(block, "query", values), self.config.heads)
-            source_keys, source_values = self.keys_and_values(block, memory, source)
-            attended = self.attend(query, source_keys, source_values, source.padding_bias, dropout)
-            values += dropout(target.from_heads(attended) @ self.weight(f"{block}/output"), self.config.dropout)
-            values += self.feed_forward(layer, values, dropout)
-        final, labels = self.norm("decoder", values), target.ids(batch["target"])
-        logits = self.logits(final)
-        embedding = self.weights["embedding"]
-        label_direction = take_rows(embedding, labels) - tf.reduce_mean(embedding, axis=0)
-        label_lead = tf.reduce_sum(tf.cast(final, tf.float32) * label_direction, axis=1)
-        return smoothed_loss(logits, labels, label_lead, self.config.label_smoothing), logits, labels
+            projections = [self.project(block, "query", values), self.product(memory, f"{block}/key_value")]
+            values = self._attention(block, values, projections, target, source, dropout, causal=False)
+            return self.feed_forward(layer, values, dropout)
 
-    def encode(self, padded_ids: tf.Tensor, source: Packing, dropout: Dropout) -> tf.Tensor:
-        values = dropout(self.embed(source.ids(padded_ids), source.positions), self.config.dropout)
+        rows, table = look_up(self.weight("embedding"), tf.concat([source.ids, target.ids], axis=0))
+        source_rows, target_rows = tf.split(rows, [tf.size(source.ids), -1])
+        memory = self.encode(source_rows, source, dropout, stage)
+        values = stage(functools.partial(self.embed, dropout=dropout), target_rows, target.positions)
+        for layer in self.layers("decoder"):
+            values = stage(functools.partial(decoder_layer, layer), values, memory)
+        return stage(functools.partial(self.norm, "decoder"), values), table
+
+    def encode(self, rows: tf.Tensor, source: Packing, dropout: Dropout, stage: Stage = _directly) -> tf.Tensor:
+        def encoder_layer(layer: str, values: tf.Tensor) -> tf.Tensor:
+            return self.feed_forward(layer, self._self_attention(layer, values, source, dropout, causal=False), dropout)
+
+        values = stage(functools.partial(self.embed, dropout=dropout), rows, source.positions)
         for layer in self.layers("encoder"):
-            values += self._self_attention(f"{layer}/self_attention", values, source, source.padding_bias, dropout)
-            values += self.feed_forward(layer, values, dropout)
-        return self.norm("encoder", values)
+            values = stage(functools.partial(encoder_layer, layer), values)
+        return stage(functools.partial(self.norm, "encoder"), values)
 
-    def embed(self, ids: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    def embed(self, rows: tf.Tensor, positions: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        """From the tokens' rows of the embedding."""
         half = self.config.d_model // 2
         frequencies = np.exp(-np.arange(half) * math.log(1e4) / (half - 1)).astype(np.float32)
-        angles = tf.range(tf.reduce_max(positions) + 1, dtype=tf.float32)[:, None] * frequencies
-        signal = tf.gather(tf.concat([tf.sin(angles), tf.cos(angles)], axis=1), positions)
-        return tf.cast(take_rows(self.weights["embedding"], ids) * self.config.d_model**0.5 + signal, self.dtype)
+        angles = tf.cast(positions, tf.float32)[:, None] * frequencies
+        values = rows * self.config.d_model**0.5 + tf.concat([tf.sin(angles), tf.cos(angles)], axis=1)
+        values = tf.cast(values, self.dtype)
+        return self._add_branch(tf.zeros_like(values), values, dropout)
 
     def logits(self, final: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.matmul(final, self.weight("embedding"), transpose_b=True), tf.float32)
+        return tf.cast(tf.matmul(final, tf.cast(self.weight("embedding"), self.dtype), transpose_b=True), tf.float32)
 
     def norm(self, block: str, values: tf.Tensor) -> tf.Tensor:
-        values = tf.cast(values, tf.float32)
-        centred = values - tf.reduce_mean(values, axis=1, keepdims=True)
-        normal = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axis=1, keepdims=True) + _NORM_EPSILON)
-        return tf.cast(normal * self.weights[f"{block}/norm/scale"] + self.weights[f"{block}/norm/bias"], self.dtype)
+        return self.kernels.layer_norm(values, self.weight(f"{block}/norm/scale"), self.weight(f"{block}/norm/bias"))
 
     def project(self, block: str, name: str, values: tf.Tensor) -> tf.Tensor:
-        return self.norm(block, values) @ self.weight(f"{block}/{name}")
+        return self.product(self.norm(block, values), f"{block}/{name}")
 
-    def keys_and_values(self, block: str, memory: tf.Tensor, source: Packing) -> list[tf.Tensor]:
-        return tf.split(source.to_heads(memory @ self.weight(f"{block}/key_value"), 2 * self.config.heads), 2, axis=1)
+    def _self_attention(self, layer: str, values: tf.Tensor, own: Packing, dropout: Dropout, causal: bool) -> tf.Tensor:
+        block = f"{layer}/self_attention"
+        projections = [self.project(block, "query_key_value", values)]
+        return self._attention(block, values, projections, own, own, dropout, causal)
 
-    def attend(
-        self, query: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor, dropout: Dropout
+    def _attention(
+        self,
+        block: str,
+        values: tf.Tensor,
+        projections: list[tf.Tensor],
+        queries: Packing,
+        keys: Packing,
+        dropout: Dropout,
+        causal: bool,
     ) -> tf.Tensor:
-        scores = tf.matmul(query * (self.config.d_model // self.config.heads) ** -0.5, keys, transpose_b=True)
-        weights = tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32) + bias), self.dtype)
-        return dropout(weights, self._rate(self.config.attention_dropout)) @ values
-
-    def _self_attention(
-        self, block: str, values: tf.Tensor, packing: Packing, bias: tf.Tensor, dropout: Dropout
-    ) -> tf.Tensor:
-        by_head = packing.to_heads(self.project(block, "query_key_value", values), 3 * self.config.heads)
-        query, keys, own_values = tf.split(by_head, 3, axis=1)
-        attended = packing.from_heads(self.attend(query, keys, own_values, bias, dropout))
-        return dropout(attended @ self.weight(f"{block}/output"), self.config.dropout)
+        mask = dropout.mask(self.config.rate_or_default(self.config.attention_dropout))
+        attended = self.kernels.attend(projections, queries, keys, self.config.heads, causal, mask)
+        return self._add_branch(values, self.product(attended, f"{block}/output"), dropout)
 
     def feed_forward(self, layer: str, values: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        block = f"{layer}/feed_forward"
-        hidden = tf.nn.bias_add(self.project(block, "hidden/kernel", values), self.weight(f"{block}/hidden/bias"))
-        hidden = dropout(tf.nn.relu(hidden), self._rate(self.config.relu_dropout))
-        output = tf.nn.bias_add(hidden @ self.weight(f"{block}/output/kernel"), self.weight(f"{block}/output/bias"))
-        return dropout(output, self.config.dropout)
+        block, mask = f"{layer}/feed_forward", dropout.mask(self.config.rate_or_default(self.config.relu_dropout))
+        hidden = self.project(block, "hidden/kernel", values)
+        hidden = self.kernels.relu_dropout(hidden, self.weight(f"{block}/hidden/bias"), mask)
+        output = self.product(hidden, f"{block}/output/kernel")
+        return self._add_branch(values, output, dropout, self.weight(f"{block}/output/bias"))
 
-    def _rate(self, own_rate: float | None) -> float:
-        return self.config.dropout if own_rate is None else own_rate
+    def _add_branch(
+        self, values: tf.Tensor, branch: tf.Tensor, dropout: Dropout, bias: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        bias = tf.zeros([self.config.d_model]) if bias is None else bias
+        return self.kernels.dropout_add(branch, bias, values, dropout.mask(self.config.dropout))
 
     def flops(self, batch: Batch) -> float:
         source, target = ((batch[side] != PAD).sum(axis=1).astype(float) for side in ("source", "target"))

@@ -8,11 +8,12 @@ import tensorflow as tf
 from hvbench.config.run import EvalConfig
 from hvbench.data.token_pairs import pad_sentences
 from hvbench.data.vocabulary import EOS, FIRST_PIECE, PAD, Vocabulary
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.packing import PACKING_SPEC, Packing, pack, to_heads
+from hvbench.kernels.stock import MASKED, attend_padded, padding_bias
 from hvbench.terminal import Progress
-from hvbench.workloads.base import Dropout
 from hvbench.workloads.transformer.beam_search import beam_search
 from hvbench.workloads.transformer.model import Transformer
-from hvbench.workloads.transformer.packing import MASKED, Packing
 
 _NO_DROPOUT = Dropout(None)
 
@@ -27,11 +28,11 @@ class CachedDecoder:
         by_layer = [[tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)] * 2] * model.config.layers
         numbers, bias = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 1, 1, None], tf.float32)
         step_signature = [numbers, numbers, tf.TensorSpec([], tf.int32), by_layer, by_layer, bias]
-        self._encode = tf.function(self._encode_graph, input_signature=[model.batch_spec["source"]], autograph=False)
+        self._encode = tf.function(self._encode_graph, input_signature=[PACKING_SPEC], autograph=False)
         self._step = tf.function(self._step_graph, input_signature=step_signature, autograph=False)
 
     def start(self, padded_sources: np.ndarray) -> None:
-        self._memory, self._padding_bias = self._encode(padded_sources)
+        self._memory, self._padding_bias = self._encode(pack(padded_sources))
         nothing = tf.zeros([len(padded_sources) * self._beam, self._heads, 0, self._head_width], self._model.dtype)
         self._cache = [[nothing, nothing]] * self._model.config.layers
 
@@ -44,17 +45,18 @@ class CachedDecoder:
         kept = tf.nest.map_structure(lambda tensor: tf.gather(tensor, which), (self._memory, self._padding_bias))
         self._memory, self._padding_bias = kept
 
-    def _encode_graph(self, padded_sources: tf.Tensor) -> tuple[list, tf.Tensor]:
-        model, source = self._model, Packing(padded_sources)
-        memory = model.encode(padded_sources, source, _NO_DROPOUT)
-        blocks = (f"{layer}/source_attention" for layer in model.layers("decoder"))
-        return [model.keys_and_values(block, memory, source) for block in blocks], source.padding_bias
+    def _encode_graph(self, source: Packing) -> tuple[list, tf.Tensor]:
+        model = self._model
+        memory = model.encode(tf.gather(model.weights["embedding"], source.ids), source, _NO_DROPOUT)
+        projected = (model.product(memory, f"{layer}/source_attention/key_value") for layer in model.layers("decoder"))
+        return [tf.split(to_heads(own, source, 2 * self._heads), 2, axis=1) for own in projected], padding_bias(source)
 
     def _step_graph(
         self, tokens: tf.Tensor, parents: tf.Tensor, count: tf.Tensor, cache: list, memory: list, bias: tf.Tensor
     ) -> tuple[tf.Tensor, list]:
         model, width = self._model, self._model.config.d_model
-        values = model.embed(tokens, tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2]))
+        positions = tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2])
+        values = model.embed(tf.gather(model.weights["embedding"], tokens), positions, _NO_DROPOUT)
         grown_cache = []
         for layer, past, (source_keys, source_values) in zip(model.layers("decoder"), cache, memory, strict=True):
             block = f"{layer}/self_attention"
@@ -62,15 +64,15 @@ class CachedDecoder:
             query, *new = tf.unstack(tf.reshape(projected, [-1, 3, self._heads, 1, self._head_width]), axis=1)
             own_keys, own_values = (tf.concat([tf.gather(p, parents), n], 2) for p, n in zip(past, new, strict=True))
             grown_cache.append([own_keys, own_values])
-            attended = model.attend(query, own_keys, own_values, tf.zeros([]), _NO_DROPOUT)
-            values += tf.reshape(attended, [-1, width]) @ model.weight(f"{block}/output")
+            attended = attend_padded(query, own_keys, own_values, bias=0.0)
+            values += model.product(tf.reshape(attended, [-1, width]), f"{block}/output")
 
             # A sentence's hypotheses take the place of query positions, so its source is stored once.
             block = f"{layer}/source_attention"
             query = tf.reshape(model.project(block, "query", values), [-1, self._beam, self._heads, self._head_width])
-            attended = model.attend(tf.transpose(query, [0, 2, 1, 3]), source_keys, source_values, bias, _NO_DROPOUT)
-            values += tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]) @ model.weight(f"{block}/output")
-            values += model.feed_forward(layer, values, _NO_DROPOUT)
+            attended = attend_padded(tf.transpose(query, [0, 2, 1, 3]), source_keys, source_values, bias)
+            values += model.product(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]), f"{block}/output")
+            values = model.feed_forward(layer, values, _NO_DROPOUT)
         log_probs = tf.nn.log_softmax(model.logits(model.norm("decoder", values))) + self._allowed_bias
         return tf.math.top_k(log_probs, count), grown_cache
 

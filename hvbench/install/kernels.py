@@ -1,0 +1,65 @@
+"""Compile hvbench's CPU kernels, and find the build that suits this CPU."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import platform
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from hvbench.errors import UserError
+from hvbench.files import replacing
+from hvbench.hardware import cpu_flags
+from hvbench.install.toolchain import require_compiler, tensorflow_version
+from hvbench.terminal import say
+
+_SOURCES = Path(__file__).parents[1] / "kernels" / "cpu"
+# The CPU features that each build needs, best first. All are built, because a cluster's nodes share one environment.
+_X86_BUILDS = {"avx512": ("avx512f", "avx512bw", "avx512dq", "avx512vl", "fma"), "avx2": ("avx2", "fma")}
+BUILDS = _X86_BUILDS if platform.machine() == "x86_64" else {"generic": ()}
+# No -ffast-math: NaN must stay NaN. The last three are those that TensorFlow was compiled with.
+_FLAGS = """-O3 -shared -fPIC -fvisibility=hidden -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast
+    -DNDEBUG -w -std=c++17 -D_GLIBCXX_USE_CXX11_ABI=1 -DEIGEN_MAX_ALIGN_BYTES=64"""
+
+
+def library_path(build: str) -> Path:
+    """Beside Horovod, which every host has, and named after all that it depends on."""
+    sources = [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
+    digest = hashlib.sha256(repr((sources, _FLAGS, tensorflow_version())).encode()).hexdigest()[:8]
+    return Path(str(importlib.metadata.distribution("horovod").locate_file(f"hvbench-kernels/{build}-{digest}.so")))
+
+
+def build_for_this_cpu() -> str:
+    """Its name, if it is compiled."""
+    build = next((name for name, needed in BUILDS.items() if cpu_flags().issuperset(needed)), None)
+    if build is None:
+        raise UserError("This CPU lacks AVX2, so training on it uses TensorFlow's slower ops.")
+    if not library_path(build).exists():
+        raise UserError("hvbench's CPU kernels are not compiled, so training on CPUs is slower. Run: hvbench setup")
+    return build
+
+
+def install_kernels(rebuild: bool) -> None:
+    missing = [build for build in BUILDS if rebuild or not library_path(build).exists()]
+    if missing:
+        say(f"Compiling the CPU kernels ({', '.join(missing)}). This takes about a minute, once.")
+        with ThreadPoolExecutor() as compilers:
+            list(compilers.map(_compile, missing))
+
+
+def _compile(build: str) -> None:
+    spec = importlib.util.find_spec("tensorflow")
+    assert spec and spec.origin
+    tensorflow, library = Path(spec.origin).parent, library_path(build)
+    features = [f"-m{feature}" for feature in BUILDS[build]] + ["-mprefer-vector-width=512"] * (build == "avx512")
+    with_tensorflow = [f"-I{tensorflow / 'include'}", f"-L{tensorflow}", "-l:libtensorflow_framework.so.2"]
+    library.parent.mkdir(exist_ok=True)
+    with replacing(library) as partial:
+        arguments = [*_FLAGS.split(), *features, str(_SOURCES / "ops.cc"), *with_tensorflow, "-o", str(partial)]
+        result = subprocess.run([require_compiler(), *arguments], capture_output=True, text=True, errors="replace")
+        if result.returncode != 0:
+            errors = [line[:300] for line in result.stderr.splitlines() if "error" in line]
+            raise UserError("\n".join(["The CPU kernels did not compile, so training on CPUs is slower.", *errors[:3]]))
+    for outdated in set(library.parent.glob(f"{build}-*.so")) - {library}:
+        outdated.unlink()

@@ -1,0 +1,130 @@
+"""The kernels in cpu/, for float32 and bfloat16. Each passes over memory once, where stock ops pass many times."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from hvbench.kernels.dropout import Mask
+from hvbench.kernels.packing import Packing
+from hvbench.kernels.stock import NORM_EPSILON, Kernels
+
+WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
+# As in cpu/pooling.h.
+_FILTER_ROW_UNIT = 32
+
+
+class CompiledKernels(Kernels):
+    name = "compiled"
+
+    def __init__(self, library: Path) -> None:
+        self._ops = tf.load_op_library(str(library))
+
+    def layer_norm(self, values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def kernel(values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> WithGradient:
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                d_values, *parts = self._ops.hvbench_layer_norm_backward(upstream, values, scale, NORM_EPSILON)
+                return [_shaped(d_values, values.shape), *(_added_up(part, scale.shape) for part in parts)]
+
+            return _shaped(self._ops.hvbench_layer_norm(values, scale, bias, NORM_EPSILON), values.shape), backward
+
+        return kernel(values, scale, bias)
+
+    def relu_dropout(self, values: tf.Tensor, bias: tf.Tensor, mask: Mask) -> tf.Tensor:
+        @tf.custom_gradient
+        def kernel(values: tf.Tensor, bias: tf.Tensor) -> WithGradient:
+            result = _shaped(self._ops.hvbench_relu_dropout(values, bias, *_inputs(mask)), values.shape)
+
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                d_values, d_bias = self._ops.hvbench_relu_dropout_backward(upstream, result, mask.kept_scale)
+                return [_shaped(d_values, values.shape), _added_up(d_bias, bias.shape)]
+
+            return result, backward
+
+        return kernel(values, bias)
+
+    def dropout_add(self, values: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor, mask: Mask) -> tf.Tensor:
+        @tf.custom_gradient
+        def kernel(values: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor) -> WithGradient:
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                d_values, d_bias = self._ops.hvbench_dropout_add_backward(upstream, *_inputs(mask))
+                return [_shaped(d_values, values.shape), _added_up(d_bias, bias.shape), upstream]
+
+            result = self._ops.hvbench_dropout_add(values, bias, residual, *_inputs(mask))
+            return _shaped(result, values.shape), backward
+
+        return kernel(values, bias, residual)
+
+    def attend(
+        self, projections: list[tf.Tensor], queries: Packing, keys: Packing, heads: int, causal: bool, mask: Mask
+    ) -> tf.Tensor:
+        settings = (queries.starts, keys.starts, heads, causal, *_inputs(mask))
+        rows, width = projections[0].shape
+
+        @tf.custom_gradient
+        def kernel(*projections: tf.Tensor) -> WithGradient:
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                gradients = self._ops.hvbench_attend_backward(*settings, projections, upstream)
+                return [_shaped(gradient, own.shape) for gradient, own in zip(gradients, projections, strict=True)]
+
+            result = self._ops.hvbench_attend(*settings, projections)
+            return _shaped(result, [rows, width // 3 if len(projections) == 1 else width]), backward
+
+        return kernel(*projections)
+
+    def cross_entropy(
+        self, logits: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        d_logits, losses = self._ops.hvbench_cross_entropy(logits, labels, on_label, on_others)
+        return _shaped(d_logits, logits.shape), _shaped(losses, labels.shape)
+
+    def convolve_pool(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        side, _, inputs, channels = kernel.shape
+        pooled_shape = [images.shape[0], images.shape[1] // 2, images.shape[2] // 2, channels]
+
+        @tf.custom_gradient
+        def fused(images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> WithGradient:
+            convolved = tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
+            pooled, winners = self._ops.hvbench_relu_pool(convolved, bias)
+
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                row = side * inputs
+                filters = tf.transpose(tf.reshape(kernel, [side, row, channels]), [2, 0, 1])
+                filters = tf.pad(filters, [[0, 0], [0, 0], [0, -row % _FILTER_ROW_UNIT]])
+                saved = (upstream, pooled, winners, images)
+                # Two ops, so that the graph drops the second for a first layer, whose images need no gradient.
+                d_filters, d_bias = self._ops.hvbench_convolve_pool_filters_backward(*saved)
+                d_images = self._ops.hvbench_convolve_pool_images_backward(*saved, filters)
+                d_kernel = tf.transpose(_added_up(d_filters, filters.shape)[:, :, :row], [1, 2, 0])
+                d_kernel = tf.reshape(d_kernel, kernel.shape)
+                return [_shaped(d_images, images.shape), d_kernel, _added_up(d_bias, bias.shape)]
+
+            return _shaped(pooled, pooled_shape), backward
+
+        return fused(images, kernel, bias)
+
+    def adam(
+        self,
+        variables: Sequence[tf.Variable],
+        gradient: tf.Tensor,
+        step_size: tf.Tensor,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+    ) -> None:
+        self._ops.hvbench_adam(*(variable.handle for variable in variables), gradient, step_size, beta1, beta2, epsilon)
+
+
+def _inputs(mask: Mask) -> tuple[Any, ...]:
+    return mask.keys, mask.threshold, mask.kept_scale
+
+
+def _shaped(tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+    tensor.set_shape(shape)
+    return tensor
+
+
+def _added_up(parts: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    return _shaped(tf.reduce_sum(parts, axis=0), shape)

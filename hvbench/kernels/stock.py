@@ -1,0 +1,107 @@
+"""Every kernel in TensorFlow's own ops. These run anywhere, and define what the faster ones must compute.
+
+Values may be in half precision. Weights are float32, and so is the arithmetic inside a kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import tensorflow as tf
+
+from hvbench.kernels.dropout import KEEP_ALL, Mask
+from hvbench.kernels.packing import Packing, from_heads, to_heads
+
+MASKED = -1e9
+NORM_EPSILON = 1e-6
+# How far apart the masks of two queries' attention weights are: the longest sentence that the config allows.
+_MASK_STRIDE = 4096
+
+
+class Kernels:
+    name: ClassVar[str] = "stock"
+    logit_rows: ClassVar[int] = 512
+    """The loss makes logits for about this many tokens at a time."""
+    steps_to_foresee: ClassVar[int] = 0
+    """How many steps' batches `padded_size` should see before the first is computed."""
+
+    def stage(self, function: Callable[..., Any], *tensors: tf.Tensor) -> Any:
+        """Calls one part of a training pass, such as a layer."""
+        return function(*tensors)
+
+    def padded_size(self, name: str, axis: str, needed: int) -> int:
+        # oneDNN generates code for each new shape of a matrix product.
+        return -(-needed // 16) * 16 if axis == "rows" else needed
+
+    def layer_norm(self, values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        exact = tf.cast(values, tf.float32)
+        centred = exact - tf.reduce_mean(exact, axis=1, keepdims=True)
+        normal = centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), axis=1, keepdims=True) + NORM_EPSILON)
+        return tf.cast(normal * scale + bias, values.dtype)
+
+    def relu_dropout(self, values: tf.Tensor, bias: tf.Tensor, mask: Mask) -> tf.Tensor:
+        return tf.cast(mask.apply(tf.nn.relu(tf.cast(values, tf.float32) + bias)), values.dtype)
+
+    def dropout_add(self, values: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor, mask: Mask) -> tf.Tensor:
+        return tf.cast(tf.cast(residual, tf.float32) + mask.apply(tf.cast(values, tf.float32) + bias), values.dtype)
+
+    def attend(
+        self, projections: list[tf.Tensor], queries: Packing, keys: Packing, heads: int, causal: bool, mask: Mask
+    ) -> tf.Tensor:
+        """`projections` is queries, keys and values side by side; or queries, then keys and values."""
+        if len(projections) == 1:
+            query, key, value = tf.split(to_heads(projections[0], queries, 3 * heads), 3, axis=1)
+        else:
+            query = to_heads(projections[0], queries, heads)
+            key, value = tf.split(to_heads(projections[1], keys, 2 * heads), 2, axis=1)
+        steps = tf.range(tf.shape(key)[2])
+        bias = tf.where(steps[None, :] <= steps[:, None], 0.0, MASKED) if causal else padding_bias(keys)
+        indices = (queries.rows[:, None, :, None] * heads + tf.range(heads)[:, None, None]) * _MASK_STRIDE + steps
+        return from_heads(attend_padded(query, key, value, bias, mask, indices), queries)
+
+    def cross_entropy(
+        self, logits: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Its gradient, and each row's value, against a target with these probabilities. A negative label gives 0."""
+        log_probs = tf.nn.log_softmax(tf.cast(logits, tf.float32))
+        target = tf.one_hot(labels, logits.shape[1], on_label, on_others)
+        counts = tf.cast(labels >= 0, tf.float32)
+        d_logits = (tf.exp(log_probs) - target) * counts[:, None]
+        return tf.cast(d_logits, logits.dtype), -tf.reduce_sum(target * log_probs, axis=1) * counts
+
+    def convolve_pool(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        """A 5 x 5 convolution, ReLU, and 2 x 2 max pooling."""
+        values = tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
+        values = tf.nn.relu(tf.nn.bias_add(values, tf.cast(bias, images.dtype)))
+        return tf.nn.max_pool2d(values, ksize=2, strides=2, padding="SAME")
+
+    def adam(
+        self,
+        variables: Sequence[tf.Variable],
+        gradient: tf.Tensor,
+        step_size: tf.Tensor,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+    ) -> None:
+        """`variables` are the weight and its two moments. `step_size` has the bias correction in it."""
+        handles = dict(zip(("var", "m", "v"), (variable.handle for variable in variables), strict=True))
+        rates = {"lr": step_size, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        tf.raw_ops.ResourceApplyAdam(**handles, **rates, grad=gradient, beta1_power=0.0, beta2_power=0.0)
+
+
+def padding_bias(keys: Packing) -> tf.Tensor:
+    return tf.where(keys.rows >= 0, 0.0, MASKED)[:, None, None, :]
+
+
+def attend_padded(
+    query: tf.Tensor,
+    keys: tf.Tensor,
+    values: tf.Tensor,
+    bias: tf.Tensor | float,
+    mask: Mask = KEEP_ALL,
+    mask_indices: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """On [sentences, heads, length, width]."""
+    scores = tf.matmul(query * query.shape[3] ** -0.5, keys, transpose_b=True)
+    weights = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
+    return tf.cast(mask.apply(weights, mask_indices), values.dtype) @ values

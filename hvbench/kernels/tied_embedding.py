@@ -1,0 +1,65 @@
+"""The two uses of a matrix that is both embedding and output projection, with no more passes over it than needed."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from hvbench.kernels.stock import Kernels
+
+
+def look_up(table: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The rows, and the table again, to project with. The rows' gradients are then added to that one's in place.
+
+    So the table's gradient is dense. Horovod would allgather a sparse one, which does not scale.
+    """
+
+    @tf.custom_gradient
+    def both(table: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], Callable[..., tf.Tensor]]:
+        def backward(d_rows: tf.Tensor, d_table: tf.Tensor) -> tf.Tensor:
+            return tf.tensor_scatter_nd_add(d_table, ids[:, None], d_rows)
+
+        return (tf.gather(table, ids), tf.identity(table)), backward
+
+    return both(table)
+
+
+def projected_cross_entropy(
+    kernels: Kernels, features: tf.Tensor, table: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
+) -> tf.Tensor:
+    """Summed over the rows whose label is not negative.
+
+    Logits are made for a few rows at a time and turned into gradients at once, so a batch's logits never exist.
+    """
+
+    def in_chunks(features: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        rows, width, table = tf.shape(features)[0], features.shape[1], tf.cast(table, features.dtype)
+        chunks = (rows - 1) // kernels.logit_rows + 1
+        spare = -rows % chunks
+        own_features = tf.reshape(tf.pad(features, [[0, spare], [0, 0]]), [chunks, -1, width])
+        own_labels = tf.reshape(tf.pad(labels, [[0, spare]], constant_values=-1), [chunks, -1])
+
+        def chunk(number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            logits = tf.matmul(own_features[number], table, transpose_b=True)
+            d_logits, losses = kernels.cross_entropy(logits, own_labels[number], on_label, on_others)
+            d_table = tf.cast(tf.matmul(d_logits, own_features[number], transpose_a=True), tf.float32)
+            return tf.reduce_sum(losses), d_logits @ table, d_table
+
+        def add_chunk(number: tf.Tensor, loss: tf.Tensor, d_features: tf.TensorArray, d_table: tf.Tensor) -> tuple:
+            own_loss, own_d_features, own_d_table = chunk(number)
+            return number + 1, loss + own_loss, d_features.write(number, own_d_features), d_table + own_d_table
+
+        loss, first_d_features, d_table = chunk(0)
+        start = (1, loss, tf.TensorArray(features.dtype, chunks).write(0, first_d_features), d_table)
+        _, loss, d_features, d_table = tf.while_loop(lambda n, *_: n < chunks, add_chunk, start, parallel_iterations=1)
+        return loss, tf.reshape(d_features.stack(), [-1, width])[:rows], d_table
+
+    @tf.custom_gradient
+    def summed(features: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tuple]]:
+        loss, d_features, d_table = kernels.stage(in_chunks, features, table)
+
+        def backward(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.cast(tf.cast(d_features, tf.float32) * upstream, features.dtype), d_table * upstream
+
+        return loss, backward
+
+    return summed(features, table)

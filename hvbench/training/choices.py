@@ -1,0 +1,44 @@
+"""What each `auto` setting comes to on these devices. All ranks must get the same answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hvbench.config.run import RunConfig
+from hvbench.errors import UserError
+from hvbench.install.kernels import library_path
+from hvbench.kernels.compiled import CompiledKernels
+from hvbench.kernels.stock import Kernels
+from hvbench.kernels.xla import XlaKernels
+from hvbench.recording.peers import Device
+
+
+@dataclass(frozen=True)
+class Choices:
+    precision: str
+    kernels: str
+    warning: str | None = None
+
+    def load_kernels(self, device: Device) -> Kernels:
+        if self.kernels == "compiled":
+            assert device.kernel_build
+            return CompiledKernels(library_path(device.kernel_build))
+        return XlaKernels() if self.kernels == "xla" else Kernels()
+
+
+def choose(config: RunConfig, devices: Sequence[Device], trained_in: str | None = None) -> Choices:
+    """`trained_in` is the precision of the run so far. On CPUs, `auto` never lowers it from float32."""
+    on_gpus, fast = devices[0].kind == "gpu", {device.fast_precision for device in devices}
+    precision: str = config.precision
+    if precision == "auto":
+        precision = fast.pop() if len(fast) == 1 and (on_gpus or trained_in != "float32") else "float32"
+    obstacle = next((device.why_no_kernel_build for device in devices if not device.kernel_build), None)
+    if on_gpus or precision == "float16":
+        if config.kernels == "compiled":
+            raise UserError("The compiled kernels are for CPUs, in float32 or bfloat16. Use --set kernels=auto.")
+        fastest = "xla" if on_gpus else "stock"
+        return Choices(precision, fastest if config.kernels == "auto" else config.kernels)
+    if obstacle and config.kernels == "compiled":
+        raise UserError(obstacle)
+    if config.kernels != "auto":
+        return Choices(precision, config.kernels)
+    return Choices(precision, "stock", obstacle) if obstacle else Choices(precision, "compiled")

@@ -1,0 +1,70 @@
+"""Checkpoints are written one at a time on rank 0, while training goes on."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+from hvbench.recording.recorder import Recorder
+from hvbench.rundir import tables
+from hvbench.training.cluster import Cluster
+from hvbench.training.state import Snapshot, TrainingState
+
+
+class SaveQueue:
+    """A save is recorded once it is whole. Its `duration_s` is how long training stood still for it."""
+
+    def __init__(self, cluster: Cluster, recorder: Recorder, state: TrainingState) -> None:
+        self._cluster, self._recorder, self._state = cluster, recorder, state
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[tuple[Path | None, float]] | None = None
+        self._row: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Even a run that fails keeps the checkpoint that was under way."""
+        self._writer.shutdown()
+        self.has_failed()
+
+    def save(self, write: Callable[[Snapshot], Path | None], wait: bool) -> None:
+        """Collective. It first waits for the save before, and raises that one's failure."""
+        now_s = self._recorder.clock.now_s
+
+        def timed(snapshot: Snapshot) -> tuple[Path | None, float]:
+            started_s = now_s()
+            return write(snapshot), now_s() - started_s
+
+        def on_chief() -> None:
+            self._finish()
+            self._row = {"time_s": now_s(), "step": self._state.counters.step}
+            self._writing = self._writer.submit(timed, self._state.snapshot())
+            if wait:
+                self._writing.result()
+
+        self._cluster.together(on_chief if self._cluster.is_chief else lambda: None)
+        if self._writing:
+            self._row["duration_s"] = now_s() - self._row["time_s"]
+            self.has_failed()
+
+    def has_failed(self) -> bool:
+        """Never waits. Records a save that has ended well."""
+        if not (self._writing and self._writing.done()):
+            return False
+        if self._writing.exception():
+            return True
+        self._finish()
+        return False
+
+    def _finish(self) -> None:
+        if self._writing is None:
+            return
+        started_s = self._recorder.clock.now_s()
+        prefix, writing_s = self._writing.result()
+        self._writing = None
+        if prefix:
+            duration_s = self._row.get("duration_s", 0.0) + self._recorder.clock.now_s() - started_s
+            written = {"duration_s": duration_s, "writing_s": writing_s, "name": prefix.name}
+            self._recorder.record(tables.SAVES, self._row | written)
+            self._recorder.log(f"Saved {prefix}")

@@ -1,0 +1,38 @@
+import dataclasses
+
+import pytest
+
+from hvbench.config.load import load_config
+from hvbench.errors import UserError
+from hvbench.recording.peers import Device
+from hvbench.training.choices import Choices, choose
+
+CPU = Device("cpu", 1, kernel_build="avx2")
+NEW_CPU = dataclasses.replace(CPU, has_bfloat16=True)
+UNBUILT = Device("cpu", 1, why_no_kernel_build="Run: hvbench setup")
+PASCAL, VOLTA, HOPPER = (Device("gpu", 1, compute_capability=(major, 0)) for major in (6, 7, 9))
+
+
+@pytest.mark.parametrize(
+    ("devices", "settings", "trained_in", "expected"),
+    [
+        ([CPU], {}, None, Choices("float32", "compiled")),
+        ([NEW_CPU, NEW_CPU], {}, None, Choices("bfloat16", "compiled")),
+        ([NEW_CPU, CPU], {}, "bfloat16", Choices("float32", "compiled")),
+        ([NEW_CPU], {}, "float32", Choices("float32", "compiled")),
+        ([CPU, UNBUILT], {}, None, Choices("float32", "stock", "Run: hvbench setup")),
+        ([UNBUILT], {"kernels": "stock"}, None, Choices("float32", "stock")),
+        ([CPU], {"precision": "float16"}, None, Choices("float16", "stock")),
+        ([PASCAL], {}, None, Choices("float32", "xla")),
+        ([VOLTA], {}, None, Choices("float16", "xla")),
+        ([HOPPER], {"kernels": "stock"}, None, Choices("bfloat16", "stock")),
+    ],
+)
+def test_auto(devices, settings, trained_in, expected):
+    assert choose(load_config("deep-mnist", settings), devices, trained_in) == expected
+
+
+@pytest.mark.parametrize(("device", "message"), [(UNBUILT, "hvbench setup"), (HOPPER, "are for CPUs")])
+def test_kernels_that_were_asked_for_are_never_replaced(device, message):
+    with pytest.raises(UserError, match=message):
+        choose(load_config("deep-mnist", {"kernels": "compiled"}), [device])
