@@ -1,0 +1,20 @@
+"""The ceiling: each rank does nothing but multiply large float32 matrices. Usage: THREADS LOG"""
+
+import sys
+from pathlib import Path
+
+from hvbench.launcher import launched_as
+from hvbench.process_settings import tune_process
+
+WIDTH = 2048
+
+if __name__ == "__main__":
+    tune_process()
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
+    matrix = tf.random.uniform([WIDTH, WIDTH], -1, 1)
+    with Path(sys.argv[2]).open("ab", buffering=0) as log:
+        while True:
+            float(tf.matmul(matrix, matrix)[0, 0])
+            log.write(b"\n" * (launched_as()[0] == 0))

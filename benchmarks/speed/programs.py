@@ -1,0 +1,75 @@
+"""The command that starts each program on two ranks."""
+
+import functools
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.large_corpus import HVBENCH
+from benchmarks.speed.matmul import WIDTH
+from benchmarks.speed.turns import Program
+from hvbench.config.load import load_config
+from hvbench.data.batching import BatchStream
+from hvbench.experiments.peers.task import training_split
+from hvbench.hardware import usable_cores
+from hvbench.launcher import local_launch
+
+RANKS = 2
+# Frozen programs must not give up on each other.
+_PATIENT = {"HOROVOD_GLOO_TIMEOUT_SECONDS": "3600", "HOROVOD_STALL_CHECK_DISABLE": "1"}
+_ON_CPUS = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+@dataclass(frozen=True)
+class Workload:
+    preset: str
+    settings: dict[str, object]
+
+    @functools.cached_property
+    def _work_by_step(self):
+        config = load_config(self.preset, self.settings)
+        return [], BatchStream(training_split(config), config.batch, config.seed, 0, RANKS).steps_from(0)
+
+    def work_in_step(self, step: int) -> float:
+        """Target tokens without padding, or images. Every program trains on the same ones."""
+        known, coming = self._work_by_step
+        while len(known) <= step:
+            known.append(next(coming).global_loss_terms)
+        return known[step]
+
+    def hvbench(self, folder: Path, settings: dict[str, object], link_mbit: int | None = None) -> Program:
+        assignments = [f"--set={key}={value}" for key, value in (self.settings | settings).items()]
+        train = ["hvbench", "train", self.preset, "--benchmark", "--run-dir", str(folder), *assignments]
+        command, environment = local_launch(RANKS, train)
+        if link_mbit:
+            hosts = ["--network-interfaces", "eth0", "--start-timeout", "120", "-np", str(RANKS), "-H", "a:1,b:1"]
+            command = [*HVBENCH, "lab", "--link", f"{link_mbit}mbit", "--", "horovodrun", "--gloo", *hosts, *train]
+        log = folder / "launch-0/host-0/steps-rank-0.csv"
+        return Program("hvbench", command, environment | _PATIENT | _ON_CPUS, log, self.work_in_step, header_lines=1)
+
+    def peer(self, folder: Path, name: str, our_batches: bool, precision: str) -> Program:
+        folder.mkdir()
+        config = load_config(self.preset, self.settings | {"threads": threads(), "precision": precision})
+        (folder / "config.json").write_text(config.model_dump_json())
+        arguments = [name, str(folder / "config.json"), str(folder / "losses"), *free_addresses()]
+        command, environment = local_launch(RANKS, ["hvbench.experiments.peers", *arguments])
+        command += ["--our-batches"] * our_batches
+        return Program(name, command, environment | _PATIENT | _ON_CPUS, folder / "losses", self.work_in_step)
+
+
+def matmul(folder: Path) -> Program:
+    folder.mkdir()
+    log = folder / "products"
+    command, environment = local_launch(RANKS, ["benchmarks.speed.matmul", str(threads()), str(log)])
+    environment |= _ON_CPUS | {"PYTHONPATH": os.fspath(Path(__file__).parents[2])}
+    return Program("matmul", command, environment, log, lambda _: RANKS * 2.0 * WIDTH**3)
+
+
+def threads() -> int:
+    return max(1, int(usable_cores() // RANKS))
+
+
+def free_addresses() -> list[str]:
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return [f"127.0.0.1:{own.getsockname()[1]}" for own in (first, second)]

@@ -1,0 +1,29 @@
+"""Plain Horovod and Keras, as Horovod's guide for TensorFlow 2 teaches."""
+
+import horovod.tensorflow as hvd
+import tensorflow as tf
+
+from hvbench.experiments.peers import keras_models
+from hvbench.experiments.peers.task import Task
+
+
+def train(task: Task) -> None:
+    keras_models.configure(task.config)
+    hvd.init()
+    model, optimizer, signature = keras_models.build(task.config)
+    # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
+    variables = [variable.value for variable in model.trainable_variables]
+    hvd.broadcast_variables(variables, root_rank=0)
+
+    @tf.function(input_signature=[signature, tf.TensorSpec([])])
+    def training_step(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            loss = keras_models.loss_sum(task.config, model, arrays) / terms
+        gradients = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=True).gradient(loss, variables)
+        optimizer.apply(gradients, model.trainable_variables)
+        return loss
+
+    for step in task.steps():
+        (arrays,) = step.passes
+        optimizer.learning_rate = step.learning_rate
+        task.step_done(float(training_step(list(arrays), float(step.global_loss_terms))))

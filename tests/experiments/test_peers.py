@@ -1,0 +1,68 @@
+"""The peers train the same models on the same examples."""
+
+import importlib.util
+import itertools
+
+import numpy as np
+import pytest
+
+from benchmarks.speed.programs import Workload
+from benchmarks.speed.turns import Program, race, warmed_up
+from hvbench.config.load import load_config
+from hvbench.data.vocabulary import PAD
+from hvbench.experiments.peers import keras_models
+from hvbench.experiments.peers.task import Task
+from tests.support.launch import run
+from tests.support.toy_data import MICRO_TRANSFORMER
+
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the torch extra is not installed")
+SETTINGS = MICRO_TRANSFORMER | {
+    "batch.size": 80,
+    "schedule.warmup_steps": 10,
+    "schedule.learning_rate": 0.3,
+    "steps": 30,
+}
+
+
+@pytest.mark.parametrize(("preset", "parameters"), [("transformer-tiny", 2_343_424), ("deep-mnist", 3_274_634)])
+def test_the_keras_models_have_hvbenchs_parameters(preset, parameters):
+    assert keras_models.build(load_config(preset))[0].count_params() == parameters
+
+
+@pytest.mark.parametrize("our_batches", [False, True])
+def test_every_step_has_hvbenchs_tokens(our_batches):
+    workload = Workload("transformer-tiny", SETTINGS)
+    ranks = (Task(load_config(workload.preset, SETTINGS), rank, 2, [], our_batches, None).steps() for rank in (0, 1))
+    for number, shares in enumerate(itertools.islice(zip(*ranks, strict=True), 3)):
+        labels = [arrays[-1] for share in shares for arrays in share.passes]
+        assert sum((own != PAD).sum() for own in labels) == workload.work_in_step(number)
+        assert len(labels) == (4 if our_batches else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "our_batches", "precision"),
+    [
+        ("horovod", False, "float32"),
+        ("multi_worker", True, "float32"),
+        pytest.param("ddp", True, "bfloat16", marks=needs_torch),
+    ],
+)
+def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
+    program = Workload("transformer-tiny", SETTINGS).peer(tmp_path / name, name, our_batches, precision)
+    run(*program.command, env=program.environment)
+    losses = np.loadtxt(program.log)
+    assert len(losses) == 30 and losses[0] == pytest.approx(np.log(128), abs=1.5) and losses[-1] < losses[0] - 0.5
+
+
+@pytest.mark.parametrize("whole_steps", [False, True])
+def test_a_race_counts_each_programs_work_and_runs_one_at_a_time(tmp_path, whole_steps):
+    def program(name, work):
+        script = '(while sleep 0.02; do echo >> "$1"; echo "$1" >> "$2"; done) & wait'
+        command = ["sh", "-c", script, "sh", tmp_path / name, tmp_path / "order"]
+        return warmed_up(Program(name, command, None, tmp_path / name, lambda _: work), tmp_path / f"{name}.log", 2)
+
+    with program("first", 1e6) as first, program("second", 1.0) as second:
+        result = race(first, second, steps=30, seconds=0, whole_steps=whole_steps, turn_s=0.3)
+    assert result.low < result.ratio < result.high and np.log10(result.ratio) == pytest.approx(6, abs=1)
+    order = (tmp_path / "order").read_text().splitlines()
+    assert len(list(itertools.groupby(order))) < len(order) / 2
