@@ -1,7 +1,7 @@
 """Is hvbench the fastest way to train these models on these CPUs? It runs in turns with each peer, on two ranks.
 
-Finished measurements in FOLDER are kept, so an interrupted benchmark goes on where it was. The result is
-FOLDER/speed.md, and the exit status says whether the targets that could be measured were met.
+Finished measurements in FOLDER are kept, so an interrupted benchmark goes on where it was; after changing the code,
+take a new folder. The result is FOLDER/speed.md, and the exit status says whether the measured targets were met.
 """
 
 import argparse
@@ -15,10 +15,10 @@ from benchmarks.speed.measurements import Measurer, Pace
 from benchmarks.speed.page import Page
 from benchmarks.speed.programs import Workload
 from benchmarks.speed.turns import Program
-from hvbench import units
+from hvbench import __version__, units
 from hvbench.errors import UserError
 from hvbench.experiments.lab import require_lab
-from hvbench.hardware import cpu_flags
+from hvbench.hardware import cpu_flags, cpu_name
 from hvbench.install.toolchain import package_version
 from hvbench.terminal import say
 
@@ -57,6 +57,13 @@ def _transformer(base: Measurer, page: Page) -> dict:
     return results["horovod"]
 
 
+def _claim(folder: Path, conditions: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if (file := folder / "conditions").exists() and file.read_text() != conditions:
+        raise UserError(f"{folder} holds measurements of {file.read_text()}. Choose another folder.")
+    file.write_text(conditions)
+
+
 def _has_lab() -> bool:
     try:
         require_lab()
@@ -67,7 +74,7 @@ def _has_lab() -> bool:
 
 
 def main(folder: Path, multi30k: Path | None, mnist: Path | None, steps: int) -> bool:
-    folder.mkdir(parents=True, exist_ok=True)
+    _claim(folder, f"{cpu_name()}, hvbench {__version__}, {multi30k=!s}, {mnist=!s}, {steps=}")
     if not package_version("torch"):
         say('Leaving out PyTorch DDP. To add it: pip install ".[torch]"')
     text = {"data.path": str(multi30k.resolve())} if multi30k else {"data.synthetic_length": 14}
@@ -103,7 +110,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--multi30k", type=Path, metavar="PATH", help="default: synthetic text")
     parser.add_argument("--mnist", type=Path, metavar="PATH", help="default: synthetic digits")
-    parser.add_argument("--steps", type=int, default=5, help="timed steps of each transformer peer; default: 5")
+    parser.add_argument("--steps", type=int, default=4, help="timed steps of each transformer peer; default: 4")
     arguments = parser.parse_args()
     if arguments.steps < 2:
         parser.error("an interval needs --steps 2 or more")

@@ -63,7 +63,7 @@ class Measurer:
             def measure(name: str) -> dict:
                 if not ours:
                     ours.append(held.enter_context(self._hvbench(precision, {"precision": precision})))
-                pace = self.pace if name != "matmul" else Pace(1, 10, max(30, self.pace.seconds), False)
+                pace = self.pace
                 with self._started(f"{precision}-{name}", peers[name]) as theirs:
                     result = race(ours[0], theirs, pace.steps, pace.seconds, pace.whole_steps)
                     peaks = [own.peak_rank_bytes() for own in (ours[0], theirs)]
@@ -133,7 +133,6 @@ class Measurer:
             return dataclasses.asdict(result) | {
                 "recording_share": report["step_time"]["phases"]["other_s"] / report["step_time"]["mean_s"],
                 "sidecar_cores": report["monitoring"][0]["core_share"],
-                "cores": programs.RANKS * programs.threads(),
             }
 
         return self._kept("monitoring", measure)

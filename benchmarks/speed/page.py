@@ -78,16 +78,15 @@ class Page:
 
     def add_monitoring(self, result: dict) -> None:
         recording, sidecar = result["recording_share"], result["sidecar_cores"]
-        cost = recording + sidecar / result["cores"]
+        cost = recording + sidecar
         self.sections.append(
             "## Recording and the sidecar\n\n"
             f"On Deep MNIST, whose steps are the shortest, recording takes {recording:.2%} "
-            f"of a step and the sidecar {sidecar:.2%} of one core. That is {cost:.2%} of the ranks' cores, "
-            "and would slow "
-            f"training by {recording + sidecar:.2%} if all ranks waited whenever the sidecar ran. In turns, training "
-            f"without the sidecar is {_ratio(result, form='.3f')} times as fast."
+            f"of a step and the sidecar {sidecar:.2%} of one core. If all ranks waited whenever the "
+            f"sidecar ran, that would slow training by {cost:.2%}. In turns, training without the sidecar is "
+            f"{_ratio(result, form='.3f')} times as fast."
         )
-        self.targets.append(("Recording and the sidecar: under 1% of the cores", f"{cost:.2%}", cost < 0.01))
+        self.targets.append(("Recording and the sidecar slow training by under 1%", f"at most {cost:.2%}", cost < 0.01))
 
     def text(self, data_is_synthetic: bool) -> str:
         versions = {"TensorFlow": "tensorflow", "Keras": "keras", "PyTorch": "torch"}

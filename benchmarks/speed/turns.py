@@ -137,17 +137,20 @@ class Race:
 
 
 def race(first: Running, second: Running, steps: int, seconds: float, whole_steps: bool, turn_s: float = 0.5) -> Race:
-    """Until the second has had both `steps` and `seconds`.
+    """Until both have had `steps`, and the second `seconds`.
 
     `whole_steps` freezes only between steps, which a capped link needs: it would go on sending what is queued.
     """
-    ours, theirs = _Track(first), _Track(second)
-    while len(theirs.step_ends_s) <= steps or theirs.step_ends_s[-1] < seconds:
-        ours.take_turn(turn_s if whole_steps else turn_s / 2, whole_steps)
+    ours, theirs = tracks = _Track(first), _Track(second)
+    while min(len(track.step_ends_s) for track in tracks) <= steps or theirs.step_ends_s[-1] < seconds:
+        # A program that is far ahead in steps needs less time.
+        is_ahead = not whole_steps and len(ours.step_ends_s) > len(theirs.step_ends_s)
+        ours.take_turn(turn_s / 2 if is_ahead else turn_s, whole_steps)
         theirs.take_turn(turn_s, whole_steps)
-    if not whole_steps:
-        ours.take_turn(0, to_end_of_step=True)
-    ends = theirs.step_ends_in_turns()
+    coarser, finer = sorted(tracks, key=lambda track: len(track.step_ends_s))
+    ends = coarser.step_ends_in_turns()
+    if not whole_steps:  # Its last step must reach beyond the last block.
+        finer.take_turn(0, to_end_of_step=True)
     edges = ends[np.unique(np.linspace(0, len(ends) - 1, _BLOCKS + 1).round().astype(int))]
     logs = np.log(ours.speeds(edges) / theirs.speeds(edges))
     speeds = tuple(float(track.speeds(edges[[0, -1]])[0]) for track in (ours, theirs))

@@ -50,6 +50,13 @@ def cpu_work_s(evidence: Evidence) -> float:
     return exposed_cpu_work_s(evidence) + mean_of(evidence.overlap_cpu_s)
 
 
+def displaced_compute_s(evidence: Evidence) -> float:
+    """How much longer the backward pass takes because its cores also copy and add gradients."""
+    if math.isnan(exposed_cpu_work_s(evidence)):
+        return 0.0
+    return mean_of(evidence.overlap_cpu_s) / (evidence.launch.ranks[0].threads or 1)
+
+
 def exposed_cpu_work_s(evidence: Evidence) -> float:
     """The part of it that comes after the backward pass."""
     if evidence.launch.collectives != "gloo" or evidence.on_gpus:

@@ -12,7 +12,7 @@ from hvbench import units
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.exchange_model import Exchange, Overlap, payload_share
 from hvbench.analysis.findings import Study
-from hvbench.analysis.link_state import cpu_work_s, link_is_full
+from hvbench.analysis.link_state import cpu_work_s, displaced_compute_s, link_is_full
 from hvbench.analysis.network import FLOAT32_BYTES
 from hvbench.analysis.slowdowns import slow_stretches
 from hvbench.analysis.steps import mean_of
@@ -25,6 +25,8 @@ from hvbench.rundir.netbench_result import NetbenchResult
 MAX_RANKS = 1024
 _ASSUMED_LINK_BITS_PER_S = 10e9
 _ASSUMED_WINDOW_SHARE = 0.4
+# On CPUs, Gloo adds float16 values one by one. Measured with two ranks.
+_FP16_SOFTWARE_FACTOR = 3.0
 # One run cannot show how much the next will differ from it.
 _LEAST_DRIFT = 0.1
 _SIGMAS_PER_MEDIAN = 1.4826
@@ -116,12 +118,14 @@ class _Model:
         window_s = mean_of(evidence.overlap_window_s)
         if self._ranks_now == 1:
             window_s = _ASSUMED_WINDOW_SHARE * mean_of(evidence.compute_s) / passes_now
-        on_cpus = self._device == "cpu"
-        self._overlap = Overlap(launch.early_share or 0.0, window_s, on_cpus, on_cpus * mean_of(evidence.overlap_cpu_s))
+        self._overlap = Overlap(
+            launch.early_share or 0.0, window_s, self._device == "cpu", displaced_compute_s(evidence)
+        )
         once_s = [study.timed.by_rank[phase].mean() for phase in ("update_s", "other_s")]
         self._once_s = float(np.nansum([*once_s, self._overlap.cpu_s]))
 
-        gradient_bytes = evidence.measured["network"]["gradient_bytes"] or FLOAT32_BYTES * (launch.parameters or 0)
+        value_bytes = FLOAT32_BYTES // 2 if launch.is_compressed else FLOAT32_BYTES
+        gradient_bytes = evidence.measured["network"]["gradient_bytes"] or value_bytes * (launch.parameters or 0)
         self.payload_share = payload_share(calibration.collectives if calibration else launch.collectives)
         self._known = Exchange.of_netbench(calibration, gradient_bytes) if calibration else self._own(gradient_bytes)
         # What the model of overlap misses in this run, such as the pauses between buckets, it will miss in others too.
@@ -193,6 +197,8 @@ class _Model:
         what_if = self._what_if
         exchange = self._known.resized(self.ranks, self.hosts, self._device, hop_factor=_ASSUMED_DOUBT**lean)
         software_s = exchange.software_s * self._slower_by_sharing_cores() * self._software_doubt() ** lean
+        if self._device == "cpu" and self._bytes_factor != 1:
+            software_s *= _FP16_SOFTWARE_FACTOR if what_if.fp16 else 1 / _FP16_SOFTWARE_FACTOR
         if self._slow and what_if.no_straggler and self._device == "cpu" and not what_if.calibration:
             software_s *= 1 - self._slow.held_share
         exposed_s = dataclasses.replace(
@@ -253,7 +259,8 @@ class _Model:
             ),
             (
                 self._bytes_factor != 1,
-                "fp16 halves the bytes; converting them is taken to cost as much as copying half saves.",
+                "fp16 halves the bytes. Copying and adding them is taken to cost "
+                + (f"{_FP16_SOFTWARE_FACTOR:g} times as much." if self._device == "cpu" else "the same."),
             ),
             (
                 self._ranks_now == 1 < self.ranks and self._overlap.early_share,

@@ -61,15 +61,15 @@ class BatchConfig(Section):
 class ExchangeConfig(Section):
     mode: Literal["wait_free", "vanilla"] = "wait_free"
     """Exchange the gradients during the backward pass, or after it."""
-    compression: Literal["none", "fp16"] = "none"
+    compression: Literal["none", "fp16"] | None = None
     """`fp16` halves the bytes, rounds the gradients, and scales the loss as float16 does."""
-    buckets: Annotated[int, Field(ge=1, le=256)] = 12
-    """The gradients travel in about this many parts."""
+    buckets: Annotated[int, Field(ge=1, le=256)] | None = None
+    """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
 
 
 class LossScaleConfig(Section):
     initial: Annotated[float, Field(ge=1)] = 16384.0
-    """The first loss scale under float16. An overflow halves it and skips the update."""
+    """The first loss scale under float16 or fp16 compression. An overflow halves it and skips the update."""
     growth_steps: PositiveInt = 2000
     """The scale doubles, up to `initial`, after this many steps without overflow."""
 

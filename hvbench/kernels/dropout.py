@@ -25,8 +25,8 @@ class Mask:
         """Without `indices`, values are numbered as they lie in memory. cpu/numbers.h has the same hash."""
         if self.rate == 0:
             return values
-        if indices is None:
-            indices = tf.reshape(tf.range(tf.size(values)), tf.shape(values))
+        if indices is None:  # As int32 they would be made on the host, and copied to the GPU.
+            indices = tf.reshape(tf.range(tf.size(values, tf.int64)), tf.shape(values))
         x = _folded(tf.cast(indices, tf.uint32) + self.keys[0], 16) * np.uint32(0x85EBCA6B)
         x = (_folded(x, 13) ^ self.keys[1]) * np.uint32(0xC2B2AE35)
         kept = _folded(x, 16) * np.uint32(0x9E3779B1) >= self.threshold

@@ -55,7 +55,8 @@ class Kernels:
             key, value = tf.split(to_heads(projections[1], keys, 2 * heads), 2, axis=1)
         steps = tf.range(tf.shape(key)[2])
         bias = tf.where(steps[None, :] <= steps[:, None], 0.0, MASKED) if causal else padding_bias(keys)
-        indices = (queries.rows[:, None, :, None] * heads + tf.range(heads)[:, None, None]) * _MASK_STRIDE + steps
+        firsts = (queries.rows[:, None, :, None] * heads + tf.range(heads)[:, None, None]) * _MASK_STRIDE
+        indices = tf.cast(firsts, tf.int64) + tf.cast(steps, tf.int64)
         return from_heads(attend_padded(query, key, value, bias, mask, indices), queries)
 
     def cross_entropy(

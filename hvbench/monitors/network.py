@@ -1,9 +1,11 @@
 """Each network interface, and each InfiniBand port, whose RDMA traffic the interface counters never see."""
 
+import os
 from pathlib import Path
 
 import psutil
 
+from hvbench.monitors.kernel_file import KernelFile
 from hvbench.monitors.sampler import Guard, Watch
 from hvbench.rundir import tables
 from hvbench.rundir.tables import Row
@@ -25,19 +27,18 @@ class NicSampler:
         self._up = {
             name for name, stats in (Guard()("interface states", psutil.net_if_stats) or {}).items() if stats.isup
         }
+        self._counters = KernelFile("/proc/net/dev")
 
     def sample(self) -> list[Row]:
-        return [
-            {
-                "name": name,
-                "sent_bytes": nic.bytes_sent,
-                "received_bytes": nic.bytes_recv,
-                "errors": nic.errin + nic.errout,
-                "drops": nic.dropin + nic.dropout,
-            }
-            for name, nic in psutil.net_io_counters(pernic=True, nowrap=False).items()
-            if name in self._up or nic.bytes_sent or nic.bytes_recv
-        ]
+        rows: list[Row] = []
+        for line in self._counters.whole().splitlines()[2:]:
+            label, _, numbers = line.rpartition(b":")
+            name, counts = os.fsdecode(label.strip()), list(map(int, numbers.split()))
+            (received, _, errors_in, drops_in), (sent, _, errors_out, drops_out) = counts[:4], counts[8:12]
+            if name in self._up or sent or received:
+                faults = {"errors": errors_in + errors_out, "drops": drops_in + drops_out}
+                rows.append({"name": name, "sent_bytes": sent, "received_bytes": received, **faults})
+        return rows
 
 
 def infiniband_ports(root: Path = _INFINIBAND) -> dict[str, Path]:

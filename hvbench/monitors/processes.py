@@ -1,16 +1,19 @@
 """Each rank's process: its CPU time, its memory, and how long it waits for a core."""
 
 import contextlib
+import mmap
 import os
 import time
 from collections.abc import Callable
 
 import psutil
 
+from hvbench.monitors.kernel_file import TICKS_PER_S, KernelFile
 from hvbench.monitors.sampler import Guard, Watch
 from hvbench.rundir import tables
 from hvbench.rundir.tables import Row
 
+_STATES = {b"R": "running", b"S": "sleeping", b"D": "disk-sleep", b"T": "stopped", b"t": "tracing-stop"}
 _THREADS_EVERY_S = 1.0
 _DESCENDANTS_EVERY_S = 2.0
 
@@ -31,20 +34,19 @@ class ProcessSampler:
 
 class _Rank:
     def __init__(self, pid: int) -> None:
-        self._process, self._guard = psutil.Process(pid), Guard()
+        self._pid, self._stat, self._guard = pid, KernelFile(f"/proc/{pid}/stat"), Guard()
         self._threads: dict[str, tuple[int, int]] = {}
         self._running_ns = self._queued_ns = 0
         self._threads_read_s = -_THREADS_EVERY_S
 
     def row(self) -> Row:
-        with self._process.oneshot():
-            cpu, state = self._process.cpu_times(), self._process.status()
+        fields = self._stat.start().rpartition(b")")[2].split()  # From the third on; the name may hold anything.
         return {
-            "user_s": cpu.user,
-            "system_s": cpu.system,
-            "rss_bytes": self._process.memory_info().rss,
-            "state": state,
-            "allowed_cores": len(os.sched_getaffinity(self._process.pid)),
+            "user_s": int(fields[11]) / TICKS_PER_S,
+            "system_s": int(fields[12]) / TICKS_PER_S,
+            "rss_bytes": int(fields[21]) * mmap.PAGESIZE,
+            "state": _STATES.get(fields[0]),
+            "allowed_cores": len(os.sched_getaffinity(self._pid)),
         } | (self._guard("scheduler statistics", self._busiest_thread) or {})
 
     def _busiest_thread(self) -> dict[str, float]:
@@ -52,7 +54,7 @@ class _Rank:
         if time.monotonic() - self._threads_read_s < _THREADS_EVERY_S:
             return {}
         self._threads_read_s = time.monotonic()
-        before, self._threads = self._threads, _scheduler_times_ns(self._process.pid)
+        before, self._threads = self._threads, _scheduler_times_ns(self._pid)
         rises = [(now[0] - was[0], now[1] - was[1]) for key, now in self._threads.items() if (was := before.get(key))]
         running_ns, queued_ns = max(rises, default=(0, 0))
         self._running_ns += running_ns

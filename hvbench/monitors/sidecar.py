@@ -19,7 +19,7 @@ from hvbench.monitors.network import InfinibandSampler, NicSampler
 from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Guard, Sampler, Watch
 from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, SidecarSampler
-from hvbench.rundir.tables import TableWriter
+from hvbench.rundir.tables import Row, TableWriter
 
 _EDGE_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (
@@ -34,7 +34,7 @@ SAMPLERS: tuple[type[Sampler], ...] = (
     SidecarSampler,
 )
 # These change slowly, and cost a third of a whole sample.
-_SLOW_SAMPLERS, _SLOW_PERIOD_S = (DiskSampler, CpuEnergySampler, SidecarSampler), 1.0
+_SLOW_SAMPLERS, _SLOW_PERIOD_S = (CgroupSampler, DiskSampler, CpuEnergySampler, SidecarSampler), 1.0
 _EXIT_WAIT_S = 5.0
 
 
@@ -69,23 +69,26 @@ class Sidecar:
             self._process.kill()
 
 
-def _record(sampler: Sampler, writer: TableWriter, clock_anchor_s: float) -> None:
+def _take(sampler: Sampler, rows: list[Row], clock_anchor_s: float) -> None:
     stamp = {"time_s": time.monotonic() + clock_anchor_s}
-    writer.append({**row, **stamp} for row in sampler.sample())
+    rows += ({**row, **stamp} for row in sampler.sample())
 
 
 def sample_until_input_closes(watch: Watch) -> None:
     guard = Guard()
     started = filter(None, (guard(kind.table.name, kind, watch) for kind in SAMPLERS))
-    samplers = [(sampler, TableWriter(Path(watch.folder), sampler.table)) for sampler in started]
+    samplers = [(sampler, TableWriter(Path(watch.folder), sampler.table), list[Row]()) for sampler in started]
     due_s, closed, ticks = time.monotonic(), False, 0
     slow_every = max(1, round(_SLOW_PERIOD_S / watch.period_s))
     while True:
-        late_s = time.monotonic() - due_s
-        for sampler, writer in samplers:
-            is_due = late_s >= 0 and (ticks % slow_every == 0 or not isinstance(sampler, _SLOW_SAMPLERS))
+        late_s, is_slow_tick = time.monotonic() - due_s, ticks % slow_every == 0
+        for sampler, writer, rows in samplers:
+            is_due = late_s >= 0 and (is_slow_tick or not isinstance(sampler, _SLOW_SAMPLERS))
             if closed or is_due or isinstance(sampler, _EDGE_SAMPLERS):
-                guard(sampler.table.name, _record, sampler, writer, watch.clock_anchor_s)
+                guard(sampler.table.name, _take, sampler, rows, watch.clock_anchor_s)
+            if rows and (closed or is_slow_tick):  # Writing would be a quarter of each sample's cost.
+                guard(sampler.table.name, writer.append, rows)
+                rows.clear()
         if closed:
             return
         ticks += late_s >= 0

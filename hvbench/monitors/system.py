@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from hvbench.cgroup import Cgroup
+from hvbench.monitors.kernel_file import TICKS_PER_S, KernelFile
 from hvbench.monitors.sampler import Guard, Watch
 from hvbench.rundir import tables
 from hvbench.rundir.tables import Row
@@ -16,16 +17,21 @@ class CpuSampler:
     table = tables.CPU
 
     def __init__(self, watch: Watch) -> None:
-        self._guard = Guard()
+        self._guard, self._times, self._memory = Guard(), KernelFile("/proc/stat"), KernelFile("/proc/meminfo")
 
     def sample(self) -> list[Row]:
-        row: dict[str, float] = {}
-        if cpu := self._guard("CPU times", psutil.cpu_times):
-            busy_s = cpu.user + cpu.nice + cpu.system + cpu.irq + cpu.softirq
-            row |= {"busy_s": busy_s, "idle_s": cpu.idle, "iowait_s": cpu.iowait, "steal_s": cpu.steal}
-        if memory := self._guard("memory", psutil.virtual_memory):
-            row |= {"memory_used_bytes": memory.total - memory.available, "memory_available_bytes": memory.available}
-        return [row]
+        times, memory = self._guard("CPU times", self._cpu_row), self._guard("memory", self._memory_row)
+        return [{**(times or {}), **(memory or {})}]
+
+    def _cpu_row(self) -> dict[str, float]:
+        user, nice, system, idle, iowait, irq, softirq, steal = map(int, self._times.start().split(maxsplit=9)[1:9])
+        ticks = {"busy_s": user + nice + system + irq + softirq, "idle_s": idle, "iowait_s": iowait, "steal_s": steal}
+        return {name: count / TICKS_PER_S for name, count in ticks.items()}
+
+    def _memory_row(self) -> dict[str, float]:
+        words = self._memory.start().split(maxsplit=9)
+        total, available = (1024 * int(words[words.index(name) + 1]) for name in (b"MemTotal:", b"MemAvailable:"))
+        return {"memory_used_bytes": total - available, "memory_available_bytes": available}
 
 
 class CgroupSampler:

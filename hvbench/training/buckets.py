@@ -7,6 +7,9 @@ import tensorflow as tf
 
 Gradients = dict[str, tf.Tensor]
 
+# On a CPU, each bucket that leaves early waits for one of Horovod's cycles, so they must be few.
+_USUAL_COUNT, _USUAL_LEAST_VALUES = 12, 500_000
+
 
 class Bucket:
     """Several gradients as one vector, handed from inside a running graph to any thread."""
@@ -34,13 +37,16 @@ class Bucket:
         return tf.raw_ops.Unstage(dtypes=[tf.float32], shared_name=self._area)[0]
 
 
-def into_buckets(gradients: Gradients, count: int) -> list[Bucket]:
+def into_buckets(gradients: Gradients, count: int | None) -> list[Bucket]:
     """Call while tracing. About `count` buckets, in the order in which the graph will fill them."""
     operations = tf.compat.v1.get_default_graph().get_operations()
     place = {operation: number for number, operation in enumerate(operations)}
-    groups = _grouped(sorted(gradients.items(), key=lambda item: place[item[1].op]), count)
-    ends = [max(place[gradient.op] for gradient in group.values()) + 1 for group in groups]
-    buckets = list(map(Bucket, groups))
+
+    def end_of(group: Gradients) -> int:
+        return max(place[gradient.op] for gradient in group.values()) + 1
+
+    groups = sorted(_grouped(sorted(gradients.items(), key=lambda item: place[item[1].op]), count), key=end_of)
+    buckets, ends = list(map(Bucket, groups)), list(map(end_of, groups))
     for bucket, group, (start, stop) in zip(buckets, groups, itertools.pairwise([*ends, ends[-1]]), strict=True):
         handed_over = bucket.put(bucket.joined(group))
         # Left to itself, TensorFlow runs down the layers first and computes the weights' gradients last.
@@ -50,14 +56,17 @@ def into_buckets(gradients: Gradients, count: int) -> list[Bucket]:
     return buckets
 
 
-def _grouped(gradients: list[tuple[str, tf.Tensor]], count: int) -> list[Gradients]:
-    enough = sum(gradient.shape.num_elements() for _, gradient in gradients) / count
+def _grouped(gradients: list[tuple[str, tf.Tensor]], count: int | None) -> list[Gradients]:
+    total = sum(gradient.shape.num_elements() for _, gradient in gradients)
+    enough = total / count if count else max(total / _USUAL_COUNT, _USUAL_LEAST_VALUES)
     groups: list[Gradients] = []
-    filled = enough
+    small: Gradients = {}
     for name, gradient in gradients:
-        if max(filled, gradient.shape.num_elements()) >= enough:  # One that is alone needs no copy.
-            groups.append({})
-            filled = 0
-        groups[-1][name] = gradient
-        filled += gradient.shape.num_elements()
-    return groups
+        if gradient.shape.num_elements() >= enough:  # Alone, it needs no copy.
+            groups.append({name: gradient})
+            continue
+        small[name] = gradient
+        if sum(own.shape.num_elements() for own in small.values()) >= enough:
+            groups.append(small)
+            small = {}
+    return [*groups, small] if small else groups

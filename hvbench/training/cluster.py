@@ -18,7 +18,7 @@ from hvbench.errors import UserError, explain
 from hvbench.hardware import kernel_id
 from hvbench.launcher import launched_as
 from hvbench.recording.peers import Device, Peers, Result
-from hvbench.training.devices import claim_device
+from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.horovod_threads import noting_new_threads
 
 _HOROVOD_DEFAULTS = {
@@ -31,6 +31,8 @@ _HOROVOD_DEFAULTS = {
     # Open MPI spins while that thread waits, and would take a core's turn from a rank that computes.
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+# There the thread takes nothing from compute, and steps are short.
+_GPU_DEFAULTS = {"HOROVOD_CYCLE_TIME": "1"}
 _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
@@ -54,7 +56,7 @@ class Cluster(Peers):
     @classmethod
     def start(cls, config: MachineConfig) -> Self:
         """Starts Horovod, and gives each rank its GPU or its share of the cores."""
-        _start_horovod()
+        _start_horovod(on_gpus=bool(usable_gpus(config)))
         try:
             device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
         except UserError as error:
@@ -133,9 +135,9 @@ class Cluster(Peers):
                 raise UserError(f"On host {self.host_names[host]}: {problem}" if host else problem)
 
 
-def _start_horovod() -> None:
+def _start_horovod(on_gpus: bool) -> None:
     announced = launched_as()[1]
-    for name, value in _HOROVOD_DEFAULTS.items():
+    for name, value in (_HOROVOD_DEFAULTS | (_GPU_DEFAULTS if on_gpus else {})).items():
         os.environ.setdefault(name, value)
     if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         # Alone, MPI would start a daemon of its own, and fail where there is no ssh.

@@ -35,10 +35,14 @@ def threads_for(local_ranks: int) -> int:
     return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
 
 
-def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> Device:
-    threads = config.threads or threads_for(local_ranks)
+def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
     with startup_noise_held_back():
-        gpus = [] if config.device == "cpu" else tf.config.list_physical_devices("GPU")
+        return [] if config.device == "cpu" else tf.config.list_physical_devices("GPU")
+
+
+def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> Device:
+    threads, gpus = config.threads or threads_for(local_ranks), usable_gpus(config)
+    with startup_noise_held_back():
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         # On CPUs a second op at a time would take cores from the other ranks.
         tf.config.threading.set_inter_op_parallelism_threads(2 if gpus else 1)

@@ -75,11 +75,11 @@ class Exchange:
 
     def finish(self, signals: Signals) -> tuple[list[tf.Tensor], Signals]:
         """Sends what is left, and waits for each bucket's sum."""
-        early, self._early_sums = [future.result() for future in self._early_sums], []
         late = [self._own.pop(number) for number in range(self._early, len(self._buckets))]
         if self._alone:
             return late, signals
         late, summed = self._sum_late(late, np.array(dataclasses.astuple(signals), np.float32))
+        early, self._early_sums = [future.result() for future in self._early_sums], []
         return early + late, Signals(*summed.numpy().tolist())
 
     def overlap(self) -> dict[str, float]:

@@ -28,6 +28,8 @@ from hvbench.training.state import TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 
+_GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
+
 
 def train(request: TrainRequest) -> dict[str, Any] | None:
     """The outcome on rank 0, and None on the others."""
@@ -85,14 +87,14 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
     with StopRequest(run, cluster.is_chief) as stop, recorder.recording(lambda e: _known_failure(e, cluster.rank)):
-        for line in _introduction(plan, launch, dataset.facts):
-            recorder.announce(line)
-        if choices.warning:
-            recorder.announce(f"Warning: {choices.warning}")
         functions = StepFunctions(config, state, cluster.rank)
         assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
         launch.early_share = functions.exchange.early_share
         recorder.update_manifest()
+        for line in _introduction(plan, launch, dataset.facts):
+            recorder.announce(line)
+        if choices.warning:
+            recorder.announce(f"Warning: {choices.warning}")
         evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
         with SaveQueue(cluster, recorder, state) as saves:
             loop = Loop(config, cluster, dataset, state, functions, evaluator, saver, saves, recorder, stop)
@@ -120,7 +122,7 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
         f"{device} each; {global_batch:,} {config.batch.unit} a step in all"
     )
     if ranks > 1:
-        when = "during" if config.exchange.mode == "wait_free" else "after"
+        when = "during" if launch.early_share else "after"
         yield f"Gradients are exchanged {when} the backward pass, as {'fp16' if launch.is_compressed else 'float32'}"
     if data.synthetic:
         yield "Synthetic data: timing is valid, quality is not. Give --data PATH to learn something."
@@ -136,7 +138,7 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
         changes = "; ".join(plan.changed_settings().values())
         yield f"Resuming at step {launch.start_step:,}" + (f", with {changes}" if changes else "")
         before = config.batch.global_amount(len(plan.previous.ranks))
-        if before != global_batch and not any(key.startswith("batch.") for key in plan.changed_settings()):
+        if before != global_batch and plan.changed_settings().keys().isdisjoint(_GLOBAL_BATCH_KEYS):
             yield f"The number of ranks changed, so the global batch goes from {before:,} to {global_batch:,}"
 
 

@@ -146,7 +146,7 @@ class Loop:
         scores = self.scores[split] = self.evaluator.score(self.dataset.splits[split], with_bleu)
         if self.cluster.is_chief:
             timed = {"time_s": started_s, "duration_s": self.recorder.clock.now_s() - started_s}
-            row = timed | dataclasses.asdict(scores) | {"step": self.state.counters.step, "split": split}
+            row = dataclasses.asdict(scores) | timed | {"step": self.state.counters.step, "split": split}
             self.recorder.record(tables.EVALUATIONS, row)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")

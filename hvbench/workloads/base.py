@@ -32,6 +32,7 @@ class Workload(ABC):
         self.weights[name] = tf.Variable(initial.astype(np.float32), name=name)
 
     def weight(self, name: str) -> tf.Tensor:
+        """Gather from this, never from the variable: TensorFlow would copy that at every later read."""
         return tf.convert_to_tensor(self.weights[name])
 
     def product(self, values: tf.Tensor, name: str) -> tf.Tensor:

@@ -12,7 +12,7 @@ from hvbench.monitors.network import InfinibandSampler, NicSampler, advertised_b
 from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import SAMPLERS, Sidecar
-from hvbench.monitors.system import CgroupSampler
+from hvbench.monitors.system import CgroupSampler, CpuSampler
 from tests.support.launch import is_gone, line_count, started, wait_until
 
 
@@ -65,6 +65,14 @@ def test_nic_counters_count_real_bytes(watch):
         own.bind(("127.0.0.1", 0))
         own.sendto(bytes(50_000), own.getsockname())
     assert sent_on_loopback() - before >= 50_000
+
+
+def test_cpu_times_and_memory_agree_with_psutil(watch):
+    before = psutil.cpu_times().idle, psutil.Process().cpu_times().user
+    (host,), (rank,) = CpuSampler(watch).sample(), ProcessSampler(watch).sample()
+    assert before[0] <= host["idle_s"] <= psutil.cpu_times().idle
+    assert before[1] <= rank["user_s"] <= psutil.Process().cpu_times().user and rank["state"] == "running"
+    assert host["memory_used_bytes"] + host["memory_available_bytes"] == psutil.virtual_memory().total
 
 
 def test_infiniband_words_become_bytes(watch, tmp_path):

@@ -62,7 +62,8 @@ def write_launch(
     wait-free: it may start 0.6 s before the end of compute, and does start `hidden_s` before.
     """
     run, ranks = RunDirectory(path), len(compute_s)
-    config = load_config("deep-mnist", {"steps": start_step + steps, "mode": "train_eval"})
+    exchange = {"exchange.mode": "vanilla" if hidden_s is None else "wait_free"}
+    config = load_config("deep-mnist", {"steps": start_step + steps, "mode": "train_eval"} | exchange)
     started_s = EPOCH_S + 100_000 * number
     folders = [host_folder(run.launch(number), host) for host in range(len(hosts))]
     for folder in folders:

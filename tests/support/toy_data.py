@@ -24,6 +24,7 @@ MICRO_TRANSFORMER = {
     "model.heads": 2,
     "model.d_ff": 64,
     "model.vocabulary_size": 128,
+    "exchange.buckets": 12,
     "precision": "float32",
 }
 

@@ -6,7 +6,14 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.link_state import NEAR_LINK_RATE, exposed_cpu_work_s, link_is_full, queued_share, send_rates
+from hvbench.analysis.link_state import (
+    NEAR_LINK_RATE,
+    displaced_compute_s,
+    exposed_cpu_work_s,
+    link_is_full,
+    queued_share,
+    send_rates,
+)
 from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects.finding import Finding, listed, per_step, where
 from hvbench.analysis.suspects.slow_ranks import stretched_share
@@ -14,6 +21,8 @@ from hvbench.analysis.suspects.slow_ranks import stretched_share
 _HARMLESS_SHARE = 0.1
 _SLOW_CYCLE_MS, _USUAL_LATENCY_S = 10.0, 0.005
 _LOSSY_SHARE = 0.01
+# On a faster link, converting and adding in float16 takes a slow CPU longer than the halved bytes save.
+_FP16_PAYS_ON_CPUS_BYTES_PER_S = 60e6
 
 
 def exchange(evidence: Evidence) -> Finding | None:
@@ -40,7 +49,7 @@ def _full_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
         text += f", although {interface} advertises {units.bit_rate(advertised / 8)}." if advertised else "."
     if (lost := max(host["retransmitted_share"] or 0 for host in network["hosts"])) >= _LOSSY_SHARE:
         text += f" About {lost:.0%} of the packets have to be sent again."
-    advice = _fewer_bytes_or_sooner(evidence) + _less_often(evidence, exchange_s)
+    advice = _fewer_bytes_or_sooner(evidence, rate) + _less_often(evidence, exchange_s)
     if foreign_rate > _HARMLESS_SHARE * rate:
         text += f" Other programs send {units.bit_rate(foreign_rate)} on it."
         advice = f"Stop that traffic; `ss -tip` on {network['host']} names it. {advice}"
@@ -71,8 +80,9 @@ def _idle_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
 
     # CPUs must copy and add the gradients themselves. That is a fault only once it outweighs the rest of the step.
     own_s = exchange_s * (1 - stretched_share(evidence))
-    if evidence.on_gpus or exchange_s > evidence.mean_step_s / 2:
-        cost_s = own_s
+    displaced_s = displaced_compute_s(evidence)
+    if evidence.on_gpus or exchange_s + displaced_s > evidence.mean_step_s / 2:
+        cost_s = own_s + displaced_s * (1 - stretched_share(evidence))
     else:
         cost_s = (min(own_s, latency_s) if math.isnan(work_s) else own_s - work_s) - min(latency_s, _USUAL_LATENCY_S)
     return Finding("communication", cost_s, text, _advice_for_idle_link(evidence, exchange_s))
@@ -98,11 +108,12 @@ def _number(environment: dict[str, str], name: str) -> float:
         return math.nan
 
 
-def _fewer_bytes_or_sooner(evidence: Evidence) -> str:
+def _fewer_bytes_or_sooner(evidence: Evidence, bytes_per_s: float) -> str:
     launch, ways = evidence.launch, []
-    if launch.source == "train" and not launch.early_share:
+    if launch.source == "train" and launch.config.get("exchange.mode") != "wait_free":
         ways.append("Send during the backward pass: --set exchange.mode=wait_free. ")
-    if launch.source == "train" and not launch.is_compressed:
+    fp16_pays = evidence.on_gpus or bytes_per_s < _FP16_PAYS_ON_CPUS_BYTES_PER_S
+    if launch.source == "train" and fp16_pays and not launch.is_compressed:
         ways.append("Halve the bytes: --set exchange.compression=fp16. ")
     return "".join(ways)
 

@@ -1,6 +1,5 @@
 """What a peer is to train on: in every step, exactly the examples that hvbench would take."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,11 +51,12 @@ class Task:
         config, split, position = self.config, training_split(self.config), 0
         sorted_passes = config.batch.model_copy(update={"cpu_pass_tokens": _SORTED_PASS_TOKENS})
         stream = BatchStream(split, sorted_passes, config.seed, self.rank, self.ranks)
-        for step, ours in enumerate(itertools.islice(stream.steps_from(0), config.steps)):
-            as_drawn = [split.batch(stream.global_indices(position)[self.rank :: self.ranks])]
+        for step in range(config.steps):
+            indices = stream.global_indices(position)
+            passes = stream.at(position).passes if self.our_batches else [split.batch(indices[self.rank :: self.ranks])]
             rate = config.schedule.rate(step, config.batch.global_amount(self.ranks))
-            yield Step(list(map(_arrays, ours.passes if self.our_batches else as_drawn)), ours.global_loss_terms, rate)
-            position += ours.global_examples
+            yield Step(list(map(_arrays, passes)), int(split.loss_terms(indices).sum()), rate)
+            position += len(indices)
 
     def step_done(self, own_share_of_loss: float) -> None:
         if self.rank == 0:

@@ -15,7 +15,7 @@ constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;
 #endif
-using Lanes = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+typedef float Lanes __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
 inline Lanes& lanes_at(float* values) { return *reinterpret_cast<Lanes*>(values); }
 inline const Lanes& lanes_at(const float* values) { return *reinterpret_cast<const Lanes*>(values); }

@@ -47,7 +47,7 @@ class CachedDecoder:
 
     def _encode_graph(self, source: Packing) -> tuple[list, tf.Tensor]:
         model = self._model
-        memory = model.encode(tf.gather(model.weights["embedding"], source.ids), source, _NO_DROPOUT)
+        memory = model.encode(tf.gather(model.weight("embedding"), source.ids), source, _NO_DROPOUT)
         projected = (model.product(memory, f"{layer}/source_attention/key_value") for layer in model.layers("decoder"))
         return [tf.split(to_heads(own, source, 2 * self._heads), 2, axis=1) for own in projected], padding_bias(source)
 
@@ -56,7 +56,7 @@ class CachedDecoder:
     ) -> tuple[tf.Tensor, list]:
         model, width = self._model, self._model.config.d_model
         positions = tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2])
-        values = model.embed(tf.gather(model.weights["embedding"], tokens), positions, _NO_DROPOUT)
+        values = model.embed(tf.gather(model.weight("embedding"), tokens), positions, _NO_DROPOUT)
         grown_cache = []
         for layer, past, (source_keys, source_values) in zip(model.layers("decoder"), cache, memory, strict=True):
             block = f"{layer}/self_attention"
