@@ -18,11 +18,21 @@ _PLAIN_RISE = 1.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_CHANGE = 0.1
-_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "bleu_signature")
+_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "training_s", "bleu_signature")
+
+
+def timed_evaluations(run: Run) -> pd.DataFrame:
+    """With `training_s`, the time in the steps before each. It is unknown unless all of them were timed."""
+    evaluations, steps = run[tables.EVALUATIONS], run[tables.STEPS]
+    chief = steps.loc[steps["rank"] == 0, ["step", "step_s"]]
+    is_whole = np.logical_and.accumulate(chief["step"].to_numpy() == np.arange(len(chief)))
+    totals_s = chief["step_s"][is_whole].cumsum(skipna=False).to_numpy()
+    by_steps_done = pd.Series(totals_s, np.arange(1.0, len(totals_s) + 1))
+    return evaluations.assign(training_s=evaluations["step"].map(by_steps_done))
 
 
 def learning(run: Run) -> dict[str, Any]:
-    evaluations, steps = run[tables.EVALUATIONS], run[tables.STEPS]
+    evaluations, steps = timed_evaluations(run), run[tables.STEPS]
     validation, test = (
         evaluations[evaluations["split"] == split].drop_duplicates("step", keep="last")
         for split in ("validation", "test")

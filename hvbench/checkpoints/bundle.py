@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from hvbench.checkpoints import roles
-from hvbench.checkpoints.bundle_index import Entry, Extent, checksum_of, parse_index, read_varint
+from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index, read_varint
+from hvbench.masked_crc import masked_crc
 from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk
@@ -98,7 +99,7 @@ def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) ->
             values, content = _strings(content, math.prod(shape))
         else:
             values = np.frombuffer(content, numpy_type(entry.dtype))
-        if checksum_of(content) != extent.checksum:
+        if masked_crc(content) != extent.checksum:
             raise ValueError("its checksum does not match")
         return values.reshape(shape)
     except (ValueError, IndexError, TypeError, struct.error) as error:

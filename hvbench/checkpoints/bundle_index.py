@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cramjam
-import google_crc32c
+
+from hvbench.masked_crc import masked_crc
 
 _FOOTER_BYTES = 48
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
-_CRC_MASK_DELTA = 0xA282EAD8
 _SNAPPY_MAX_RATIO = 32
 _DTYPE_NAMES = (
     "invalid float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 "
@@ -86,11 +86,6 @@ def _region(code: bytes) -> tuple[slice, ...]:
     return tuple(slice(None) if length < 0 else slice(start, start + length) for start, length in axes)
 
 
-def checksum_of(content: bytes) -> int:
-    crc = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + _CRC_MASK_DELTA) & 0xFFFFFFFF
-
-
 def _table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     footer = content[-_FOOTER_BYTES:]
     _, after_metaindex = read_varint(footer, read_varint(footer, 0)[1])
@@ -103,7 +98,7 @@ def _block(content: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     size, _ = read_varint(handle, position)
     block = content[offset : offset + size]
     compression, stored_crc = struct.unpack_from("<BI", content, offset + size)
-    if checksum_of(content[offset : offset + size + 1]) != stored_crc:
+    if masked_crc(content[offset : offset + size + 1]) != stored_crc:
         raise ValueError("its checksum does not match")
     if compression:
         if read_varint(block, 0)[0] > _SNAPPY_MAX_RATIO * size:

@@ -83,6 +83,8 @@ class EvalConfig(Section):
     """Sentences are cut to this many tokens for evaluation and translation."""
     bleu: Literal["final", "always", "never"] = "final"
     """When to translate and score with sacreBLEU: at the end, at every validation too, or not at all."""
+    test: Literal["final", "always"] = "final"
+    """When to score the test split: at the end, or at every validation too."""
     beam_size: Annotated[int, Field(ge=1, le=128)] = 4
     """Hypotheses kept per sentence."""
     length_penalty: Annotated[NonNegativeFloat, Field(le=10)] = 0.6

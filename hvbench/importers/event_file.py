@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from hvbench.importers.source import Source
+from hvbench.masked_crc import masked_crc
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 # Longer records are graphs, images and profiles.
@@ -25,7 +25,7 @@ _MESSAGES = {
 
 
 def is_event_file(source: Source) -> bool:
-    return len(source.head) >= _HEADER.size and _HEADER.unpack_from(source.head)[1] == _checksum(source.head[:8])
+    return len(source.head) >= _HEADER.size and _HEADER.unpack_from(source.head)[1] == masked_crc(source.head[:8])
 
 
 def scalars(source: Source, notes: list[str]) -> Iterator[tuple[str, int, float, float]]:
@@ -59,24 +59,19 @@ def _records(source: Source, notes: list[str]) -> Iterator[bytes]:
         while len(header := file.read(_HEADER.size)) == _HEADER.size:
             start = file.tell() - _HEADER.size
             size_bytes, checksum = _HEADER.unpack(header)
-            intact = checksum == _checksum(header[:8])
+            intact = checksum == masked_crc(header[:8])
             if intact and file.tell() + size_bytes + _FOOTER.size > source.size_bytes:
                 return
             if intact and size_bytes > _MAX_RECORD_BYTES:
                 file.seek(size_bytes + _FOOTER.size, 1)
                 continue
             record = file.read(size_bytes) if intact else b""
-            if not intact or file.read(_FOOTER.size) != _FOOTER.pack(_checksum(record)):
+            if not intact or file.read(_FOOTER.size) != _FOOTER.pack(masked_crc(record)):
                 notes.append(f"It is damaged at byte {start:,}; what follows is left out.")
                 return
             if (count := count + 1) % _RECORDS_PER_UPDATE == 0:
                 progress.update(start)
             yield record
-
-
-def _checksum(content: bytes) -> int:
-    crc = google_crc32c.value(content)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 @cache

@@ -104,6 +104,11 @@ def legend_above(axes: Axes, max_columns: int = 3) -> None:
         )
 
 
+def axis_unit(longest_s: float) -> tuple[str, int]:
+    """(its name, its seconds)"""
+    return ("hours", 3600) if longest_s > 10_800 else ("minutes", 60) if longest_s > 300 else ("seconds", 1)
+
+
 def steps_on_x(axes: Axes) -> None:
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

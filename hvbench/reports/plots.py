@@ -11,9 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
+from hvbench.analysis.learning import timed_evaluations
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
-from hvbench.reports.drawing import Canvas, house_style, legend_above, steps_on_x, thinned, to_svg
+from hvbench.reports.drawing import Canvas, axis_unit, house_style, legend_above, steps_on_x, thinned, to_svg
 from hvbench.reports.labels import BLUE, COLOURS, GREEN, GREY, ORANGE, PHASE_LABELS
 from hvbench.reports.schedule import landmarks
 from hvbench.reports.timeline import draw_timeline
@@ -21,6 +22,7 @@ from hvbench.rundir import tables
 
 _MAX_BARS = 120
 _MAX_LABELLED_RANKS = 16
+_SPLIT_STYLES = (("validation", ORANGE, "o"), ("test", GREEN, "D"))
 
 
 def _loss(canvas: Canvas) -> Figure | None:
@@ -34,7 +36,7 @@ def _loss(canvas: Canvas) -> Figure | None:
         axes.plot(*thinned(chief["step"], chief["global_loss"]), color=BLUE, alpha=0.2, linewidth=0.7)
     smooth = chief["global_loss"].rolling(max(1, window), center=True, min_periods=1).mean()
     axes.plot(*thinned(chief["step"], smooth), color=BLUE, label="training", marker="." if len(chief) < 30 else None)
-    for split, colour, marker in (("validation", ORANGE, "o"), ("test", GREEN, "D")):
+    for split, colour, marker in _SPLIT_STYLES:
         if len(own := evaluations[evaluations["split"] == split]):
             line = "-" if split == "validation" else ""
             style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3.5 if len(own) < 100 else 0}
@@ -45,6 +47,23 @@ def _loss(canvas: Canvas) -> Figure | None:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda loss, _: f"{loss:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())
     steps_on_x(axes)
+    legend_above(axes)
+    return figure
+
+
+def _score(canvas: Canvas) -> Figure | None:
+    evaluations = timed_evaluations(canvas.run).dropna(subset="training_s")
+    score, label, scale = ("bleu", "BLEU", 1) if evaluations["bleu"].count() > 2 else ("accuracy", "accuracy, %", 100)
+    evaluations = evaluations.dropna(subset=score)
+    if evaluations["step"].nunique() < 2 or canvas.run.last.synthetic_data:
+        return None
+    figure, axes = canvas.half()
+    unit, unit_s = axis_unit(evaluations["training_s"].max())
+    for split, colour, marker in _SPLIT_STYLES:
+        if len(own := evaluations[evaluations["split"] == split]):
+            style: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 3.5 if len(own) < 100 else 0}
+            axes.plot(*thinned(own["training_s"] / unit_s, own[score] * scale), label=split, **style)
+    axes.set(xlabel=f"{unit} of training", ylabel=label, xlim=(0, None))
     legend_above(axes)
     return figure
 
@@ -182,6 +201,7 @@ class Plot:
 # name: (title, takes the page's full width, drawing)
 PLOTS: dict[str, tuple[str, bool, Callable[[Canvas], Figure | None]]] = {
     "loss": ("Loss", False, _loss),
+    "score": ("Score against training time", False, _score),
     "learning-rate": ("Learning rate", False, _learning_rate),
     "step-phases": ("Step time", False, _phases_by_step),
     "rank-phases": ("A mean step on each rank", False, _phases_by_rank),

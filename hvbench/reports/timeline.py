@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from hvbench.analysis.steps import sample_rates
 from hvbench.analysis.timing import launch_wall_s
-from hvbench.reports.drawing import Canvas, legend_above, thinned
+from hvbench.reports.drawing import Canvas, axis_unit, legend_above, thinned
 from hvbench.reports.labels import BLUE, COLOURS, GREY, RED, SERIES_COLOURS, SKY
 from hvbench.rundir import tables
 
@@ -118,9 +118,7 @@ class _TimeAxis:
         started_s = pd.Series({number: launch.started_s for number, launch in canvas.run.launches.items()})
         self._origin_s = started_s - (wall_s.cumsum() - wall_s)
         total_s = wall_s.sum()
-        self.unit, self.unit_s = (
-            ("hours", 3600) if total_s > 10_800 else ("minutes", 60) if total_s > 300 else ("seconds", 1)
-        )
+        self.unit, self.unit_s = axis_unit(total_s)
         self.end = max(total_s, 1) / self.unit_s
 
     def at(self, rows: pd.DataFrame) -> np.ndarray:

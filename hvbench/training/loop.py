@@ -136,6 +136,8 @@ class Loop:
             self.saves.save(self.saver.save, wait=not config.checkpoint.background)
         if validate:
             self._evaluate("validation", with_bleu=config.eval.bleu == "always")
+        if validate and config.eval.test == "always":
+            self._evaluate("test", with_bleu=config.eval.bleu == "always")
         self.recorder.sample_now()
         return True
 
@@ -151,7 +153,8 @@ class Loop:
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")
         if split == "validation":
-            self.saves.save(functools.partial(self.saver.save_if_best, scores.loss), wait=True)
+            is_best = functools.partial(self.saver.is_best, scores.loss)
+            self.saves.save(functools.partial(self.saver.save_best, scores.loss), wait=True, only_if=is_best)
 
 
 class _Pace:

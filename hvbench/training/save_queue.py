@@ -17,7 +17,7 @@ class SaveQueue:
     def __init__(self, cluster: Cluster, recorder: Recorder, state: TrainingState) -> None:
         self._cluster, self._recorder, self._state = cluster, recorder, state
         self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[tuple[Path | None, float]] | None = None
+        self._writing: Future[tuple[Path, float]] | None = None
         self._row: dict[str, Any] = {}
 
     def __enter__(self) -> Self:
@@ -28,24 +28,26 @@ class SaveQueue:
         self._writer.shutdown()
         self.has_failed()
 
-    def save(self, write: Callable[[Snapshot], Path | None], wait: bool) -> None:
+    def save(self, write: Callable[[Snapshot], Path], wait: bool, only_if: Callable[[], bool] = lambda: True) -> None:
         """Collective. It first waits for the save before, and raises that one's failure."""
         now_s = self._recorder.clock.now_s
 
-        def timed(snapshot: Snapshot) -> tuple[Path | None, float]:
+        def timed(snapshot: Snapshot) -> tuple[Path, float]:
             started_s = now_s()
             return write(snapshot), now_s() - started_s
 
-        def on_chief() -> None:
+        def on_chief() -> dict[str, Any] | None:
+            if not only_if():
+                return None
+            row = {"time_s": now_s(), "step": self._state.counters.step}
             self._finish()
-            self._row = {"time_s": now_s(), "step": self._state.counters.step}
             self._writing = self._writer.submit(timed, self._state.snapshot())
             if wait:
                 self._writing.result()
+            return row
 
-        self._cluster.together(on_chief if self._cluster.is_chief else lambda: None)
-        if self._writing:
-            self._row["duration_s"] = now_s() - self._row["time_s"]
+        if row := self._cluster.together(on_chief if self._cluster.is_chief else lambda: None):
+            self._row = row | {"duration_s": now_s() - row["time_s"]}
             self.has_failed()
 
     def has_failed(self) -> bool:
@@ -60,11 +62,7 @@ class SaveQueue:
     def _finish(self) -> None:
         if self._writing is None:
             return
-        started_s = self._recorder.clock.now_s()
         prefix, writing_s = self._writing.result()
         self._writing = None
-        if prefix:
-            duration_s = self._row.get("duration_s", 0.0) + self._recorder.clock.now_s() - started_s
-            written = {"duration_s": duration_s, "writing_s": writing_s, "name": prefix.name}
-            self._recorder.record(tables.SAVES, self._row | written)
-            self._recorder.log(f"Saved {prefix}")
+        self._recorder.record(tables.SAVES, self._row | {"writing_s": writing_s, "name": prefix.name})
+        self._recorder.log(f"Saved {prefix}")

@@ -33,11 +33,12 @@ class Saver:
         _remove(locate.periodic_checkpoints(self._run)[: -self._config.keep])
         return prefix
 
-    def save_if_best(self, validation_loss: float, snapshot: Snapshot) -> Path | None:
+    def is_best(self, validation_loss: float) -> bool:
         """The names hold the losses so far, so the best is still known after a resume."""
         losses = [loss_in_name(prefix.name) for prefix in locate.best_checkpoints(self._run)]
-        if not (self._config.keep_best and round(validation_loss, 4) < min(losses, default=float("inf"))):
-            return None
+        return self._config.keep_best > 0 and round(validation_loss, 4) < min(losses, default=float("inf"))
+
+    def save_best(self, validation_loss: float, snapshot: Snapshot) -> Path:
         prefix = self._run.best_checkpoints / best_name(validation_loss, snapshot.step)
         prefix.parent.mkdir(parents=True, exist_ok=True)
         try:

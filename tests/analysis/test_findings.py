@@ -22,6 +22,14 @@ def test_warm_up_saving_and_time_between_launches_are_not_step_time(tmp_path):
     assert findings["monitoring"][1]["core_share"] == pytest.approx(0.004, rel=1e-3)
 
 
+def test_a_score_has_the_time_of_the_steps_before_it_or_none_if_some_are_missing(tmp_path):
+    write_launch(tmp_path, pause_every=25)
+    learning = findings_of(tmp_path, number=1, start_step=40, validation=[(60, 2.0)])["learning"]
+    assert learning["validation"]["training_s"] == pytest.approx(60 * 1.1 + 2 * 10)
+    (tmp_path / "launch-0/host-0/steps-rank-0.csv").unlink()
+    assert analyse(study_of(read_run(tmp_path)))["learning"]["validation"]["training_s"] is None
+
+
 def test_speed_describes_the_last_arrangement_of_ranks_only(tmp_path):
     write_launch(tmp_path)
     findings = findings_of(tmp_path, number=1, start_step=50, compute_s=(2.0, 2.0))

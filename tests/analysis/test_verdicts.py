@@ -127,6 +127,9 @@ CASES = {
         [1],
         "GPU 0 on b was slowed by heat 100% of the time, to 800 MHz of 1,400",
     ),
+    "hot GPUs with unknown clocks": ({"gpu": {"throttle_reasons": 0x40}}, "gpu_throttle", [0, 2], "the most that it"),
+    "a slow GPU": ({"compute_s": (1.0, 1.7), "gpu": {"throttle_reasons": 0}}, "straggler", [1], "No throttling"),
+    "a slow GPU, unread": ({"compute_s": (1.0, 1.7), "gpu": {"power_w": 90}}, "straggler", [1], "were not read"),
     "the usual power cap": ({"gpu": {"throttle_reasons": 0x5, "sm_clock_mhz": 1250}}, "compute", [], ""),
     "a lowered power cap": (
         {"gpu": {"throttle_reasons": 0x4, "sm_clock_mhz": 600}},

@@ -25,9 +25,12 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli):
     path = tmp_path / "run"
     settings = {"batch.tokens": 300, "model.dropout": 0, "schedule.warmup_steps": 100, "schedule.learning_rate": 0.5}
     train = ["hvbench", "train", "transformer-tiny", "--data", toy_corpus, "--run-dir", path, "--mode", "train_eval"]
+    settings |= {"eval.test": "always"}
     trained = json.loads(run(*train, "--steps", 600, "--json", *sets(MICRO_TRANSFORMER, settings)).stdout)
+    assert read_run(path)[tables.EVALUATIONS].query("split == 'test'")["step"].tolist() == [200, 400, 600]
     assert trained["test"]["bleu"] > 80
     assert cli.json("report", path)["learning"]["test"]["bleu"] == pytest.approx(trained["test"]["bleu"])
+    assert (path / "report-plots/score.svg").exists()
 
     launched = run(*gloo(2), "hvbench", "evaluate", path, "--json").stdout
     scored = json.loads(launched.replace("[0]<stdout>:", ""))

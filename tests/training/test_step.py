@@ -108,7 +108,8 @@ def saving(tmp_path):
         state.workload.weights["encoder/norm/bias"].assign(tf.fill([32], float(step)))
         saver.save(state.snapshot())
         # A new Saver, as after a resume.
-        Saver(run, config.checkpoint, state).save_if_best(loss, state.snapshot())
+        if (resumed := Saver(run, config.checkpoint, state)).is_best(loss):
+            resumed.save_best(loss, state.snapshot())
     return saver, state, run
 
 

@@ -140,7 +140,9 @@ def _why(evidence: Evidence, slow: Laggards) -> tuple[str, str]:
             return f"It was {reason} in {min(1, seconds / evidence.mean_step_s):.0%} of the samples.", advice
     if evidence.on_gpus:
         names = {gpu["name"] for gpu in evidence.measured["gpus"]} - {None}
-        why = f"The GPUs differ: {listed(sorted(names))}." if len(names) > 1 else "No throttling explains it."
+        unread = np.isnan(evidence.means("gpu_throttled_s")[slow.ranks]).any()
+        why = "Its throttle reasons were not read." if unread else "No throttling explains it."
+        why = f"The GPUs differ: {listed(sorted(names))}." if len(names) > 1 else why
         return why, f"Compare its GPU with the others: `nvidia-smi -q -d PERFORMANCE,CLOCK` on {host}."
     threads = np.array([rank.threads or 1 for rank in evidence.launch.ranks])
     if first.threads and first.threads < (usual := np.delete(threads, slow.ranks).min()):
@@ -201,12 +203,15 @@ def gpu_throttle(evidence: Evidence) -> Finding | None:
     worst = int(np.nanargmax(shares))
     gpu = next(gpu for gpu in evidence.measured["gpus"] if worst in gpu["ranks"])
     slow, clock_mhz, max_mhz = laggards(evidence), gpu["throttled_clock_mhz"], gpu["max_sm_clock_mhz"]
+    text, advice = throttle_words(gpu, shares[worst])
     if len(ranks) < len(shares) and slow and set(slow.ranks) <= set(ranks):
         cost_s = slow.cost_s
-    else:  # No healthy rank shows the full speed, so the clock must.
-        lost = 1 - clock_mhz / max_mhz if clock_mhz and max_mhz else 1.0
-        cost_s = shares[worst] * lost * evidence.means("compute_s")[worst]
-    return Finding("gpu_throttle", float(cost_s), *throttle_words(gpu, shares[worst]), ranks)
+    elif clock_mhz and max_mhz:  # No healthy rank shows the full speed, so the clock must.
+        cost_s = shares[worst] * (1 - clock_mhz / max_mhz) * evidence.means("compute_s")[worst]
+    else:
+        cost_s = shares[worst] * evidence.means("compute_s")[worst]
+        text += " Its clock was not read, so the cost given is the most that it could be."
+    return Finding("gpu_throttle", float(cost_s), text, advice, ranks)
 
 
 def throttle_words(gpu: dict, share: float) -> tuple[str, str]:

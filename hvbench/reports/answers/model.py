@@ -11,7 +11,8 @@ from hvbench.reports.answers.wording import CANNOT_TELL, Answer
 def _scores(split: str, scores: dict[str, Any]) -> str:
     forms = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "bleu": "BLEU {:.1f}"}
     known = [form.format(scores[key]) for key, form in forms.items() if scores[key] is not None]
-    return f" {split} at step {scores['step']:,}: {', '.join(known)}." if known else ""
+    after = f", after {units.duration(scores['training_s'])} of training" if scores["training_s"] else ""
+    return f" {split} at step {scores['step']:,}{after}: {', '.join(known)}." if known else ""
 
 
 def _was_never_validated(findings: Findings) -> bool:
