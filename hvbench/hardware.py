@@ -23,6 +23,11 @@ def cpu_flags() -> set[str]:
     return set(match[1].split()) if match else set()
 
 
+def bfloat16_is_fast(flags: set[str]) -> bool:
+    """Without AMX, Intel's cores multiply bfloat16 at about 0.6 of float32's speed. Only AMD's have sse4a."""
+    return "amx_bf16" in flags or {"avx512_bf16", "sse4a"} <= flags
+
+
 def kernel_id() -> str:
     """Equal on hosts that are containers of one machine, and so share its cores."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -22,7 +22,8 @@ from hvbench.hardware import cpu_flags, cpu_name
 from hvbench.install.toolchain import package_version
 from hvbench.terminal import say
 
-_TEXT_PEERS = ("horovod", "ddp+our_batches", "ddp", "multi_worker+our_batches", "multi_worker")
+_TEXT_PEERS = ("horovod", "ddp+our_batches", "ddp", "multi_worker+our_batches", "multi_worker", "matmul")
+_BFLOAT16_PEERS = ("horovod", "ddp+our_batches+bfloat16", "matmul+bfloat16")
 
 
 def _peers(workload: Workload, keys: tuple[str, ...]) -> dict[str, Callable[[Path], Program]]:
@@ -30,8 +31,10 @@ def _peers(workload: Workload, keys: tuple[str, ...]) -> dict[str, Callable[[Pat
     peers = {}
     for key in keys:
         name, *options = key.split("+")
-        if name != "ddp" or package_version("torch"):
-            precision = "bfloat16" if "bfloat16" in options else "float32"
+        precision = "bfloat16" if "bfloat16" in options else "float32"
+        if name == "matmul":
+            peers[key] = functools.partial(programs.matmul, precision=precision)
+        elif name != "ddp" or package_version("torch"):
             peers[key] = functools.partial(
                 workload.peer, name=name, our_batches="our_batches" in options, precision=precision
             )
@@ -39,7 +42,7 @@ def _peers(workload: Workload, keys: tuple[str, ...]) -> dict[str, Callable[[Pat
 
 
 def _transformer(base: Measurer, page: Page) -> dict:
-    results = base.against_peers("float32", _peers(base.workload, _TEXT_PEERS) | {"matmul": programs.matmul})
+    results = base.against_peers("float32", _peers(base.workload, _TEXT_PEERS))
     page.add_peers("transformer-base in float32, 128 pairs a rank", "target tokens", results)
     page.at_least("transformer-base, times plain Horovod", results["horovod"], 2.5)
     page.at_least("Times PyTorch DDP on the same batches", results.get("ddp+our_batches"), 1.5)
@@ -50,7 +53,7 @@ def _transformer(base: Measurer, page: Page) -> dict:
     )
     halved = {}
     if "avx512_bf16" in cpu_flags():
-        halved = base.against_peers("bfloat16", _peers(base.workload, ("horovod", "ddp+our_batches+bfloat16")))
+        halved = base.against_peers("bfloat16", _peers(base.workload, _BFLOAT16_PEERS))
         page.add_peers("transformer-base with hvbench in bfloat16", "target tokens", halved)
     page.at_least("In bfloat16, where the CPU has it, times plain Horovod", halved.get("horovod"), 4)
     page.at_least("In bfloat16, times PyTorch DDP in bfloat16", halved.get("ddp+our_batches+bfloat16"), 1.5)

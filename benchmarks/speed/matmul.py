@@ -1,4 +1,4 @@
-"""The ceiling: each rank does nothing but multiply large float32 matrices. Usage: THREADS LOG"""
+"""The ceiling: each rank does nothing but multiply large matrices. Usage: THREADS LOG PRECISION"""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,7 @@ if __name__ == "__main__":
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(int(sys.argv[1]))
-    matrix = tf.random.uniform([WIDTH, WIDTH], -1, 1)
+    matrix = tf.random.uniform([WIDTH, WIDTH], -1, 1, sys.argv[3])
     with Path(sys.argv[2]).open("ab", buffering=0) as log:
         while True:
             float(tf.matmul(matrix, matrix)[0, 0])

@@ -28,15 +28,20 @@ class Page:
         self.targets.append((f"{what}: at least {least:g}", measured, result and factor * result["ratio"] >= least))
 
     def add_peers(self, title: str, unit: str, results: dict[str, dict]) -> None:
-        rows = []
+        rows, ceiling = [], ""
         for key, result in results.items():
-            if key != "matmul":
-                name, *options = key.split("+")
+            name, *options = key.split("+")
+            if name == "matmul":
+                ceiling = (
+                    f"\n\nMatrix products alone reach {result['speeds'][1] / 1e9:.0f} GFLOP/s in this precision, "
+                    f"and hvbench {_ratio(result, result['flops_per_work'])} of that."
+                )
+            else:
                 label = ", ".join([_PEER_NAMES[name], *(option.replace("_", " ") for option in options)])
                 (ours, theirs), peaks = result["speeds"], map(units.size, reversed(result["peak_bytes"]))
                 rows.append([label, f"{theirs:,.0f}", f"{ours:,.0f}", _ratio(result), *peaks])
         header = ["Peer", f"Its {unit}/s", "hvbench's, meanwhile", "Ratio", "Its peak memory a rank", "hvbench's"]
-        self.sections.append(f"## {title}\n\n{markdown_table(header, rows)}")
+        self.sections.append(f"## {title}\n\n{markdown_table(header, rows)}{ceiling}")
 
     def add_links(self, results: dict[str, dict[str, dict]]) -> None:
         rows = [

@@ -58,10 +58,10 @@ class Workload:
         return Program(name, command, environment | _PATIENT | _ON_CPUS, folder / "losses", self.work_in_step)
 
 
-def matmul(folder: Path) -> Program:
+def matmul(folder: Path, precision: str) -> Program:
     folder.mkdir()
     log = folder / "products"
-    command, environment = local_launch(RANKS, ["benchmarks.speed.matmul", str(threads()), str(log)])
+    command, environment = local_launch(RANKS, ["benchmarks.speed.matmul", str(threads()), str(log), precision])
     environment |= _ON_CPUS | {"PYTHONPATH": os.fspath(Path(__file__).parents[2])}
     return Program("matmul", command, environment, log, lambda _: RANKS * 2.0 * WIDTH**3)
 

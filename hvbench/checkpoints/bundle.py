@@ -13,10 +13,10 @@ import numpy as np
 
 from hvbench.checkpoints import roles
 from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index, read_varint
-from hvbench.masked_crc import masked_crc
 from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk
+from hvbench.masked_crc import masked_crc
 from hvbench.quiet_tensorflow import import_tensorflow
 
 MAX_INDEX_BYTES = 256_000_000

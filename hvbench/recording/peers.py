@@ -18,7 +18,7 @@ class Device:
     mig_slice: str | None = None
     """The slices of one GPU share its address."""
     has_bfloat16: bool = False
-    """A CPU with instructions for it."""
+    """A CPU on which it is faster than float32."""
     kernel_build: str | None = None
     why_no_kernel_build: str | None = None
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.hardware import cpu_flags, usable_cores
+from hvbench.hardware import bfloat16_is_fast, cpu_flags, usable_cores
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
@@ -62,7 +62,7 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
 
 def _cpu(threads: int) -> Device:
     # Only oneDNN uses the instructions; without it bfloat16 is many times slower than float32.
-    has_bfloat16 = "avx512_bf16" in cpu_flags() and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    has_bfloat16 = bfloat16_is_fast(cpu_flags()) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
     try:
         return Device("cpu", threads, has_bfloat16=has_bfloat16, kernel_build=build_for_this_cpu())
     except UserError as error:

@@ -147,8 +147,9 @@ class Loop:
         started_s = self.recorder.clock.now_s()
         scores = self.scores[split] = self.evaluator.score(self.dataset.splits[split], with_bleu)
         if self.cluster.is_chief:
-            timed = {"time_s": started_s, "duration_s": self.recorder.clock.now_s() - started_s}
-            row = dataclasses.asdict(scores) | timed | {"step": self.state.counters.step, "split": split}
+            row = dataclasses.asdict(scores)
+            row.update(time_s=started_s, duration_s=self.recorder.clock.now_s() - started_s)
+            row.update(step=self.state.counters.step, split=split)
             self.recorder.record(tables.EVALUATIONS, row)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")

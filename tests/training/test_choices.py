@@ -4,6 +4,7 @@ import pytest
 
 from hvbench.config.load import load_config
 from hvbench.errors import UserError
+from hvbench.hardware import bfloat16_is_fast
 from hvbench.recording.peers import Device
 from hvbench.training.choices import Choices, choose
 
@@ -30,6 +31,19 @@ PASCAL, VOLTA, HOPPER = (Device("gpu", 1, compute_capability=(major, 0)) for maj
 )
 def test_auto(devices, settings, trained_in, expected):
     assert choose(load_config("deep-mnist", settings), devices, trained_in) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_fast"),
+    [
+        pytest.param("avx2 sse4a", False, id="Zen 3"),
+        pytest.param("avx2 sse4a avx512f avx512_bf16", True, id="Zen 4"),
+        pytest.param("avx2 avx512f avx512_bf16 amx_bf16", True, id="Sapphire Rapids"),
+        pytest.param("avx2 avx512f avx512_bf16", False, id="the same in a virtual machine that hides AMX"),
+    ],
+)
+def test_having_the_instructions_does_not_make_bfloat16_fast(flags, is_fast):
+    assert bfloat16_is_fast(set(flags.split())) == is_fast
 
 
 @pytest.mark.parametrize(("device", "message"), [(UNBUILT, "hvbench setup"), (HOPPER, "are for CPUs")])
