@@ -60,7 +60,9 @@ def test_metrics_quote_names_and_ignore_a_half_written_row(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, number):
-    with started("hvbench", "monitor", "--run-dir", tmp_path, "sleep", 600, start_new_session=True) as monitor:
+    # A shell's background jobs, which may be these tests, hand SIGINT down as ignored.
+    as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    with started("hvbench", "monitor", "--run-dir", tmp_path, "sleep", 600, **as_in_a_terminal) as monitor:
         wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
         children = psutil.Process(monitor.pid).children()
         monitor.send_signal(number)
