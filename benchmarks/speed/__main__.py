@@ -18,7 +18,7 @@ from benchmarks.speed.turns import Program
 from hvbench import __version__, units
 from hvbench.errors import UserError
 from hvbench.experiments.lab import require_lab
-from hvbench.hardware import cpu_flags, cpu_name
+from hvbench.hardware import bfloat16_is_fast, cpu_flags, cpu_name
 from hvbench.install.toolchain import package_version
 from hvbench.terminal import say
 
@@ -52,7 +52,7 @@ def _transformer(base: Measurer, page: Page) -> dict:
         (f"Peak memory: at most plain Horovod's {units.size(theirs)}", units.size(ours), ours <= theirs)
     )
     halved = {}
-    if "avx512_bf16" in cpu_flags():
+    if bfloat16_is_fast(cpu_flags()):
         halved = base.against_peers("bfloat16", _peers(base.workload, _BFLOAT16_PEERS))
         page.add_peers("transformer-base with hvbench in bfloat16", "target tokens", halved)
     page.at_least("In bfloat16, where the CPU has it, times plain Horovod", halved.get("horovod"), 4)
