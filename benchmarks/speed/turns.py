@@ -16,6 +16,7 @@ import psutil
 from scipy import stats
 
 _POLL_S, _BLOCKS = 0.005, 10
+_SPARE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Running:
     def steps_done(self) -> int:
         if self._process.poll() is not None:
             raise SystemExit(f"{self.program.name} ended by itself. See {self._output}.")
+        if psutil.virtual_memory().available < _SPARE_BYTES:  # Before the kernel ends somebody else's process.
+            raise SystemExit(f"Stopped, because the machine's memory was nearly full while {self.program.name} ran.")
         with contextlib.suppress(FileNotFoundError):
             if self.program.log.stat().st_size > self._read_bytes:
                 with self.program.log.open("rb") as log:

@@ -4,6 +4,7 @@ import importlib.util
 import itertools
 
 import numpy as np
+import psutil
 import pytest
 
 from benchmarks.speed.programs import Workload
@@ -66,3 +67,12 @@ def test_a_race_counts_each_programs_work_and_runs_one_at_a_time(tmp_path, whole
     assert result.low < result.ratio < result.high and np.log10(result.ratio) == pytest.approx(6, abs=1)
     order = (tmp_path / "order").read_text().splitlines()
     assert len(list(itertools.groupby(order))) < len(order) / 2
+
+
+def test_a_full_memory_stops_the_benchmark_and_its_program(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.speed.turns._SPARE_BYTES", psutil.virtual_memory().total + 1)
+    before = psutil.Process().children()
+    program = Program("sleeper", ["sleep", "60"], None, tmp_path / "steps", lambda _: 1)
+    with pytest.raises(SystemExit, match="nearly full while sleeper ran"), warmed_up(program, tmp_path / "log", 1):
+        pass
+    assert psutil.Process().children() == before
