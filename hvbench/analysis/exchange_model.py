@@ -7,21 +7,19 @@ from typing import Self
 
 import numpy as np
 
-from hvbench.analysis.link_state import CPU_SHARE_WHEN_FULL
+from hvbench.analysis.link_state import ASSUMED_BYTES_PER_S, CPU_SHARE_WHEN_FULL
 from hvbench.analysis.network import ring_share
 from hvbench.rundir.netbench_result import NetbenchResult
 
 # TCP's payload in an Ethernet frame of the usual size.
 _GOODPUT = 1448 / 1538
 # Open MPI does not keep both directions of a link busy all the time. Measured with two ranks.
-_MPI_LINK_USE = 0.77
+_MPI_LINK_USE = 0.7
 # Filling and emptying Horovod's fusion buffer. The rest of the copying and adding overlaps the wire.
 _SERIAL_SHARE = 0.4
 # A rank that is woken for a few packets at a time spends more CPU on each byte.
 _UNHINDERED_CPU_SHARE = 0.8
 _HOP_S = 1e-4
-# Where nothing measured it. Ranges treat these as uncertain by a factor of three.
-_ASSUMED_BYTES_PER_S = {"cpu": 0.7e9, "gpu": 10e9}
 
 
 def payload_share(collectives: str | None) -> float:
@@ -85,7 +83,7 @@ class Exchange:
         latency_s = min(latency_s, measured_s)
         rest_s, rate = measured_s - latency_s, claimed_bytes_per_s
         if link_is_full:
-            assumed_s = ring_share(ranks) * gradient_bytes / _ASSUMED_BYTES_PER_S[device]
+            assumed_s = ring_share(ranks) * gradient_bytes / ASSUMED_BYTES_PER_S[device]
             software_s = min(rest_s, assumed_s if math.isnan(cpu_s) else _UNHINDERED_CPU_SHARE * cpu_s)
             rate = sent_bytes / max(rest_s - _SERIAL_SHARE * software_s, 1e-9)
             return cls(ranks, gradient_bytes, sent_bytes, latency_s, software_s, not math.isnan(cpu_s), rate)
@@ -117,7 +115,7 @@ class Exchange:
             return dataclasses.replace(self, ranks=1, sent_bytes=0.0, latency_s=0.0, software_s=0.0)
         ring_bytes = ring_share(ranks) * self.gradient_bytes
         if self.ranks == 1:
-            software_s = ring_bytes / _ASSUMED_BYTES_PER_S[device]
+            software_s = ring_bytes / ASSUMED_BYTES_PER_S[device]
         else:
             software_s = self.software_s * ring_share(ranks) / ring_share(self.ranks)
         # What was measured holds for this number of ranks, whatever algorithm MPI chose.

@@ -10,6 +10,10 @@ from hvbench.analysis.steps import mean_of
 NEAR_LINK_RATE = 0.7
 CPU_SHARE_WHEN_FULL = 0.7
 _QUEUED_SHARE_WHEN_FULL, _MIN_QUEUED_SAMPLES = 0.7, 3
+# Even a full link stands idle between buckets, and while one waits for a core that is computing.
+_QUEUED_SHARE_WITH_OVERLAP = 0.4
+# Of copying and adding, where nothing measured it. Ranges treat these as uncertain by a factor of three.
+ASSUMED_BYTES_PER_S = {"cpu": 0.7e9, "gpu": 10e9}
 
 
 def _busiest_host(evidence: Evidence) -> int:
@@ -40,9 +44,17 @@ def link_is_full(evidence: Evidence) -> bool:
     # Bytes also queue for a moment in an exchange that runs as fast as the CPUs allow.
     queued, transfer_s = queued_share(evidence), mean_of(evidence.transfer_s)
     seen_often = queued * transfer_s * len(evidence.step) >= _MIN_QUEUED_SAMPLES * (evidence.launch.period_s or 0)
-    return (
-        queued >= _QUEUED_SHARE_WHEN_FULL and seen_often and not cpu_work_s(evidence) > CPU_SHARE_WHEN_FULL * transfer_s
-    )
+    enough = _QUEUED_SHARE_WITH_OVERLAP if _idles_after_overlap(evidence) else _QUEUED_SHARE_WHEN_FULL
+    return queued >= enough and seen_often and not cpu_work_s(evidence) > CPU_SHARE_WHEN_FULL * transfer_s
+
+
+def _idles_after_overlap(evidence: Evidence) -> bool:
+    """Whether most of a wait-free exchange comes after the backward pass, and most of that is not work."""
+    exchange_s, work_s = mean_of(evidence.exchange_s), exposed_cpu_work_s(evidence)
+    if math.isnan(work_s):
+        device = "gpu" if evidence.on_gpus else "cpu"
+        work_s = (evidence.measured["network"]["gradient_bytes"] or math.inf) / ASSUMED_BYTES_PER_S[device]
+    return bool(evidence.launch.early_share) and exchange_s > max(mean_of(evidence.transfer_s) / 2, 2 * work_s)
 
 
 def cpu_work_s(evidence: Evidence) -> float:

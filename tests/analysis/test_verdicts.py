@@ -273,6 +273,22 @@ def test_the_ranks_own_bytes_are_whole_beside_many_pauses(tmp_path):
     assert network["hosts"][0]["own_bytes_per_step"] == pytest.approx(150e6, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("changes", "is_full"),
+    [
+        ({}, True),
+        ({"facts": lambda launch: setattr(launch, "collectives", "mpi")}, True),
+        ({"queued_share": 0.25}, False),
+        ({"hidden_s": None}, False),
+        ({"exchange_cpu_s": 0.7}, False),
+        ({"exchange_s": 0.3}, False),
+    ],
+)
+def test_a_full_link_may_idle_between_buckets_if_the_step_waits_for_it(tmp_path, changes, is_full):
+    settings = {"exchange_s": 1.1, "hidden_s": 0.5, "exchange_cpu_s": 0.1, "queue_bytes": 900_000, "queued_share": 0.55}
+    assert findings_of(tmp_path, **settings | changes)["network"]["link_full"] is is_full
+
+
 def test_under_wait_free_exchange_the_rate_counts_all_of_it_and_the_verdict_only_what_is_waited_for(tmp_path):
     full_link = {"exchange_cpu_s": 0.02, "queue_bytes": 900_000}
     hidden = findings_of(tmp_path / "hidden", exchange_s=0.05, hidden_s=0.55, **full_link)

@@ -51,15 +51,16 @@ def write_launch(
     cpu_share=None,
     exchange_cpu_s=None,
     queue_bytes=None,
+    queued_share=1.0,
     foreign_bytes_per_s=0,
     process=lambda rank, age_s: {},
     facts=lambda launch: None,
 ):
     """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save.
 
-    `changed` is (steps, their own compute_s or exchange_s). `queue_bytes` stand in line during the exchange.
-    `process` gives more columns of a rank's samples, and `facts` edits the manifest. With `hidden_s` the exchange is
-    wait-free: it may start 0.6 s before the end of compute, and does start `hidden_s` before.
+    `changed` is (steps, their own compute_s or exchange_s). `queue_bytes` stand in line during `queued_share` of the
+    exchange. `process` gives more columns of a rank's samples, and `facts` edits the manifest. With `hidden_s` the
+    exchange is wait-free: it may start 0.6 s before the end of compute, and does start `hidden_s` before.
     """
     run, ranks = RunDirectory(path), len(compute_s)
     exchange = {"exchange.mode": "vanilla" if hidden_s is None else "wait_free"}
@@ -115,7 +116,7 @@ def write_launch(
         _write_samples(folder, times_s, on_the_wire, own, own_cores, foreign_cores, own_gpu, process)
         tables.TableWriter(folder, tables.CONNECTIONS).append(
             {"time_s": time_s, "name": "eth0", "sent_bytes": count, "round_trip_s": 1e-4, "receiver_limited_s": 0}
-            | {"queued_bytes": queue_bytes * (count % sent_bytes_per_step > 0)}
+            | {"queued_bytes": queue_bytes * (0 < count % sent_bytes_per_step < queued_share * sent_bytes_per_step)}
             for time_s, count in zip(times_s, sent, strict=True)
             if queue_bytes is not None
         )
