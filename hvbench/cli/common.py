@@ -18,7 +18,7 @@ Preset = Annotated[
     str,
     typer.Argument(
         metavar="PRESET_OR_FILE",
-        help="transformer-base, transformer-big, transformer-tiny, deep-mnist, or a TOML or JSON config.",
+        help="transformer-base, transformer-big, transformer-tiny, deep-mnist, small-cnn, or a TOML or JSON config.",
     ),
 ]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")]

@@ -1,18 +1,53 @@
 """The `model` section: one class per workload, chosen by `name`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from hvbench.config.section import Fraction, Section
 
 
+DIGIT_SIDE = 28
+
+
 class DeepMnistConfig(Section):
     name: Literal["deep_mnist"]
+    side: ClassVar[int] = DIGIT_SIDE
     dropout: Fraction = 0.5
     """Share of the hidden layer dropped in training."""
     label_smoothing: Fraction = 0.0
     """Probability spread over the wrong classes."""
+
+
+class SmallCnnConfig(Section):
+    name: Literal["small_cnn"]
+    side: Annotated[int, Field(ge=1, le=1024)] = 100
+    """Pixels along each edge of an image. Only synthetic images can have other than 28."""
+    filters: Annotated[list[PositiveInt], Field(min_length=1, max_length=64)] = [32, 64, 10, 1]
+    """Of each convolution."""
+    kernel_side: PositiveInt = 3
+    """Pixels along each edge of a filter."""
+    hidden: PositiveInt = 50
+    """Width of the dense layer."""
+    dropout: Fraction = 0.0
+    """Share of the hidden layer dropped in training."""
+    label_smoothing: Fraction = 0.0
+    """Probability spread over the wrong classes."""
+
+    @model_validator(mode="after")
+    def _pixels_are_left(self) -> Self:
+        if self._last_side < 1:
+            raise ValueError(f"{len(self.filters)} convolutions of {self.kernel_side} leave nothing of {self.side} pixels")
+        return self
+
+    @property
+    def _last_side(self) -> int:
+        return self.side - len(self.filters) * (self.kernel_side - 1)
+
+    @property
+    def features(self) -> int:
+        """The values that the convolutions leave of an image."""
+        return self._last_side**2 * self.filters[-1]
 
 
 class TransformerConfig(Section):
@@ -46,4 +81,5 @@ class TransformerConfig(Section):
         return self.dropout if own_rate is None else own_rate
 
 
-ModelConfig = Annotated[DeepMnistConfig | TransformerConfig, Field(discriminator="name")]
+ImageModelConfig = DeepMnistConfig | SmallCnnConfig
+ModelConfig = Annotated[ImageModelConfig | TransformerConfig, Field(discriminator="name")]

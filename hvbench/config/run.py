@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from hvbench.config.models import ModelConfig, TransformerConfig
+from hvbench.config.models import DIGIT_SIDE, ModelConfig, TransformerConfig
 from hvbench.config.optimizers import OptimizerConfig
 from hvbench.config.schedules import ScheduleConfig
 from hvbench.config.section import Section
@@ -98,6 +98,8 @@ class CheckpointConfig(Section):
     """Steps between checkpoints. A run also ends with one."""
     background: bool = True
     """Go on training while a checkpoint is written."""
+    only_on_stop: bool = False
+    """Save only when the run is stopped before its end, so that it can be resumed."""
     keep: PositiveInt = 5
     """Newest checkpoints kept."""
     keep_best: NonNegativeInt = 5
@@ -118,6 +120,8 @@ class MachineConfig(Section):
     """`auto` takes one GPU per rank where TensorFlow sees any."""
     threads: PositiveInt | None = None
     """Compute threads per rank; unset divides the host's cores among its ranks."""
+    profile_steps: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Record Horovod's timeline and TensorFlow's profile over this many last steps. It slows all steps down."""
 
 
 class RunConfig(MachineConfig):
@@ -161,6 +165,12 @@ class RunConfig(MachineConfig):
             raise ValueError(f"batch.tokens is for text; set batch.size for {self.model.name}")
         return self
 
+    @model_validator(mode="after")
+    def _digits_fit_the_model(self) -> Self:
+        if self.data.path and not isinstance(self.model, TransformerConfig) and self.model.side != DIGIT_SIDE:
+            raise ValueError(f"model.side is {self.model.side}, but digits have {DIGIT_SIDE}. Train small-cnn-mnist on them")
+        return self
+
     @property
     def is_text(self) -> bool:
         return isinstance(self.model, TransformerConfig)
@@ -168,3 +178,6 @@ class RunConfig(MachineConfig):
     @property
     def evaluates(self) -> bool:
         return self.mode == "train_eval" and not self.benchmark
+
+    def saves(self, stopped: bool = False) -> bool:
+        return not self.benchmark and (stopped or not self.checkpoint.only_on_stop)

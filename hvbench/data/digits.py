@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from hvbench.config.models import DIGIT_SIDE
 from hvbench.config.run import DataConfig
 from hvbench.data.idx import read_idx, write_idx
 from hvbench.data.splits import Batch, Dataset, assign_splits, data_files, require_path, splits_to_hold_out
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
-SIDE, CLASSES = 28, 10
+SIDE, CLASSES = DIGIT_SIDE, 10
 # A twelfth gives MNIST its customary 55,000 and 5,000.
 _HELD_OUT_ONE_IN = 12
 _FILE_NAME = re.compile(r"(?P<stem>.+?)[-_.](?P<kind>images|labels)[-_.]idx\d[-_.]ubyte")
@@ -92,11 +93,12 @@ def _read_split(images_path: Path, labels_path: Path) -> Images:
     return Images(pixels, labels)
 
 
-def synthetic_digits() -> Dataset:
+def synthetic_digits(side: int = SIDE) -> Dataset:
     random = np.random.RandomState(0)
-    sizes = {"train": 10_000, "validation": 1000, "test": 1000}
+    thousand = max(10, 1000 * SIDE**2 // max(side, SIDE) ** 2)  # Fewer of larger images, in the same memory.
+    sizes = {"train": 10 * thousand, "validation": thousand, "test": thousand}
     splits = {
-        name: Images(random.randint(0, 256, (count, SIDE, SIDE), np.uint8), random.randint(0, CLASSES, count, np.uint8))
+        name: Images(random.randint(0, 256, (count, side, side), np.uint8), random.randint(0, CLASSES, count, np.uint8))
         for name, count in sizes.items()
     }
     return Dataset(dict(splits), DataFacts.of_synthetic("images", sizes))

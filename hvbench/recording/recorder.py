@@ -19,7 +19,7 @@ from hvbench.recording.hosts import agree_on_clock, describe_hosts
 from hvbench.recording.peers import Peers
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
-from hvbench.rundir.layout import RunDirectory, host_folder, launch_manifest, rank_log
+from hvbench.rundir.layout import RunDirectory, host_folder, launch_manifest, profile_folder, rank_log
 from hvbench.rundir.manifest import Launch
 from hvbench.terminal import say
 
@@ -54,6 +54,10 @@ class Recorder:
         self._sidecar: Sidecar | None = None
         peers.while_waiting = self.ship
         self.log(f"Rank {peers.rank} of {peers.size} started")
+
+    @property
+    def profile_folder(self) -> Path:
+        return profile_folder(self._launch_folder)
 
     def _start_sidecar(self, pids: Sequence[tuple[int, int]]) -> None:
         peers, launch = self._peers, self.launch

@@ -54,6 +54,10 @@ def host_folder(launch_folder: Path, host_number: int) -> Path:
     return launch_folder / f"host-{host_number}"
 
 
+def profile_folder(launch_folder: Path) -> Path:
+    return launch_folder / "profile"
+
+
 def rank_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.log"
 

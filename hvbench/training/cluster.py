@@ -1,12 +1,12 @@
 """The ranks of a job, and the few ways in which they talk outside the gradient exchange."""
 
+import contextlib
 import itertools
 import os
 import pickle
-import socket
 import threading
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Self
 
 import horovod.tensorflow as hvd
 import numpy as np
@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from hvbench import __version__
 from hvbench.config.run import MachineConfig
-from hvbench.errors import UserError, explain
-from hvbench.hardware import kernel_id
+from hvbench.errors import UserError
 from hvbench.launcher import launched_as
-from hvbench.recording.peers import Device, Peers, Result
+from hvbench.recording.peer_group import PeerGroup
+from hvbench.recording.peers import Device, Result
 from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.horovod_threads import noting_new_threads
 
@@ -37,18 +37,10 @@ _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
 
-class Cluster(Peers):
+class Cluster(PeerGroup):
     def __init__(self, device: Device) -> None:
         """Collective, once Horovod is up."""
-        super().__init__(device)
-        self.rank, self.size = hvd.rank(), hvd.size()
-        identities, devices = zip(*self.all_gather((_host_identity(), device)), strict=True)
-        distinct = list(dict.fromkeys(identities))
-        self.host_of_rank = [distinct.index(identity) for identity in identities]
-        names = [name for name, _ in distinct]
-        self.host_names = [f"{name}#{n}" if names.count(name) > 1 else name for n, name in enumerate(names)]
-        self.host = self.host_of_rank[self.rank]
-        self.devices = list(devices)
+        super().__init__(device, hvd.rank(), hvd.size())
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
         self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
@@ -56,6 +48,8 @@ class Cluster(Peers):
     @classmethod
     def start(cls, config: MachineConfig) -> Self:
         """Starts Horovod, and gives each rank its GPU or its share of the cores."""
+        if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
+            os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
         _start_horovod(on_gpus=bool(usable_gpus(config)))
         try:
             device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
@@ -95,30 +89,19 @@ class Cluster(Peers):
         with tf.device("CPU:0"):
             return int(hvd.allreduce(tf.constant(int(condition)), op=hvd.Sum, name="count"))
 
-    def together(self, work: Callable[[], Result]) -> Result:
+    @contextlib.contextmanager
+    def _while_working(self) -> Iterator[None]:
         done = threading.Event()
         keeper = threading.Thread(target=self._keep_in_touch, args=(done,), daemon=True)
         keeper.start()
-        result: Any = None
-        problem = None
-        try:
-            result = work()
-        except (UserError, OSError) as error:
-            problem = explain(error)
+        yield
         done.set()
         keeper.join()
-        if self.count(problem is not None):
-            self._raise_first(self.all_gather(problem))
-        return result
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
         result = self.together(lambda: work() if self.is_chief else None)
         with tf.device("CPU:0"):
             return hvd.broadcast_object(result, name="from_chief")
-
-    def from_leader(self, work: Callable[[], Result]) -> Result:
-        result: Any = self.together(lambda: work() if self.rank == self.leader else None)
-        return self.all_gather(result)[self.leader]
 
     def _keep_in_touch(self, done: threading.Event) -> None:
         """A rank that says nothing for a minute makes Horovod report a stall."""
@@ -127,12 +110,6 @@ class Cluster(Peers):
                 return
             if tick % _TICKS_BETWEEN_CHORES == 0:
                 self.while_waiting()
-
-    def _raise_first(self, problems: list[str | None]) -> None:
-        for rank, problem in enumerate(problems):
-            if problem is not None:
-                host = self.host_of_rank[rank]
-                raise UserError(f"On host {self.host_names[host]}: {problem}" if host else problem)
 
 
 def _start_horovod(on_gpus: bool) -> None:
@@ -150,12 +127,6 @@ def _start_horovod(on_gpus: bool) -> None:
             f"The launcher started {announced} processes, but Horovod sees each one alone. "
             "Start the job with horovodrun, or build Horovod for this MPI: hvbench setup --mpi"
         )
-
-
-def _host_identity() -> tuple[str, str]:
-    """Gloo tells the name that the user gave to -H."""
-    name = os.environ.get("HOROVOD_HOSTNAME", "localhost")
-    return (socket.gethostname() if name == "localhost" else name), kernel_id()
 
 
 def check_devices(devices: list[Device], host_names: list[str]) -> None:

@@ -22,7 +22,7 @@ def open_dataset(
     if config.data.path is None:
         if isinstance(model, TransformerConfig):
             return synthetic_pairs(config, model.vocabulary_size), None
-        return synthetic_digits(), None
+        return synthetic_digits(model.side), None
     if isinstance(model, TransformerConfig):
         dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
     else:

@@ -1,38 +1,16 @@
 """One GPU per local rank, or the host's cores divided among its ranks. Call before TensorFlow runs anything."""
 
-import contextlib
-import ctypes
 import os
 
 import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.hardware import bfloat16_is_fast, cpu_flags, usable_cores
+from hvbench.hardware import bfloat16_is_fast, cpu_flags
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
-
-
-def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:
-    # Slurm can show each task only its own GPU. Ranks that then turn out to share one are refused later.
-    if visible_gpus == 1:
-        return 0
-    if local_ranks > visible_gpus:
-        raise UserError(
-            f"{local_ranks} ranks were started on a host with {visible_gpus} GPUs. "
-            f"Start one rank per GPU (-H HOST:{visible_gpus}), or use --set device=cpu."
-        )
-    return local_rank
-
-
-def threads_for(local_ranks: int) -> int:
-    own_cpus = os.sched_getaffinity(0)
-    shared_cores = usable_cores()
-    with contextlib.suppress(OSError):
-        # mpirun and srun may have bound each rank to a part of the launcher's cores already.
-        shared_cores = usable_cores(own_cpus | os.sched_getaffinity(os.getppid()))
-    return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
+from hvbench.training.placement import gpu_for, pci_bus_id, require_cpu_allowed, threads_for
 
 
 def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
@@ -48,8 +26,7 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
         tf.config.threading.set_inter_op_parallelism_threads(2 if gpus else 1)
         tf.config.set_visible_devices([], "GPU")
     if not gpus:
-        if config.device == "gpu":
-            raise UserError("device is gpu, but TensorFlow sees no GPU. `hvbench doctor` says why.")
+        require_cpu_allowed(config, "TensorFlow")
         return _cpu(threads)
     ordinal = gpu_for(local_rank, local_ranks, len(gpus))
     tf.config.set_visible_devices(gpus[ordinal], "GPU")
@@ -75,18 +52,3 @@ def device_in_use() -> Device:
     if not (visible := tf.config.get_visible_devices("GPU")):
         return Device("cpu", threads)
     return Device("gpu", threads, pci_bus_id(tf.config.list_physical_devices("GPU").index(visible[0])))
-
-
-def pci_bus_id(cuda_ordinal: int) -> str | None:
-    """From the CUDA driver, which numbers GPUs as TensorFlow does, CUDA_VISIBLE_DEVICES included."""
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
-    failed = (
-        cuda.cuInit(0)
-        or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)
-        or cuda.cuDeviceGetPCIBusId(text, len(text), device)
-    )
-    return None if failed else text.value.decode()

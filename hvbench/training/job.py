@@ -14,6 +14,7 @@ from hvbench.files import write_atomically
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.manifest import DataFacts, Launch
 from hvbench.terminal import say
+from hvbench.training import profiling
 from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
@@ -81,6 +82,7 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         start_step=state.counters.step,
         started_s=request.started_s,
         prepare_s=prepare_s,
+        notes=[profiling.NOTE] if config.profile_steps else [],
     )
     launch = recorder.launch
     recorder.log("".join(quiet_tensorflow.held_back).rstrip())

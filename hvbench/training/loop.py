@@ -19,6 +19,7 @@ from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation import Evaluator, Scores
 from hvbench.training.exchange import Signals
+from hvbench.training.profiling import ProfileWindow
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
@@ -53,12 +54,14 @@ class Loop:
         pace, first_step, skips_in_a_row, stopping = _Pace(config.is_text), counters.step, 0, False
 
         self.functions.foresee(stream.steps_from(counters.data_position))
-        with progress, ThreadPoolExecutor(1) as loader:
+        profile = ProfileWindow(config, recorder.profile_folder, cluster.is_chief)
+        with progress, profile, ThreadPoolExecutor(1) as loader:
             upcoming = loader.submit(stream.at, counters.data_position)
             started_s = recorder.clock.now_s()
             while counters.step < config.steps and not stopping:
                 # Each step starts when the last one ended, so the phases add up to the wall clock.
                 watch = Stopwatch(recorder.clock.now_s, started_s)
+                profile.before_step(counters.step)
                 watch.lap("other_s")
                 inputs = upcoming.result()
                 upcoming = loader.submit(stream.at, counters.data_position + inputs.global_examples)
@@ -107,7 +110,7 @@ class Loop:
                     started_s = recorder.clock.now_s()
 
         recorder.sample_now()
-        if not config.benchmark:
+        if config.saves(stopped=counters.step < config.steps):
             self.saves.save(self.saver.save, wait=True)
         if config.evaluates and counters.step == config.steps:
             self._evaluate("validation", with_bleu=True)
@@ -127,7 +130,7 @@ class Loop:
     def _periodic_work(self) -> bool:
         """Whether there was any."""
         config, step = self.config, self.state.counters.step
-        save = not config.benchmark and step % config.checkpoint.every_steps == 0
+        save = config.saves() and step % config.checkpoint.every_steps == 0
         validate = config.evaluates and step % config.eval.every_steps == 0
         if not (save or validate):
             return False
@@ -153,7 +156,7 @@ class Loop:
             self.recorder.record(tables.EVALUATIONS, row)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")
-        if split == "validation":
+        if split == "validation" and self.config.saves():
             is_best = functools.partial(self.saver.is_best, scores.loss)
             self.saves.save(functools.partial(self.saver.save_best, scores.loss), wait=True, only_if=is_best)
 

@@ -9,10 +9,12 @@ from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Workload
 from hvbench.workloads.deep_mnist import DeepMnist
+from hvbench.workloads.small_cnn import SmallCnn
 from hvbench.workloads.transformer.model import Transformer
 
 WORKLOADS: dict[str, Callable[[Any, tf.DType, int, Kernels], Workload]] = {
     "deep_mnist": DeepMnist,
+    "small_cnn": SmallCnn,
     "transformer": Transformer,
 }
 

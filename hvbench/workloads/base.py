@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,13 +16,15 @@ Inputs = dict[str, Any]
 
 
 class Workload(ABC):
-    input_spec: ClassVar[Inputs]
-
     def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
         self.dtype, self.kernels, self.target = dtype, kernels, target
         self.weights: dict[str, tf.Variable] = {}
         """Plain float32 variables: Horovod cannot handle Keras 3's."""
         self.random = np.random.default_rng(seed)
+
+    @property
+    @abstractmethod
+    def input_spec(self) -> Inputs: ...
 
     @property
     def parameters(self) -> int:

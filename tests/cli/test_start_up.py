@@ -33,7 +33,7 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "transformer"], "The presets: deep-mnist, transformer-base"),
+        (["train", "transformer"], "The presets: deep-mnist, small-cnn, small-cnn-mnist, transformer-base"),
         (["train", "deep-mnist", "--resume"], "--resume needs --run-dir"),
         (["train", "deep-mnist", "--steps", "0"], "steps = 0"),
         (["report", "nowhere"], "does not exist"),

@@ -50,8 +50,19 @@ def deep_mnist_logits(weights, batch):
         x = tf.nn.relu(tf.nn.conv2d(x, weights[f"{layer}/kernel"], 1, "SAME") + weights[f"{layer}/bias"])
         count, side, _, channels = x.shape
         x = tf.reduce_max(tf.reshape(x, [count, side // 2, 2, side // 2, 2, channels]), axis=[2, 4])
+    return dense_logits(weights, x), batch["labels"]
+
+
+def small_cnn_logits(weights, batch):
+    x = tf.constant(batch["pixels"][..., None] / 255)
+    for layer in ("conv1", "conv2", "conv3", "conv4"):
+        x = tf.nn.relu(tf.nn.conv2d(x, weights[f"{layer}/kernel"], 1, "VALID") + weights[f"{layer}/bias"])
+    return dense_logits(weights, x), batch["labels"]
+
+
+def dense_logits(weights, x):
     hidden = tf.nn.relu(tf.reshape(x, [len(x), -1]) @ weights["hidden/kernel"] + weights["hidden/bias"])
-    return hidden @ weights["output/kernel"] + weights["output/bias"], batch["labels"]
+    return hidden @ weights["output/kernel"] + weights["output/bias"]
 
 
 def plain_results(workload, batch):
@@ -62,7 +73,7 @@ def plain_results(workload, batch):
         if config.name == "transformer":
             logits, labels = transformer_logits(weights, batch, config.heads, config.layers)
         else:
-            logits, labels = deep_mnist_logits(weights, batch)
+            logits, labels = {"deep_mnist": deep_mnist_logits, "small_cnn": small_cnn_logits}[config.name](weights, batch)
         target = np.full(logits.shape, config.label_smoothing / (logits.shape[1] - 1))
         target[np.arange(len(labels)), labels] = 1 - config.label_smoothing
         losses = tf.reduce_sum(target * (np.log(target) - tf.nn.log_softmax(logits)), axis=1)

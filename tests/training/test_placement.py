@@ -7,7 +7,7 @@ from hvbench.errors import UserError
 from hvbench.recording.hosts import offset_between, recorded_environment
 from hvbench.recording.peers import Device
 from hvbench.training.cluster import check_devices
-from hvbench.training.devices import gpu_for, threads_for
+from hvbench.training.placement import gpu_for, threads_for
 from tests.support import fake_nvidia
 from tests.support.launch import run
 
@@ -32,7 +32,7 @@ def test_shared_gpus_and_mixed_devices_are_refused():
 def test_a_gpus_address_comes_from_the_cuda_driver(tmp_path):
     environment = fake_nvidia.build(tmp_path)
     (tmp_path / "libcuda.so.1").symlink_to("libnvidia-ml.so.1")
-    script = "from hvbench.training.devices import pci_bus_id as at; print(at(0), at(2), at(3))"
+    script = "from hvbench.training.placement import pci_bus_id as at; print(at(0), at(2), at(3))"
     assert run(sys.executable, "-c", script, env=environment).stdout.split() == ["0000:ca:00.0", "0000:17:00.0", "None"]
 
 

@@ -20,6 +20,9 @@ def small(name, kernels="compiled", precision="float32"):
     """A model with no weight at its tidy first value, and a batch whose loss takes several chunks."""
     if name == "deep_mnist":
         config, dataset = load_config("deep-mnist", {"model.label_smoothing": 0.1}), synthetic_digits()
+    elif name == "small_cnn":
+        settings = {"model.label_smoothing": 0.1, "model.dropout": 0.3, "model.side": 20}
+        config, dataset = load_config("small-cnn", settings), synthetic_digits(20)
     else:
         rates = {"model.attention_dropout": 0.3, "model.relu_dropout": 0.1}
         config = load_config("transformer-tiny", MICRO_TRANSFORMER | rates | {"model.layers": 2})
@@ -62,6 +65,7 @@ def assert_close(gradients, expected, share):
         ("transformer-big", 209_842_176),
         ("transformer-tiny", 2_343_424),
         ("deep-mnist", 3_274_634),
+        ("small-cnn", 448_437),
     ],
 )
 def test_parameter_counts(preset, parameters):

@@ -22,7 +22,7 @@ _SORTED_PASS_TOKENS = 512
 
 def training_split(config: RunConfig) -> Split:
     if not isinstance(config.model, TransformerConfig):
-        return (load_digits(config.data) if config.data.path else synthetic_digits()).splits["train"]
+        return (load_digits(config.data) if config.data.path else synthetic_digits(config.model.side)).splits["train"]
     if config.data.path is None:
         return synthetic_pairs(config, config.model.vocabulary_size).splits["train"]
     corpus = Corpus(config.data)

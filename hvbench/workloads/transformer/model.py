@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,7 +25,9 @@ def _directly(function: Stage, *tensors: tf.Tensor) -> tf.Tensor:
 
 
 class Transformer(Workload):
-    input_spec: ClassVar = {"source": PACKING_SPEC, "target": PACKING_SPEC, "labels": tf.TensorSpec([None], tf.int32)}
+    @property
+    def input_spec(self) -> dict[str, Any]:
+        return {"source": PACKING_SPEC, "target": PACKING_SPEC, "labels": tf.TensorSpec([None], tf.int32)}
 
     def __init__(self, config: TransformerConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(dtype, seed, kernels, SmoothedTarget(config.vocabulary_size, config.label_smoothing))

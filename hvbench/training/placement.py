@@ -1,0 +1,50 @@
+"""A rank's share of its host, whatever framework it runs: one GPU, or some of the cores."""
+
+import contextlib
+import ctypes
+import os
+
+from hvbench.config.run import MachineConfig
+from hvbench.errors import UserError
+from hvbench.hardware import usable_cores
+
+
+def require_cpu_allowed(config: MachineConfig, framework: str) -> None:
+    if config.device == "gpu":
+        raise UserError(f"device is gpu, but {framework} sees no GPU. `hvbench doctor` says why.")
+
+
+def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:
+    # Slurm can show each task only its own GPU. Ranks that then turn out to share one are refused later.
+    if visible_gpus == 1:
+        return 0
+    if local_ranks > visible_gpus:
+        raise UserError(
+            f"{local_ranks} ranks were started on a host with {visible_gpus} GPUs. "
+            f"Start one rank per GPU (-H HOST:{visible_gpus}), or use --set device=cpu."
+        )
+    return local_rank
+
+
+def threads_for(local_ranks: int) -> int:
+    own_cpus = os.sched_getaffinity(0)
+    shared_cores = usable_cores()
+    with contextlib.suppress(OSError):
+        # mpirun and srun may have bound each rank to a part of the launcher's cores already.
+        shared_cores = usable_cores(own_cpus | os.sched_getaffinity(os.getppid()))
+    return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
+
+
+def pci_bus_id(cuda_ordinal: int) -> str | None:
+    """From the CUDA driver, which numbers GPUs as TensorFlow does, CUDA_VISIBLE_DEVICES included."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    failed = (
+        cuda.cuInit(0)
+        or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)
+        or cuda.cuDeviceGetPCIBusId(text, len(text), device)
+    )
+    return None if failed else text.value.decode()

@@ -1,0 +1,64 @@
+"""What the image models share: convolutions, a hidden layer with dropout, and an output layer."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+import tensorflow as tf
+
+from hvbench.config.models import ImageModelConfig
+from hvbench.data.digits import CLASSES
+from hvbench.data.splits import Batch
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.stock import Kernels
+from hvbench.workloads.base import Inputs, SmoothedTarget, Workload
+
+Layers = dict[str, tuple[tuple[int, ...], int]]
+"""name: (kernel shape, positions it is applied at). The last two are `hidden` and `output`."""
+
+
+class ImageClassifier(Workload):
+    def __init__(self, config: ImageModelConfig, layers: Layers, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(dtype, seed, kernels, SmoothedTarget(CLASSES, config.label_smoothing))
+        self.config, self._layers = config, layers
+        for layer, (shape, _) in layers.items():
+            kernel, bias = self._first_values(shape)
+            self.add_weight(f"{layer}/kernel", kernel)
+            self.add_weight(f"{layer}/bias", np.full(shape[-1], bias))
+
+    @property
+    def input_spec(self) -> Inputs:
+        side = self.config.side
+        return {"pixels": tf.TensorSpec([None, side, side], tf.uint8), "labels": tf.TensorSpec([None], tf.int32)}
+
+    @abstractmethod
+    def _first_values(self, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
+        """Of a layer's kernel, and of each of its biases."""
+
+    @abstractmethod
+    def _convolve(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor: ...
+
+    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        def classify(features: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(self.target.losses(self._logits(features, dropout), inputs["labels"]))
+
+        return self.kernels.stage(classify, self.kernels.stage(self._features, inputs["pixels"]))
+
+    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._logits(self._features(inputs["pixels"]), Dropout(None)), inputs["labels"]
+
+    def _features(self, pixels: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(pixels, self.dtype)[..., None] / 255
+        for layer in list(self._layers)[:-2]:
+            values = self._convolve(values, self.weight(f"{layer}/kernel"), self.weight(f"{layer}/bias"))
+        return tf.reshape(values, [-1, self.weights["hidden/kernel"].shape[0]])
+
+    def _logits(self, features: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        hidden = self.product(features, "hidden/kernel")
+        hidden = self.kernels.relu_dropout(hidden, self.weight("hidden/bias"), dropout.mask(self.config.dropout))
+        return tf.cast(self.product(hidden, "output/kernel"), tf.float32) + self.weight("output/bias")
+
+    def flops(self, batch: Batch) -> float:
+        products = [math.prod(shape) * positions for shape, positions in self._layers.values()]
+        # Forward, kernel gradient and input gradient; the pixels need no gradient.
+        return 2.0 * len(batch["labels"]) * (3 * sum(products) - products[0])
