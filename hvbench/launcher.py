@@ -1,4 +1,4 @@
-"""Starting ranks on this host, and what a launcher tells a process before Horovod is up."""
+"""Starting ranks, and what a launcher tells a process before Horovod is up."""
 
 import os
 import shlex
@@ -25,11 +25,22 @@ def launched_as() -> tuple[int, int]:
 
 def local_launch(ranks: int, module: Sequence[str], controller: str = "gloo") -> tuple[list[str], dict[str, str]]:
     """The horovodrun command and environment that run `python -m MODULE...` as ranks on this host."""
+    return horovodrun([f"--{controller}", "-np", str(ranks)], module), launch_environment()
+
+
+def horovodrun(options: Sequence[str], module: Sequence[str]) -> list[str]:
+    """This environment's, whatever PATH says."""
+    return python_module("horovod.runner.launch", *options, *python_module(*module))
+
+
+def python_module(*words: object) -> list[str]:
+    return [sys.executable, "-P", "-m", *map(str, words)]
+
+
+def launch_environment() -> dict[str, str]:
+    """A stale HOROVOD_RANK would override every rank's own."""
     identity = {name for names in _IDENTITY_VARIABLES for name in names}
-    # A stale HOROVOD_RANK would override every rank's own.
-    environment = {name: value for name, value in os.environ.items() if name not in identity}
-    python = [sys.executable, "-P", "-m"]
-    return [*python, "horovod.runner.launch", f"--{controller}", "-np", str(ranks), *python, *module], environment
+    return {name: value for name, value in os.environ.items() if name not in identity}
 
 
 def shell_words(*words: object) -> str:

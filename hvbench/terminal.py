@@ -1,9 +1,10 @@
 """Lines, tables and progress on standard output. Users' text is never read as markup or as escape codes."""
 
+import contextlib
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from rich import box, progress
@@ -12,10 +13,14 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hvbench import units
+from hvbench.errors import UserError, explain
+from hvbench.launcher import launched_as
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"-?\d[\d,.e+-]*( ?[A-Za-z%/]+)?|n/a|")
 _PIPE_WIDTH = 200
+# Every rank meets the same mistake. Rank 0 reports it and exits, and the launcher ends the others in this time.
+_LEAVE_IT_TO_RANK_0_S = 6.0
 
 
 def printable(text: str) -> str:
@@ -33,6 +38,17 @@ def say(text: str = "") -> None:
     # One write, or mpirun puts its prefix between the line and its end.
     sys.stdout.write(printable(text) + "\n")
     sys.stdout.flush()
+
+
+@contextlib.contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OSError) as error:
+        if launched_as()[0] != 0:
+            time.sleep(_LEAVE_IT_TO_RANK_0_S)
+        print(f"Error: {printable(explain(error))}", file=sys.stderr, flush=True)
+        sys.exit(getattr(error, "exit_status", UserError.exit_status))
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
@@ -87,6 +103,10 @@ class Progress:
         if self._bar:
             line = printable(self._line(done, detail, now_s, *self._first))
             self._bar.update(self._task, completed=done, description=line)
+
+    def leave_out_of_pace(self) -> None:
+        """One item that took no work."""
+        self._first = self._first and (self._first[0], self._first[1] + 1)
 
     def _line(self, done: int, detail: str, now_s: float, first_s: float, first_done: int) -> str:
         if self._unit == "%":  # A build's percent counts files of very different cost, so it gives no ETA.

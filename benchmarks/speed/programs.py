@@ -2,16 +2,15 @@
 
 import functools
 import os
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.large_corpus import HVBENCH
 from benchmarks.speed.matmul import WIDTH
 from benchmarks.speed.turns import Program
-from hvbench.config.load import load_config
+from hvbench.config.load import assignments, load_config
 from hvbench.data.batching import BatchStream
-from hvbench.experiments.peers.task import training_split
+from hvbench.experiments.peers.task import open_dataset
 from hvbench.hardware import usable_cores
 from hvbench.launcher import local_launch
 
@@ -29,7 +28,8 @@ class Workload:
     @functools.cached_property
     def _work_by_step(self):
         config = load_config(self.preset, self.settings)
-        return [], BatchStream(training_split(config), config.batch, config.seed, 0, RANKS).steps_from(0)
+        split = open_dataset(config).splits["train"]
+        return [], BatchStream(split, config.batch, config.seed, 0, RANKS).steps_from(0)
 
     def work_in_step(self, step: int) -> float:
         """Target tokens without padding, or images. Every program trains on the same ones."""
@@ -39,23 +39,30 @@ class Workload:
         return known[step]
 
     def hvbench(self, folder: Path, settings: dict[str, object], link_mbit: int | None = None) -> Program:
-        assignments = [f"--set={key}={value}" for key, value in (self.settings | settings).items()]
-        train = ["hvbench", "train", self.preset, "--benchmark", "--run-dir", str(folder), *assignments]
+        train = [
+            "hvbench",
+            "train",
+            self.preset,
+            "--benchmark",
+            "--run-dir",
+            str(folder),
+            *assignments(self.settings | settings),
+        ]
         command, environment = local_launch(RANKS, train)
         if link_mbit:
             hosts = ["--network-interfaces", "eth0", "--start-timeout", "120", "-np", str(RANKS), "-H", "a:1,b:1"]
             command = [*HVBENCH, "lab", "--link", f"{link_mbit}mbit", "--", "horovodrun", "--gloo", *hosts, *train]
-        log = folder / "launch-0/host-0/steps-rank-0.csv"
-        return Program("hvbench", command, environment | _PATIENT | _ON_CPUS, log, self.work_in_step, header_lines=1)
+        return self._program("hvbench", command, environment, folder)
 
     def peer(self, folder: Path, name: str, our_batches: bool, precision: str) -> Program:
-        folder.mkdir()
-        config = load_config(self.preset, self.settings | {"threads": threads(), "precision": precision})
-        (folder / "config.json").write_text(config.model_dump_json())
-        arguments = [name, str(folder / "config.json"), str(folder / "losses"), *free_addresses()]
-        command, environment = local_launch(RANKS, ["hvbench.experiments.peers", *arguments])
-        command += ["--our-batches"] * our_batches
-        return Program(name, command, environment | _PATIENT | _ON_CPUS, folder / "losses", self.work_in_step)
+        settings = self.settings | {"threads": threads(), "precision": precision, "monitor.enabled": False}
+        arguments = ["plain_horovod" if name == "horovod" else name, self.preset, "--run-dir", str(folder)]
+        arguments += [*assignments(settings), *["--our-batches"] * our_batches]
+        return self._program(name, *local_launch(RANKS, ["hvbench.experiments.peers", *arguments]), folder)
+
+    def _program(self, name: str, command: list[str], environment: dict[str, str], folder: Path) -> Program:
+        log = folder / "launch-0/host-0/steps-rank-0.csv"
+        return Program(name, command, environment | _PATIENT | _ON_CPUS, log, self.work_in_step, header_lines=1)
 
 
 def matmul(folder: Path, precision: str) -> Program:
@@ -68,8 +75,3 @@ def matmul(folder: Path, precision: str) -> Program:
 
 def threads() -> int:
     return max(1, int(usable_cores() // RANKS))
-
-
-def free_addresses() -> list[str]:
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        return [f"127.0.0.1:{own.getsockname()[1]}" for own in (first, second)]

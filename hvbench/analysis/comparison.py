@@ -69,6 +69,7 @@ def _settings(run: Run) -> dict[str, Any]:
     host, rank = launch.hosts[0], launch.ranks[0] if launch.ranks else None
     return {
         "preset": launch.preset,
+        "engine": launch.engine,
         "ranks": len(launch.ranks) or None,
         "hosts": ", ".join(host.name for host in launch.hosts),
         "collectives": launch.collectives,

@@ -99,6 +99,7 @@ def _overview(run: Run) -> dict[str, Any]:
     return {
         "name": run.path.resolve().name,
         "source": launch.source,
+        "engine": launch.engine,
         "preset": launch.preset,
         "status": launch.status,
         "message": launch.message,

@@ -104,6 +104,8 @@ def _is_working(gpu: dict[str, Any]) -> bool:
 
 
 def _what_would_tell(launch: Launch, network: dict[str, Any], step_s: float) -> str:
+    if launch.engine:
+        return "This engine exchanges gradients inside its step. The same point on hvbench's loop shows the phases."
     if launch.source == "api":
         return "Exchange the gradients through the recording's `allreduce`, which times compute and waiting."
     known = {

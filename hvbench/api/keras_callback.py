@@ -7,7 +7,8 @@ from typing import Any
 
 import keras
 
-from hvbench.api.launch import RunDir, recorded_launch
+from hvbench.config.load import monitor_profile
+from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.errors import UserError
 from hvbench.launcher import launched_as
 from hvbench.recording.peers import Peers
@@ -47,9 +48,8 @@ class KerasCallback(keras.callbacks.Callback):
             raise UserError("KerasCallback is for a single process. Under Horovod, use hvbench.record.")
         self._close_unfinished()
         facts: dict[str, Any] = {"notes": [_NOTE], "start_step": self._steps_done}
-        launch = recorded_launch(
-            Peers(device_in_use()), self._run_dir, self._period_s, continues=self._has_run, **facts
-        )
+        monitor = monitor_profile("job", self._period_s)
+        launch = recorded_launch(Peers(device_in_use()), self._run_dir, monitor, continues=self._has_run, **facts)
         self._recorder = self._open.enter_context(launch)
         self._run_dir, self._has_run = self._recorder.run.path, True
         atexit.register(self._close_unfinished)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,12 +11,15 @@ from typing import Any, SupportsFloat, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from hvbench.api.launch import RunDir, peers_of_this_program, recorded_launch
+from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
+from hvbench.launcher import launched_as
+from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.peers import Peers
 from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
+from hvbench.training.devices import device_in_use
 
 Batch = TypeVar("Batch")
 
@@ -23,11 +27,22 @@ Batch = TypeVar("Batch")
 @contextlib.contextmanager
 def record(run_dir: RunDir = None, *, period_s: float = 0.25) -> Iterator["Recording"]:
     """Record a run and sample every host until the block ends. Enter it on every rank, after `hvd.init()`."""
-    peers = peers_of_this_program()
-    with recorded_launch(peers, run_dir, period_s) as recorder:
+    peers = _peers_of_this_program()
+    with recorded_launch(peers, run_dir, monitor_profile("job", period_s)) as recorder:
         recording = Recording(peers, recorder)
         yield recording
         recording._end_step()
+
+
+def _peers_of_this_program() -> Peers:
+    horovod = sys.modules.get("horovod.tensorflow")
+    if horovod is not None and horovod.is_initialized():
+        from hvbench.training.cluster import Cluster
+
+        return Cluster(device_in_use())
+    if launched_as()[1] > 1:
+        raise UserError("Call hvd.init() before hvbench.record, so that the ranks record one run together.")
+    return Peers(device_in_use())
 
 
 class Recording:

@@ -21,6 +21,9 @@ Preset = Annotated[
         help="transformer-base, transformer-big, transformer-tiny, deep-mnist, small-cnn, or a TOML or JSON config.",
     ),
 ]
+Hosts = Annotated[
+    str | None, typer.Option("-H", "--hosts", metavar="HOST:SLOTS,...", help="As for horovodrun. Default: this host.")
+]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")]
 CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, best, or a checkpoint's name or path.")]
 

@@ -16,6 +16,7 @@ def lab(
         typer.Option(exists=True, file_okay=False, resolve_path=True, help="A folder that only a shares; repeatable."),
     ] = None,
     clock_skew: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="Shift other hosts' monotonic clocks.")] = 0,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Run Slurm, with the partitions lab and urgent.")] = False,
 ) -> None:
     """Run a command on an emulated cluster: network namespaces with real ssh. Needs root.
 
@@ -25,4 +26,5 @@ def lab(
     from hvbench.quantities import link_bits_per_s
 
     rate = None if link is None else link_bits_per_s(link)
-    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, [str(f) for f in private or []], clock_skew, command)))
+    folders = [str(folder) for folder in private or []]
+    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, folders, clock_skew, command, slurm)))

@@ -2,7 +2,6 @@
 
 import io
 import sys
-import time
 from typing import Annotated
 
 import typer
@@ -24,17 +23,13 @@ from hvbench.cli import (
     schedule,
     setup,
     stop,
+    sweep,
     trace,
     train,
     translate,
     watch,
 )
-from hvbench.errors import UserError, explain
-from hvbench.launcher import launched_as
-from hvbench.terminal import printable
-
-# Every rank meets the same mistake. Rank 0 reports it and exits, and the launcher ends the others in this time.
-_LEAVE_IT_TO_RANK_0_S = 6.0
+from hvbench.terminal import exit_on_user_error
 
 app = typer.Typer(
     help="Train under Horovod, watch every host, and learn where the time went.",
@@ -52,6 +47,7 @@ for command in (
     report.report,
     predict.predict,
     compare.compare,
+    sweep.sweep,
     watch.watch,
     trace.trace,
     netbench.netbench,
@@ -85,10 +81,5 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with exit_on_user_error():
         app(prog_name="hvbench")
-    except (UserError, OSError) as error:
-        if launched_as()[0] != 0:
-            time.sleep(_LEAVE_IT_TO_RANK_0_S)
-        print(f"Error: {printable(explain(error))}", file=sys.stderr, flush=True)
-        sys.exit(getattr(error, "exit_status", UserError.exit_status))

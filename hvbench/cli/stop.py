@@ -1,14 +1,20 @@
+from pathlib import Path
+
 from hvbench.cli.common import Json, RunPath, print_json
 from hvbench.errors import UserError
+from hvbench.launcher import shell_words
 from hvbench.terminal import say
 
 
 def stop(run: RunPath, as_json: Json = False) -> None:
-    """Ask a running job to end after its current step, with a checkpoint."""
+    """Ask a running job or sweep to end after its current step, with a checkpoint. Cancels a sweep's Slurm jobs."""
     from hvbench.rundir.layout import RunDirectory
     from hvbench.rundir.lock import is_locked
     from hvbench.rundir.reader import read_run
+    from hvbench.rundir.sweep import SweepDirectory
 
+    if SweepDirectory(run).manifest.exists():
+        return _stop_sweep(run, as_json)
     # A job that is still starting holds the lock, and may have recorded nothing yet.
     locked = is_locked(RunDirectory(run))
     launch = None if locked and not RunDirectory(run).manifest.exists() else read_run(run, last_bytes=4096).last
@@ -23,3 +29,15 @@ def stop(run: RunPath, as_json: Json = False) -> None:
         say("Asked the monitor to stop. Its command, if it has one, gets SIGTERM.")
     else:
         say("Asked the job to stop. It ends after the current step; `hvbench train --resume` continues it.")
+
+
+def _stop_sweep(path: Path, as_json: bool) -> None:
+    from hvbench.experiments.sweep.request import request_stop
+    from hvbench.rundir.sweep import SweepDirectory
+
+    jobs = request_stop(SweepDirectory(path))
+    if as_json:
+        print_json({"run_dir": str(path), "stop_requested": True, "cancelled_jobs": jobs})
+        return
+    done = f"Cancelled the Slurm jobs {', '.join(jobs)}" if jobs else "Asked the sweep to stop"
+    say(f"{done}. To continue: {shell_words('hvbench', 'sweep', path)}")

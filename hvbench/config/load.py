@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import tomllib
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,9 +32,12 @@ _KEPT_ON_RENAME = {
 }
 
 
+def shipped_files(package: str, folder: str = "") -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(str(resources.files(package)), folder).glob("*.toml"))}
+
+
 def preset_names() -> list[str]:
-    files = resources.files("hvbench.presets").iterdir()
-    return sorted(file.name.removesuffix(".toml") for file in files if file.name.endswith(".toml"))
+    return list(shipped_files("hvbench.presets"))
 
 
 def load_config(preset_or_file: str, overrides: Settings | None = None) -> RunConfig:
@@ -41,15 +45,12 @@ def load_config(preset_or_file: str, overrides: Settings | None = None) -> RunCo
 
 
 def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) -> Settings:
-    if preset_or_file in preset_names():
-        path = Path(str(resources.files("hvbench.presets") / f"{preset_or_file}.toml"))
-    else:
-        path = beside / preset_or_file
+    path = shipped_files("hvbench.presets").get(preset_or_file, beside / preset_or_file)
     if not path.is_file():
         raise UserError(f"{preset_or_file} is neither a preset nor a file. The presets: {', '.join(preset_names())}.")
     if depth > _MAX_EXTENDS_DEPTH:
         raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
-    settings = _read_file(path)
+    settings = read_file(path)
     if isinstance(data_path := settings.get("data.path"), str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
     if "extends" not in settings:
@@ -57,7 +58,7 @@ def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) ->
     return overlay(read_settings(str(settings.pop("extends")), path.parent, depth + 1), settings)
 
 
-def _read_file(path: Path) -> Settings:
+def read_file(path: Path) -> Settings:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, so it is not a config.")
     kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
@@ -93,6 +94,16 @@ def parse_assignments(assignments: Sequence[str]) -> Settings:
             raise UserError(f"--set {key}: cannot read {text}. Write a list as [1, 2].") from None
         settings[key] = None if text.lower() in ("none", "null") else value
     return settings
+
+
+def assignments(settings: Settings) -> list[str]:
+    """The flags that `parse_assignments` reads back."""
+
+    def text(value: object) -> str:
+        plain = isinstance(value, str) and re.fullmatch(r"[\w./+-]+", value) and value.lower() not in ("none", "null")
+        return str(value) if plain else json.dumps(value, ensure_ascii=False)
+
+    return [f"--set={key}={text(value)}" for key, value in settings.items()]
 
 
 def overlay(base: Settings, top: Settings) -> Settings:
@@ -138,11 +149,11 @@ def nest(settings: Settings) -> dict[str, Any]:
 
 
 def validate(settings: Settings) -> RunConfig:
-    return _checked(RunConfig, nest(settings))
+    return checked(RunConfig, nest(settings))
 
 
 def machine_config(settings: Settings) -> MachineConfig:
-    return _checked(MachineConfig, {k: v for k, v in nest(settings).items() if k in MachineConfig.model_fields})
+    return checked(MachineConfig, {k: v for k, v in nest(settings).items() if k in MachineConfig.model_fields})
 
 
 def without_machine(settings: Settings) -> Settings:
@@ -150,20 +161,19 @@ def without_machine(settings: Settings) -> Settings:
 
 
 def data_config(settings: Settings) -> DataConfig:
-    return _checked(DataConfig, nest(settings).get("data", {}), "data")
+    return checked(DataConfig, nest(settings).get("data", {}), "data")
 
 
 def monitor_profile(name_or_file: str, period_s: float | None = None) -> MonitorConfig:
-    shipped = {file.name.removesuffix(".toml"): file for file in resources.files("hvbench.profiles").iterdir()}
-    shipped = {name: file for name, file in sorted(shipped.items()) if file.name.endswith(".toml")}
-    path = Path(str(shipped.get(name_or_file, name_or_file)))
+    shipped = shipped_files("hvbench.profiles")
+    path = shipped.get(name_or_file, Path(name_or_file))
     if not path.is_file():
         raise UserError(f"{name_or_file} is neither a profile nor a file. The profiles: {', '.join(shipped)}.")
-    settings = _read_file(path) | ({} if period_s is None else {"monitor.period_s": period_s})
-    return _checked(MonitorConfig, nest(settings).get("monitor", {}), "monitor")
+    settings = read_file(path) | ({} if period_s is None else {"monitor.period_s": period_s})
+    return checked(MonitorConfig, nest(settings).get("monitor", {}), "monitor")
 
 
-def _checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> AnySection:
+def checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> AnySection:
     try:
         return kind.model_validate(document)
     except ValidationError as error:

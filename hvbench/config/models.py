@@ -37,7 +37,9 @@ class SmallCnnConfig(Section):
     @model_validator(mode="after")
     def _pixels_are_left(self) -> Self:
         if self._last_side < 1:
-            raise ValueError(f"{len(self.filters)} convolutions of {self.kernel_side} leave nothing of {self.side} pixels")
+            raise ValueError(
+                f"{len(self.filters)} convolutions of {self.kernel_side} leave nothing of {self.side} pixels"
+            )
         return self
 
     @property

@@ -168,7 +168,9 @@ class RunConfig(MachineConfig):
     @model_validator(mode="after")
     def _digits_fit_the_model(self) -> Self:
         if self.data.path and not isinstance(self.model, TransformerConfig) and self.model.side != DIGIT_SIDE:
-            raise ValueError(f"model.side is {self.model.side}, but digits have {DIGIT_SIDE}. Train small-cnn-mnist on them")
+            raise ValueError(
+                f"model.side is {self.model.side}, but digits have {DIGIT_SIDE}. Train small-cnn-mnist on them"
+            )
         return self
 
     @property

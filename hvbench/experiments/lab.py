@@ -7,15 +7,19 @@ import os
 import shutil
 import string
 import subprocess
-import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from hvbench.errors import UserError
+from hvbench.launcher import python_module
 from hvbench.processes import pass_signals_on, require_program, shell_status
 
 HOST_NAMES = string.ascii_lowercase
+FILES = Path("/run/lab")
+DESCRIPTION = FILES / "lab.json"
 # sshd must be started by its full path, and an ordinary user's PATH lacks these folders.
 _SYSTEM_PATH = "/usr/sbin:/sbin:/usr/bin:/bin"
 _PACKAGE_BY_PROGRAM = {
@@ -28,6 +32,7 @@ _PACKAGE_BY_PROGRAM = {
     "nsenter": "util-linux",
     "setpriv": "util-linux",
 }
+_SLURM_PACKAGE_BY_PROGRAM = {"munged": "munge", "slurmctld": "slurmctld", "slurmd": "slurmd", "sinfo": "slurm-client"}
 _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--mount")
 
 
@@ -39,6 +44,7 @@ class Lab:
     private_folders: list[str]
     clock_skew_s: int
     command: list[str]
+    slurm: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -48,11 +54,12 @@ class Lab:
 def program(name: str) -> str:
     if path := shutil.which(name, path=f"{os.environ.get('PATH', '')}:{_SYSTEM_PATH}"):
         return path
-    raise UserError(f"The lab needs {name}. On Debian or Ubuntu: apt-get install {_PACKAGE_BY_PROGRAM[name]}")
+    package = (_PACKAGE_BY_PROGRAM | _SLURM_PACKAGE_BY_PROGRAM)[name]
+    raise UserError(f"The lab needs {name}. On Debian or Ubuntu: apt-get install {package}")
 
 
-def require_lab() -> None:
-    for name in _PACKAGE_BY_PROGRAM:
+def require_lab(slurm: bool = False) -> None:
+    for name in [*_PACKAGE_BY_PROGRAM, *(_SLURM_PACKAGE_BY_PROGRAM if slurm else ())]:
         program(name)
     if os.geteuid() != 0:
         raise UserError(
@@ -68,9 +75,9 @@ def require_lab() -> None:
 
 def run_in_lab(lab: Lab) -> int:
     """The command's exit status."""
-    require_lab()
+    require_lab(lab.slurm)
     require_program(lab.command)
-    inside = [sys.executable, "-P", "-m", "hvbench.experiments.lab_hosts", json.dumps(dataclasses.asdict(lab))]
+    inside = python_module("hvbench.experiments.lab_hosts", json.dumps(dataclasses.asdict(lab)))
     # Our death kills unshare, whose death kills the lab's first process, whose death kills all the others.
     keeper = subprocess.Popen([program("setpriv"), "--pdeathsig", "KILL", program("unshare"), *_NAMESPACES, *inside])
 
@@ -84,11 +91,35 @@ def run_in_lab(lab: Lab) -> int:
     return shell_status(keeper.wait())
 
 
-def cap_link(host: str, bits_per_s: float) -> None:
+def current_lab() -> Lab | None:
+    """The one that this process is in."""
+    return Lab(**json.loads(DESCRIPTION.read_bytes())) if DESCRIPTION.is_file() else None
+
+
+@contextlib.contextmanager
+def links_capped(hosts: list[str], bits_per_s: float | None) -> Iterator[None]:
+    """None is the lab's own rate, which a sweep that was killed had no time to restore. Outside a lab, nothing."""
+    lab = current_lab()
+    own = [host for host in hosts if lab and len(hosts) > 1 and host in lab.names]
+
+    def cap(rate: float | None) -> None:
+        for host in own:
+            cap_link(host, rate or (lab.link_bits_per_s if lab else None))
+
+    cap(bits_per_s)
+    try:
+        yield
+    finally:
+        cap(None)
+
+
+def cap_link(host: str, bits_per_s: float | None) -> None:
     """Inside the lab: both directions of a host's link to the switch."""
-    # A bucket of 4 ms bridges a late timer; it must also hold one of the kernel's 64 kB packets.
-    burst_bytes = max(96_000, int(bits_per_s / 8 * 0.004))
-    shape = ["root", "tbf", "rate", f"{bits_per_s:.0f}bit", "burst", str(burst_bytes), "latency", "50ms"]
+    shape = ["root", "noqueue"]
+    if bits_per_s:
+        # A bucket of 4 ms bridges a late timer; it must also hold one of the kernel's 64 kB packets.
+        burst_bytes = max(96_000, int(bits_per_s / 8 * 0.004))
+        shape = ["root", "tbf", "rate", f"{bits_per_s:.0f}bit", "burst", str(burst_bytes), "latency", "50ms"]
     for namespace, device in ((host, "eth0"), ("switch", f"port-{host}")):
         must_run(program("tc"), "-n", namespace, "qdisc", "replace", "dev", device, *shape)
 

@@ -1,5 +1,6 @@
 """The lab's first process: it builds the switch and the hosts, then runs the command on the first host."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -10,10 +11,10 @@ import time
 from pathlib import Path
 
 from hvbench.errors import UserError, explain
-from hvbench.experiments.lab import Lab, cap_link, must_run, program
+from hvbench.experiments import lab_slurm
+from hvbench.experiments.lab import DESCRIPTION, FILES, Lab, cap_link, must_run, program
 from hvbench.processes import pass_signals_on, shell_status
 
-_FILES = Path("/run/lab")
 _SSH_WAIT_S = 20.0
 
 
@@ -27,16 +28,17 @@ def _write_settings(lab: Lab) -> None:
     (remembered := Path.home() / ".horovod").mkdir(exist_ok=True)
     for folder in ("/run", remembered):
         must_run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(folder))
-    _FILES.mkdir()
+    FILES.mkdir()
+    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(lab)))
     Path("/run/sshd").mkdir()
-    must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{_FILES}/id")
+    must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{FILES}/id")
     files = {
         "hosts": ["127.0.0.1 localhost", *(f"{_address(n)} {name}" for n, name in enumerate(lab.names))],
-        "known_hosts": [f"* {(_FILES / 'id.pub').read_text()}"],
-        "client": [f"IdentityFile {_FILES}/id", f"UserKnownHostsFile {_FILES}/known_hosts"],
+        "known_hosts": [f"* {(FILES / 'id.pub').read_text()}"],
+        "client": [f"IdentityFile {FILES}/id", f"UserKnownHostsFile {FILES}/known_hosts"],
         "server": [
-            f"HostKey {_FILES}/id",
-            f"AuthorizedKeysFile {_FILES}/id.pub",
+            f"HostKey {FILES}/id",
+            f"AuthorizedKeysFile {FILES}/id.pub",
             "PermitRootLogin prohibit-password",
             "PasswordAuthentication no",
             "StrictModes no",
@@ -45,9 +47,9 @@ def _write_settings(lab: Lab) -> None:
         ],
     }
     for name, lines in files.items():
-        (_FILES / name).write_text("\n".join(lines) + "\n")
-    must_run("mount", "--bind", f"{_FILES}/hosts", "/etc/hosts")
-    must_run("mount", "--bind", f"{_FILES}/client", "/etc/ssh/ssh_config")
+        (FILES / name).write_text("\n".join(lines) + "\n")
+    must_run("mount", "--bind", f"{FILES}/hosts", "/etc/hosts")
+    must_run("mount", "--bind", f"{FILES}/client", "/etc/ssh/ssh_config")
 
 
 def _build_network(lab: Lab) -> None:
@@ -77,10 +79,10 @@ def _on_host(lab: Lab, number: int, command: list[str]) -> list[str]:
     # /sys shows the interfaces of whoever mounted it. The control groups below it must stay.
     steps = [
         f"echo {name} > /proc/sys/kernel/hostname",
-        f"mkdir -p {_FILES}/groups",
-        f"mount --rbind /sys/fs/cgroup {_FILES}/groups",
+        f"mkdir -p {FILES}/groups",
+        f"mount --rbind /sys/fs/cgroup {FILES}/groups",
         "mount -t sysfs sysfs /sys",
-        f"mount --rbind {_FILES}/groups /sys/fs/cgroup",
+        f"mount --rbind {FILES}/groups /sys/fs/cgroup",
         *(f"mount -t tmpfs tmpfs {shlex.quote(folder)}" for folder in lab.private_folders if number),
         f'exec taskset -c {",".join(map(str, _cores_of(lab, number)))} "$@"',
     ]
@@ -89,14 +91,26 @@ def _on_host(lab: Lab, number: int, command: list[str]) -> list[str]:
     return [*enter, "sh", "-ec", "\n".join(steps), "lab", *command]
 
 
+def _start_server(lab: Lab, number: int, command: list[str], log_name: str) -> None:
+    with (FILES / f"{log_name}.log").open("ab") as log:
+        server = _on_host(lab, number, command)
+        subprocess.Popen(server, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+
+
+def _start_slurm(lab: Lab) -> None:
+    lab_slurm.prepare({name: len(_cores_of(lab, number)) for number, name in enumerate(lab.names)})
+    _start_server(lab, 0, [program("slurmctld"), "-D", "-i"], "slurm")
+    for number in range(lab.hosts):
+        _start_server(lab, number, [program("slurmd"), "-D"], "slurm")
+    lab_slurm.wait_for_nodes(lambda command: _on_host(lab, 0, command), lab.hosts)
+
+
 def _start_servers(lab: Lab) -> None:
     for number, name in enumerate(lab.names):
-        with (_FILES / f"{name}.log").open("wb") as log:
-            server = _on_host(lab, number, [program("sshd"), "-D", "-e", "-f", f"{_FILES}/server"])
-            subprocess.Popen(server, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        _start_server(lab, number, [program("sshd"), "-D", "-e", "-f", f"{FILES}/server"], name)
     deadline_s = time.monotonic() + _SSH_WAIT_S
     for name in lab.names:
-        log_path = _FILES / f"{name}.log"
+        log_path = FILES / f"{name}.log"
         while "Server listening" not in (said := log_path.read_text(errors="replace")):
             if time.monotonic() > deadline_s:
                 raise UserError(f"The lab's host {name} did not start its sshd: {said.strip()}")
@@ -119,6 +133,8 @@ def main(lab: Lab) -> int:
         _write_settings(lab)
         _build_network(lab)
         _start_servers(lab)
+        if lab.slurm:
+            _start_slurm(lab)
     except (UserError, OSError) as error:
         print(f"Error: {explain(error)}", file=sys.stderr)
         return UserError.exit_status

@@ -2,14 +2,16 @@
 
 import importlib.metadata
 import os
+import platform
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from hvbench import __version__
 from hvbench.errors import UserError
-from hvbench.monitors.gpu import describe_gpus
+from hvbench.monitors.gpu import describe_gpus, driver_version
 
 INSTALL_COMPILER = "`sudo apt-get install g++ make` (Debian, Ubuntu) or `sudo dnf install gcc-c++ make` (Red Hat)"
 INSTALL_MPI = "`sudo apt-get install openmpi-bin libopenmpi-dev`, or `module load` your cluster's MPI"
@@ -44,6 +46,13 @@ def package_version(name: str) -> str | None:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+def software_versions() -> dict[str, str | None]:
+    own = {"hvbench": __version__, "python": platform.python_version(), "linux": platform.release()}
+    packages = {name: package_version(name) for name in ("tensorflow", "horovod", "numpy")}
+    optional = {"torch": package_version("torch"), "nvidia_driver": driver_version()}
+    return own | packages | {name: version for name, version in optional.items() if version}
 
 
 def tensorflow_version() -> str:

@@ -159,6 +159,12 @@ def describe_gpus(pci_bus_id_by_rank: Mapping[int, str | None]) -> list[dict[str
     return gpus
 
 
+def driver_version() -> str | None:
+    guard = Guard()
+    guard("NVML", pynvml.nvmlInit)
+    return guard("driver", pynvml.nvmlSystemGetDriverVersion)
+
+
 def _index_at(pci_bus_id: str) -> int:
     return pynvml.nvmlDeviceGetIndex(pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))
 

@@ -2,16 +2,15 @@
 
 import fnmatch
 import os
-import platform
 import statistics
 import time
 from dataclasses import dataclass
 
 import psutil
 
-from hvbench import __version__, hardware
+from hvbench import hardware
 from hvbench.cgroup import Cgroup
-from hvbench.install.toolchain import package_version
+from hvbench.install.toolchain import software_versions
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
 from hvbench.recording.peers import Peers
@@ -89,7 +88,6 @@ def describe_hosts(peers: Peers, clock: Clock) -> tuple[list[HostFacts], list[Ra
 def _describe_host(peers: Peers, clock: Clock) -> HostFacts:
     cgroup = Cgroup()
     local = [(rank, device) for rank, device in enumerate(peers.devices) if peers.host_of_rank[rank] == peers.host]
-    packages = {name: package_version(name) for name in ("tensorflow", "horovod", "numpy")}
     return HostFacts(
         name=peers.host_names[peers.host],
         kernel_id=hardware.kernel_id(),
@@ -100,7 +98,7 @@ def _describe_host(peers: Peers, clock: Clock) -> HostFacts:
         memory_limit_bytes=cgroup.memory_limit_bytes,
         links=[LinkFacts(name=name, advertised_bits_per_s=rate) for name, rate in advertised_bits_per_s().items()],
         gpus=[GpuFacts(**gpu) for gpu in describe_gpus({rank: d.pci_bus_id for rank, d in local if d.kind == "gpu"})],
-        versions={"hvbench": __version__, "python": platform.python_version(), "linux": platform.release()} | packages,
+        versions=software_versions(),
         environment=recorded_environment(),
         clock_offset_s=clock.offset_s,
         clock_error_s=clock.error_s,

@@ -20,6 +20,12 @@ ACCOUNT_LABELS = {
     "saving_s": "saving",
     "other_s": "other",
 }
+ENGINE_LABELS = {
+    "horovod": "Horovod",
+    "plain_horovod": "plain Horovod",
+    "ddp": "PyTorch DDP",
+    "multi_worker": "tf.distribute",
+}
 CAUSE_LABELS = {
     "compute": "Limited by compute",
     "input": "Limited by input",

@@ -6,7 +6,7 @@ from typing import Any
 
 from hvbench import units
 from hvbench.analysis.findings import Findings
-from hvbench.reports.labels import CAUSE_LABELS, PHASE_LABELS
+from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS
 
 _SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
 
@@ -57,7 +57,8 @@ def _subtitle(run: dict[str, Any]) -> str:
     hosts = ", ".join(run["hosts"]) if len(run["hosts"]) <= 6 else f"{len(run['hosts'])} hosts"
     hosts = hosts if run["hosts_known"] else "an unknown number of hosts"
     parameters = run["parameters"] and f"{run['parameters']:,} parameters"
-    what = ", ".join(filter(None, (run["preset"] or _SOURCE_LABELS[run["source"]], parameters, run["precision"])))
+    model, engine = run["preset"] or _SOURCE_LABELS[run["source"]], ENGINE_LABELS.get(run["engine"])
+    what = ", ".join(filter(None, (model, engine, parameters, run["precision"])))
     ranks = units.counted(run["ranks"], f"{(run['device'] or '').upper()} rank".strip()) + " " if run["ranks"] else ""
     return f"{what}; {ranks}on {hosts}" + (f", over {run['collectives']}" if run["collectives"] else "")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FORMAT_VERSION = 1
+SWEEP_MANIFEST = "sweep.json"
 PERIODIC_NAME = re.compile(r"step-\d+")
 BEST_NAME = re.compile(r"val_loss=-?\d+\.\d{4}-step-\d+")
 

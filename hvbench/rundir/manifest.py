@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
-from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
+from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
 
 Status = Literal["running", "complete", "stopped", "failed"]
 Source = Literal["train", "api", "monitor", "import"]
@@ -120,6 +120,8 @@ class Launch(BaseModel):
 
     source: Source = "train"
     """Only `train` knows all that follows; the others leave out what they cannot see."""
+    engine: str | None = None
+    """The peer that trained, such as `ddp`. None for hvbench's own loop, and for a user's."""
     token: str = Field(default_factory=secrets.token_hex)
     """Random; a host that reads it back from the run directory shares that directory."""
     command: list[str]
@@ -191,6 +193,8 @@ def read_manifest(path: Path, kind: type[Manifest]) -> Manifest:
 
 def read_launches(run: RunDirectory) -> dict[int, Launch]:
     if not run.manifest.is_file():
+        if (run.path / SWEEP_MANIFEST).is_file():
+            raise UserError(f"{run.path} is a sweep. Give one of the run directories in {run.path / 'runs'}.")
         fault = "has no run.json, so it is not a run directory" if run.path.exists() else "does not exist"
         raise UserError(f"{run.path} {fault}. Give the folder that the job recorded into, on rank 0's host.")
     version = read_manifest(run.manifest, RunManifest).format_version

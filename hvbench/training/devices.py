@@ -1,16 +1,16 @@
 """One GPU per local rank, or the host's cores divided among its ranks. Call before TensorFlow runs anything."""
 
 import os
+from dataclasses import replace
 
 import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.hardware import bfloat16_is_fast, cpu_flags
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
-from hvbench.training.placement import gpu_for, pci_bus_id, require_cpu_allowed, threads_for
+from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for
 
 
 def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
@@ -26,8 +26,11 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
         tf.config.threading.set_inter_op_parallelism_threads(2 if gpus else 1)
         tf.config.set_visible_devices([], "GPU")
     if not gpus:
-        require_cpu_allowed(config, "TensorFlow")
-        return _cpu(threads)
+        return _with_kernels(cpu_device(config, threads, "TensorFlow"))
+    return claim_gpu(gpus, local_rank, local_ranks, threads)
+
+
+def claim_gpu(gpus: list[tf.config.PhysicalDevice], local_rank: int, local_ranks: int, threads: int) -> Device:
     ordinal = gpu_for(local_rank, local_ranks, len(gpus))
     tf.config.set_visible_devices(gpus[ordinal], "GPU")
     # Otherwise TensorFlow takes nearly all memory at once, and the memory readings say nothing.
@@ -37,13 +40,13 @@ def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> De
     return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
 
 
-def _cpu(threads: int) -> Device:
+def _with_kernels(cpu: Device) -> Device:
     # Only oneDNN uses the instructions; without it bfloat16 is many times slower than float32.
-    has_bfloat16 = bfloat16_is_fast(cpu_flags()) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
+    has_bfloat16 = cpu.has_bfloat16 and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
     try:
-        return Device("cpu", threads, has_bfloat16=has_bfloat16, kernel_build=build_for_this_cpu())
+        return replace(cpu, has_bfloat16=has_bfloat16, kernel_build=build_for_this_cpu())
     except UserError as error:
-        return Device("cpu", threads, has_bfloat16=has_bfloat16, why_no_kernel_build=str(error))
+        return replace(cpu, has_bfloat16=has_bfloat16, why_no_kernel_build=str(error))
 
 
 def device_in_use() -> Device:

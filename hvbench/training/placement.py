@@ -6,12 +6,14 @@ import os
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.hardware import usable_cores
+from hvbench.hardware import bfloat16_is_fast, cpu_flags, usable_cores
+from hvbench.recording.peers import Device
 
 
-def require_cpu_allowed(config: MachineConfig, framework: str) -> None:
+def cpu_device(config: MachineConfig, threads: int, framework: str) -> Device:
     if config.device == "gpu":
         raise UserError(f"device is gpu, but {framework} sees no GPU. `hvbench doctor` says why.")
+    return Device("cpu", threads, has_bfloat16=bfloat16_is_fast(cpu_flags()))
 
 
 def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import sys
 
 import numpy as np
 import psutil
@@ -12,7 +13,9 @@ from benchmarks.speed.turns import Program, race, warmed_up
 from hvbench.config.load import load_config
 from hvbench.data.vocabulary import PAD
 from hvbench.experiments.peers import keras_models
-from hvbench.experiments.peers.task import Task
+from hvbench.experiments.peers.task import open_dataset, steps_of
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
 from tests.support.launch import run
 from tests.support.toy_data import MICRO_TRANSFORMER
 
@@ -25,15 +28,26 @@ SETTINGS = MICRO_TRANSFORMER | {
 }
 
 
-@pytest.mark.parametrize(("preset", "parameters"), [("transformer-tiny", 2_343_424), ("deep-mnist", 3_274_634)])
+@pytest.mark.parametrize(
+    ("preset", "parameters"), [("transformer-tiny", 2_343_424), ("deep-mnist", 3_274_634), ("small-cnn", 448_437)]
+)
 def test_the_keras_models_have_hvbenchs_parameters(preset, parameters):
-    assert keras_models.build(load_config(preset))[0].count_params() == parameters
+    assert keras_models.build(load_config(preset), "float32")[0].count_params() == parameters
+
+
+@needs_torch
+@pytest.mark.parametrize(("preset", "parameters"), [("deep-mnist", 3_274_634), ("small-cnn", 448_437)])
+def test_the_torch_models_have_hvbenchs_parameters(preset, parameters):
+    count = f"sum(weights.numel() for weights in build(load_config({preset!r})).parameters())"
+    imports = "from hvbench.config.load import load_config; from hvbench.experiments.peers.torch_ddp import build"
+    assert int(run(sys.executable, "-c", f"{imports}; print({count})").stdout) == parameters
 
 
 @pytest.mark.parametrize("our_batches", [False, True])
 def test_every_step_has_hvbenchs_tokens(our_batches):
     workload = Workload("transformer-tiny", SETTINGS)
-    ranks = (Task(load_config(workload.preset, SETTINGS), rank, 2, [], our_batches, None).steps() for rank in (0, 1))
+    config = load_config(workload.preset, SETTINGS)
+    ranks = (steps_of(config, open_dataset(config).splits["train"], rank, 2, our_batches) for rank in (0, 1))
     for number, shares in enumerate(itertools.islice(zip(*ranks, strict=True), 3)):
         labels = [arrays[-1] for share in shares for arrays in share.passes]
         assert sum((own != PAD).sum() for own in labels) == workload.work_in_step(number)
@@ -51,7 +65,11 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
 def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
     program = Workload("transformer-tiny", SETTINGS).peer(tmp_path / name, name, our_batches, precision)
     run(*program.command, env=program.environment)
-    losses = np.loadtxt(program.log)
+    recorded = read_run(tmp_path / name)
+    steps = recorded[tables.STEPS]
+    assert (recorded.last.status, recorded.last.precision) == ("complete", precision) and steps["wait_s"].isna().all()
+    assert steps["examples"].sum() == 30 * 2 * 80
+    losses = steps.loc[steps["rank"] == 0, "global_loss"].to_numpy()
     assert len(losses) == 30 and losses[0] == pytest.approx(np.log(128), abs=1.5) and losses[-1] < losses[0] - 0.5
 
 

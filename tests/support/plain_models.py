@@ -73,7 +73,9 @@ def plain_results(workload, batch):
         if config.name == "transformer":
             logits, labels = transformer_logits(weights, batch, config.heads, config.layers)
         else:
-            logits, labels = {"deep_mnist": deep_mnist_logits, "small_cnn": small_cnn_logits}[config.name](weights, batch)
+            logits, labels = {"deep_mnist": deep_mnist_logits, "small_cnn": small_cnn_logits}[config.name](
+                weights, batch
+            )
         target = np.full(logits.shape, config.label_smoothing / (logits.shape[1] - 1))
         target[np.arange(len(labels)), labels] = 1 - config.label_smoothing
         losses = tf.reduce_sum(target * (np.log(target) - tf.nn.log_softmax(logits)), axis=1)

@@ -1,1 +1,15 @@
 """What hvbench's speed is held against: the same models, as a competent user of each framework writes them."""
+
+from hvbench.config.run import RunConfig
+
+MODULES = {"plain_horovod": "horovod_keras", "multi_worker": "multi_worker", "ddp": "torch_ddp"}
+
+
+def why_no_peer(config: RunConfig) -> str | None:
+    """A peer that left a setting out would be compared on other work."""
+    optimizer = config.optimizer
+    if config.precision == "float16":
+        return "The peers train in float32 or bfloat16."
+    if optimizer.name != "adam" or optimizer.clip_norm:
+        return "The peers train with plain Adam."
+    return None

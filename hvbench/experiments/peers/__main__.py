@@ -1,27 +1,45 @@
-"""One rank of a peer. Start it with horovodrun, which serves as the launcher for all of them."""
+"""One rank of a peer. Start it with `horovodrun --gloo`."""
 
-import argparse
 import importlib
-import json
 import os
+import sys
+import time
 from pathlib import Path
+from typing import Annotated
 
-from hvbench.config.run import RunConfig
-from hvbench.experiments.peers.task import Task
-from hvbench.launcher import launched_as
+import typer
 
-PEERS = {"horovod": "horovod_keras", "multi_worker": "multi_worker", "ddp": "torch_ddp"}
+from hvbench.config.load import load_config, parse_assignments
+from hvbench.errors import UserError
+from hvbench.experiments.peers import MODULES, why_no_peer
+from hvbench.experiments.peers.loop import train
+from hvbench.quantities import link_bits_per_s
+from hvbench.rundir.manifest import Stated
+from hvbench.terminal import exit_on_user_error
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("config", type=Path, help="a run's config as JSON, with `threads` and `precision` set")
-    parser.add_argument("log", type=Path, help="rank 0 adds a line to this file for each step")
-    parser.add_argument("addresses", nargs="+", help="a free HOST:PORT for each rank")
-    parser.add_argument("--our-batches", action="store_true", help="passes of sentences of similar length")
-    arguments = parser.parse_args()
+
+def peer(
+    engine: Annotated[str, typer.Argument(help=", ".join(MODULES))],
+    preset: str,
+    run_dir: Path | None = None,
+    assignments: Annotated[list[str] | None, typer.Option("--set")] = None,
+    our_batches: Annotated[bool, typer.Option("--our-batches", help="On CPUs, passes of similar sentences.")] = False,
+    link: Annotated[str | None, typer.Option(help="The link's rate, for the report's verdict.")] = None,
+) -> None:
+    started_s, config = time.time(), load_config(preset, overrides := parse_assignments(assignments or []))
+    if obstacle := why_no_peer(config):
+        raise UserError(obstacle)
     # The default on recent CPUs, and faster on the others too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    config = RunConfig.model_validate(json.loads(arguments.config.read_bytes()))
-    task = Task(config, *launched_as(), arguments.addresses, arguments.our_batches, arguments.log)
-    importlib.import_module(f"hvbench.experiments.peers.{PEERS[arguments.peer]}").train(task)
+    trainer = importlib.import_module(f"hvbench.experiments.peers.{MODULES[engine]}").start(config)
+    facts = {"engine": engine, "preset": preset, "overrides": overrides, "started_s": started_s}
+    command = ["python", "-m", "hvbench.experiments.peers", *sys.argv[1:]]
+    stated = Stated(link_bits_per_s=link_bits_per_s(link) if link else None)
+    train(config, trainer, run_dir, our_batches, command=command, stated=stated, **facts)
+
+
+if __name__ == "__main__":
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(peer)
+    with exit_on_user_error():
+        app()

@@ -3,14 +3,18 @@
 import horovod.tensorflow as hvd
 import tensorflow as tf
 
+from hvbench.config.run import RunConfig
 from hvbench.experiments.peers import keras_models
-from hvbench.experiments.peers.task import Task
+from hvbench.experiments.peers.loop import Trainer, precision_for
+from hvbench.experiments.peers.task import Step
+from hvbench.training.cluster import Cluster
 
 
-def train(task: Task) -> None:
-    keras_models.configure(task.config)
+def start(config: RunConfig) -> Trainer:
+    device = keras_models.claim_device(config)
     hvd.init()
-    model, optimizer, signature = keras_models.build(task.config)
+    precision = precision_for(config, cluster := Cluster(device))
+    model, optimizer, signature = keras_models.build(config, precision)
     # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
     variables = [variable.value for variable in model.trainable_variables]
     hvd.broadcast_variables(variables, root_rank=0)
@@ -18,12 +22,14 @@ def train(task: Task) -> None:
     @tf.function(input_signature=[signature, tf.TensorSpec([])])
     def training_step(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            loss = keras_models.loss_sum(task.config, model, arrays) / terms
+            loss = keras_models.loss_sum(config, model, arrays) / terms
         gradients = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=True).gradient(loss, variables)
         optimizer.apply(gradients, model.trainable_variables)
         return loss
 
-    for step in task.steps():
+    def take_step(step: Step) -> float:
         (arrays,) = step.passes
         optimizer.learning_rate = step.learning_rate
-        task.step_done(float(training_step(list(arrays), float(step.global_loss_terms))))
+        return float(training_step(list(arrays), float(step.global_loss_terms)))
+
+    return Trainer(cluster, precision, model.count_params(), take_step)

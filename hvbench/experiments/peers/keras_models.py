@@ -5,28 +5,39 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from hvbench.config.models import DeepMnistConfig, TransformerConfig
+from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
 from hvbench.experiments.peers.task import position_signal
+from hvbench.experiments.peers.rendezvous import place_on_host
+from hvbench.recording.peers import Device
+from hvbench.training.devices import claim_gpu, usable_gpus
+from hvbench.training.placement import cpu_device, threads_for
 
 
-def configure(config: RunConfig) -> None:
-    tf.config.threading.set_intra_op_parallelism_threads(config.threads)
-    keras.mixed_precision.set_global_policy("mixed_bfloat16" if config.precision == "bfloat16" else "float32")
+def claim_device(config: RunConfig) -> Device:
+    """Unlike hvbench's own ranks, these keep TensorFlow's default of running several ops at once."""
+    local_rank, local_ranks = place_on_host()
+    threads, gpus = config.threads or threads_for(local_ranks), usable_gpus(config)
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    if gpus:
+        return claim_gpu(gpus, local_rank, local_ranks, threads)
+    tf.config.set_visible_devices([], "GPU")
+    return cpu_device(config, threads, "TensorFlow")
 
 
-def build(config: RunConfig) -> tuple[keras.Model, keras.optimizers.Optimizer, list[tf.TensorSpec]]:
+def build(config: RunConfig, precision: str) -> tuple[keras.Model, keras.optimizers.Optimizer, list[tf.TensorSpec]]:
     """The model, its optimizer, and the signature of a pass."""
+    keras.mixed_precision.set_global_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
     adam = config.optimizer
     assert isinstance(adam, AdamConfig)
     if isinstance(config.model, TransformerConfig):
         model = _transformer(config.model, position_signal(config, config.model.d_model))
         signature = [tf.TensorSpec([None, None], tf.int32)] * 3
     else:
-        model = _deep_mnist(config.model)
-        signature = [tf.TensorSpec([None, 28, 28, 1]), tf.TensorSpec([None], tf.int32)]
+        model = _deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model)
+        signature = [tf.TensorSpec([None, config.model.side, config.model.side, 1]), tf.TensorSpec([None], tf.int32)]
     optimizer = keras.optimizers.Adam(beta_1=adam.beta1, beta_2=adam.beta2, epsilon=adam.epsilon)
     optimizer.build(model.trainable_variables)
     return model, optimizer, signature
@@ -51,6 +62,19 @@ def _deep_mnist(config: DeepMnistConfig) -> keras.Model:
             layers.MaxPool2D(),
             layers.Flatten(),
             layers.Dense(1024, activation="relu"),
+            layers.Dropout(config.dropout),
+            layers.Dense(10),
+        ]
+    )
+
+
+def _small_cnn(config: SmallCnnConfig) -> keras.Model:
+    return keras.Sequential(
+        [
+            keras.Input((config.side, config.side, 1)),
+            *(layers.Conv2D(filters, config.kernel_side, activation="relu") for filters in config.filters),
+            layers.Flatten(),
+            layers.Dense(config.hidden, activation="relu"),
             layers.Dropout(config.dropout),
             layers.Dense(10),
         ]

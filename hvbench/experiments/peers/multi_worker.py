@@ -2,25 +2,48 @@
 
 import json
 import os
+import pickle
 
+import numpy as np
 import tensorflow as tf
 
+from hvbench.config.run import RunConfig
 from hvbench.experiments.peers import keras_models
-from hvbench.experiments.peers.task import Task
+from hvbench.experiments.peers.loop import Trainer, precision_for
+from hvbench.experiments.peers.rendezvous import addresses
+from hvbench.experiments.peers.task import Step
+from hvbench.launcher import launched_as
+from hvbench.recording.peer_group import PeerGroup
+from hvbench.recording.peers import Device, Result
 
 
-def train(task: Task) -> None:
-    keras_models.configure(task.config)
-    cluster = {"cluster": {"worker": task.addresses}, "task": {"type": "worker", "index": task.rank}}
+class _Group(PeerGroup):
+    def __init__(self, device: Device, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+        super().__init__(device, *launched_as())
+
+    def all_gather(self, value: Result) -> list[Result]:
+        own = np.frombuffer(pickle.dumps(value), np.uint8)
+        lengths, joined = (self._joined(part) for part in (np.array([len(own)]), own))
+        return [pickle.loads(part.tobytes()) for part in np.split(joined.astype(np.uint8), lengths.cumsum()[:-1])]
+
+    def _joined(self, own: np.ndarray) -> np.ndarray:
+        return self._strategy.gather(self._strategy.run(tf.identity, (tf.constant(own, tf.int64),)), axis=0).numpy()
+
+
+def start(config: RunConfig) -> Trainer:
+    device = keras_models.claim_device(config)
+    cluster = {"cluster": {"worker": addresses()}, "task": {"type": "worker", "index": launched_as()[0]}}
     os.environ["TF_CONFIG"] = json.dumps(cluster)
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    precision = precision_for(config, group := _Group(device, strategy))
     with strategy.scope():
-        model, optimizer, signature = keras_models.build(task.config)
+        model, optimizer, signature = keras_models.build(config, precision)
     variables = model.trainable_variables
 
     def own_gradients(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
-            loss = keras_models.loss_sum(task.config, model, arrays) / terms
+            loss = keras_models.loss_sum(config, model, arrays) / terms
         return loss, [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, variables)]
 
     @tf.function(input_signature=[signature, tf.TensorSpec([])])
@@ -32,7 +55,7 @@ def train(task: Task) -> None:
         # The optimizer sums them over the workers, once the identity has placed them on a device.
         strategy.run(lambda: optimizer.apply(list(map(tf.identity, gradients)), variables))
 
-    for step in task.steps():
+    def take_step(step: Step) -> float:
         optimizer.learning_rate = step.learning_rate
         terms = float(step.global_loss_terms)
         loss, total = one_pass(list(step.passes[0]), terms)
@@ -40,4 +63,6 @@ def train(task: Task) -> None:
             own_loss, gradients = one_pass(list(arrays), terms)
             loss, total = loss + own_loss, list(map(tf.add, total, gradients))
         update(total)
-        task.step_done(float(loss))
+        return float(loss)
+
+    return Trainer(group, precision, model.count_params(), take_step)

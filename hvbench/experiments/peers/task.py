@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from hvbench.data import prepare
 from hvbench.data.batching import BatchStream
 from hvbench.data.corpus import Corpus
 from hvbench.data.digits import load_digits, synthetic_digits
-from hvbench.data.splits import Batch, Split
+from hvbench.data.splits import Batch, Dataset, Split
 from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.data.vocabulary import PAD, START, Vocabulary
 
@@ -20,48 +19,40 @@ from hvbench.data.vocabulary import PAD, START, Vocabulary
 _SORTED_PASS_TOKENS = 512
 
 
-def training_split(config: RunConfig) -> Split:
+def open_dataset(config: RunConfig) -> Dataset:
     if not isinstance(config.model, TransformerConfig):
-        return (load_digits(config.data) if config.data.path else synthetic_digits(config.model.side)).splits["train"]
+        return load_digits(config.data) if config.data.path else synthetic_digits(config.model.side)
     if config.data.path is None:
-        return synthetic_pairs(config, config.model.vocabulary_size).splits["train"]
+        return synthetic_pairs(config, config.model.vocabulary_size)
     corpus = Corpus(config.data)
     vocabulary = Vocabulary(prepare.ensure_vocabulary(corpus, config.model.vocabulary_size))
-    return prepare.open_tokens(prepare.ensure_tokens(corpus, vocabulary), corpus, config).splits["train"]
+    return prepare.open_tokens(prepare.ensure_tokens(corpus, vocabulary), corpus, config)
 
 
 @dataclass(frozen=True)
 class Step:
     passes: list[tuple[np.ndarray, ...]]
     """The model's inputs, and last the labels."""
+    examples: int
+    loss_terms: int
     global_loss_terms: int
     learning_rate: float
 
 
-@dataclass(frozen=True)
-class Task:
-    config: RunConfig
-    rank: int
-    ranks: int
-    addresses: list[str]
-    our_batches: bool
-    log: Path
-
-    def steps(self) -> Iterator[Step]:
-        config, split, position = self.config, training_split(self.config), 0
-        sorted_passes = config.batch.model_copy(update={"cpu_pass_tokens": _SORTED_PASS_TOKENS})
-        stream = BatchStream(split, sorted_passes, config.seed, self.rank, self.ranks)
-        for step in range(config.steps):
-            indices = stream.global_indices(position)
-            passes = stream.at(position).passes if self.our_batches else [split.batch(indices[self.rank :: self.ranks])]
-            rate = config.schedule.rate(step, config.batch.global_amount(self.ranks))
-            yield Step(list(map(_arrays, passes)), int(split.loss_terms(indices).sum()), rate)
-            position += len(indices)
-
-    def step_done(self, own_share_of_loss: float) -> None:
-        if self.rank == 0:
-            with self.log.open("a") as log:
-                log.write(f"{own_share_of_loss * self.ranks}\n")
+def steps_of(config: RunConfig, split: Split, rank: int, ranks: int, our_batches: bool) -> Iterator[Step]:
+    sorted_passes = config.batch.model_copy(update={"cpu_pass_tokens": _SORTED_PASS_TOKENS})
+    stream, position = BatchStream(split, sorted_passes, config.seed, rank, ranks), 0
+    for step in range(config.steps):
+        indices = stream.global_indices(position)
+        if our_batches:
+            ours = stream.at(position)
+            passes, examples, terms = ours.passes, ours.examples, ours.loss_terms
+        else:
+            own = indices[rank::ranks]
+            passes, examples, terms = [split.batch(own)], len(own), int(split.loss_terms(own).sum())
+        rate = config.schedule.rate(step, config.batch.global_amount(ranks))
+        yield Step(list(map(_arrays, passes)), examples, terms, int(split.loss_terms(indices).sum()), rate)
+        position += len(indices)
 
 
 def _arrays(batch: Batch) -> tuple[np.ndarray, ...]:

@@ -1,16 +1,25 @@
 """PyTorch's own modules under DistributedDataParallel, with its fused Adam."""
 
+import atexit
 import contextlib
+import itertools
+import os
 
 import numpy as np
 import torch
 from torch import nn
 
-from hvbench.config.models import DeepMnistConfig, TransformerConfig
+from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
-from hvbench.experiments.peers.task import Task, position_signal
+from hvbench.experiments.peers.loop import Trainer, precision_for
+from hvbench.experiments.peers.rendezvous import addresses, interface, place_on_host
+from hvbench.experiments.peers.task import Step, position_signal
+from hvbench.launcher import launched_as
+from hvbench.recording.peer_group import PeerGroup
+from hvbench.recording.peers import Device, Result
+from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for
 
 
 class _Transformer(nn.Module):
@@ -18,7 +27,7 @@ class _Transformer(nn.Module):
 
     def __init__(self, config: TransformerConfig, signal: np.ndarray) -> None:
         super().__init__()
-        self.signal, self.scale = torch.from_numpy(signal), config.d_model**0.5
+        self.signal, self.scale = nn.Buffer(torch.from_numpy(signal)), config.d_model**0.5
         self.embedding, self.dropout = nn.Embedding(config.vocabulary_size, config.d_model), nn.Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)
         sizes = (config.d_model, config.heads, config.layers, config.layers, config.d_ff)
@@ -28,7 +37,8 @@ class _Transformer(nn.Module):
         embedded = [
             self.dropout(self.embedding(ids) * self.scale + self.signal[: ids.shape[1]]) for ids in (source, previous)
         ]
-        future, padding = nn.Transformer.generate_square_subsequent_mask(previous.shape[1]), source == PAD
+        future = nn.Transformer.generate_square_subsequent_mask(previous.shape[1], previous.device)
+        padding = source == PAD
         final = self.body(
             *embedded,
             tgt_mask=future,
@@ -39,45 +49,80 @@ class _Transformer(nn.Module):
         return nn.functional.linear(final, self.embedding.weight).flatten(0, 1)
 
 
-class _DeepMnist(nn.Module):
-    def __init__(self, config: DeepMnistConfig) -> None:
+class _Images(nn.Module):
+    def __init__(self, layers: list[nn.Module]) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            *(nn.Conv2d(1, 32, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
-            *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
-            *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(1024, 10)),
-        ).to(memory_format=torch.channels_last)
+        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.layers(images.permute(0, 3, 1, 2))
 
 
+def _deep_mnist(config: DeepMnistConfig) -> list[nn.Module]:
+    return [
+        *(nn.Conv2d(1, 32, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(1024, 10)),
+    ]
+
+
+def _small_cnn(config: SmallCnnConfig) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for channels, filters in itertools.pairwise([1, *config.filters]):
+        layers += [nn.Conv2d(channels, filters, config.kernel_side), nn.ReLU(inplace=True)]
+    dense = [nn.Linear(config.features, config.hidden), nn.ReLU(), nn.Dropout(config.dropout)]
+    return [*layers, nn.Flatten(), *dense, nn.Linear(config.hidden, 10)]
+
+
 def build(config: RunConfig) -> nn.Module:
     if isinstance(config.model, TransformerConfig):
         return _Transformer(config.model, position_signal(config, config.model.d_model))
-    return _DeepMnist(config.model)
+    return _Images(_deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model))
 
 
-def train(task: Task) -> None:
-    config, adam = task.config, task.config.optimizer
-    assert isinstance(adam, AdamConfig) and config.threads
-    torch.set_num_threads(config.threads)
-    torch.distributed.init_process_group("gloo", f"tcp://{task.addresses[0]}", world_size=task.ranks, rank=task.rank)
-    model = nn.parallel.DistributedDataParallel(build(config), gradient_as_bucket_view=True)
+class _Group(PeerGroup):
+    def all_gather(self, value: Result) -> list[Result]:
+        values = [value] * self.size
+        torch.distributed.all_gather_object(values, value)
+        return values
+
+
+def _claim_device(config: RunConfig) -> Device:
+    local_rank, local_ranks = place_on_host()
+    torch.set_num_threads(threads := config.threads or threads_for(local_ranks))
+    if config.device == "cpu" or not torch.cuda.device_count():
+        return cpu_device(config, threads, "PyTorch")
+    torch.cuda.set_device(ordinal := gpu_for(local_rank, local_ranks, torch.cuda.device_count()))
+    return Device("gpu", threads, pci_bus_id(ordinal), torch.cuda.get_device_capability())
+
+
+def start(config: RunConfig) -> Trainer:
+    adam, device, (rank, ranks) = config.optimizer, _claim_device(config), launched_as()
+    assert isinstance(adam, AdamConfig)
+    place, backend = ("cuda", "nccl") if device.kind == "gpu" else ("cpu", "gloo")
+    os.environ["GLOO_SOCKET_IFNAME"] = interface()
+    torch.distributed.init_process_group(backend, f"tcp://{addresses()[0]}", world_size=ranks, rank=rank)
+    atexit.register(torch.distributed.destroy_process_group)
+    group = _Group(device, rank, ranks)
+    group.collectives, precision = backend, precision_for(config, group)
+    model = nn.parallel.DistributedDataParallel(
+        build(config).to(place), gradient_as_bucket_view=True, broadcast_buffers=False
+    )
     optimizer = torch.optim.Adam(model.parameters(), betas=(adam.beta1, adam.beta2), eps=adam.epsilon, fused=True)
     loss_sum = nn.CrossEntropyLoss(
         reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=PAD if config.is_text else -1
     )
-    for step in task.steps():
-        optimizer.param_groups[0]["lr"], total = step.learning_rate, 0.0
+
+    def take_step(step: Step) -> float:
+        optimizer.param_groups[0]["lr"], losses = step.learning_rate, []
         for number, arrays in enumerate(step.passes, 1):
-            *inputs, labels = map(torch.from_numpy, arrays)
+            *inputs, labels = (torch.from_numpy(array).to(place) for array in arrays)
             with contextlib.nullcontext() if number == len(step.passes) else model.no_sync():
-                with torch.autocast("cpu", torch.bfloat16, enabled=config.precision == "bfloat16"):
-                    loss = loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms
-                (loss * task.ranks).backward()  # DDP takes the mean over ranks.
-            total += loss.item()
+                with torch.autocast(place, torch.bfloat16, enabled=precision == "bfloat16"):
+                    losses.append(loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms)
+                (losses[-1] * ranks).backward()  # DDP takes the mean over ranks.
         optimizer.step()
         optimizer.zero_grad()
-        task.step_done(total)
-    torch.distributed.destroy_process_group()
+        return sum(loss.item() for loss in losses)
+
+    return Trainer(group, precision, sum(weights.numel() for weights in model.parameters()), take_step)

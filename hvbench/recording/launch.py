@@ -1,4 +1,4 @@
-"""A launch that the user's own program records."""
+"""A launch whose steps another loop than hvbench's takes: a user's own, or a peer's."""
 
 import contextlib
 import os
@@ -7,34 +7,19 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hvbench.config.load import monitor_profile
-from hvbench.errors import UserError
-from hvbench.launcher import launched_as
+from hvbench.config.run import MonitorConfig
 from hvbench.recording.peers import Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory
-from hvbench.training.devices import device_in_use
 
 RunDir = str | os.PathLike[str] | None
 
 
-def peers_of_this_program() -> Peers:
-    horovod = sys.modules.get("horovod.tensorflow")
-    if horovod is not None and horovod.is_initialized():
-        from hvbench.training.cluster import Cluster
-
-        return Cluster(device_in_use())
-    if launched_as()[1] > 1:
-        raise UserError("Call hvd.init() before hvbench.record, so that the ranks record one run together.")
-    return Peers(device_in_use())
-
-
 @contextlib.contextmanager
 def recorded_launch(
-    peers: Peers, run_dir: RunDir, period_s: float, *, continues: bool = False, **facts: object
+    peers: Peers, run_dir: RunDir, monitor: MonitorConfig, *, continues: bool = False, **facts: object
 ) -> Iterator[Recorder]:
-    monitor = monitor_profile("job", period_s)
     with contextlib.ExitStack() as held:
 
         def claim() -> tuple[RunDirectory, int]:

@@ -1,0 +1,154 @@
+"""A sweep's file: matrices of runs, and how to run them. docs/sweep.md describes it."""
+
+import difflib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints
+
+from hvbench.config.load import Settings, checked, flatten, preset_names, read_file, shipped_files
+from hvbench.config.section import Section
+from hvbench.errors import UserError
+
+Value = TypeVar("Value")
+Scaling = Literal["weak", "strong", "strong_steps"]
+Exchange = Literal["vanilla", "wait_free", "compressed"]
+Engine = Literal["horovod", "ddp", "multi_worker", "plain_horovod"]
+Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=1000)]
+Ranks = Annotated[int, Field(ge=1, le=1024)]
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _listed_or_split(value: object) -> object:
+    """`--set ranks=1,2` arrives as text."""
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
+
+
+Axis = Annotated[list[Value], BeforeValidator(_listed_or_split), Field(min_length=1)]
+TextAxis = Annotated[list[Value], BeforeValidator(_listed), Field(min_length=1)]
+
+
+class Matrix(Section):
+    """Every combination of its axes is a point. None leaves a setting as the workload has it."""
+
+    name: Line | None = None
+    workload: TextAxis[Line]
+    ranks: Axis[Ranks] = [1]
+    hosts: TextAxis[Line | None] = [None]
+    ranks_per_host: Axis[Ranks | None] = [None]
+    partition: Axis[Line | None] = [None]
+    device: Axis[Literal["auto", "cpu", "gpu"] | None] = [None]
+    batch: Axis[PositiveInt | None] = [None]
+    precision: Axis[Literal["auto", "float32", "bfloat16", "float16"] | None] = [None]
+    exchange: Axis[Exchange | None] = [None]
+    engine: Axis[Engine] = ["horovod"]
+    link: Axis[Line | None] = [None]
+    scaling: Axis[Scaling] = ["weak"]
+    steps: PositiveInt | None = None
+    each_host: bool = False
+    data: Literal["optional", "required", "synthetic"] = "optional"
+    settings: Settings = {}
+    vary: dict[str, TextAxis[Any]] = {}
+
+
+class SlurmConfig(Section):
+    partition: Line | None = None
+    account: Line | None = None
+    time: Annotated[Line | PositiveInt, Field(union_mode="left_to_right")] = "1:00:00"
+    slots: Ranks | None = None
+    gpu_type: Line | None = None
+    sample_nodes: Annotated[int, Field(ge=1, le=1024)] = 2
+    modules: Annotated[list[Line], BeforeValidator(_listed)] = []
+    options: Annotated[list[Line], BeforeValidator(_listed)] = []
+    save_s: Annotated[int, Field(ge=1, le=65535)] = 120
+
+
+class SweepConfig(Section):
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 3
+    stall_s: Annotated[float, Field(ge=15)] = 600.0
+    controller: Literal["gloo", "mpi"] = "gloo"
+    interface: Annotated[str, StringConstraints(pattern=r"^[\w.:-]+$")] | None = None
+    environment: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str | int | float] = {}
+    slurm: SlurmConfig = SlurmConfig()
+    matrix: Annotated[list[Matrix], Field(min_length=1)]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self.environment.items()}
+
+
+def read_sweep(preset_or_file: str) -> Settings:
+    """Flat settings, in which `matrix` is a list of flat settings."""
+    presets = shipped_files("hvbench.presets", "sweeps")
+    path = presets.get(preset_or_file, Path(preset_or_file))
+    if not path.is_file():
+        raise UserError(f"{preset_or_file} is neither a sweep's preset nor a file. The presets: {', '.join(presets)}.")
+    settings = read_file(path)
+    blocks = settings.pop("matrix", None) or [_taken(settings, "matrix")]
+    if not isinstance(blocks, list) or not all(isinstance(block, dict) and block for block in blocks):
+        raise UserError(f'{path} has no [matrix], so it is not a sweep. The least is: [matrix] workload = "deep-mnist"')
+    return settings | {"matrix": [with_whole_paths(flatten(block), path.parent) for block in blocks]}
+
+
+def with_whole_paths(block: Settings, beside: Path) -> Settings:
+    """Runs start in another folder, on other hosts and on later days."""
+
+    def whole(value: object) -> object:
+        if isinstance(value, list):
+            return list(map(whole, value))
+        is_path = isinstance(value, str) and value not in preset_names() and "\0" not in value
+        return str((beside / Path(str(value)).expanduser()).resolve()) if is_path else value
+
+    paths = ("workload", "settings.data.path", "vary.data.path")
+    return {key: whole(value) if key in paths else value for key, value in block.items()}
+
+
+def changed(settings: Settings, overrides: Settings, only: Collection[str] = ()) -> Settings:
+    """A key of the sweep replaces the file's; an axis or a run's key does so in every matrix."""
+    own = {key: value for key, value in overrides.items() if key.partition(".")[0] in SweepConfig.model_fields}
+    if wrong := [key for key in own if key.partition(".")[0] == "matrix"]:
+        raise UserError(f"--set {wrong[0]}: name an axis by itself, as in --set ranks=1,2.")
+    of_blocks = {
+        key if key in Matrix.model_fields or key.startswith(("settings.", "vary.")) else f"settings.{key}": value
+        for key, value in overrides.items()
+        if key not in own
+    }
+    of_blocks = with_whole_paths(of_blocks, Path())
+    names = [block.get("name") for block in settings["matrix"]]
+    if unknown := [name for name in only if name not in names]:
+        raise UserError(f"No matrix is named {unknown[0]}. The names: {', '.join(map(str, filter(None, names)))}.")
+    kept = (block for block in settings["matrix"] if not only or block.get("name") in only)
+    return settings | own | {"matrix": [block | of_blocks for block in kept]}
+
+
+def sweep_config(settings: Settings) -> SweepConfig:
+    document = dict(settings)
+    document |= {table: _taken(document, table) for table in ("environment", "slurm") if table not in document}
+    document["matrix"] = [dict(block) for block in settings["matrix"]]
+    for block in document["matrix"]:
+        block |= {table: _taken(block, table) for table in ("settings", "vary") if table not in block}
+        _require_known(block, Matrix, "matrix.")
+        if "workload" not in block:
+            raise UserError('A matrix needs its workload, as in workload = "deep-mnist".')
+    _require_known(document, SweepConfig, "")
+    if isinstance(document["slurm"], dict):
+        _require_known(document["slurm"], SlurmConfig, "slurm.")
+    return checked(SweepConfig, document)
+
+
+def _taken(settings: Settings, table: str) -> Settings:
+    keys = [key for key in settings if key.startswith(f"{table}.")]
+    return {key.removeprefix(f"{table}."): settings.pop(key) for key in keys}
+
+
+def _require_known(table: Settings, kind: type[Section], prefix: str) -> None:
+    for key in (key for key in table if key not in kind.model_fields):
+        homes = (("[matrix]", Matrix), ("[slurm]", SlurmConfig), ("the top of the file", SweepConfig))
+        hints = [f"It belongs under {home}." for home, other in homes if key in other.model_fields]
+        hints += [f"Did you mean {near}?" for near in difflib.get_close_matches(key, kind.model_fields, 1, 0.75)]
+        fallback = "A run's own keys go under [matrix.settings]; docs/sweep.md lists the others."
+        raise UserError(f"Unknown sweep key {prefix}{key}. {hints[0] if hints else fallback}")

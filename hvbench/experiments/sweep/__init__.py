@@ -1,0 +1,1 @@
+"""Running a matrix of runs, here or through Slurm."""

@@ -1,0 +1,125 @@
+"""From a sweep's matrices to its points."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hvbench import units
+from hvbench.config.load import Settings, overlay, read_settings, validate
+from hvbench.config.run import RunConfig
+from hvbench.config.sweep import Exchange, Matrix, SweepConfig
+from hvbench.errors import UserError
+from hvbench.experiments.peers import why_no_peer
+from hvbench.quantities import host_slots, link_bits_per_s
+from hvbench.rundir.sweep import Point, digest
+
+MAX_RUNS = 10_000
+_ANY_NUMBER = 1024
+_AXES = ("workload", "scaling", "hosts", "ranks_per_host", "partition", "device", "batch", "precision", "link")
+_EXCHANGES: dict[Exchange, Settings] = {
+    "vanilla": {"exchange.mode": "vanilla", "exchange.compression": None},
+    "wait_free": {"exchange.mode": "wait_free", "exchange.compression": None},
+    "compressed": {"exchange.mode": "wait_free", "exchange.compression": "fp16"},
+}
+
+
+def points_of(config: SweepConfig, hosts: str | None, on_slurm: bool) -> list[Point]:
+    planner = _Planner(config, hosts, on_slurm)
+    choices = (choice for matrix in config.matrix for choice in planner.choices(matrix))
+    allowed = MAX_RUNS // config.repeats
+    if len(taken := list(itertools.islice(choices, allowed + 1))) > allowed:
+        raise UserError(f"The matrices and repeats make more than {MAX_RUNS:,} runs. Divide the sweep.")
+    return list({point.id: point for point in itertools.starmap(planner.point, taken)}.values())
+
+
+@dataclass(frozen=True)
+class _Planner:
+    config: SweepConfig
+    hosts: str | None
+    on_slurm: bool
+
+    def choices(self, matrix: Matrix) -> Iterator[tuple[Matrix, dict[str, Any], Settings]]:
+        names = (*_AXES, "ranks", "engine", "exchange")
+        for values in itertools.product(*(getattr(matrix, name) for name in names), *matrix.vary.values()):
+            choice = dict(zip(names, values, strict=False))
+            varied = dict(zip(matrix.vary, values[len(names) :], strict=True))
+            hosts = self.config.slurm.sample_nodes if self.on_slurm else len(self._pool(choice["hosts"]))
+            for first_host in range(hosts) if matrix.each_host else [None]:
+                yield matrix, choice | {"first_host": first_host}, varied
+
+    @functools.cached_property
+    def _workloads(self) -> dict[str, Settings]:
+        return {name: read_settings(name) for matrix in self.config.matrix for name in matrix.workload}
+
+    def point(self, matrix: Matrix, choice: dict[str, Any], varied: Settings) -> Point:
+        workload, ranks, is_ours = self._workloads[choice["workload"]], choice["ranks"], choice["engine"] == "horovod"
+        given = {"steps": matrix.steps, "device": choice["device"], "precision": choice["precision"]}
+        settings = matrix.settings | varied | {key: value for key, value in given.items() if value}
+        if matrix.data == "synthetic":
+            settings.pop("data.path", None)
+        alone = validate(overlay(workload, settings))
+        batch = choice["batch"] or alone.batch.size or alone.batch.tokens
+        scaled, work = _scaled(alone, choice["scaling"], batch, ranks)
+        exchange = (choice["exchange"] or _exchange_of(alone)) if is_ours and ranks > 1 else None
+        settings |= scaled | (_EXCHANGES[exchange] if exchange and choice["exchange"] else {})
+        slots, obstacle = self._place(choice)
+        if matrix.data == "required" and not alone.data.path:
+            obstacle = "It needs real data. Give --data PATH."
+        link = None if choice["link"] in (None, "none") else link_bits_per_s(choice["link"], "link")
+        return Point(
+            id="unnamed",
+            study=matrix.name or Path(choice["workload"]).stem,
+            workload_digest=digest(workload),
+            slots=slots,
+            ranks_per_host=choice["ranks_per_host"] if ranks > 1 else None,
+            partition=(choice["partition"] or self.config.slurm.partition) if self.on_slurm else None,
+            device=alone.device,
+            batch=batch,
+            precision=alone.precision,
+            exchange=exchange,
+            link_bits_per_s=None if len(slots) == 1 else link,
+            varied=varied,
+            settings=({"checkpoint.only_on_stop": True} if is_ours else {}) | settings,
+            work=work,
+            unit="examples" if alone.batch.size else "target_tokens",
+            obstacle=obstacle or (None if is_ours else why_no_peer(alone)),
+            **{name: choice[name] for name in ("workload", "scaling", "ranks", "hosts", "first_host", "engine")},
+        ).named()
+
+    def _pool(self, own_hosts: str | None) -> list[int]:
+        """The slots of each host. Under Slurm a list of hosts gives only these; the names are the allocation's."""
+        if hosts := own_hosts or self.hosts:
+            return list(host_slots(hosts).values())
+        return [self.config.slurm.slots or _ANY_NUMBER] * _ANY_NUMBER if self.on_slurm else [_ANY_NUMBER]
+
+    def _place(self, choice: dict[str, Any]) -> tuple[list[int], str | None]:
+        pool, ranks, each = self._pool(choice["hosts"]), choice["ranks"], choice["ranks_per_host"]
+        first = (choice["first_host"] or 0) % len(pool)
+        slots: list[int] = []
+        for free in pool[first:] + pool[:first]:
+            wanted = min(ranks - sum(slots), each or free)
+            if not wanted or wanted > free:
+                break
+            slots.append(wanted)
+        if sum(slots) == ranks:
+            return slots, None
+        needs = f"{math.ceil(ranks / each)} hosts with {units.counted(each, 'slot')} each" if each else f"{ranks} slots"
+        return [], f"It needs {needs}. Give them with -H, or use --slurm."
+
+
+def _scaled(alone: RunConfig, scaling: str, batch: int, ranks: int) -> tuple[Settings, int]:
+    """The settings of each rank's share, and the work that all do together."""
+    key, work = "batch.size" if alone.batch.size else "batch.tokens", alone.steps * batch * alone.batch.accumulation
+    if scaling == "strong":
+        return {key: math.ceil(batch / ranks)}, work
+    if scaling == "strong_steps":
+        return {key: batch, "steps": math.ceil(alone.steps / ranks)}, work
+    return {key: batch}, work * ranks
+
+
+def _exchange_of(config: RunConfig) -> Exchange:
+    return "compressed" if config.exchange.compression == "fp16" else config.exchange.mode

@@ -1,0 +1,179 @@
+"""A sweep's directory: its points, and for each run of one an ordinary run directory, a state and a log."""
+
+import hashlib
+import json
+import random
+import re
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StringConstraints
+
+from hvbench import units
+from hvbench.config.sweep import Engine, Exchange, Ranks, Scaling
+from hvbench.errors import UserError
+from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
+from hvbench.rundir.manifest import read_manifest, write_manifest
+
+SWEEP_FORMAT_VERSION = 1
+FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+RunStatus = Literal["waiting", "running", "interrupted", "complete", "failed", "hung", "skipped"]
+ENDED: tuple[RunStatus, ...] = ("complete", "failed", "hung", "skipped")
+
+
+def digest(value: object, length: int = 8) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+class Point(BaseModel):
+    """An axis that cannot matter to it is None, such as the exchange of one rank. It then belongs to every series."""
+
+    id: FileName
+    study: str
+    workload: str
+    workload_digest: str
+    scaling: Scaling
+    ranks: Ranks
+    slots: list[int]
+    """Its ranks on each host. Empty if they do not fit."""
+    hosts: str | None = None
+    ranks_per_host: int | None = None
+    first_host: int | None = None
+    """Under `each_host`, its place in the list of hosts."""
+    partition: str | None = None
+    device: str
+    batch: int
+    """Of one rank alone."""
+    precision: str
+    engine: Engine
+    exchange: Exchange | None = None
+    link_bits_per_s: float | None = None
+    varied: dict[str, Any] = {}
+    settings: dict[str, Any]
+    """All that its runs change in the workload."""
+    work: int
+    """What its run time is given for, in `unit`."""
+    unit: Literal["examples", "target_tokens"]
+    obstacle: str | None = None
+
+    @property
+    def workload_name(self) -> str:
+        return Path(self.workload).stem
+
+    @property
+    def words(self) -> list[str]:
+        link = self.link_bits_per_s and units.bit_rate(self.link_bits_per_s / 8)
+        host = None if self.first_host is None else f"host {self.first_host + 1}"
+        method = self.exchange if self.engine == "horovod" else self.engine
+        return [
+            word for word in (self.study, self.partition, host, units.counted(self.ranks, "rank"), method, link) if word
+        ]
+
+    def named(self) -> "Point":
+        """The id stays the same for as long as the point does, so that a resumed sweep finds its runs."""
+        readable = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "", word)[:24].strip("-") or "_" for word in self.words)
+        identity = self.model_dump(exclude={"id", "obstacle"}, exclude_defaults=True)
+        return self.model_copy(update={"id": f"{readable}-{digest(identity)}"})
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    point: Point
+    repeat: int | None
+    """From 1. None for the run that is profiled, whose times do not count."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.point.id}-{self.repeat or 'profile'}"
+
+    @property
+    def label(self) -> str:
+        return ", ".join([*self.point.words, f"repeat {self.repeat}" if self.repeat else "profile"])
+
+
+class SweepManifest(BaseModel):
+    format: Literal["hvbench-sweep"] = "hvbench-sweep"
+    format_version: int = SWEEP_FORMAT_VERSION
+    token: FileName = Field(default_factory=lambda: secrets.token_hex(4))
+    created_s: float
+    commands: list[list[str]]
+    """The one that began it, and those that resumed it."""
+    definition: dict[str, Any]
+    """Its file after --set and --only."""
+    hosts: str | None = None
+    slurm: bool = False
+    profile: bool = False
+    repeats: Annotated[int, Field(ge=1, le=1000)]
+    points: list[Point]
+
+    @cached_property
+    def runs(self) -> list[PlannedRun]:
+        """Round after round, each in another order, so that a slow spell of the machine favours no point."""
+        runs = []
+        for repeat in range(1, self.repeats + 1):
+            runs += [PlannedRun(p, repeat) for p in random.Random(repeat).sample(self.points, len(self.points))]
+        return runs + [PlannedRun(point, None) for point in self.points if self.profile and point.engine == "horovod"]
+
+
+class RunState(BaseModel):
+    status: RunStatus = "waiting"
+    cause: str | None = None
+    attempt: Annotated[int, Field(ge=0)] = 0
+    """Each has a run directory of its own. Continuing from a checkpoint is the same attempt."""
+    token: str | None = None
+    """In the environment of its processes, which are found by it."""
+    hosts: list[str] = []
+    slurm_job: str | None = None
+
+
+class _Version(BaseModel):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class SweepDirectory(RunDirectory):
+    @property
+    def manifest(self) -> Path:
+        return self.path / SWEEP_MANIFEST
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    @property
+    def slurm(self) -> Path:
+        return self.path / "slurm"
+
+    def read(self) -> SweepManifest:
+        if not self.manifest.is_file():
+            raise UserError(f"{self.path} has no {SWEEP_MANIFEST}, so it is not a sweep.")
+        if (version := read_manifest(self.manifest, _Version).format_version) > SWEEP_FORMAT_VERSION:
+            raise UserError(f"{self.path} has format {version}, which is newer than this hvbench. Upgrade hvbench.")
+        return read_manifest(self.manifest, SweepManifest)
+
+    def run_directory(self, run: PlannedRun, attempt: int) -> RunDirectory:
+        return RunDirectory(self.runs / (run.id if attempt <= 1 else f"{run.id}-attempt-{attempt}"))
+
+    def log(self, run: PlannedRun) -> Path:
+        return self.runs / f"{run.id}.log"
+
+    def state(self, run: PlannedRun) -> RunState:
+        path = self.runs / f"{run.id}.json"
+        return read_manifest(path, RunState) if path.exists() else RunState()
+
+    def set_state(self, run: PlannedRun, **changes: object) -> RunState:
+        """Each run has its own file, because Slurm's jobs write at the same time."""
+        self.runs.mkdir(exist_ok=True)
+        write_manifest(self.runs / f"{run.id}.json", state := self.state(run).model_copy(update=changes))
+        return state
+
+
+def sweeps_in(folder: Path) -> list[SweepDirectory]:
+    """The sweep that it is, or those directly in it. None if it is a run."""
+    if RunDirectory(folder).manifest.exists():
+        return []
+    found = [*folder.glob(SWEEP_MANIFEST)] or sorted(folder.glob(f"*/{SWEEP_MANIFEST}"))
+    return [SweepDirectory(path.parent) for path in found]
