@@ -20,7 +20,7 @@ def compare(runs: list[Run], confidence: float) -> dict[str, Any]:
             continue
         raise UserError(f"{run.path} has fewer than {MIN_VALUES} timed steps, so its speed has no interval.")
     unit = next((unit for unit in _UNITS if all(steps.by_rank[unit].notna().all() for steps in timed)), "steps")
-    speeds = [_speed(steps, unit) for steps in timed]
+    speeds = [speed_of(steps, unit) for steps in timed]
     settings = [_settings(run) for run in runs]
     keys = dict.fromkeys(key for own in settings for key in own)
     rows = ({"key": key, "values": [own.get(key) for own in settings]} for key in keys)
@@ -35,7 +35,7 @@ def compare(runs: list[Run], confidence: float) -> dict[str, Any]:
     }
 
 
-def _speed(timed: TimedSteps, unit: str) -> Estimate:
+def speed_of(timed: TimedSteps, unit: str) -> Estimate:
     """Work over time. Its error is that of the steps' deviations from this ratio."""
     whole = timed.chief["step"].isin(timed.by_rank["step"]).to_numpy()
     spans = timed.chief["span_steps"].fillna(1).to_numpy()[whole]

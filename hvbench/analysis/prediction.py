@@ -1,4 +1,4 @@
-"""What a step would take if something were different. Each rank keeps its batch."""
+"""What a step would take if something were different."""
 
 import dataclasses
 import math
@@ -20,6 +20,7 @@ from hvbench.analysis.suspects.cores import lost_shares
 from hvbench.analysis.suspects.slow_ranks import laggards
 from hvbench.analysis.uncertainty import estimate, margin
 from hvbench.errors import UserError
+from hvbench.rundir.manifest import Launch
 from hvbench.rundir.netbench_result import NetbenchResult
 
 MAX_RANKS = 1024
@@ -44,6 +45,8 @@ class WhatIf:
     ranks: int | None = None
     hosts: int | None = None
     calibration: NetbenchResult | None = None
+    batch: int | None = None
+    """Of each rank, in the run's unit."""
 
 
 def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
@@ -90,6 +93,14 @@ def _layout(what_if: WhatIf, ranks_now: int, hosts_now: int) -> tuple[int, int]:
     return ranks, hosts
 
 
+def _batch_factor(launch: Launch, batch: int | None) -> float:
+    if batch is None:
+        return 1.0
+    if not (now := launch.config.get("batch.size") or launch.config.get("batch.tokens")):
+        raise UserError("--batch needs a run of `hvbench train`, whose batch is known.")
+    return batch / now
+
+
 def _expected_maximum(count: int) -> float:
     """Of this many standard normal values (Blom's formula)."""
     return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
@@ -105,7 +116,8 @@ class _Model:
         self.ranks, self.hosts = _layout(what_if, *base)
         self.is_extrapolation = self.ranks > max(self._ranks_now, base[0]) or self.hosts > max(self._hosts_now, base[1])
         passes_now = launch.config.get("batch.accumulation", 1)
-        self.passes = (what_if.accumulation or passes_now) / passes_now
+        self._batch_factor = _batch_factor(launch, what_if.batch)
+        self.passes = self._batch_factor * (what_if.accumulation or passes_now) / passes_now
 
         self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s)
         self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(self._busy_s.max(axis=1))))))
@@ -131,6 +143,7 @@ class _Model:
         # What the model of overlap misses in this run, such as the pauses between buckets, it will miss in others too.
         is_own = self._overlap.early_share and not calibration and self.ranks > 1
         self._unmodelled_s = mean_of(evidence.exchange_s) - self._known.exposed_s(self._overlap) if is_own else 0.0
+        self._overlap = dataclasses.replace(self._overlap, window_s=window_s * self._batch_factor)
         self._link_is_assumed = not what_if.link_bits_per_s and self.hosts > 1 and base[1] == 1
         link = what_if.link_bits_per_s or (_ASSUMED_LINK_BITS_PER_S if self._link_is_assumed else None)
         self.payload_bytes_per_s = self.payload_share * link / 8 if link else self._known.payload_bytes_per_s
@@ -266,10 +279,14 @@ class _Model:
                 self._ranks_now == 1 < self.ranks and self._overlap.early_share,
                 f"Gradients are taken to leave during the last {_ASSUMED_WINDOW_SHARE:.0%} of a pass.",
             ),
+            (
+                self._batch_factor != 1,
+                "Compute is taken to be proportional to the batch. A small batch uses a device less well than that.",
+            ),
             (crowded and self._device == "gpu", f"Each host needs {ranks_each} GPUs."),
             (crowded and self._device == "cpu", f"{ranks_each} ranks share each host's cores."),
             (
-                self.passes != 1 or self.ranks != self._ranks_now,
+                not math.isclose(self.passes * self.ranks, self._ranks_now),
                 "The global batch changes, and with it the steps needed; this predicts speed only.",
             ),
         ]

@@ -8,9 +8,9 @@ from typing import Any
 import keras
 
 from hvbench.config.load import monitor_profile
-from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.errors import UserError
 from hvbench.launcher import launched_as
+from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.peers import Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.stopwatch import Stopwatch

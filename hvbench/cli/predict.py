@@ -21,6 +21,7 @@ def predict(
     hosts: Annotated[int | None, typer.Option(min=1, max=1024, help="Alone, it keeps the ranks per host.")] = None,
     compression: Annotated[Compression | None, typer.Option(help="Of the gradients on the wire.")] = None,
     accumulation: Annotated[int | None, typer.Option(min=1, max=65536, help="Forward passes per step.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, max=10**9, help="Of each rank: examples, or tokens.")] = None,
     no_straggler: Annotated[bool, typer.Option("--no-straggler", help="Slow ranks keep up with the others.")] = False,
     calibration: Annotated[
         Path | None, typer.Option(help="Predict for the cluster on which `netbench --output` wrote this file.")
@@ -38,7 +39,7 @@ def predict(
     rate = None if link is None else link_bits_per_s(link)
     measured = read_manifest(calibration, NetbenchResult) if calibration else None
     fp16 = None if compression is None else compression == "fp16"
-    what_if = prediction.WhatIf(rate, fp16, accumulation, no_straggler, ranks, hosts, measured)
+    what_if = prediction.WhatIf(rate, fp16, accumulation, no_straggler, ranks, hosts, measured, batch)
     result = prediction.predict(study_of(read_run(run, leave_out=UNUSED_COLUMNS)), what_if)
     if as_json:
         print_json(result)

@@ -3,18 +3,23 @@ from hvbench.terminal import say
 
 
 def report(run: RunPath, as_json: Json = False) -> None:
-    """Print the verdicts, and write report.html, report.md and report.json into the run directory."""
+    """Print the verdicts on a run, a sweep or a folder of sweeps, and write report.html, .md and .json into it."""
     from hvbench.analysis.findings import UNUSED_COLUMNS
     from hvbench.checkpoints.describe import size_if_any
     from hvbench.reports.publish import publish_report
+    from hvbench.reports.sweep.publish import publish_sweeps
     from hvbench.reports.text import print_report
     from hvbench.rundir.reader import read_run
+    from hvbench.rundir.sweep import sweeps_in
 
     with progress_aside(as_json):
-        findings, page = publish_report(read_run(run, leave_out=UNUSED_COLUMNS), size_if_any(run))
+        if sweeps := sweeps_in(run):
+            findings, outline, page = publish_sweeps(run, sweeps)
+        else:
+            findings, outline, page = publish_report(read_run(run, leave_out=UNUSED_COLUMNS), size_if_any(run))
     if as_json:
         print_json(findings)
         return
-    print_report(findings)
+    print_report(outline)
     if page:
         say(f"Report: {page}")

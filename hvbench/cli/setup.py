@@ -16,7 +16,7 @@ def setup(
     """Build Horovod and the CPU kernels for the installed TensorFlow, and prove it with a two-rank allreduce."""
     from hvbench.install.build import install_horovod
     from hvbench.install.kernels import install_kernels
-    from hvbench.install.proof import prove_allreduce
+    from hvbench.install.proof import prove_local_allreduce
     from hvbench.install.status import require_matching_horovod
     from hvbench.install.toolchain import plan_build
 
@@ -32,7 +32,7 @@ def setup(
         version = require_matching_horovod()
         say(f"Trying a two-rank allreduce over {' and '.join(plan.controllers)}")
         for controller in plan.controllers:
-            prove_allreduce(controller)
+            prove_local_allreduce(controller)
     if as_json:
         versions = {"horovod": version, "tensorflow": plan.tensorflow_version}
         print_json(versions | {"backends": plan.backends, "needed": needed, "proved": plan.controllers, "notes": notes})

@@ -14,7 +14,8 @@ def stop(run: RunPath, as_json: Json = False) -> None:
     from hvbench.rundir.sweep import SweepDirectory
 
     if SweepDirectory(run).manifest.exists():
-        return _stop_sweep(run, as_json)
+        _stop_sweep(run, as_json)
+        return
     # A job that is still starting holds the lock, and may have recorded nothing yet.
     locked = is_locked(RunDirectory(run))
     launch = None if locked and not RunDirectory(run).manifest.exists() else read_run(run, last_bytes=4096).last

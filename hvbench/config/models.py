@@ -6,7 +6,6 @@ from pydantic import Field, PositiveInt, model_validator
 
 from hvbench.config.section import Fraction, Section
 
-
 DIGIT_SIDE = 28
 
 

@@ -49,6 +49,7 @@ class Matrix(Section):
     link: Axis[Line | None] = [None]
     scaling: Axis[Scaling] = ["weak"]
     steps: PositiveInt | None = None
+    spread: bool = False
     each_host: bool = False
     data: Literal["optional", "required", "synthetic"] = "optional"
     settings: Settings = {}

@@ -13,8 +13,9 @@ from typing import Any
 import psutil
 
 from hvbench.errors import UserError, explain
-from hvbench.experiments.remote import ANSWER_MARK, own_addresses, route_to
+from hvbench.experiments.remote import ANSWER_MARK, own_addresses
 from hvbench.hardware import usable_cores
+from hvbench.install.probe import probe
 from hvbench.install.status import require_matching_horovod
 from hvbench.install.toolchain import gpu_names, software_versions
 
@@ -81,7 +82,7 @@ def _serve() -> None:
     receiver = _Receiver()
     own = (end_processes, resources, folder, file_sizes, send, receiver.listen, receiver.receive, own_addresses)
     functions: dict[str, Any] = {
-        f.__name__: f for f in (*own, route_to, software_versions, require_matching_horovod, time.time)
+        f.__name__: f for f in (*own, probe, software_versions, require_matching_horovod, time.time)
     }
     for line in sys.stdin:
         name, arguments = json.loads(line)

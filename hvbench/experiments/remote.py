@@ -16,6 +16,8 @@ from hvbench.launcher import launch_environment, python_module, shell_words
 # A login script may print too.
 ANSWER_MARK = "hvbench-agent: "
 _TIMEOUT_S = 60.0
+# Importing TensorFlow from a busy network file system can take minutes.
+START_TIMEOUT_S = 600
 
 
 def own_addresses() -> dict[str, str]:
@@ -38,6 +40,18 @@ def route_to(host: str) -> tuple[str, str] | None:
         probe.connect((host, 9))
         return own_addresses()[address := probe.getsockname()[0]], address
     return None
+
+
+def launch_options(controller: str, slots: dict[str, int], interface: str | None) -> list[str]:
+    """horovodrun's, for a rank in every slot."""
+    hosts = ",".join(f"{host}:{count}" for host, count in slots.items())
+    options = [f"--{controller}", "-np", str(sum(slots.values())), "-H", hosts]
+    if remote := [host for host in slots if not is_local(host)]:
+        # Left alone, horovodrun takes any interface that all hosts have, and another one next time.
+        interface = interface or (route_to(remote[0]) or [None])[0]
+        options += ["--network-interfaces", interface] if interface else []
+        options += ["--start-timeout", str(START_TIMEOUT_S), "--disable-cache"]
+    return options
 
 
 def on_host(host: str, command: list[str]) -> list[str]:

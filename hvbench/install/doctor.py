@@ -13,7 +13,7 @@ from hvbench.errors import UserError
 from hvbench.install import toolchain
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.install.probe import probe
-from hvbench.install.proof import prove_allreduce
+from hvbench.install.proof import prove_local_allreduce
 from hvbench.install.status import require_matching_horovod
 from hvbench.launcher import shell_words
 
@@ -52,13 +52,13 @@ def check_host() -> Iterator[Check]:
     yield Check("Backends", "ok", ", ".join(found["backends"]))
     if "mpi" not in found["backends"] and toolchain.find_mpi():
         yield Check("MPI", "warning", "MPI is installed, but Horovod was built without it. To add it: hvbench setup")
-    yield _gpu_check(toolchain.gpu_names(), found["gpus"], "nccl" in found["backends"])
+    yield gpu_check(toolchain.gpu_names(), found["gpus"], "nccl" in found["backends"])
     yield from _allreduce_checks(found["backends"])
 
 
 def _allreduce_checks(backends: list[str]) -> Iterator[Check]:
     def prove(controller: str) -> str:
-        prove_allreduce(controller)
+        prove_local_allreduce(controller)
         return "two ranks got the right sum"
 
     for controller in ("gloo", "mpi"):
@@ -76,7 +76,7 @@ def _launcher_on_path() -> str:
     return found
 
 
-def _gpu_check(names: list[str], seen_by_tensorflow: int, has_nccl: bool) -> Check:
+def gpu_check(names: list[str], seen_by_tensorflow: int, has_nccl: bool) -> Check:
     if not names and not seen_by_tensorflow:
         return Check("GPUs", "ok", "none found; training will use the CPUs")
     if not seen_by_tensorflow:

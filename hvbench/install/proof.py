@@ -1,4 +1,4 @@
-"""Proof that Horovod works: two real ranks add up their numbers. Run as a module, this is one of the ranks."""
+"""Proof that Horovod works: real ranks add up their numbers. Run as a module, this is one of the ranks."""
 
 import contextlib
 import re
@@ -9,13 +9,21 @@ import psutil
 
 from hvbench.errors import UserError
 from hvbench.install.status import import_horovod
-from hvbench.launcher import local_launch
+from hvbench.launcher import horovodrun, launch_environment
 
 _TIMEOUT_S = 300
 
 
-def prove_allreduce(controller: str) -> None:
-    command, environment = local_launch(2, [__name__], controller)
+def prove_local_allreduce(controller: str) -> None:
+    try:
+        prove_allreduce([f"--{controller}", "-np", "2"], 2, {})
+    except UserError as error:
+        raise UserError(f"{error}\nTry: hvbench setup {'--no-mpi' if controller == 'mpi' else '--rebuild'}") from None
+
+
+def prove_allreduce(options: list[str], ranks: int, variables: dict[str, str]) -> None:
+    """`options` are horovodrun's, with the controller first."""
+    command, environment = horovodrun(options, [__name__]), launch_environment() | variables
     process = psutil.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
@@ -26,9 +34,9 @@ def prove_allreduce(controller: str) -> None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 started.kill()
         output = f"No answer within {_TIMEOUT_S} s."
-    if sorted(re.findall(r"rank (\d) of 2 summed 3\b", output)) != ["0", "1"]:
-        fix = "hvbench setup --no-mpi" if controller == "mpi" else "hvbench setup --rebuild"
-        raise UserError(f"A two-rank allreduce over {controller} failed:\n{output.strip()[-1500:]}\nTry: {fix}")
+    right = re.findall(rf"rank (\d+) of {ranks} summed {ranks * (ranks + 1) // 2}\b", output)
+    if sorted(map(int, right)) != list(range(ranks)):
+        raise UserError(f"An allreduce over {options[0].lstrip('-')} failed:\n{output.strip()[-1500:]}")
 
 
 def _be_a_rank() -> None:
@@ -40,7 +48,7 @@ def _be_a_rank() -> None:
     tf.config.set_visible_devices([], "GPU")
     hvd.init()
     total = hvd.allreduce(tf.constant([hvd.rank() + 1.0]), op=hvd.Sum)
-    sys.stdout.write(f"rank {hvd.rank()} of {hvd.size()} summed {float(total[0]):g}\n")
+    sys.stdout.write(f"rank {hvd.rank()} of {hvd.size()} summed {float(total[0]):.0f}\n")
 
 
 if __name__ == "__main__":

@@ -66,9 +66,11 @@ class Canvas:
             self._kept[name] = make(self)
         return self._kept[name]
 
-    def half(self) -> tuple[Figure, Axes]:
-        figure = Figure((4.8, 2.9))
-        return figure, figure.subplots()
+
+def half_figure() -> tuple[Figure, Axes]:
+    """For half of the page's width."""
+    figure = Figure((4.8, 2.9))
+    return figure, figure.subplots()
 
 
 @contextmanager

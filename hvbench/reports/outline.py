@@ -17,6 +17,8 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    is_main: bool = False
+    """Then the terminal shows it too."""
 
 
 @dataclass(frozen=True)

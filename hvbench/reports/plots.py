@@ -14,7 +14,16 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 from hvbench.analysis.learning import timed_evaluations
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
-from hvbench.reports.drawing import Canvas, axis_unit, house_style, legend_above, steps_on_x, thinned, to_svg
+from hvbench.reports.drawing import (
+    Canvas,
+    axis_unit,
+    half_figure,
+    house_style,
+    legend_above,
+    steps_on_x,
+    thinned,
+    to_svg,
+)
 from hvbench.reports.labels import BLUE, COLOURS, GREEN, GREY, ORANGE, PHASE_LABELS
 from hvbench.reports.schedule import landmarks
 from hvbench.reports.timeline import draw_timeline
@@ -30,7 +39,7 @@ def _loss(canvas: Canvas) -> Figure | None:
     chief = steps.loc[(steps["rank"] == 0) & np.isfinite(steps["global_loss"]), ["step", "global_loss"]]
     if chief.empty and evaluations["loss"].isna().all():
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     window = len(chief) // 50
     if window > 1:
         axes.plot(*thinned(chief["step"], chief["global_loss"]), color=BLUE, alpha=0.2, linewidth=0.7)
@@ -57,7 +66,7 @@ def _score(canvas: Canvas) -> Figure | None:
     evaluations = evaluations.dropna(subset=score)
     if evaluations["step"].nunique() < 2 or canvas.run.last.synthetic_data:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     unit, unit_s = axis_unit(evaluations["training_s"].max())
     for split, colour, marker in _SPLIT_STYLES:
         if len(own := evaluations[evaluations["split"] == split]):
@@ -80,7 +89,7 @@ def _learning_rate(canvas: Canvas) -> Figure | None:
     chief = steps[steps["rank"] == 0].dropna(subset="learning_rate")
     if chief.empty:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     _draw_rates(axes, chief["step"].to_numpy(), chief["learning_rate"].to_numpy())
     return figure
 
@@ -92,7 +101,7 @@ def _time_unit(canvas: Canvas) -> tuple[str, float]:
 def _phases_by_step(canvas: Canvas) -> Figure | None:
     if canvas.timed.by_rank.empty:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     unit, scale = _time_unit(canvas)
     if not canvas.timed.has_phases:
         chief = canvas.timed.chief
@@ -130,7 +139,7 @@ def _if_visible(canvas: Canvas, phase: str, label: str) -> str | None:
 def _phases_by_rank(canvas: Canvas) -> Figure | None:
     if not canvas.timed.has_phases:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     unit, scale = _time_unit(canvas)
     ranks = canvas.findings["ranks"]
     left = np.zeros(len(ranks))
@@ -159,7 +168,7 @@ def _folded_traffic(canvas: Canvas) -> Figure | None:
     folded = (canvas.findings["network"]["correlation"] or {}).get("folded_bytes_per_s")
     if not folded or not canvas.timed.has_phases:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     step_s, network = canvas.timed.mean_s, canvas.findings["network"]
     end = 1 - canvas.timed.chief["update_s"].mean() / step_s
     axes.axvspan(
@@ -181,7 +190,7 @@ def _lagged_correlation(canvas: Canvas) -> Figure | None:
     lags = (canvas.findings["network"]["correlation"] or {}).get("lags")
     if not lags:
         return None
-    figure, axes = canvas.half()
+    figure, axes = half_figure()
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.plot([lag["lag_s"] for lag in lags], [lag["r"] for lag in lags], color=BLUE)
     axes.set(xlabel="seconds by which traffic follows the exchange", ylabel="r", ylim=(-1.05, 1.05))

@@ -1,4 +1,4 @@
-"""Writing report.html, report.md and report.json into a run directory."""
+"""Writing report.html, report.md and report.json into the directory that they are about."""
 
 import base64
 import re
@@ -16,8 +16,8 @@ from hvbench.json_text import to_json
 from hvbench.reports.answers import answers
 from hvbench.reports.drawing import Canvas
 from hvbench.reports.labels import ACCOUNT_LABELS, COLOURS
-from hvbench.reports.outline import outline
-from hvbench.reports.plots import draw_plots
+from hvbench.reports.outline import Outline, outline
+from hvbench.reports.plots import Plot, draw_plots
 from hvbench.rundir.reader import Run
 from hvbench.terminal import printable, say
 
@@ -26,27 +26,40 @@ _CODE = re.compile(r"(`[^`]+`|--(?:set|mode|data|checkpoint|steps) [\w.=]*\w|--r
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Path | None]:
-    """The findings, and the page unless the run directory cannot be written."""
+def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Outline, Path | None]:
     study = study_of(run)
     findings = analyse(study) | {"checkpoint": checkpoint}
     findings["answers"] = answers(findings)
     plots = draw_plots(Canvas(run, study.timed, study.links, findings))
-    context = {"report": outline(findings), "plots": plots, "wall_clock": _wall_clock(findings), "version": __version__}
+    report = outline(findings)
+    return findings, report, write_report(run.path, findings, report, plots, _wall_clock(findings))
+
+
+def write_report(
+    folder: Path,
+    findings: Findings,
+    report: Outline,
+    plots: list[Plot],
+    wall_clock: list[dict[str, Any]] | None = None,
+    more: dict[str, str] | None = None,
+) -> Path | None:
+    """The page, unless the folder cannot be written. `more` are other files, by name."""
+    context = {"report": report, "plots": plots, "wall_clock": wall_clock, "version": __version__}
     files: dict[str, str | bytes] = {
+        **(more or {}),
         "report.json": to_json(findings) + "\n",
         "report.html": _templates(html=True).get_template("report.html").render(context),
         "report.md": _templates(html=False).get_template("report.md").render(context, plots_folder=PLOTS_FOLDER),
     }
     files |= {f"{PLOTS_FOLDER}/{plot.name}.svg": plot.svg for plot in plots}
     try:
-        (run.path / PLOTS_FOLDER).mkdir(exist_ok=True)
+        (folder / PLOTS_FOLDER).mkdir(exist_ok=True)
         for name, content in files.items():
-            write_atomically(run.path / name, content)
+            write_atomically(folder / name, content)
     except OSError as error:
         say(f"Warning: the report's files were not written. {explain(error)} Copy the run to where you can write.")
-        return findings, None
-    return findings, run.path / "report.html"
+        return None
+    return folder / "report.html"
 
 
 def _wall_clock(findings: Findings) -> list[dict[str, Any]]:

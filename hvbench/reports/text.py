@@ -5,15 +5,14 @@ import textwrap
 
 from rich.text import Text
 
-from hvbench.analysis.findings import Findings
-from hvbench.reports.outline import outline
-from hvbench.terminal import console, printable
+from hvbench.reports.outline import Outline
+from hvbench.terminal import console, print_table, printable
 
 _MAX_WIDTH = 110
 
 
-def print_report(findings: Findings) -> None:
-    report, screen = outline(findings), console()
+def print_report(report: Outline) -> None:
+    screen = console()
     width = min(_MAX_WIDTH, shutil.get_terminal_size((_MAX_WIDTH, 0)).columns)
 
     def paragraph(text: str = "", style: str = "", indent: str = "") -> None:
@@ -26,6 +25,10 @@ def print_report(findings: Findings) -> None:
     paragraph("   ".join(f"{label}: {value}" for label, value in report.figures))
     for notice in report.notices:
         paragraph(notice, "yellow")
+    for table in (table for table in report.tables if table.is_main):
+        paragraph()
+        paragraph(table.title, "bold")
+        print_table(table.header, table.rows)
     for answer in report.answers:
         paragraph()
         paragraph(f"{answer['question']} {answer['answer']}", "bold")

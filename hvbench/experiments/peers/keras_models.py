@@ -9,8 +9,8 @@ from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerCo
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
-from hvbench.experiments.peers.task import position_signal
 from hvbench.experiments.peers.rendezvous import place_on_host
+from hvbench.experiments.peers.task import position_signal
 from hvbench.recording.peers import Device
 from hvbench.training.devices import claim_gpu, usable_gpus
 from hvbench.training.placement import cpu_device, threads_for

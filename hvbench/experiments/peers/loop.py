@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import RunConfig
@@ -32,7 +33,7 @@ def precision_for(config: RunConfig, peers: Peers) -> str:
     return "bfloat16" if all(device.fast_precision == "bfloat16" for device in peers.devices) else "float32"
 
 
-def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: object) -> None:
+def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: Any) -> None:
     peers = trainer.peers
     dataset = peers.together(lambda: open_dataset(config))
     steps = steps_of(

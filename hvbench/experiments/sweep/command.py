@@ -4,15 +4,13 @@ from pathlib import Path
 
 from hvbench.config.load import assignments, load_config
 from hvbench.config.sweep import SweepConfig
-from hvbench.experiments.remote import is_local, route_to
+from hvbench.experiments.remote import launch_options
 from hvbench.launcher import horovodrun
 from hvbench.quantities import host_slots
 from hvbench.rundir.sweep import PlannedRun, Point
 from hvbench.rundir.tables import MAX_WARMUP_STEPS
 
 PROFILED_STEPS = 5
-# Importing TensorFlow from a busy network file system can take minutes.
-START_TIMEOUT_S = 600
 
 
 def hosts_for(point: Point, hosts: str | None, allocation: list[str] | None = None) -> list[str]:
@@ -34,11 +32,4 @@ def command_of(run: PlannedRun, config: SweepConfig, hosts: list[str], folder: P
         module += ["--our-batches"] * (workload.is_text and point.engine != "plain_horovod")
         module += ["--link", f"{point.link_bits_per_s:.0f}bit"] if point.link_bits_per_s else []
     controller = config.controller if point.engine == "horovod" else "gloo"
-    slots = ",".join(f"{host}:{count}" for host, count in zip(hosts, point.slots, strict=True))
-    options = [f"--{controller}", "-np", str(point.ranks), "-H", slots]
-    if remote := [host for host in hosts if not is_local(host)]:
-        # Left alone, horovodrun takes any interface that all hosts have, and another one next time.
-        interface = config.interface or (route_to(remote[0]) or [None])[0]
-        options += ["--network-interfaces", interface] if interface else []
-        options += ["--start-timeout", str(START_TIMEOUT_S), "--disable-cache"]
-    return horovodrun(options, module)
+    return horovodrun(launch_options(controller, dict(zip(hosts, point.slots, strict=True)), config.interface), module)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,10 +64,11 @@ class _Planner:
             settings.pop("data.path", None)
         alone = validate(overlay(workload, settings))
         batch = choice["batch"] or alone.batch.size or alone.batch.tokens
+        assert batch
         scaled, work = _scaled(alone, choice["scaling"], batch, ranks)
         exchange = (choice["exchange"] or _exchange_of(alone)) if is_ours and ranks > 1 else None
         settings |= scaled | (_EXCHANGES[exchange] if exchange and choice["exchange"] else {})
-        slots, obstacle = self._place(choice)
+        slots, obstacle = self._place(choice, matrix.spread)
         if matrix.data == "required" and not alone.data.path:
             obstacle = "It needs real data. Give --data PATH."
         link = None if choice["link"] in (None, "none") else link_bits_per_s(choice["link"], "link")
@@ -96,11 +98,11 @@ class _Planner:
             return list(host_slots(hosts).values())
         return [self.config.slurm.slots or _ANY_NUMBER] * _ANY_NUMBER if self.on_slurm else [_ANY_NUMBER]
 
-    def _place(self, choice: dict[str, Any]) -> tuple[list[int], str | None]:
+    def _place(self, choice: dict[str, Any], spread: bool) -> tuple[list[int], str | None]:
         pool, ranks, each = self._pool(choice["hosts"]), choice["ranks"], choice["ranks_per_host"]
         first = (choice["first_host"] or 0) % len(pool)
-        slots: list[int] = []
-        for free in pool[first:] + pool[:first]:
+        pool, slots = pool[first:] + pool[:first], list[int]()
+        for free in _dealt(pool, ranks) if spread and not each else pool:
             wanted = min(ranks - sum(slots), each or free)
             if not wanted or wanted > free:
                 break
@@ -109,6 +111,12 @@ class _Planner:
             return slots, None
         needs = f"{math.ceil(ranks / each)} hosts with {units.counted(each, 'slot')} each" if each else f"{ranks} slots"
         return [], f"It needs {needs}. Give them with -H, or use --slurm."
+
+
+def _dealt(pool: list[int], ranks: int) -> list[int]:
+    """Each host's share when the ranks go to the hosts in turn."""
+    turns = (host for turn in range(max(pool)) for host, free in enumerate(pool) if turn < free)
+    return list(Counter(itertools.islice(turns, ranks)).values())
 
 
 def _scaled(alone: RunConfig, scaling: str, batch: int, ranks: int) -> tuple[Settings, int]:

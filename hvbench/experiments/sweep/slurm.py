@@ -78,9 +78,11 @@ def _to_do(sweep: SweepDirectory, job: Job) -> list[PlannedRun]:
 def submit(sweep: SweepDirectory, manifest: SweepManifest) -> None:
     """Those with runs to do that are not in the queue."""
     config = sweep_config(manifest.definition)
-    while any(job.state == "COMPLETING" for job in (known := queued(manifest)).values()):
+    known = queued(manifest)
+    while any(job.state == "COMPLETING" for job in known.values()):
         say("Waiting for a job that is still ending.")
         time.sleep(_POLL_S)
+        known = queued(manifest)
     sweep.stop_request.unlink(missing_ok=True)
     sweep.slurm.mkdir(exist_ok=True)
     for job in jobs_of(manifest):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench import units
-from hvbench.experiments.sweep.command import START_TIMEOUT_S
+from hvbench.experiments.remote import START_TIMEOUT_S
 from hvbench.launcher import shell_words
 
 _POLL_S, _PR_SET_PDEATHSIG = 0.2, 1

@@ -1,0 +1,1 @@
+"""The report on a sweep, or on a folder of them."""

@@ -1,0 +1,38 @@
+"""Words that a sweep's text, tables and plots share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hvbench import units
+from hvbench.reports.labels import ENGINE_LABELS
+
+SCALING_LABELS = {
+    "weak": "weak scaling",
+    "strong": "strong scaling, batch divided",
+    "strong_steps": "strong scaling, steps divided",
+}
+UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s"}
+
+
+def method(row: dict[str, Any]) -> str:
+    exchange = row["exchange"] and row["exchange"].replace("_", "-")
+    return " ".join(filter(None, [ENGINE_LABELS[row["engine"]], exchange]))
+
+
+def study_title(study: dict[str, Any]) -> str:
+    return f"{study['name']} ({SCALING_LABELS[study['scaling']]})"
+
+
+def point_title(point: dict[str, Any]) -> str:
+    return f"{point['name']}, {units.counted(point['ranks'], 'rank')}, {method(point)}"
+
+
+def with_interval(row: dict[str, Any], name: str, show: Callable[[float], str] = units.figure, unit: str = "") -> str:
+    value, low, high = (row.get(f"{name}{end}{unit}") for end in ("", "_low", "_high"))
+    if value is None:
+        return units.NOT_MEASURED
+    return show(value) + ("" if low is None or high is None or low == high else f" ({show(low)} to {show(high)})")
+
+
+def listed(items: list[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
