@@ -146,7 +146,7 @@ class ClusterDoctor:
             name, slots, gpus = f"Slots of {host}", self._slots[host], own["gpus"]
             ranks = units.counted(slots, "rank")
             if not gpus:
-                found = f"{ranks} on {units.figure(own['cores'])} cores, and no GPU"
+                found = f"{ranks} on {units.figure(own['cores'])} core{'s' * (own['cores'] != 1)}, and no GPU"
                 advice = f". They would take turns: give {host}:{max(1, int(own['cores']))}."
                 yield Check(name, "warning", found + advice) if slots > own["cores"] else Check(name, "ok", found)
             elif slots > len(gpus):

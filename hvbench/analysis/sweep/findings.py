@@ -1,5 +1,6 @@
 """All findings on a sweep or a folder of sweeps, in the shape of report.json."""
 
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
@@ -112,18 +113,24 @@ def _point(point: Point, name: str, own: Repeats | None, first: Repeats | None) 
 
 
 def _inferred(own: Repeats, alone: Repeats) -> dict[str, Any]:
-    """A peer's step is not split into phases, but the same step on one rank shows what the other ranks add to it."""
-    point, threads = own.point, [one.median_run.facts["threads"] for one in (own, alone)]
-    same_step = point.scaling != "strong" and threads[0] == threads[1] and not own.lacks_cores
-    if point.engine == "horovod" or alone.point.ranks > 1 or own is alone or not same_step:
+    """A peer's step is not split into phases, but the same step on one rank shows how long a rank now waits."""
+    if own.point.engine == "horovod" or alone.point.ranks > 1 or own is alone or not own.has_step_of(alone):
         return {}
-    efficiency = against(own, alone)["efficiency"]
-    cause = "communication" if efficiency <= 1 - SIGNIFICANT_SHARE else alone.median_run.facts["bottleneck"]["cause"]
-    summary = (
-        f"The phases of this engine's step cannot be timed. One rank alone needs {units.percent(efficiency)} of its "
-        "time; anything more is the exchange, or waiting for a slower rank."
-    )
-    return {"cause": cause, "summary": summary, "inferred": True}
+    if own.median_run.facts["device"] == "gpu":
+        working = against(own, alone)["efficiency"]
+        sign = f"One rank alone needs {units.percent(working)} of its time"
+    else:  # Ranks on one machine slow each other's computing, which is no waiting.
+        working = own.mean("cores_used") / own.point.ranks / alone.mean("cores_used")
+        sign = f"A rank keeps its cores {units.percent(working)} as busy as one alone does"
+    if math.isnan(working):
+        return {}
+    waits = working <= 1 - SIGNIFICANT_SHARE
+    meaning = "the rest is waiting for the exchange or for a slower rank" if waits else "so it hardly waits"
+    return {
+        "cause": "communication" if waits else alone.median_run.facts["bottleneck"]["cause"],
+        "summary": f"The phases of this engine's step cannot be timed. {sign}; {meaning}.",
+        "inferred": True,
+    }
 
 
 def _run(sweep: SweepDirectory, run: RunResult) -> dict[str, Any]:

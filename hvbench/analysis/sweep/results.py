@@ -8,6 +8,7 @@ from typing import Any
 
 from hvbench.analysis.comparison import speed_of
 from hvbench.analysis.findings import UNUSED_COLUMNS, Findings, analyse, study_of
+from hvbench.analysis.hardware_use import sum_if_known
 from hvbench.analysis.uncertainty import Estimate, margin
 from hvbench.errors import UserError, explain
 from hvbench.rundir import tables
@@ -51,6 +52,15 @@ class Repeats:
     def median_run(self) -> RunResult:
         return sorted(self.runs, key=lambda run: run.speed.mean if run.speed else 0)[len(self.runs) // 2]
 
+    def mean(self, fact: str) -> float:
+        """NaN if a run lacks it."""
+        return statistics.fmean(run.facts[fact] or math.nan for run in self.runs)
+
+    def has_step_of(self, other: "Repeats") -> bool:
+        """Whether a rank does the same work with the same means."""
+        same_threads = self.median_run.facts["threads"] == other.median_run.facts["threads"]
+        return self.point.scaling != "strong" and same_threads and not self.lacks_cores
+
     @property
     def lacks_cores(self) -> bool:
         return any(run.facts["fewer_cores_than_ranks"] for run in self.runs)
@@ -86,6 +96,8 @@ def _facts(run: Run, findings: Findings) -> dict[str, Any]:
         "launches": len(run.launches),
         **{key: overview[key] for key in ("hosts", "device", "precision", "synthetic_data")},
         "step_s": findings["step_time"]["mean_s"],
+        "compute_s": findings["step_time"]["phases"]["compute_s"],
+        "cores_used": sum_if_known([machine["cores_used_by_ranks"] for machine in machines]),
         "threads": launch.ranks[0].threads,
         "fewer_cores_than_ranks": any(len(own["ranks"]) > (own["usable_cores"] or math.inf) for own in machines),
         "bottleneck": {key: findings["bottleneck"][key] for key in ("cause", "summary")},

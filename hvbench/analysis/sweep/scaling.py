@@ -52,7 +52,8 @@ def _series(series: Series, points: list[Repeats], vanilla: dict[int, Repeats]) 
     def row(own: Repeats) -> dict[str, Any]:
         has_gain = own.point.exchange not in (None, "vanilla") and own.point.ranks in vanilla
         figures = against(own, points[0]) | (gain(own, vanilla[own.point.ranks]) if has_gain else {})
-        return {"point": own.point.id, "ranks": own.point.ranks} | figures
+        slowdown = own.mean("compute_s") / points[0].mean("compute_s") if own.has_step_of(points[0]) else None
+        return {"point": own.point.id, "ranks": own.point.ranks, "compute_slowdown": slowdown} | figures
 
     scales = len(points) > 1
     return {

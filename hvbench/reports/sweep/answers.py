@@ -6,6 +6,7 @@ from hvbench import units
 from hvbench.reports.sweep.wording import listed, method, study_title, with_interval
 
 Answer = dict[str, str] | None
+_SLOWED = 1.25
 
 
 def paying_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
@@ -18,6 +19,12 @@ def paying_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
     details = [_paying_detail(series) for series in scaled]
     if crowded := min(filter(None, (series["pays"]["lacks_cores_from_ranks"] for series in scaled)), default=None):
         details.append(f"From {crowded} ranks on the cores ran out, which is a limit of these hosts.")
+    slowed = [row for series in scaled for row in series["points"] if (row["compute_slowdown"] or 0) >= _SLOWED]
+    if slowed and (worst := max(slowed, key=lambda row: row["compute_slowdown"])):
+        details.append(
+            f"On {worst['ranks']} ranks the same computing took up to {units.figure(worst['compute_slowdown'])} times "
+            "as long: the ranks share a machine's physical cores, caches or memory, or a host is slower."
+        )
     answer = "; ".join(parts)
     return {
         "question": f"{study_title(study)}: where does adding ranks stop paying?",
@@ -28,7 +35,7 @@ def paying_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
 
 def _limit(pays: dict[str, Any]) -> str:
     ranks = units.counted(pays["up_to_ranks"], "rank")
-    return f"not within the {ranks} that ran" if pays["is_largest"] else f"after {ranks}"
+    return f"not within the {ranks} that ran" if pays["is_largest"] else f"beyond {ranks}"
 
 
 def _paying_detail(series: dict[str, Any]) -> str:
@@ -37,7 +44,7 @@ def _paying_detail(series: dict[str, Any]) -> str:
     shown = [ranks for ranks in [pays["up_to_ranks"], *later[:1]] if ranks != series["baseline_ranks"]]
     speedups = " and ".join(f"{with_interval(by_ranks[ranks], 'speedup')} on {ranks} ranks" for ranks in shown)
     text = f"{method(series)}: a speed-up of {speedups}"
-    text += f", fastest on {pays['fastest_ranks']}" * (pays["fastest_ranks"] > pays["up_to_ranks"])
+    text += f", fastest on {pays['fastest_ranks']}" * (pays["fastest_ranks"] not in [series["baseline_ranks"], *shown])
     if rivals := pays["within_noise_of_ranks"]:
         text += f"; within the noise, the limit may also be {' or '.join(map(str, rivals))}"
     return text + "."
@@ -59,7 +66,8 @@ def gain_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
         if found:
             name, row = max(found, key=lambda entry: sign * entry[1]["gain"])
             share = f"{'up to ' * (len(found) > 1)}{units.percent(abs(row['gain']))}"
-            sentences.append(f"{name.capitalize()} {verb} {share} of the run time, on {row['ranks']} ranks.")
+            doubt = ", in a single run" * (points[row["point"]]["repeats"] == 1)
+            sentences.append(f"{name.capitalize()} {verb} {share} of the run time, on {row['ranks']} ranks{doubt}.")
     each = [f"{name} on {row['ranks']} ranks {with_interval(row, 'gain', units.percent)}" for name, row in gains]
     return {
         "question": f"{study_title(study)}: what is gained over the vanilla exchange?",

@@ -92,7 +92,7 @@ def _verdict(points: list[dict[str, Any]]) -> tuple[str, str]:
 
 def _limit(point: dict[str, Any]) -> str:
     verdict = point["bottleneck"]
-    cause = CAUSE_LABELS[verdict["cause"]].removeprefix("Limited by ").replace("The limit is ", "")
+    cause = CAUSE_LABELS[verdict["cause"]].removeprefix("Limited by ").removeprefix("the ").replace("The limit is ", "")
     differs = verdict["repeats"] < point["repeats"]
     return cause + " (inferred)" * verdict["inferred"] + f" ({verdict['repeats']} of {point['repeats']})" * differs
 
