@@ -93,3 +93,9 @@ def test_what_cannot_be_predicted(cli, runs, run, flags, message):
 def test_link_rates_as_people_write_them():
     spellings = ("1gbit", "1 Gbit/s", "1000Mbps", "1G", "1GbE", "1gb/s", "125MB/s", "1e9bit")
     assert {link_bits_per_s(text) for text in spellings} == {1e9}
+
+
+def test_half_the_batch_halves_the_compute_and_leaves_the_exchange(cli, tmp_path):
+    result = cli.json("predict", write_launch(tmp_path), "--batch", 25)
+    assert (result["work_s"], result["exchange_s"]) == pytest.approx((0.5, 0.1))
+    assert result["speedup"] == pytest.approx(0.5 * 1.1 / 0.6)

@@ -11,20 +11,22 @@ import pytest
 from hvbench.errors import UserError
 from hvbench.experiments.lab import require_lab
 from hvbench.install.toolchain import package_version
+from hvbench.launcher import shell_words
 
 needs_mpi = pytest.mark.skipif(
     ".mpi." not in (package_version("horovod") or ""), reason="Horovod was built without MPI"
 )
 
 
-def _why_no_lab():
+def _why_no_lab(slurm=False):
     try:
-        return require_lab()
+        return require_lab(slurm)
     except UserError as error:
         return str(error)
 
 
 needs_lab = pytest.mark.skipif(bool(reason := _why_no_lab()), reason=reason or "")
+needs_slurm = pytest.mark.skipif(bool(reason := _why_no_lab(slurm=True)), reason=reason or "")
 
 
 def lab(*options):
@@ -73,6 +75,39 @@ def run(*command, status=0, stdin=None, timeout_s=600, **options):
     succeeded_as_expected = process.returncode != 0 if status is None else process.returncode == status
     assert succeeded_as_expected, f"status {process.returncode}\n{out}\n{err}"
     return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+class LabShell:
+    """Commands on host a of one lab that stays up between them."""
+
+    def __init__(self, process, folder):
+        self.process, self._folder, self._count = process, folder, 0
+
+    def start(self, *command):
+        """Gives the function that waits for its status and output."""
+        self._count += 1
+        output, status = (self._folder / f"{self._count}.{kind}" for kind in ("out", "status"))
+        words, to_output, to_status = shell_words(*command), shell_words(output), shell_words(status)
+        self.process.stdin.write(f"({words} < /dev/null > {to_output} 2>&1; echo $? > {to_status}) &\n")
+        self.process.stdin.flush()
+
+        def wait():
+            wait_until(lambda: line_count(status) or self.process.poll() is not None, timeout_s=600)
+            assert line_count(status), self.process.stderr.read()
+            return int(status.read_text()), output.read_text()
+
+        return wait
+
+    def run(self, *command, status=0):
+        actual, output = self.start(*command)()
+        assert actual == status, output
+        return output
+
+
+@contextlib.contextmanager
+def lab_shell(folder, *options):
+    with started(*lab(*options), "sh", "-s", cwd=folder) as process:
+        yield LabShell(process, folder)
 
 
 def wait_until(condition, timeout_s=120):

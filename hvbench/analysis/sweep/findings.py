@@ -107,6 +107,7 @@ def _point(point: Point, name: str, own: Repeats | None, first: Repeats | None) 
         **interval("speed", speed.mean, speed),
         **{key: facts[key] for key in ("device", "precision", "threads", "synthetic_data")},
         **{key: facts[key] for key in ("test_accuracy", "validation")},
+        "waiting_share": own.mean("wait_s") / own.mean("step_s"),
         "fewer_cores_than_ranks": own.lacks_cores,
         "bottleneck": verdict | (_inferred(own, first) if cause == "unknown" and first else {}),
     }
@@ -116,7 +117,7 @@ def _inferred(own: Repeats, alone: Repeats) -> dict[str, Any]:
     """A peer's step is not split into phases, but the same step on one rank shows how long a rank now waits."""
     if own.point.engine == "horovod" or alone.point.ranks > 1 or own is alone or not own.has_step_of(alone):
         return {}
-    if own.median_run.facts["device"] == "gpu":
+    if own.median_run.facts["device"] == "gpu" or not alone.mean("cores_used") > 0:
         working = against(own, alone)["efficiency"]
         sign = f"One rank alone needs {units.percent(working)} of its time"
     else:  # Ranks on one machine slow each other's computing, which is no waiting.

@@ -54,7 +54,7 @@ class Repeats:
 
     def mean(self, fact: str) -> float:
         """NaN if a run lacks it."""
-        return statistics.fmean(run.facts[fact] or math.nan for run in self.runs)
+        return statistics.fmean(math.nan if run.facts[fact] is None else run.facts[fact] for run in self.runs)
 
     def has_step_of(self, other: "Repeats") -> bool:
         """Whether a rank does the same work with the same means."""
@@ -96,7 +96,7 @@ def _facts(run: Run, findings: Findings) -> dict[str, Any]:
         "launches": len(run.launches),
         **{key: overview[key] for key in ("hosts", "device", "precision", "synthetic_data")},
         "step_s": findings["step_time"]["mean_s"],
-        "compute_s": findings["step_time"]["phases"]["compute_s"],
+        **{key: findings["step_time"]["phases"][key] for key in ("compute_s", "wait_s")},
         "cores_used": sum_if_known([machine["cores_used_by_ranks"] for machine in machines]),
         "threads": launch.ranks[0].threads,
         "fewer_cores_than_ranks": any(len(own["ranks"]) > (own["usable_cores"] or math.inf) for own in machines),

@@ -16,6 +16,7 @@ _SSH_THROUGH_SRUN = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift 2; done
 node=$1
 shift
+while [ "${1#-}" != "$1" ]; do shift 2; done
 exec srun --overlap --whole --mpi=none --nodes=1 --ntasks=1 --nodelist="$node" /bin/sh -c "trap '' TERM; $*"
 """
 

@@ -110,11 +110,13 @@ def _results(study: dict[str, Any], points: dict[str, Any]) -> Table:
     if scales:
         columns["Speed-up"] = lambda row: with_interval(row, "speedup")
         columns["Efficiency"] = lambda row: units.percent(row["efficiency"])
+    columns["Waiting"] = lambda row: units.percent(row["waiting_share"])
     columns["Limit"] = _limit
     baselines = sorted({series["baseline_ranks"] for series in study["series"]})
     threads = sorted({row["threads"] for row in rows if row["device"] == "cpu" and row["threads"]})
     notes = [
         (True, f"Run time is that of the training steps at their measured pace, without start-up. {_INTERVALS}"),
+        (True, "Waiting is the share of a step spent in the exchange or on a slower rank."),
         (scales, f"Speed-up is against the same engine's fewest ranks: {listed(list(map(str, baselines)))}."),
         (
             scales and len(threads) > 1,

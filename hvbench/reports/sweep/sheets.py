@@ -19,7 +19,14 @@ _RESULTS = [
     *("name", "scaling", "workload", "engine", "exchange", "ranks", "hosts", "partition", "device", "precision"),
     *("batch", "link_bits_per_s", "varied", "threads", "fewer_cores_than_ranks", "synthetic_data", "repeats"),
     *("run_time_s", "run_time_low_s", "run_time_high_s", "unit", *_with_ends("speed"), "baseline_ranks"),
-    *(*_with_ends("speedup", "efficiency", "gain"), "compute_slowdown", "predicted_run_time_s", "bottleneck", "point"),
+    *(
+        *_with_ends("speedup", "efficiency", "gain"),
+        "waiting_share",
+        "compute_slowdown",
+        "predicted_run_time_s",
+        "bottleneck",
+        "point",
+    ),
 ]
 _RUNS = ["id", "point", "repeat", "status", "cause", "hosts", "started_s", "step_s", "speed", "run_time_s"]
 _RUNS += ["bottleneck", "launches", "path"]

@@ -31,7 +31,12 @@ def with_interval(row: dict[str, Any], name: str, show: Callable[[float], str] =
     value, low, high = (row.get(f"{name}{end}{unit}") for end in ("", "_low", "_high"))
     if value is None:
         return units.NOT_MEASURED
-    return show(value) + ("" if low is None or high is None or low == high else f" ({show(low)} to {show(high)})")
+    if low is None or high is None or low == high:
+        return show(value)
+    ends, shared_unit = [show(low), show(high)], f" {show(value).partition(' ')[2]}"
+    if all(end.endswith(shared_unit) and end.count(" ") == 1 for end in ends):
+        ends = [end.removesuffix(shared_unit) for end in ends]
+    return f"{show(value)} ({ends[0]} to {ends[1]})"
 
 
 def listed(items: list[str], most: int = 6) -> str:

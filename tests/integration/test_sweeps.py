@@ -1,0 +1,113 @@
+"""Real sweeps: on this host, and over the lab's."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from tests.support.launch import is_gone, lab, needs_lab, needs_mpi, run, started, wait_until
+from tests.support.sweeps import is_training, report_of, states, statuses, step_files, write_sweep
+
+
+def ranks_of(sweep_process):
+    return [child for child in sweep_process.children(recursive=True) if child.cmdline()[3:5] == ["hvbench", "train"]]
+
+
+def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path):
+    folder = tmp_path / "it's a $sweep"
+    file = write_sweep(tmp_path / "s.json", {"ranks": [1, 2], "steps": 600, "scaling": "strong"}, repeats=2)
+    with started("hvbench", "sweep", file, "--run-dir", folder) as sweep:
+        wait_until(lambda: statuses(folder).count("complete") == 2, 300)
+        wait_until(lambda: len(step_files(folder)) == 3)
+        left = sweep.children(recursive=True)
+        sweep.kill()
+    finished = {path: path.stat().st_mtime_ns for path in folder.glob("runs/*-1/**/*") if path.is_file()}
+    assert statuses(folder) == ["complete", "complete", "running", "waiting"]
+
+    out = run("hvbench", "sweep", folder).stdout
+
+    assert "of 4 runs ended before" in out and "strong scaling" in out
+    assert finished and finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert statuses(folder) == ["complete"] * 4
+    assert all(map(is_gone, left))
+    assert [point["repeats"] for point in report_of(folder)["points"]] == [2, 2]
+    two_ranks = read_run(next(folder.glob("runs/*2ranks*-1/")))
+    assert set(two_ranks[tables.STEPS]["examples"]) == {4}
+
+
+def test_failed_and_hung_runs_are_recorded_and_the_rest_go_on(tmp_path):
+    folder = tmp_path / "sweep"
+    file = write_sweep(
+        tmp_path / "s.json",
+        {"name": "frozen", "ranks": 2, "steps": 10**6},
+        {"name": "lost", "settings": {"data.path": str(tmp_path / "nowhere"), "model.side": 28}},
+        {"name": "gpu", "device": "gpu"},
+        {"name": "fine"},
+        stall_s=15,
+    )
+    with started("hvbench", "sweep", file, "--run-dir", folder, env={"CUDA_VISIBLE_DEVICES": ""}) as sweep:
+        wait_until(lambda: is_training(folder, "frozen-*"), 300)
+        ranks = ranks_of(sweep)
+        ranks[-1].suspend()
+        out, _ = sweep.communicate(timeout=300)
+    by_name = {label.split(",")[0]: state for label, state in states(folder).items()}
+    assert sweep.returncode == 1
+    assert by_name["fine"].status == "complete"
+    assert by_name["frozen"].status == "hung" and "No progress for 15 s after step" in by_name["frozen"].cause
+    assert by_name["lost"].status == "failed" and "nowhere" in by_name["lost"].cause
+    assert by_name["gpu"].status in ("skipped", "failed") and "GPU" in by_name["gpu"].cause
+    assert len(ranks) == 2 and all(map(is_gone, ranks))
+    assert "--retry" in out and report_of(folder)["sweep"]["status"] == "incomplete"
+
+
+@pytest.mark.parametrize("how", ["stop", "ctrl-c"])
+def test_an_interrupted_run_saves_and_continues(tmp_path, how):
+    folder, file = tmp_path / "sweep", write_sweep(tmp_path / "s.json", {"steps": 4000})
+    with started("hvbench", "sweep", file, "--run-dir", folder, start_new_session=True) as sweep:
+        wait_until(lambda: is_training(folder))
+        run("hvbench", "stop", folder) if how == "stop" else os.killpg(sweep.pid, signal.SIGINT)
+        out, _ = sweep.communicate(timeout=120)
+    assert statuses(folder) == ["interrupted"] and "To continue" in out
+
+    run("hvbench", "sweep", folder)
+
+    resumed = read_run(next(folder.glob("runs/*-1/")))
+    assert resumed.last.start_step > 0 and resumed[tables.STEPS]["step"].tolist() == list(range(4000))
+
+
+@pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=needs_mpi)])
+def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller):
+    root = dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], 1)
+    file = write_sweep(tmp_path / "s.json", {"ranks": 2, "steps": 30}, controller=controller, environment=root)
+    result = json.loads(run("hvbench", "sweep", file, "--run-dir", tmp_path / "sweep", "--profile", "--json").stdout)
+
+    measured, profiled = (tmp_path / "sweep" / own["path"] for own in result["runs"])
+    assert read_run(measured).last.controller == controller
+    assert result["points"][0]["repeats"] == 1 and result["runs"][1]["speed"] is None
+    assert not list(measured.rglob("*.xplane.pb")) and len(list(profiled.rglob("*.xplane.pb"))) == 2
+    events = json.loads(next(profiled.rglob("*timeline*.json")).read_text())
+    assert any(event.get("name") == "ALLREDUCE" for event in events)
+
+
+@needs_lab
+def test_link_rates_and_engines_over_two_hosts(tmp_path):
+    """Rank 0 of one point runs on a host that does not share the folder."""
+    (private := tmp_path / "private").mkdir()
+    shared = {"hosts": "a:1,b:1", "ranks": 2, "settings": {"model.side": 100}}
+    file = write_sweep(
+        tmp_path / "s.json",
+        shared | {"name": "links", "link": ["100mbit", "none"]},
+        shared | {"name": "peers", "engine": ["ddp", "multi_worker"]},
+        {"name": "far", "hosts": "b:1"},
+    )
+    run(*lab("--private", private), "hvbench", "sweep", file, "--run-dir", private / "sweep", cwd=tmp_path)
+
+    findings = report_of(private / "sweep")
+    capped, free, ddp, multi_worker, _ = findings["points"]
+    assert capped["bottleneck"]["cause"] == "link" and free["bottleneck"]["cause"] != "link"
+    assert (ddp["engine"], multi_worker["engine"]) == ("ddp", "multi_worker")
+    counted = [own["hosts"] for own in findings["runs"] if own["speed"]]
+    assert counted == [["a", "b"]] * 4 + [["b"]] or "PyTorch is not installed" in findings["runs"][2]["cause"]

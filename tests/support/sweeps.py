@@ -1,0 +1,51 @@
+"""Sweep files of a model that is small enough for start-up to be all of a run, and looking into their directories."""
+
+import json
+
+from hvbench.experiments.sweep.request import SweepRequest
+from hvbench.rundir.manifest import write_manifest
+from hvbench.rundir.sweep import SweepDirectory
+from tests.support.launch import line_count
+
+TINY = {"model.side": 12, "model.filters": [2], "batch.size": 8, "log_every_s": 0.5}
+
+
+def write_sweep(path, *matrices, **top):
+    blocks = [
+        {"workload": "small-cnn", "steps": 12, "precision": "float32"}
+        | matrix
+        | {"settings": TINY | matrix.get("settings", {})}
+        for matrix in matrices
+    ]
+    path.write_text(json.dumps({"repeats": 1, **top, "matrix": blocks}))
+    return path
+
+
+def plan(file, folder, hosts=None):
+    """(directory, manifest) of a sweep that has run nothing yet."""
+    sweep, manifest = SweepRequest(str(file), {}, [], hosts, folder, False, False, False, False, ["hvbench"]).plan()
+    folder.mkdir(parents=True)
+    write_manifest(sweep.manifest, manifest)
+    return sweep, manifest
+
+
+def states(folder):
+    """By the run's label."""
+    sweep = SweepDirectory(folder)
+    return {run.label: sweep.state(run) for run in sweep.read().runs} if sweep.manifest.exists() else {}
+
+
+def statuses(folder):
+    return sorted(state.status for state in states(folder).values())
+
+
+def step_files(folder, pattern="*"):
+    return sorted(folder.glob(f"runs/{pattern}/launch-*/host-*/steps-rank-0.csv"))
+
+
+def is_training(folder, pattern="*"):
+    return any(line_count(path) > 20 for path in step_files(folder, pattern))
+
+
+def report_of(folder):
+    return json.loads((folder / "report.json").read_text())
