@@ -42,7 +42,7 @@ def assert_continued(folder):
 def test_jobs_run_on_the_allocation_with_their_modules_and_environment(shell, tmp_path):
     if not shutil.which("modulecmd"):
         pytest.skip("Environment Modules is not installed")
-    (module := tmp_path / "site-module").write_text("#%Module\nsetenv NCCL_DEBUG WARN\n")
+    (module := tmp_path / "site-module").write_text("#%Module\nsetenv NCCL_ALGO Ring\n")
     folder, slurm = tmp_path / HOSTILE, {"partition": "lab", "slots": 1, "modules": [str(module)]}
     slurm["options"] = [f"--comment={HOSTILE}"]
     file = write_sweep(
@@ -59,7 +59,7 @@ def test_jobs_run_on_the_allocation_with_their_modules_and_environment(shell, tm
     assert statuses(folder) == ["complete", "complete", "skipped", "skipped"]
     hosts = read_run(next(folder.glob("runs/*2ranks*/"))).last.hosts
     assert [host.name for host in hosts] == ["a", "b"]
-    assert {(host.environment["NCCL_DEBUG"], host.environment["NCCL_IB_HCA"]) for host in hosts} == {("WARN", HOSTILE)}
+    assert {(host.environment["NCCL_ALGO"], host.environment["NCCL_IB_HCA"]) for host in hosts} == {("Ring", HOSTILE)}
     assert set(shell.run("squeue", "--noheader", "--states=all", "--format=%k").splitlines()) >= {HOSTILE}
     assert not list(tmp_path.parent.rglob("pwned"))
     assert report_of(folder)["studies"][0]["series"][0]["pays"]

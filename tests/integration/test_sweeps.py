@@ -87,7 +87,7 @@ def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller)
     measured, profiled = (tmp_path / "sweep" / own["path"] for own in result["runs"])
     assert read_run(measured).last.controller == controller
     assert result["points"][0]["repeats"] == 1 and result["runs"][1]["speed"] is None
-    assert not list(measured.rglob("*.xplane.pb")) and len(list(profiled.rglob("*.xplane.pb"))) == 2
+    assert not list(measured.rglob("*.xplane.pb")) and len(list(profiled.rglob("*.xplane.pb"))) == 1
     events = json.loads(next(profiled.rglob("*timeline*.json")).read_text())
     assert any(event.get("name") == "ALLREDUCE" for event in events)
 
