@@ -1,11 +1,12 @@
 """A sweep's file: matrices of runs, and how to run them. docs/sweep.md describes it."""
 
 import difflib
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, PositiveInt, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, StringConstraints
 
 from hvbench.config.load import Settings, checked, flatten, preset_names, read_file, shipped_files
 from hvbench.config.section import Section
@@ -15,8 +16,13 @@ Value = TypeVar("Value")
 Scaling = Literal["weak", "strong", "strong_steps"]
 Exchange = Literal["vanilla", "wait_free", "compressed"]
 Engine = Literal["horovod", "ddp", "multi_worker", "plain_horovod"]
-Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=1000)]
 Ranks = Annotated[int, Field(ge=1, le=1024)]
+
+
+def _one_line(text: str) -> str:
+    if not text or re.search(r"[\x00-\x1f\x7f]", text):
+        raise ValueError("it must be one line of text, and not empty")
+    return text
 
 
 def _listed(value: object) -> object:
@@ -28,6 +34,7 @@ def _listed_or_split(value: object) -> object:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
 
 
+Line = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_one_line)]
 Axis = Annotated[list[Value], BeforeValidator(_listed_or_split), Field(min_length=1)]
 TextAxis = Annotated[list[Value], BeforeValidator(_listed), Field(min_length=1)]
 

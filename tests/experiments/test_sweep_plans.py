@@ -57,6 +57,10 @@ def test_ranks_are_placed_or_the_point_says_what_it_lacks(tmp_path, placement, s
     assert "It needs" in found[-1].obstacle
 
 
+def test_a_number_in_quotes_is_the_same_point(tmp_path):
+    assert len(points(write_sweep(tmp_path / "s.json", {"vary": {"threads": [1, "1"]}}))) == 1
+
+
 def test_repeats_are_interleaved_in_changing_order(tmp_path):
     _, manifest = plan(write_sweep(tmp_path / "s.json", {"ranks": [1, 2, 3, 4, 5]}, repeats=3), tmp_path / "sweep")
     rounds = [manifest.runs[start : start + 5] for start in (0, 5, 10)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hvbench import units
-from hvbench.config.load import Settings, overlay, read_settings, validate
+from hvbench.config.load import Settings, flatten, overlay, read_settings, validate
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import Exchange, Matrix, SweepConfig
 from hvbench.errors import UserError
@@ -63,6 +63,9 @@ class _Planner:
         if matrix.data == "synthetic":
             settings.pop("data.path", None)
         alone = validate(overlay(workload, settings))
+        # As the config reads them, so that "1" and 1 are one point.
+        read = flatten(alone.model_dump(mode="json"))
+        settings, varied = ({key: read.get(key, value) for key, value in own.items()} for own in (settings, varied))
         batch = choice["batch"] or alone.batch.size or alone.batch.tokens
         assert batch
         scaled, work = _scaled(alone, choice["scaling"], batch, ranks)
