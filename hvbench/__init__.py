@@ -1,4 +1,4 @@
-"""Horovod training with monitors on every host. Only the names in `__all__` are public; docs/api.md describes them."""
+"""Horovod training with monitors on every host. Only `spec` and the names in `__all__` are public."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

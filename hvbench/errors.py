@@ -1,3 +1,7 @@
+DIVERGED = "Training diverged"
+"""How the message of such a run begins."""
+
+
 class UserError(Exception):
     """Something the user can fix. The message names the cause and the fix; the command exits with status 2."""
 

@@ -16,6 +16,7 @@ from hvbench.analysis.memory import memory_growth
 from hvbench.analysis.network import needed_bytes_per_s, network
 from hvbench.analysis.slowdowns import long_enough, parts_of, slowdown
 from hvbench.analysis.steps import TimedSteps, timed_steps
+from hvbench.analysis.target import time_to_target
 from hvbench.json_text import plain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -71,6 +72,7 @@ def analyse(study: Study) -> Findings:
         "bottleneck": bottleneck(run.last, evidence, measured, timed.mean_s, parts),
         "slowdowns": [slowdown(part, parts[0]) for part in parts[1:]],
         "learning": learnt,
+        "target": time_to_target(run),
         "after_best": energy.after_best(run, machines, learnt["best_step"], overview["steps"] or 0),
         "learning_rate": _learning_rate(run),
         **measured,

@@ -18,7 +18,7 @@ Preset = Annotated[
     str,
     typer.Argument(
         metavar="PRESET_OR_FILE",
-        help="transformer-base, transformer-big, transformer-tiny, deep-mnist, small-cnn, or a TOML or JSON config.",
+        help="A preset, such as transformer-base, deep-mnist or cifar-resnet18, or a TOML or JSON config.",
     ),
 ]
 Hosts = Annotated[

@@ -21,12 +21,15 @@ from hvbench.cli import (
     predict,
     report,
     schedule,
+    score,
     setup,
     stop,
+    submission,
     sweep,
     trace,
     train,
     translate,
+    tune,
     watch,
 )
 from hvbench.terminal import exit_on_user_error
@@ -48,6 +51,8 @@ for command in (
     predict.predict,
     compare.compare,
     sweep.sweep,
+    tune.tune,
+    score.score,
     watch.watch,
     trace.trace,
     netbench.netbench,
@@ -63,6 +68,7 @@ for wrapper in (monitor.monitor, lab.lab):
 app.command("import")(import_logs.import_logs)
 app.add_typer(checkpoint.app, name="checkpoint")
 app.add_typer(data.app, name="data")
+app.add_typer(submission.app, name="submission")
 
 
 def _print_version(wanted: bool) -> None:

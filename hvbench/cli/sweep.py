@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +8,15 @@ from hvbench.cli.common import Hosts, Json, print_json, progress_aside, settings
 from hvbench.cli.report import report
 from hvbench.launcher import shell_words
 from hvbench.terminal import say
+
+if TYPE_CHECKING:
+    from hvbench.rundir.sweep import SweepDirectory, SweepManifest
+
+RunDir = Annotated[Path | None, typer.Option(help="Where to record. Default: a new folder in runs/.")]
+Retry = Annotated[bool, typer.Option("--retry", help="Continue, and try failed and hung runs again.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Submit batch jobs, and follow them.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return once the jobs are submitted.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the commands, or Slurm's scripts.")]
 
 
 def sweep(
@@ -20,47 +29,59 @@ def sweep(
     ],
     hosts: Hosts = None,
     data: Annotated[Path | None, typer.Option(help="The data, at this path on every host. Default: synthetic.")] = None,
-    run_dir: Annotated[Path | None, typer.Option(help="Where to record. Default: a new folder in runs/.")] = None,
+    run_dir: RunDir = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the sweep, an axis, or a key of every run."),
     ] = None,
     only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Run only this matrix; repeatable.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the sweep in --run-dir.")] = False,
-    retry: Annotated[bool, typer.Option("--retry", help="Continue, and try failed and hung runs again.")] = False,
-    slurm: Annotated[bool, typer.Option("--slurm", help="Submit batch jobs, and follow them.")] = False,
-    no_wait: Annotated[bool, typer.Option("--no-wait", help="Return once the jobs are submitted.")] = False,
+    retry: Retry = False,
+    slurm: Slurm = False,
+    no_wait: NoWait = False,
     profile: Annotated[
         bool, typer.Option("--profile", help="Add a short, uncounted run of each point with timeline and profiler.")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the commands, or Slurm's scripts.")] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Run a matrix of runs with repeats, and report how they scale. Exits with 1 unless all that could run finished."""
     from hvbench.experiments.sweep import request
-    from hvbench.experiments.sweep.slurm import live_jobs
 
     overrides, command = settings_from(assignments, data), ["hvbench", *sys.argv[1:]]
     asked = request.SweepRequest(source, overrides, only or [], hosts, run_dir, resume, retry, slurm, profile, command)
     directory, manifest = asked.plan()
     if dry_run:
-        items = list(request.dry_run(directory, manifest))
-        return print_json(items) if as_json else _print_commands(items)
+        return show_commands(directory, manifest, as_json)
     with progress_aside(as_json):
         request.carry_out(directory, manifest, retry, wait=not no_wait)
-    again, stop = (shell_words("hvbench", verb, directory.path) for verb in ("sweep", "stop"))
+    return finish(directory, manifest, as_json)
+
+
+def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
+    from hvbench.experiments.sweep.slurm import live_jobs
+
+    verb, noun = ("tune", "tuning") if manifest.is_tuning else ("sweep", "sweep")
+    again, stop = (shell_words("hvbench", own, directory.path) for own in (verb, "stop"))
     if manifest.slurm and (jobs := live_jobs(manifest)):
         if as_json:
             return print_json({"run_dir": str(directory.path), "jobs": jobs})
         return say(f"The jobs go on. To follow them: {again}\nTo cancel them: {stop}")
-    statuses = {directory.state(run).status for run in manifest.runs} - {"skipped"}
+    # That a trial diverges is a result.
+    states = map(directory.state, manifest.runs)
+    statuses = {"complete" if manifest.is_tuning and own.has_diverged else own.status for own in states} - {"skipped"}
     if statuses & {"waiting", "running", "interrupted"} and not as_json:
-        say(f"The sweep was interrupted. To continue: {again}")
+        say(f"The {noun} was interrupted. To continue: {again}")
     else:
         report(directory.path, as_json)
     raise typer.Exit(0 if statuses == {"complete"} else 1)
 
 
-def _print_commands(items: list[dict[str, str | None]]) -> None:
-    for item in items:
+def show_commands(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
+    from hvbench.experiments.sweep.request import dry_run
+
+    items = list(dry_run(directory, manifest))
+    if as_json:
+        print_json(items)
+    for item in () if as_json else items:
         say("\n".join(filter(None, [f"# {item['title']}".replace("\n", " "), item["text"]])))

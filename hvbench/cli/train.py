@@ -24,6 +24,9 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Decides first weights, data order and dropout.")] = None,
     assignments: Assignments = None,
     mode: Annotated[Mode | None, typer.Option(help="train_eval also validates, and scores the test set.")] = None,
+    submission: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Train by this Python file, with AlgoPerf's five functions.")
+    ] = None,
     benchmark: Annotated[bool, typer.Option("--benchmark", help="Skip evaluation and saving.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, with its settings.")] = False,
     as_json: Json = False,
@@ -35,6 +38,8 @@ def train(
 
     flags = {"steps": steps, "seed": seed, "mode": mode and mode.value, "benchmark": benchmark or None}
     overrides = settings_from(assignments, data, **flags)
+    if submission:
+        overrides |= {"optimizer.name": "submission", "optimizer.file": submission}
     request = TrainRequest(preset, overrides, run_dir, resume, ["hvbench", *sys.argv[1:]], started_s)
     request.machine_config()  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()

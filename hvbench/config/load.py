@@ -23,6 +23,7 @@ Settings = dict[str, Any]
 AnySection = typing.TypeVar("AnySection", bound=Section)
 
 MAX_FILE_BYTES = 1_000_000
+HYPERPARAMETERS = "optimizer.hyperparameters."
 _MAX_EXTENDS_DEPTH = 16
 # A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
 _KEPT_ON_RENAME = {
@@ -34,6 +35,10 @@ _KEPT_ON_RENAME = {
 
 def shipped_files(package: str, folder: str = "") -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(resources.files(package)), folder).glob("*.toml"))}
+
+
+def shipped_folder(name: str) -> Path:
+    return Path(str(resources.files("hvbench.presets")), name)
 
 
 def preset_names() -> list[str]:
@@ -53,23 +58,31 @@ def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) ->
     settings = read_file(path)
     if isinstance(data_path := settings.get("data.path"), str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
+    if isinstance(file := settings.get("optimizer.file"), str) and (path.parent / Path(file).expanduser()).exists():
+        settings["optimizer.file"] = str((path.parent / Path(file).expanduser()).resolve())
     if "extends" not in settings:
         return settings
     return overlay(read_settings(str(settings.pop("extends")), path.parent, depth + 1), settings)
 
 
-def read_file(path: Path) -> Settings:
+def read_text(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"{path} is missing.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, so it is not a config.")
-    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_file(path: Path) -> Settings:
+    kind, text = "JSON" if path.suffix.lower() == ".json" else "TOML", read_text(path)
+    try:
         document = json.loads(text) if kind == "JSON" else tomllib.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it must be one object of settings")
         return flatten(document)
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a valid {kind} config: {error}") from None
 
@@ -134,6 +147,11 @@ def nest(settings: Settings) -> dict[str, Any]:
     known = {key for key, _, _ in documented_keys()}
     document: dict[str, Any] = {}
     for key, value in settings.items():
+        if key.startswith(HYPERPARAMETERS):
+            own = document.setdefault("optimizer", {}).setdefault("hyperparameters", {})
+            if isinstance(own, dict):
+                own[key.removeprefix(HYPERPARAMETERS)] = value
+            continue
         if key not in known:
             ending = key.rpartition(".")[2]
             same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{ending}"))

@@ -6,19 +6,42 @@ from pydantic import Field, PositiveInt, model_validator
 
 from hvbench.config.section import Fraction, Section
 
-DIGIT_SIDE = 28
+DIGIT_SIDE, CIFAR_SIDE = 28, 32
 
 
-class DeepMnistConfig(Section):
-    name: Literal["deep_mnist"]
-    side: ClassVar[int] = DIGIT_SIDE
-    dropout: Fraction = 0.5
-    """Share of the hidden layer dropped in training."""
+class _ImageModel(Section):
+    pixel_shape: ClassVar[tuple[int, ...]] = ()
+    dropout: Fraction = 0.0
+    """Share of the last hidden layer dropped in training."""
     label_smoothing: Fraction = 0.0
     """Probability spread over the wrong classes."""
 
 
-class SmallCnnConfig(Section):
+class DeepMnistConfig(_ImageModel):
+    name: Literal["deep_mnist"]
+    side: ClassVar[int] = DIGIT_SIDE
+    dropout: Fraction = 0.5
+    """Share of the hidden layer dropped in training."""
+
+
+class MnistMlpConfig(_ImageModel):
+    name: Literal["mnist_mlp"]
+    side: ClassVar[int] = DIGIT_SIDE
+    hidden: PositiveInt = 128
+    """Width of the hidden layer."""
+
+
+class ResNetConfig(_ImageModel):
+    name: Literal["resnet18"]
+    side: ClassVar[int] = CIFAR_SIDE
+    pixel_shape: ClassVar[tuple[int, ...]] = (3,)
+    width: Annotated[int, Field(ge=1, le=1024)] = 64
+    """Filters of the first stage. Each later stage has twice as many."""
+    augment: bool = True
+    """Shift and mirror the training images at random."""
+
+
+class SmallCnnConfig(_ImageModel):
     name: Literal["small_cnn"]
     side: Annotated[int, Field(ge=1, le=1024)] = 100
     """Pixels along each edge of an image. Only synthetic images can have other than 28."""
@@ -28,10 +51,6 @@ class SmallCnnConfig(Section):
     """Pixels along each edge of a filter."""
     hidden: PositiveInt = 50
     """Width of the dense layer."""
-    dropout: Fraction = 0.0
-    """Share of the hidden layer dropped in training."""
-    label_smoothing: Fraction = 0.0
-    """Probability spread over the wrong classes."""
 
     @model_validator(mode="after")
     def _pixels_are_left(self) -> Self:
@@ -82,5 +101,5 @@ class TransformerConfig(Section):
         return self.dropout if own_rate is None else own_rate
 
 
-ImageModelConfig = DeepMnistConfig | SmallCnnConfig
+ImageModelConfig = DeepMnistConfig | SmallCnnConfig | MnistMlpConfig | ResNetConfig
 ModelConfig = Annotated[ImageModelConfig | TransformerConfig, Field(discriminator="name")]

@@ -4,10 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from hvbench.config.models import DIGIT_SIDE, ModelConfig, TransformerConfig
+from hvbench.config.models import DIGIT_SIDE, ModelConfig, SmallCnnConfig, TransformerConfig
 from hvbench.config.optimizers import OptimizerConfig
 from hvbench.config.schedules import ScheduleConfig
 from hvbench.config.section import Section
+from hvbench.config.target import TargetConfig
 
 SentenceLength = Annotated[int, Field(ge=3, le=4096)]
 
@@ -27,6 +28,8 @@ class DataConfig(Section):
     """The same for the test split."""
     hold_out: bool = True
     """Take a validation split out of the training data when there is none, and a test split when there is neither."""
+    hold_out_one_in: Annotated[int, Field(ge=3)] = 12
+    """Of images, a split that is held out takes one in this many. A twelfth gives MNIST its customary 5,000."""
     max_length: SentenceLength = 56
     """Training sentences are cut to this many tokens, start and end marks included."""
     synthetic_length: Annotated[int, Field(ge=2, le=4096)] = 28
@@ -147,6 +150,7 @@ class RunConfig(MachineConfig):
     exchange: ExchangeConfig = ExchangeConfig()
     loss_scale: LossScaleConfig = LossScaleConfig()
     eval: EvalConfig = EvalConfig()
+    target: TargetConfig = TargetConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     monitor: MonitorConfig = MonitorConfig()
 
@@ -167,10 +171,19 @@ class RunConfig(MachineConfig):
 
     @model_validator(mode="after")
     def _digits_fit_the_model(self) -> Self:
-        if self.data.path and not isinstance(self.model, TransformerConfig) and self.model.side != DIGIT_SIDE:
+        if self.data.path and isinstance(self.model, SmallCnnConfig) and self.model.side != DIGIT_SIDE:
             raise ValueError(
                 f"model.side is {self.model.side}, but digits have {DIGIT_SIDE}. Train small-cnn-mnist on them"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _target_can_be_scored(self) -> Self:
+        target = self.target
+        if target.metric == "bleu" and not (self.is_text and self.eval.bleu == "always"):
+            raise ValueError('a target in BLEU needs a model of text, and eval.bleu = "always"')
+        if target.metric == "accuracy" and max(target.validation or 0, target.test or 0) > 1:
+            raise ValueError("accuracy runs from 0 to 1, so write a target of 97% as 0.97")
         return self
 
     @property

@@ -51,12 +51,15 @@ class Schedule(Section):
 
 class Constant(Schedule):
     name: Literal["constant"]
+    warmup_steps: NonNegativeInt = 0
+    """Steps of linear warm-up."""
 
     def unscaled_rate(self, step: int) -> float:
-        return self.learning_rate
+        return self.learning_rate * min(1, (step + 1) / (self.warmup_steps or 1))
 
     def describe(self, factor: float) -> str:
-        return f"The constant schedule holds the rate at {self.learning_rate * factor:.3g}."
+        warmup = f", after a warm-up of {self.warmup_steps:,} steps" * bool(self.warmup_steps)
+        return f"The constant schedule holds the rate at {self.learning_rate * factor:.3g}{warmup}."
 
 
 class TransformerPolicy(Schedule):

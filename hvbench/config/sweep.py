@@ -61,6 +61,8 @@ class Matrix(Section):
     data: Literal["optional", "required", "synthetic"] = "optional"
     settings: Settings = {}
     vary: dict[str, TextAxis[Any]] = {}
+    labels: Settings = {}
+    """`hvbench tune` says here which trial this is."""
 
 
 class SlurmConfig(Section):
@@ -99,6 +101,8 @@ def read_sweep(preset_or_file: str) -> Settings:
     blocks = settings.pop("matrix", None) or [_taken(settings, "matrix")]
     if not isinstance(blocks, list) or not all(isinstance(block, dict) and block for block in blocks):
         raise UserError(f'{path} has no [matrix], so it is not a sweep. The least is: [matrix] workload = "deep-mnist"')
+    if any("labels" in block for block in blocks) or any(key.startswith("labels.") for key in blocks[0]):
+        raise UserError(f"{path}: a matrix's labels are for `hvbench tune` alone. Give it a name instead.")
     return settings | {"matrix": [with_whole_paths(flatten(block), path.parent) for block in blocks]}
 
 
@@ -138,7 +142,7 @@ def sweep_config(settings: Settings) -> SweepConfig:
     document |= {table: _taken(document, table) for table in ("environment", "slurm") if table not in document}
     document["matrix"] = [dict(block) for block in settings["matrix"]]
     for block in document["matrix"]:
-        block |= {table: _taken(block, table) for table in ("settings", "vary") if table not in block}
+        block |= {table: _taken(block, table) for table in ("settings", "vary", "labels") if table not in block}
         _require_known(block, Matrix, "matrix.")
         if "workload" not in block:
             raise UserError('A matrix needs its workload, as in workload = "deep-mnist".')

@@ -1,4 +1,4 @@
-"""Labelled 28 x 28 images: from a folder of IDX files, or synthetic."""
+"""Labelled images: digits from a folder of IDX files, or synthetic ones."""
 
 import hashlib
 import re
@@ -15,8 +15,6 @@ from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
 SIDE, CLASSES = DIGIT_SIDE, 10
-# A twelfth gives MNIST its customary 55,000 and 5,000.
-_HELD_OUT_ONE_IN = 12
 _FILE_NAME = re.compile(r"(?P<stem>.+?)[-_.](?P<kind>images|labels)[-_.]idx\d[-_.]ubyte")
 
 
@@ -60,10 +58,14 @@ def load_digits(config: DataConfig) -> Dataset:
                 raise UserError(f"{path} has no {kind} file for {stem}. Each split needs its images and its labels.")
         splits[split] = _read_split(files[stem, "images"], files[stem, "labels"])
         sizes[split] = [FileSize.of(files[stem, kind]) for kind in ("images", "labels")]
-    held_out = splits_to_hold_out(splits, config)
+    return image_dataset(splits, sizes, config)
+
+
+def image_dataset(splits: dict[str, Images], sizes: dict[str, list[FileSize]], config: DataConfig) -> Dataset:
+    path, held_out = require_path(config), splits_to_hold_out(splits, config)
     if held_out:
         # Every twelfth, not the first twelfth: a file may be sorted by label.
-        bucket = np.resize(np.arange(_HELD_OUT_ONE_IN)[::-1], len(splits["train"]))
+        bucket = -np.arange(1, len(splits["train"]) + 1) % config.hold_out_one_in
         splits |= {split: splits["train"].select(bucket == number) for number, split in enumerate(held_out)}
         splits["train"] = splits["train"].select(bucket >= len(held_out))
     if not len(splits["train"]):
@@ -93,12 +95,15 @@ def _read_split(images_path: Path, labels_path: Path) -> Images:
     return Images(pixels, labels)
 
 
-def synthetic_digits(side: int = SIDE) -> Dataset:
+def synthetic_digits(side: int = SIDE, pixel_shape: tuple[int, ...] = ()) -> Dataset:
     random = np.random.RandomState(0)
     thousand = max(10, 1000 * SIDE**2 // max(side, SIDE) ** 2)  # Fewer of larger images, in the same memory.
     sizes = {"train": 10 * thousand, "validation": thousand, "test": thousand}
     splits = {
-        name: Images(random.randint(0, 256, (count, side, side), np.uint8), random.randint(0, CLASSES, count, np.uint8))
+        name: Images(
+            random.randint(0, 256, (count, side, side, *pixel_shape), np.uint8),
+            random.randint(0, CLASSES, count, np.uint8),
+        )
         for name, count in sizes.items()
     }
     return Dataset(dict(splits), DataFacts.of_synthetic("images", sizes))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hvbench.config.run import DataConfig
+from hvbench.data.cifar import cifar_files, load_cifar
 from hvbench.data.corpus import Corpus
 from hvbench.data.digits import idx_files, load_digits
 from hvbench.data.splits import SPLITS, require_path
@@ -14,8 +15,8 @@ from hvbench.data.splits import SPLITS, require_path
 def data_stats(config: DataConfig) -> dict[str, Any]:
     """A split that the data set lacks is None."""
     path = require_path(config)
-    if idx_files(path):
-        kind, splits = "images", load_digits(config).facts.model_dump()["splits"]
+    if load_images := load_digits if idx_files(path) else load_cifar if cifar_files(path) else None:
+        kind, splits = "images", load_images(config).facts.model_dump()["splits"]
     else:
         kind, splits = "text", _text_splits(Corpus(config))
     return {"path": str(path), "kind": kind, "splits": {name: splits.get(name) for name in SPLITS}}

@@ -44,13 +44,13 @@ class Dropout:
     """Masks depend only on two uint32 `keys` and the order of calls. None turns it off."""
 
     def __init__(self, keys: tf.Tensor | None) -> None:
-        self._keys, self._calls = keys, 0
+        self.keys, self._calls = keys, 0
 
     def mask(self, rate: float) -> Mask:
-        if self._keys is None or rate == 0:
+        if self.keys is None or rate == 0:
             return KEEP_ALL
         self._calls += 1
-        return Mask(self._keys + _KEY_STEPS * np.uint32(self._calls), rate)
+        return Mask(self.keys + _KEY_STEPS * np.uint32(self._calls), rate)
 
 
 def dropout_keys(*numbers: int) -> np.ndarray:

@@ -105,6 +105,9 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
     figures = [figure for figure in figures if figure[1] != units.NOT_MEASURED]
     if run["synthetic_data"]:
         return figures
+    if (race := findings["target"]) and (own := race["validation"])["target"] is not None:
+        reached = "not reached" if own["time_s"] is None else units.duration(own["time_s"])
+        figures.append((f"To validation {race['metric'].replace('_', '-')} {own['target']:g}", reached))
     test, validation = learning["test"], learning["validation"]
     quality = [
         ("Test BLEU", test["bleu"], "{:.1f}", test["step"]),

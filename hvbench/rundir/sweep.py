@@ -1,5 +1,6 @@
 """A sweep's directory: its points, and for each run of one an ordinary run directory, a state and a log."""
 
+import contextlib
 import hashlib
 import json
 import random
@@ -14,13 +15,14 @@ from pydantic import BaseModel, Field, StringConstraints
 
 from hvbench import units
 from hvbench.config.sweep import Engine, Exchange, Ranks, Scaling
-from hvbench.errors import UserError
+from hvbench.errors import DIVERGED, UserError
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
 from hvbench.rundir.manifest import read_manifest, write_manifest
 
 SWEEP_FORMAT_VERSION = 1
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 RunStatus = Literal["waiting", "running", "interrupted", "complete", "failed", "hung", "skipped"]
+Ruleset = Literal["external", "self", "target_setting"]
 ENDED: tuple[RunStatus, ...] = ("complete", "failed", "hung", "skipped")
 
 
@@ -52,6 +54,7 @@ class Point(BaseModel):
     exchange: Exchange | None = None
     link_bits_per_s: float | None = None
     varied: dict[str, Any] = {}
+    labels: dict[str, Any] = {}
     settings: dict[str, Any]
     """All that its runs change in the workload."""
     work: int
@@ -65,6 +68,9 @@ class Point(BaseModel):
 
     @property
     def words(self) -> list[str]:
+        if self.labels:
+            place = ("rerun",) if "rerun" in self.labels else ("study", "trial")
+            return [self.workload_name, self.study, *(f"{key} {self.labels[key]}" for key in place)]
         link = self.link_bits_per_s and units.bit_rate(self.link_bits_per_s / 8)
         host = None if self.first_host is None else f"host {self.first_host + 1}"
         method = self.exchange if self.engine == "horovod" else self.engine
@@ -91,7 +97,8 @@ class PlannedRun:
 
     @property
     def label(self) -> str:
-        return ", ".join([*self.point.words, f"repeat {self.repeat}" if self.repeat else "profile"])
+        repeat = [] if self.point.labels else [f"repeat {self.repeat}" if self.repeat else "profile"]
+        return ", ".join([*self.point.words, *repeat])
 
 
 class SweepManifest(BaseModel):
@@ -108,6 +115,10 @@ class SweepManifest(BaseModel):
     profile: bool = False
     repeats: Annotated[int, Field(ge=1, le=1000)]
     points: list[Point]
+
+    @property
+    def is_tuning(self) -> bool:
+        return any(point.labels for point in self.points)
 
     @cached_property
     def runs(self) -> list[PlannedRun]:
@@ -128,6 +139,10 @@ class RunState(BaseModel):
     hosts: list[str] = []
     slurm_job: str | None = None
 
+    @property
+    def has_diverged(self) -> bool:
+        return self.status == "failed" and (self.cause or "").startswith(DIVERGED)
+
 
 class _Version(BaseModel):
     format_version: int
@@ -146,6 +161,13 @@ class SweepDirectory(RunDirectory):
     @property
     def slurm(self) -> Path:
         return self.path / "slurm"
+
+    @property
+    def is_tuning(self) -> bool:
+        """A damaged one is left to the report on sweeps, which says what is wrong with it."""
+        with contextlib.suppress(UserError, OSError):
+            return self.read().is_tuning
+        return False
 
     def read(self) -> SweepManifest:
         if not self.manifest.is_file():

@@ -6,7 +6,7 @@ from hvbench.config.models import TransformerConfig
 from hvbench.config.run import RunConfig
 from hvbench.data import prepare
 from hvbench.data.corpus import Corpus
-from hvbench.data.digits import load_digits, synthetic_digits
+from hvbench.data.images import open_images
 from hvbench.data.splits import Dataset
 from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.data.vocabulary import Vocabulary, read_vocabulary
@@ -19,14 +19,12 @@ def open_dataset(
 ) -> tuple[Dataset, Vocabulary | None]:
     """`stored_vocabulary`, a file on rank 0's host, is used instead of training one."""
     model, vocabulary = config.model, None
-    if config.data.path is None:
-        if isinstance(model, TransformerConfig):
-            return synthetic_pairs(config, model.vocabulary_size), None
-        return synthetic_digits(model.side), None
-    if isinstance(model, TransformerConfig):
-        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
+    if not isinstance(model, TransformerConfig):
+        dataset = cluster.together(lambda: open_images(model, config.data))
+    elif config.data.path is None:
+        dataset = synthetic_pairs(config, model.vocabulary_size)
     else:
-        dataset = cluster.together(lambda: load_digits(config.data))
+        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
     content = (dataset.facts.fingerprint, {name: len(split) for name, split in dataset.splits.items()})
     if difference := cluster.first_difference(content):
         there, here = difference[0], cluster.host_names[0]

@@ -22,9 +22,11 @@ from hvbench.training.tracing import traced
 class Signals:
     """What travels beside the gradients, summed over the ranks, so that all decide alike without waiting longer."""
 
-    loss_sum: float
-    stop: float
-    ship_records: float
+    loss_sum: float = 0.0
+    stop: float = 0.0
+    ship_records: float = 0.0
+    evaluate: float = 0.0
+    out_of_time: float = 0.0
 
 
 class Exchange:
@@ -36,7 +38,9 @@ class Exchange:
         # The last bucket is complete only when the backward pass is.
         self._early = len(buckets) - 1 if wait_free and not self._alone else 0
         vectors = [tf.TensorSpec([bucket.size]) for bucket in buckets]
-        self._sum_late = traced(self._late_graph, vectors[self._early :], tf.TensorSpec([3]))
+        self._sum_late = traced(
+            self._late_graph, vectors[self._early :], tf.TensorSpec([len(dataclasses.fields(Signals))])
+        )
         self._sum_early = [functools.partial(self._sum, number) for number in range(self._early)]
         # On a CPU the one thread that runs graphs is busy, so early buckets go as eager ops. Horovod tells those apart
         # only by their order, so they go one at a time. On a GPU each must be queued the moment it is handed over.

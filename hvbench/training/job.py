@@ -9,25 +9,36 @@ from typing import Any
 import tensorflow as tf
 
 from hvbench import quiet_tensorflow, units
+from hvbench.analysis.target import time_to_target, training_s
 from hvbench.config.load import flatten
+from hvbench.config.optimizers import SubmissionConfig
+from hvbench.config.run import RunConfig
+from hvbench.config.submission import checked_source, submission_file
+from hvbench.data.splits import Dataset
+from hvbench.errors import UserError
 from hvbench.files import write_atomically
 from hvbench.recording.recorder import Recorder
+from hvbench.rundir import tables
 from hvbench.rundir.manifest import DataFacts, Launch
+from hvbench.rundir.reader import read_run
 from hvbench.terminal import say
 from hvbench.training import profiling
+from hvbench.training.algorithm import RuleAlgorithm
 from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation import Evaluator, Scores
+from hvbench.training.goal import Goal
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
-from hvbench.training.restore import weight_variables
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
+from hvbench.training.submission.algorithm import History, SubmissionAlgorithm, SubmissionFailed, eval_result
+from hvbench.training.submission.code import SubmissionCode
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
 
@@ -49,8 +60,17 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     prepare_s = time.monotonic() - preparing_s
     plan.require_same_data(dataset.facts)
 
+    code = _submission_code(cluster, request, config)
+    if code:
+        config = cluster.together(lambda: code.with_its_batches(plan.config, cluster.size))
     choices = choose(config, cluster.devices, plan.previous.precision if plan.previous else None)
     state = TrainingState(config, choices.precision, choices.load_kernels(cluster.device))
+    submission = None
+    if code:
+        sizes = (len(dataset.splits["train"]), config.batch.global_amount(cluster.size))
+        submission = SubmissionAlgorithm(code, state, cluster, config.seed, *sizes)
+        config = config.model_copy(update={"model": state.workload.config, "optimizer": code.config})
+        plan = dataclasses.replace(plan, config=config)
     saver = Saver(run, config.checkpoint, state)
     if plan.previous:
         state.counters = cluster.from_chief(saver.restore_newest)
@@ -58,11 +78,19 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         if not was_scaled or state.counters.step == 0:
             state.counters.loss_scale = config.loss_scale.initial
         step = state.counters.step
-        if step > config.steps or (step == config.steps and plan.previous.status == "complete"):
+        ended_early = config.target.is_set and not any(key.startswith("target.") for key in plan.changed_settings())
+        ended_early &= step < plan.previous.config["steps"]
+        if step > config.steps or ((step == config.steps or ended_early) and plan.previous.status == "complete"):
             if cluster.is_chief:
-                say(f"{run.path} is already at step {step:,}. Raise --steps, or use `hvbench evaluate`.")
+                advice = "Change its target or budget" if ended_early else "Raise --steps"
+                say(f"{run.path} is already at step {step:,}. {advice}, or use `hvbench evaluate`.")
             return _outcome(plan, plan.previous, step, {})
-    broadcast(state.variables() if plan.previous else weight_variables(state.workload))
+    spent_s, reached, history = cluster.from_chief(lambda: _race_so_far(plan, state.counters.step))
+    goal = Goal(config.target, spent_s, reached)
+    _require_scorable(config, dataset)
+    broadcast(state.variables() if plan.previous else state.model_variables())
+    if plan.previous:
+        state.rule.after_restore()
 
     if vocabulary and plan.previous is None:
         cluster.from_chief(lambda: write_atomically(run.vocabulary, vocabulary.model))
@@ -85,6 +113,8 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         notes=[profiling.NOTE] if config.profile_steps else [],
     )
     launch = recorder.launch
+    if code:
+        cluster.from_chief(lambda: write_atomically(run.launch(plan.launch_number) / "submission.py", code.source))
     recorder.log("".join(quiet_tensorflow.held_back).rstrip())
     for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
@@ -99,13 +129,47 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
             recorder.announce(f"Warning: {choices.warning}")
         evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
         with SaveQueue(cluster, recorder, state) as saves:
-            loop = Loop(config, cluster, dataset, state, functions, evaluator, saver, saves, recorder, stop)
+            if submission:
+                submission.begin(functions, goal, history)
+            algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size)
+            loop = Loop(config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop)
             loop.run()
-        launch.status = "complete" if state.counters.step == config.steps else "stopped"
+        launch.status = "complete" if loop.finished else "stopped"
     return _outcome(plan, launch, state.counters.step, loop.scores)
 
 
+def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig) -> SubmissionCode | None:
+    if not isinstance(own := config.optimizer, SubmissionConfig):
+        return None
+
+    def read() -> tuple[SubmissionConfig, str]:
+        file, step_hint = submission_file(own.file), own.step_hint or request.own_steps() or config.steps
+        return own.model_copy(update={"file": str(file), "step_hint": step_hint}), checked_source(file)
+
+    settled, source = cluster.from_chief(read)
+    return cluster.together(lambda: SubmissionCode(settled, source))
+
+
+def _race_so_far(plan: Plan, step: int) -> tuple[float, set[str], History]:
+    """The time in the steps before `step`, the splits that met their targets in them, and their validations."""
+    if not (step and (plan.config.target.is_set or plan.config.optimizer.name == "submission")):
+        return 0.0, set(), []
+    run = read_run(plan.run.path, only=(tables.STEPS, tables.EVALUATIONS))
+    found, rows = time_to_target(dataclasses.replace(run, config=plan.config), step), run[tables.EVALUATIONS]
+    reached = {split for split in ("validation", "test") if found and found[split]["step"] is not None}
+    validations = rows[(rows["split"] == "validation") & (rows["step"] <= step)].to_dict("records")
+    return training_s(run, step), reached, [eval_result(row["step"], row) for row in validations]
+
+
+def _require_scorable(config: RunConfig, dataset: Dataset) -> None:
+    for split in ("validation", "test") if config.evaluates else ():
+        if getattr(config.target, split) is not None and split not in dataset.splits:
+            raise UserError(f"The data has no {split} split for target.{split}. Add --set target.{split}=none.")
+
+
 def _known_failure(error: BaseException, rank: int) -> str | None:
+    if isinstance(error, SubmissionFailed):
+        return str(error)
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
         return f"Rank {rank} ran out of memory. Halve the batch and double batch.accumulation for the same training."
     if isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower():
@@ -133,7 +197,9 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
         yield f"Data: {', '.join(sizes)}"
     if config.benchmark:
         yield "Benchmark: nothing is evaluated or saved."
-    if config.schedule.scale_rule != "off":
+    if isinstance(config.optimizer, SubmissionConfig):
+        yield f"{config.optimizer.file} chooses the batch and updates the weights"
+    elif config.schedule.scale_rule != "off":
         factor = config.schedule.batch_factor(global_batch)
         yield f"The learning rate is multiplied by {factor:.3g} ({config.schedule.scale_rule} rule)"
     if plan.previous:

@@ -2,28 +2,28 @@
 
 import dataclasses
 import functools
-import math
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from hvbench import units
 from hvbench.config.run import RunConfig
-from hvbench.data.batching import BatchStream, StepInput
+from hvbench.data.batching import BatchStream
 from hvbench.data.splits import Dataset
-from hvbench.errors import RunFailed
+from hvbench.errors import DIVERGED, RunFailed
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
+from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation import Evaluator, Scores
 from hvbench.training.exchange import Signals
+from hvbench.training.feed import Feed
+from hvbench.training.goal import Goal
 from hvbench.training.profiling import ProfileWindow
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
-from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 
 MAX_SKIPS_IN_A_ROW = 10
@@ -36,7 +36,8 @@ class Loop:
     cluster: Cluster
     dataset: Dataset
     state: TrainingState
-    functions: StepFunctions
+    algorithm: Algorithm
+    goal: Goal
     evaluator: Evaluator
     saver: Saver
     saves: SaveQueue
@@ -44,109 +45,111 @@ class Loop:
     stop: StopRequest
     scores: dict[str, Scores] = field(default_factory=dict)
     """The latest, by split."""
+    _scored_steps: dict[str, int] = field(default_factory=dict)
+    finished: bool = False
+    """It took all its steps, reached its target or used up its budget."""
 
     def run(self) -> None:
         config, cluster, counters, recorder = self.config, self.cluster, self.state.counters, self.recorder
         train, on_cpu = self.dataset.splits["train"], cluster.device.kind == "cpu"
         stream = BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu)
-        global_batch = config.batch.global_amount(cluster.size)
         progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
-        pace, first_step, skips_in_a_row, stopping = _Pace(config.is_text), counters.step, 0, False
+        pace, first_step, skips_in_a_row, last = _Pace(config.is_text), counters.step, 0, False
 
-        self.functions.foresee(stream.steps_from(counters.data_position))
+        self.algorithm.functions.foresee(stream.steps_from(counters.data_position))
         profile = ProfileWindow(config, recorder.profile_folder, cluster.is_chief)
-        with progress, profile, ThreadPoolExecutor(1) as loader:
-            upcoming = loader.submit(stream.at, counters.data_position)
+        self.finished = counters.step == config.steps
+        with progress, profile, Feed(stream, counters) as feed:
             started_s = recorder.clock.now_s()
-            while counters.step < config.steps and not stopping:
+            while not (last or self.finished):
                 # Each step starts when the last one ended, so the phases add up to the wall clock.
                 watch = Stopwatch(recorder.clock.now_s, started_s)
                 profile.before_step(counters.step)
                 watch.lap("other_s")
-                inputs = upcoming.result()
-                upcoming = loader.submit(stream.at, counters.data_position + inputs.global_examples)
-                watch.lap("input_s")
-                loss_sum = self.functions.compute(inputs)
-                watch.lap("compute_s")
-                # The last save, which a stop leads to, raises a failed one's error on all ranks.
-                wants_to_stop = self.saves.has_failed() or self.stop.is_set()
-                own_signals = Signals(loss_sum, wants_to_stop, recorder.wants_to_ship())
-                gradients, signals = self.functions.exchange.finish(own_signals)
-                watch.lap("wait_s")
-                learning_rate, loss_scale = config.schedule.rate(counters.step, global_batch), self.functions.loss_scale
-                gradient_norm = self.functions.update(gradients, learning_rate)
-                del gradients
+                result = self.algorithm.step(feed, watch, functools.partial(self._own_signals, watch))
+                columns, signals = self._columns(result), result.signals
+                counters.step += 1
+                self.finished = counters.step == config.steps or bool(signals.out_of_time) or self.algorithm.is_done
+                last = self.finished or bool(signals.stop)
+                is_due = (
+                    signals.evaluate if config.target.eval_period_s else counters.step % config.eval.every_steps == 0
+                )
+                validates = config.evaluates and bool(is_due) and not (last or _is_diverging(result))
+                if validates or (config.evaluates and self.finished):
+                    self.algorithm.prepare_for_evaluation()
                 started_s = watch.lap("update_s")
 
-                skipped = not math.isfinite(gradient_norm)
-                results = {
-                    "loss": loss_sum / inputs.loss_terms,
-                    "global_loss": signals.loss_sum / inputs.global_loss_terms,
-                    "learning_rate": learning_rate,
-                    "gradient_norm": gradient_norm,
-                    "loss_scale": loss_scale,
-                    "skipped": int(skipped),
-                }
-                recorder.record(tables.STEPS, watch.row | self._work_done(inputs) | results)
-                counters.step += 1
-                counters.data_position += inputs.global_examples
+                recorder.record(tables.STEPS, watch.row | columns)
+                self.goal.spent_s += watch.row["step_s"]
                 if counters.step - first_step <= tables.MAX_WARMUP_STEPS:
                     recorder.sample_now()
                 if signals.ship_records:
                     recorder.ship()
-                stopping = bool(signals.stop)
-                last = stopping or counters.step == config.steps
-                detail = pace.add(inputs, signals.loss_sum, learning_rate, watch.row["step_s"])
+                detail = pace.add(result, watch.row["step_s"])
                 progress.update(counters.step, detail, always_print=last or counters.step == first_step + 1)
 
-                # In float16 an overflow is expected until the loss scale has come down.
-                skips_in_a_row = skips_in_a_row + 1 if skipped and (loss_scale or 1) == 1 else 0
+                skips_in_a_row = skips_in_a_row + 1 if _is_diverging(result) else 0
                 if skips_in_a_row == MAX_SKIPS_IN_A_ROW or (last and skips_in_a_row):
                     raise RunFailed(
-                        f"Training diverged: from step {counters.step - skips_in_a_row:,} on, gradients were NaN or "
+                        f"{DIVERGED}: from step {counters.step - skips_in_a_row:,} on, gradients were NaN or "
                         "infinite. Lower schedule.learning_rate, or set optimizer.clip_norm."
                     )
-                if not last and not skips_in_a_row and self._periodic_work():
-                    started_s = recorder.clock.now_s()
+                if not last and not skips_in_a_row and self._periodic_work(validates):
+                    started_s, self.finished = recorder.clock.now_s(), self.goal.is_won
 
         recorder.sample_now()
-        if config.saves(stopped=counters.step < config.steps):
+        if self.finished and config.target.budget_s and self.goal.is_out_of_time(0):
+            recorder.announce(f"The budget of {units.duration(config.target.budget_s)} is used up.")
+        if config.saves(stopped=not self.finished):
             self.saves.save(self.saver.save, wait=True)
-        if config.evaluates and counters.step == config.steps:
-            self._evaluate("validation", with_bleu=True)
-            self._evaluate("test", with_bleu=True)
+        if config.evaluates and self.finished:
+            self._evaluate(["validation", "test"], with_bleu=True)
 
-    def _work_done(self, inputs: StepInput) -> dict[str, float | None]:
+    def _own_signals(self, watch: Stopwatch, loss_sum: float) -> Signals:
+        # The last save, which a stop leads to, raises a failed one's error on all ranks.
+        wants_to_stop, so_far_s = self.saves.has_failed() or self.stop.is_set(), watch.row["step_s"]
+        by_the_clock = (self.goal.is_due(so_far_s), self.goal.is_out_of_time(so_far_s)) if self.cluster.is_chief else ()
+        return Signals(loss_sum, wants_to_stop, self.recorder.wants_to_ship(), *by_the_clock)
+
+    def _columns(self, result: StepResult) -> dict[str, float | None]:
+        inputs = result.inputs[0]
         return {
             "step": self.state.counters.step,
             "rank": self.cluster.rank,
             "examples": inputs.examples,
             "target_tokens": inputs.loss_terms if self.config.is_text else None,
-            "exchanged_bytes": self.functions.exchange.bytes_per_step,
-            **self.functions.exchange.overlap(),
-            "flops": sum(map(self.state.workload.flops, inputs.passes)),
-        }
+            "flops": sum(self.state.workload.flops(batch) for own in result.inputs for batch in own.passes),
+            "loss": result.loss_sum / inputs.loss_terms,
+            "global_loss": result.signals.loss_sum / inputs.global_loss_terms,
+            "skipped": int(result.skipped),
+        } | result.columns
 
-    def _periodic_work(self) -> bool:
+    def _periodic_work(self, validates: bool) -> bool:
         """Whether there was any."""
         config, step = self.config, self.state.counters.step
         save = config.saves() and step % config.checkpoint.every_steps == 0
-        validate = config.evaluates and step % config.eval.every_steps == 0
-        if not (save or validate):
+        if not (save or validates):
             return False
         self.recorder.sample_now()
         if save:
             self.saves.save(self.saver.save, wait=not config.checkpoint.background)
-        if validate:
-            self._evaluate("validation", with_bleu=config.eval.bleu == "always")
-        if validate and config.eval.test == "always":
-            self._evaluate("test", with_bleu=config.eval.bleu == "always")
+        if validates:
+            with_test = config.eval.test == "always" or self.goal.awaits("test")
+            self._evaluate(["validation", *["test"] * with_test], with_bleu=config.eval.bleu == "always")
         self.recorder.sample_now()
         return True
 
-    def _evaluate(self, split: str, with_bleu: bool) -> None:
-        if split not in self.dataset.splits:
-            return
+    def _evaluate(self, splits: list[str], with_bleu: bool) -> None:
+        step = self.state.counters.step
+        with self.algorithm.evaluating():
+            for split in (split for split in splits if split in self.dataset.splits):
+                # A run that reaches its target ends on the step that was just scored.
+                lacks_bleu = with_bleu and self.config.is_text and self.config.eval.bleu == "final"
+                if self._scored_steps.get(split) != step or lacks_bleu:
+                    self._scored_steps[split] = step
+                    self._score(split, with_bleu)
+
+    def _score(self, split: str, with_bleu: bool) -> None:
         started_s = self.recorder.clock.now_s()
         scores = self.scores[split] = self.evaluator.score(self.dataset.splits[split], with_bleu)
         if self.cluster.is_chief:
@@ -156,9 +159,18 @@ class Loop:
             self.recorder.record(tables.EVALUATIONS, row)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")
+        if news := self.goal.judge(split, scores):
+            self.recorder.announce(news)
+        if split == "validation":
+            self.algorithm.evaluated(scores)
         if split == "validation" and self.config.saves():
             is_best = functools.partial(self.saver.is_best, scores.loss)
             self.saves.save(functools.partial(self.saver.save_best, scores.loss), wait=True, only_if=is_best)
+
+
+def _is_diverging(result: StepResult) -> bool:
+    """In float16 an overflow is expected until the loss scale has come down."""
+    return result.skipped and (result.columns.get("loss_scale") or 1) == 1
 
 
 class _Pace:
@@ -169,13 +181,17 @@ class _Pace:
         self._recent: deque[tuple[float, int, float]] = deque(maxlen=_PACE_STEPS)
         self._seen = 0
 
-    def add(self, inputs: StepInput, loss_sum: float, learning_rate: float, step_s: float) -> str:
+    def add(self, result: StepResult, step_s: float) -> str:
         self._seen += 1
         if self._seen == 2:
             self._recent.clear()  # The first step also optimises the graphs.
-        self._recent.append((loss_sum, inputs.global_loss_terms, step_s))
+        self._recent.append((result.signals.loss_sum, result.inputs[0].global_loss_terms, step_s))
         loss, terms, seconds = map(sum, zip(*self._recent, strict=True))
-        return (
-            f"loss {loss / terms:.4f}  rate {learning_rate:.2e}  {units.duration(seconds / len(self._recent))}/step  "
-            f"{units.figure(terms / seconds)} {self._unit}"
-        )
+        rate = result.columns.get("learning_rate")
+        parts = [
+            f"loss {loss / terms:.4f}" if result.columns.get("loss", 0) is not None else "",
+            "" if rate is None else f"rate {rate:.2e}",
+            f"{units.duration(seconds / len(self._recent))}/step",
+            f"{units.figure(terms / seconds)} {self._unit}",
+        ]
+        return "  ".join(filter(None, parts))

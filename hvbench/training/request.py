@@ -62,6 +62,11 @@ class TrainRequest:
         settings = overlay(read_settings(self.preset), self.overrides)
         return machine_config(settings) if self.resume else validate(settings)
 
+    def own_steps(self) -> int | None:
+        """The workload's, whatever --steps says."""
+        steps = read_settings(self.preset).get("steps")
+        return steps if isinstance(steps, int) else None
+
     def claim(self, held: contextlib.ExitStack) -> Plan:
         """On rank 0: lock the run directory until `held` closes, and settle the config."""
         run = RunDirectory((self.run_dir or new_run_folder(Path(self.preset).stem)).resolve())
@@ -80,6 +85,9 @@ class TrainRequest:
         previous = last_training(run)
         # Inheriting --benchmark would let hours of training end without a checkpoint.
         inherited = {key: value for key, value in without_machine(previous.overrides).items() if key != "benchmark"}
+        if "optimizer.file" in previous.overrides and "optimizer.file" not in self.overrides:
+            file = previous.overrides["optimizer.file"]
+            raise UserError(f"A run directory never chooses code to run. If you trust it, add --submission {file}")
         overrides = overlay(inherited, self.overrides)
         try:
             plan = Plan(run, load_config(self.preset, overrides), overrides, previous, next_launch_number(run))

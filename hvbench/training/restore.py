@@ -15,7 +15,7 @@ from hvbench.workloads.base import Workload
 
 def weight_variables(workload: Workload) -> dict[str, tf.Variable]:
     """By their names in a checkpoint."""
-    return {OWN_WEIGHTS + name: weight for name, weight in workload.weights.items()}
+    return {OWN_WEIGHTS + name: weight for name, weight in (workload.weights | workload.statistics).items()}
 
 
 def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:

@@ -8,11 +8,13 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_TRAINING
+from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_TRAINING, OWN_WEIGHTS
 from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
+from hvbench.optim.base import UpdateRule
 from hvbench.optim.rules import RULES
 from hvbench.training.restore import weight_variables
+from hvbench.training.submission.state import SubmissionState
 from hvbench.workloads import build_workload
 
 
@@ -35,17 +37,22 @@ class Snapshot:
 class TrainingState:
     def __init__(self, config: RunConfig, precision: str, kernels: Kernels) -> None:
         self.workload = build_workload(config, precision, kernels)
-        self.rule = RULES[config.optimizer.name](config.optimizer, self.workload.weights, kernels)
+        rule: Any = SubmissionState if config.optimizer.name == "submission" else RULES[config.optimizer.name]
+        self.rule: UpdateRule[Any] = rule(config.optimizer, self.workload.weights, kernels)
         self.counters = Counters(loss_scale=config.loss_scale.initial)
 
+    def model_variables(self) -> dict[str, tf.Variable]:
+        return weight_variables(self.workload) | {OWN_WEIGHTS + name: own for name, own in self.rule.result.items()}
+
     def variables(self) -> dict[str, tf.Variable]:
-        return weight_variables(self.workload) | {OWN_OPTIMIZER + k: v for k, v in self.rule.state.items()}
+        return self.model_variables() | {OWN_OPTIMIZER + k: v for k, v in self.rule.state.items()}
 
     def counter_values(self) -> dict[str, np.ndarray]:
         return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}
 
     def snapshot(self) -> Snapshot:
         """On a CPU nothing is copied, unless an update comes while the snapshot is still held."""
+        self.rule.before_snapshot()
         with tf.device("CPU:0"):
             tensors = {name: tf.identity(variable) for name, variable in self.variables().items()}
         return Snapshot(self.counters.step, tensors | self.counter_values())

@@ -6,17 +6,24 @@ Each ends by reading a value back, so that on a GPU its kernels have finished wh
 import itertools
 from collections.abc import Iterator
 
+import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
 from hvbench.kernels.dropout import Dropout, dropout_keys
+from hvbench.optim.base import Ranks
 from hvbench.training.buckets import Bucket, Gradients, into_buckets
 from hvbench.training.exchange import Exchange
 from hvbench.training.state import TrainingState
+from hvbench.training.statistics import RunningStatistics
 from hvbench.training.tracing import traced
 from hvbench.workloads.base import Inputs
+
+
+def total(own: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
+    return hvd.allreduce(tf.convert_to_tensor(own), op=hvd.Sum, name=name)
 
 
 class StepFunctions:
@@ -30,8 +37,12 @@ class StepFunctions:
             state.counters.loss_scale = 1.0
         self._buckets: list[Bucket] = []
         scalar, keys = tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.uint32)
-        self._compute = traced(self._compute_graph, workload.input_spec, scalar, keys)
-        self._update = traced(self._update_graph, [tf.TensorSpec([b.size]) for b in self._buckets], scalar, scalar)
+        self.statistics, self._ranks = RunningStatistics(workload), Ranks(rank, hvd.size(), total)
+        self._compute = traced(self._compute_graph, workload.input_spec, scalar, keys, scalar)
+        sums = [tf.TensorSpec([bucket.size]) for bucket in self._buckets]
+        self._update = traced(self._update_graph, sums, scalar, scalar)
+        self._ascend = traced(self._ascend_graph, sums) if state.rule.takes_second_gradient else None
+        self._unscaled = traced(self._unscaled_graph, sums, scalar) if config.optimizer.name == "submission" else None
         self.exchange = Exchange(self._buckets, config.exchange.mode == "wait_free", fp16_wire)
 
     @property
@@ -44,10 +55,11 @@ class StepFunctions:
             for batch in inputs.passes:
                 self._workload.inputs(batch, self._workload.kernels.padded_size)
 
-    def compute(self, inputs: StepInput) -> float:
+    def compute(self, inputs: StepInput, measures: bool = True) -> float:
         """Gives `exchange` this rank's part of the gradient of the global mean loss. Returns its summed loss.
 
         Dividing by the global count, not each rank's own, makes N ranks equal to one when their sentences differ.
+        `measures` says whether the passes count towards the model's running statistics.
         """
         counters, workload = self._state.counters, self._workload
         factor = np.float32(counters.loss_scale / inputs.global_loss_terms)
@@ -55,24 +67,43 @@ class StepFunctions:
         for number, batch in enumerate(inputs.passes, 1):
             keys = dropout_keys(self._config.seed, counters.step, self._rank, number)
             with self.exchange.collecting(last_pass=number == len(inputs.passes)):
-                loss_sum += float(self._compute(workload.inputs(batch, workload.kernels.padded_size), factor, keys))
+                padded, examples = workload.inputs(batch, workload.kernels.padded_size), len(next(iter(batch.values())))
+                loss_sum += float(self._compute(padded, factor, keys, np.float32(examples * measures)))
         return loss_sum
+
+    def ascend(self, sums: list[tf.Tensor]) -> None:
+        assert self._ascend
+        float(self._ascend(sums))
 
     def update(self, sums: list[tf.Tensor], learning_rate: float) -> float:
         """Returns the gradient's norm. If it is not finite, nothing was changed; all ranks see the same."""
+        norm = float(self._update(sums, np.float32(learning_rate), np.float32(1 / self._state.counters.loss_scale)))
+        self.settle(bool(np.isfinite(norm)))
+        return norm
+
+    def unscaled(self, sums: list[tf.Tensor]) -> tuple[Gradients, float]:
+        """The gradients as an update rule would get them, and their norm before clipping."""
+        assert self._unscaled
+        gradients, norm = self._unscaled(sums, np.float32(1 / self._state.counters.loss_scale))
+        return {name: gradients[name] for name in self._workload.weights}, float(norm)
+
+    def settle(self, was_finite: bool) -> None:
+        """Ends each step, on all ranks."""
         counters, scaling = self._state.counters, self._config.loss_scale
-        norm = float(self._update(sums, np.float32(learning_rate), np.float32(1 / counters.loss_scale)))
-        if self._scales_loss and not np.isfinite(norm):
+        self.statistics.settle(was_finite)
+        if was_finite:
+            self._state.rule.after_update(self._ranks)
+        if self._scales_loss and not was_finite:
             counters.loss_scale, counters.steps_since_overflow = max(1.0, counters.loss_scale / 2), 0
         elif self._scales_loss:
             counters.steps_since_overflow += 1
             if counters.steps_since_overflow % scaling.growth_steps == 0:
                 counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
-        return norm
 
-    def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> tf.Tensor:
         weights = self._workload.weights
         loss_sum = self._workload.loss_sum(inputs, Dropout(keys))
+        self.statistics.add(examples)
         # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
         gradients = dict(zip(weights, tf.gradients(loss_sum, list(weights.values()), factor), strict=True))
         for name, gradient in gradients.items():
@@ -80,15 +111,25 @@ class StepFunctions:
         self._buckets = into_buckets(gradients, self._config.exchange.buckets)
         return loss_sum
 
-    def _update_graph(self, sums: list[tf.Tensor], learning_rate: tf.Tensor, unscale: tf.Tensor) -> tf.Tensor:
+    def _parted(self, sums: list[tf.Tensor]) -> Gradients:
+        pairs = zip(self._buckets, sums, strict=True)
+        return {name: gradient for bucket, vector in pairs for name, gradient in bucket.parted(vector).items()}
+
+    def _ascend_graph(self, sums: list[tf.Tensor]) -> tf.Tensor:
+        self._state.rule.ascend(self._parted(sums))
+        return sums[0][0]
+
+    def _unscaled_graph(self, sums: list[tf.Tensor], unscale: tf.Tensor) -> tuple[Gradients, tf.Tensor]:
         clip_norm = self._config.optimizer.clip_norm
         norm = tf.linalg.global_norm(sums) * unscale
         factor = unscale * (clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0)
+        return self._parted([vector * factor for vector in sums] if clip_norm or self._scales_loss else sums), norm
+
+    def _update_graph(self, sums: list[tf.Tensor], learning_rate: tf.Tensor, unscale: tf.Tensor) -> tf.Tensor:
+        self._state.rule.descend()
+        gradients, norm = self._unscaled_graph(sums, unscale)
 
         def apply() -> tf.Tensor:
-            gradients: Gradients = {}
-            for bucket, vector in zip(self._buckets, sums, strict=True):
-                gradients |= bucket.parted(vector * factor if clip_norm or self._scales_loss else vector)
             self._state.rule.apply(gradients, learning_rate)
             return tf.identity(norm)
 

@@ -9,12 +9,16 @@ from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Workload
 from hvbench.workloads.deep_mnist import DeepMnist
+from hvbench.workloads.mlp import MnistMlp
+from hvbench.workloads.resnet import ResNet
 from hvbench.workloads.small_cnn import SmallCnn
 from hvbench.workloads.transformer.model import Transformer
 
 WORKLOADS: dict[str, Callable[[Any, tf.DType, int, Kernels], Workload]] = {
     "deep_mnist": DeepMnist,
     "small_cnn": SmallCnn,
+    "mnist_mlp": MnistMlp,
+    "resnet18": ResNet,
     "transformer": Transformer,
 }
 

@@ -16,10 +16,17 @@ Inputs = dict[str, Any]
 
 
 class Workload(ABC):
+    config: Any
+    statistics_decay = 0.9
+
     def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
         self.dtype, self.kernels, self.target = dtype, kernels, target
         self.weights: dict[str, tf.Variable] = {}
         """Plain float32 variables: Horovod cannot handle Keras 3's."""
+        self.statistics: dict[str, tf.Variable] = {}
+        """Running means, such as batch norm's. They are saved with the weights."""
+        self.measured: dict[str, tf.Tensor] = {}
+        """Their values in the forward pass that was built last."""
         self.random = np.random.default_rng(seed)
 
     @property
@@ -49,8 +56,8 @@ class Workload(ABC):
         """For training: the label-smoothed loss, summed over its terms."""
 
     @abstractmethod
-    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
-        """For evaluation: each term's float32 logits, and its label."""
+    def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each term's float32 logits, and its label. Without `dropout`, as in evaluation."""
 
     @abstractmethod
     def flops(self, batch: Batch) -> float:
@@ -61,7 +68,7 @@ class SmoothedTarget:
     """1 - smoothing on the label, and the rest spread evenly. The loss is the cross-entropy less its own entropy."""
 
     def __init__(self, classes: int, smoothing: float) -> None:
-        self.on_label, self.on_others = 1 - smoothing, smoothing / (classes - 1)
+        self.classes, self.on_label, self.on_others = classes, 1 - smoothing, smoothing / (classes - 1)
         self.entropy = -self.on_label * math.log(self.on_label) - smoothing * math.log(self.on_others or 1)
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

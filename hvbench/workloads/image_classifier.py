@@ -1,7 +1,8 @@
-"""What the image models share: convolutions, a hidden layer with dropout, and an output layer."""
+"""What the image models share."""
 
 import math
 from abc import abstractmethod
+from typing import Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -17,19 +18,41 @@ Layers = dict[str, tuple[tuple[int, ...], int]]
 """name: (kernel shape, positions it is applied at). The last two are `hidden` and `output`."""
 
 
-class ImageClassifier(Workload):
-    def __init__(self, config: ImageModelConfig, layers: Layers, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+Config = TypeVar("Config", bound=ImageModelConfig)
+
+
+class ImageWorkload(Workload, Generic[Config]):
+    config: Config
+
+    def __init__(self, config: Config, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(dtype, seed, kernels, SmoothedTarget(CLASSES, config.label_smoothing))
-        self.config, self._layers = config, layers
+        self.config = config
+
+    @property
+    def input_spec(self) -> Inputs:
+        shape = [None, self.config.side, self.config.side, *self.config.pixel_shape]
+        return {"pixels": tf.TensorSpec(shape, tf.uint8), "labels": tf.TensorSpec([None], tf.int32)}
+
+    @abstractmethod
+    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor: ...
+
+    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        return tf.reduce_sum(self.target.losses(*self.predictions(inputs, dropout)))
+
+    def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.logits(inputs, dropout or Dropout(None)), inputs["labels"]
+
+
+class ImageClassifier(ImageWorkload[ImageModelConfig]):
+    """Convolutions, a hidden layer with dropout, and an output layer."""
+
+    def __init__(self, config: ImageModelConfig, layers: Layers, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(config, dtype, seed, kernels)
+        self._layers = layers
         for layer, (shape, _) in layers.items():
             kernel, bias = self._first_values(shape)
             self.add_weight(f"{layer}/kernel", kernel)
             self.add_weight(f"{layer}/bias", np.full(shape[-1], bias))
-
-    @property
-    def input_spec(self) -> Inputs:
-        side = self.config.side
-        return {"pixels": tf.TensorSpec([None, side, side], tf.uint8), "labels": tf.TensorSpec([None], tf.int32)}
 
     @abstractmethod
     def _first_values(self, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
@@ -44,8 +67,8 @@ class ImageClassifier(Workload):
 
         return self.kernels.stage(classify, self.kernels.stage(self._features, inputs["pixels"]))
 
-    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._logits(self._features(inputs["pixels"]), Dropout(None)), inputs["labels"]
+    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        return self._logits(self._features(inputs["pixels"]), dropout)
 
     def _features(self, pixels: tf.Tensor) -> tf.Tensor:
         values = tf.cast(pixels, self.dtype)[..., None] / 255

@@ -19,6 +19,8 @@ from tests.support.made_up_run import write_launch
         ["report", "RUN"],
         ["predict", "RUN"],
         ["watch", "RUN"],
+        ["submission", "check", "template"],
+        ["tune", "adam", "template", "-w", "mnist-mlp", "--data", "NEW", "--dry-run"],
         ["monitor", "--run-dir", "NEW", "true"],
     ],
     ids=" ".join,
@@ -33,7 +35,7 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "transformer"], "The presets: deep-mnist, small-cnn, small-cnn-mnist, transformer-base"),
+        (["train", "transformer"], "The presets: cifar-resnet18, deep-mnist, deep-mnist-target, mnist-mlp"),
         (["train", "deep-mnist", "--resume"], "--resume needs --run-dir"),
         (["train", "deep-mnist", "--steps", "0"], "steps = 0"),
         (["report", "nowhere"], "does not exist"),
@@ -45,6 +47,8 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
         (["monitor", "--profile", "slow"], "The profiles: fine, job, node"),
         (["monitor", "--prometheus", "http"], "neither PORT nor ADDRESS:PORT"),
         (["watch", "nowhere"], "does not exist"),
+        (["score", "."], "holds no tuning"),
+        (["submission", "check", "nowhere"], "does not exist"),
         (["evaluate", "."], "not a run directory"),
         (["checkpoint", "size", "nowhere"], "no checkpoint at nowhere"),
         (["data", "stats", "nowhere"], "no data at"),

@@ -60,22 +60,48 @@ def small_cnn_logits(weights, batch):
     return dense_logits(weights, x), batch["labels"]
 
 
+def mnist_mlp_logits(weights, batch):
+    x = (batch["pixels"].reshape(-1, 784) / 255 - 0.1307) / 0.3081
+    hidden = tf.sigmoid(x @ weights["hidden/kernel"] + weights["hidden/bias"])
+    return hidden @ weights["output/kernel"] + weights["output/bias"], batch["labels"]
+
+
+def resnet_logits(weights, batch, statistics=None):
+    """Without `statistics`, batch norm is over the batch."""
+
+    def convolved(name, x, stride=1):
+        edge = [weights[f"{name}/kernel"].shape[0] // 2] * 2
+        x = tf.nn.conv2d(tf.pad(x, [[0, 0], edge, edge, [0, 0]]), weights[f"{name}/kernel"], 1, "VALID")
+        x, norm = x[:, ::stride, ::stride], f"{name}/batch_norm"
+        known = statistics and [statistics[f"{norm}/{key}"].numpy().astype("f8") for key in ("mean", "variance")]
+        mean, variance = known or tf.nn.moments(x, [0, 1, 2])
+        return (x - mean) / tf.sqrt(variance + 1e-5) * weights[f"{norm}/scale"] + weights[f"{norm}/bias"]
+
+    x = (batch["pixels"] / 255 - [0.49139968, 0.48215827, 0.44653124]) / [0.24703233, 0.24348505, 0.26158768]
+    x = tf.nn.relu(convolved("stem", x))
+    for block in (f"stage_{stage}/block_{number}" for stage in range(4) for number in range(2)):
+        halves = block.endswith("_0") and not block.startswith("stage_0")
+        branch = convolved(f"{block}/second", tf.nn.relu(convolved(f"{block}/first", x, 1 + halves)))
+        x = tf.nn.relu(branch + (convolved(f"{block}/shortcut", x, 2) if halves else x))
+    return tf.reduce_mean(x, [1, 2]) @ weights["output/kernel"] + weights["output/bias"], batch["labels"]
+
+
 def dense_logits(weights, x):
     hidden = tf.nn.relu(tf.reshape(x, [len(x), -1]) @ weights["hidden/kernel"] + weights["hidden/bias"])
     return hidden @ weights["output/kernel"] + weights["output/bias"]
 
 
-def plain_results(workload, batch):
+def plain_results(workload, batch, on_the_batch=False):
     """Logits, each term's loss, and the gradients of their sum."""
     weights, config = {n: tf.constant(w.numpy(), tf.float64) for n, w in workload.weights.items()}, workload.config
     with tf.GradientTape() as tape:
         tape.watch(weights)
         if config.name == "transformer":
             logits, labels = transformer_logits(weights, batch, config.heads, config.layers)
+        elif config.name == "resnet18":
+            logits, labels = resnet_logits(weights, batch, None if on_the_batch else workload.statistics)
         else:
-            logits, labels = {"deep_mnist": deep_mnist_logits, "small_cnn": small_cnn_logits}[config.name](
-                weights, batch
-            )
+            logits, labels = globals()[f"{config.name}_logits"](weights, batch)
         target = np.full(logits.shape, config.label_smoothing / (logits.shape[1] - 1))
         target[np.arange(len(labels)), labels] = 1 - config.label_smoothing
         losses = tf.reduce_sum(target * (np.log(target) - tf.nn.log_softmax(logits)), axis=1)

@@ -18,6 +18,7 @@ WORDS = {
     "sleeps": "schläft",
     "small": "klein",
 }
+NO_RACE = dict.fromkeys(("target.validation", "target.test", "target.budget_s", "target.eval_period_s"), "none")
 MICRO_TRANSFORMER = {
     "model.layers": 1,
     "model.d_model": 32,
@@ -49,4 +50,13 @@ def write_digits(folder):
         pixels[np.arange(count), 4 + 2 * labels] = 255
         write_idx(folder / f"{stem}-images-idx3-ubyte", pixels)
         write_idx(folder / f"{stem}-labels-idx1-ubyte", labels)
+    return folder
+
+
+def write_cifar(folder):
+    """A brightness that follows the label, under noise."""
+    dice = np.random.RandomState(0)
+    for name, count in (("data_batch_1.bin", 200), ("test_batch.bin", 31)):
+        labels = dice.randint(0, 10, (count, 1))
+        (folder / name).write_bytes(np.hstack([labels, 24 * labels + dice.randint(0, 30, (count, 3072))]).astype("u1"))
     return folder

@@ -11,6 +11,7 @@ from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.stock import Kernels
 from hvbench.training.tracing import traced
 from hvbench.workloads import WORKLOADS, build_workload
+from hvbench.workloads.resnet import augmented
 from tests.support.kernels import KERNELS
 from tests.support.plain_models import plain_results
 from tests.support.toy_data import MICRO_TRANSFORMER
@@ -23,6 +24,14 @@ def small(name, kernels="compiled", precision="float32"):
     elif name == "small_cnn":
         settings = {"model.label_smoothing": 0.1, "model.dropout": 0.3, "model.side": 20}
         config, dataset = load_config("small-cnn", settings), synthetic_digits(20)
+    elif name == "mnist_mlp":
+        config, dataset = (
+            load_config("mnist-mlp", {"model.label_smoothing": 0.1, "model.dropout": 0.3}),
+            synthetic_digits(),
+        )
+    elif name == "resnet18":
+        settings = {"model.label_smoothing": 0.1, "model.width": 4, "model.augment": False}
+        config, dataset = load_config("cifar-resnet18", settings), synthetic_digits(32, (3,))
     else:
         rates = {"model.attention_dropout": 0.3, "model.relu_dropout": 0.1}
         config = load_config("transformer-tiny", MICRO_TRANSFORMER | rates | {"model.layers": 2})
@@ -66,6 +75,8 @@ def assert_close(gradients, expected, share):
         ("transformer-tiny", 2_343_424),
         ("deep-mnist", 3_274_634),
         ("small-cnn", 448_437),
+        ("mnist-mlp", 101_770),
+        ("cifar-resnet18", 11_173_962),
     ],
 )
 def test_parameter_counts(preset, parameters):
@@ -99,6 +110,25 @@ class TestEveryWorkload:
         (loss, gradients), (_, losses, expected) = trained(name, kernels, precision), plain(name)
         assert loss == pytest.approx(losses.sum(), rel=0.02) and loss != trained(name, kernels)[0]
         assert_close(gradients, expected, 0.2)
+
+
+def test_in_training_batch_norm_is_over_the_batch():
+    (loss, gradients), (_, losses, expected) = (
+        trained("resnet18", "stock", seed=1),
+        plain_results(*small("resnet18"), True),
+    )
+    assert loss == pytest.approx(losses.sum(), rel=1e-5)
+    assert_close(gradients, expected, 1e-3)
+
+
+def test_augmentation_shifts_by_up_to_four_pixels_and_mirrors_half():
+    image = np.zeros((32, 32, 3), "f4")
+    image[10, 6] = 1
+    images = augmented(tf.constant([image] * 3000), tf.constant(dropout_keys(1))).numpy()
+    _, rows, columns = np.nonzero(images[..., 0])
+    assert len(rows) == 3000 and np.mean(columns > 16) == pytest.approx(0.5, abs=0.03)
+    assert len(set(zip(rows, columns, strict=True))) == 2 * 81
+    assert (set(rows), set(columns)) == (set(range(6, 15)), {*range(2, 11), *range(21, 30)})
 
 
 def test_flops_are_six_per_weight_and_token_plus_attention():

@@ -8,6 +8,8 @@ MODULES = {"plain_horovod": "horovod_keras", "multi_worker": "multi_worker", "dd
 def why_no_peer(config: RunConfig) -> str | None:
     """A peer that left a setting out would be compared on other work."""
     optimizer = config.optimizer
+    if config.model.name not in ("transformer", "deep_mnist", "small_cnn"):
+        return f"The peers have no {config.model.name}."
     if config.precision == "float16":
         return "The peers train in float32 or bfloat16."
     if optimizer.name != "adam" or optimizer.clip_norm:

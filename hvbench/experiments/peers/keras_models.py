@@ -36,6 +36,7 @@ def build(config: RunConfig, precision: str) -> tuple[keras.Model, keras.optimiz
         model = _transformer(config.model, position_signal(config, config.model.d_model))
         signature = [tf.TensorSpec([None, None], tf.int32)] * 3
     else:
+        assert isinstance(config.model, DeepMnistConfig | SmallCnnConfig)
         model = _deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model)
         signature = [tf.TensorSpec([None, config.model.side, config.model.side, 1]), tf.TensorSpec([None], tf.int32)]
     optimizer = keras.optimizers.Adam(beta_1=adam.beta1, beta_2=adam.beta2, epsilon=adam.epsilon)

@@ -10,7 +10,7 @@ from hvbench.config.run import RunConfig
 from hvbench.data import prepare
 from hvbench.data.batching import BatchStream
 from hvbench.data.corpus import Corpus
-from hvbench.data.digits import load_digits, synthetic_digits
+from hvbench.data.images import open_images
 from hvbench.data.splits import Batch, Dataset, Split
 from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.data.vocabulary import PAD, START, Vocabulary
@@ -21,7 +21,7 @@ _SORTED_PASS_TOKENS = 512
 
 def open_dataset(config: RunConfig) -> Dataset:
     if not isinstance(config.model, TransformerConfig):
-        return load_digits(config.data) if config.data.path else synthetic_digits(config.model.side)
+        return open_images(config.model, config.data)
     if config.data.path is None:
         return synthetic_pairs(config, config.model.vocabulary_size)
     corpus = Corpus(config.data)

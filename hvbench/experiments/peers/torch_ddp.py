@@ -77,6 +77,7 @@ def _small_cnn(config: SmallCnnConfig) -> list[nn.Module]:
 def build(config: RunConfig) -> nn.Module:
     if isinstance(config.model, TransformerConfig):
         return _Transformer(config.model, position_signal(config, config.model.d_model))
+    assert isinstance(config.model, DeepMnistConfig | SmallCnnConfig)
     return _Images(_deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model))
 
 

@@ -21,6 +21,7 @@ from hvbench.rundir.sweep import Point, digest
 MAX_RUNS = 10_000
 _ANY_NUMBER = 1024
 _AXES = ("workload", "scaling", "hosts", "ranks_per_host", "partition", "device", "batch", "precision", "link")
+_RACE_KEYS = ("target.validation", "target.test", "target.budget_s", "target.eval_period_s")
 _EXCHANGES: dict[Exchange, Settings] = {
     "vanilla": {"exchange.mode": "vanilla", "exchange.compression": None},
     "wait_free": {"exchange.mode": "wait_free", "exchange.compression": None},
@@ -59,7 +60,9 @@ class _Planner:
     def point(self, matrix: Matrix, choice: dict[str, Any], varied: Settings) -> Point:
         workload, ranks, is_ours = self._workloads[choice["workload"]], choice["ranks"], choice["engine"] == "horovod"
         given = {"steps": matrix.steps, "device": choice["device"], "precision": choice["precision"]}
-        settings = matrix.settings | varied | {key: value for key, value in given.items() if value}
+        # A point that ended at its target would not have done the same work as the others.
+        settings = {key: None for key in _RACE_KEYS if key in workload and not matrix.labels}
+        settings |= matrix.settings | varied | {key: value for key, value in given.items() if value}
         if matrix.data == "synthetic":
             settings.pop("data.path", None)
         alone = validate(overlay(workload, settings))
@@ -88,6 +91,7 @@ class _Planner:
             exchange=exchange,
             link_bits_per_s=None if len(slots) == 1 else link,
             varied=varied,
+            labels=matrix.labels,
             settings=({"checkpoint.only_on_stop": True} if is_ours else {}) | settings,
             work=work,
             unit="examples" if alone.batch.size else "target_tokens",

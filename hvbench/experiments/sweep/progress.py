@@ -38,4 +38,8 @@ class SweepProgress:
         del self.open[run.id]
         if state.status == "skipped":
             self._progress.leave_out_of_pace()
-        self.show(f"{state.status}: {run.label}" + (f". {state.cause}" if state.cause else ""), always_print=True)
+        self.show(
+            f"{'diverged' if state.has_diverged else state.status}: {run.label}"
+            + (f". {state.cause}" if state.cause else ""),
+            always_print=True,
+        )

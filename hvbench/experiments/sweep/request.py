@@ -37,6 +37,8 @@ class SweepRequest:
     on_slurm: bool
     profile: bool
     command: list[str]
+    definition: Settings | None = None
+    """In place of the source's."""
 
     def plan(self) -> tuple[SweepDirectory, SweepManifest]:
         """Checks all that can be checked, and writes nothing."""
@@ -52,9 +54,10 @@ class SweepRequest:
         sweep = SweepDirectory(folder.resolve())
         previous = sweep.read() if resumes else None
         if previous is None and folder.is_dir() and any(path != sweep.lock for path in sweep.path.iterdir()):
-            advice = f"Resume it: {shell_words('hvbench', 'sweep', folder)}" if sweep.manifest.exists() else ""
+            verb = "tune" if self.definition else "sweep"
+            advice = f"Resume it: {shell_words('hvbench', verb, folder)}" if sweep.manifest.exists() else ""
             raise UserError(f"{folder} is not empty. {advice or 'Choose a new --run-dir.'}")
-        given = previous.definition if previous and is_directory else read_sweep(self.source)
+        given = previous.definition if previous and is_directory else self.definition or read_sweep(self.source)
         manifest = self._manifest(changed(given, self.overrides, self.only), previous)
         if previous:
             _require_results_kept(sweep, previous, manifest)
@@ -81,6 +84,11 @@ def _require_results_kept(sweep: SweepDirectory, previous: SweepManifest, manife
             f"as {lost[0].label}. Add values to an axis and keep the rest and the workload as they were, or begin "
             "another sweep."
         )
+
+
+def extended(manifest: SweepManifest, definition: Settings) -> SweepManifest:
+    points = points_of(sweep_config(definition), manifest.hosts, manifest.slurm)
+    return SweepManifest(**manifest.model_dump() | {"definition": definition, "points": points})
 
 
 def dry_run(sweep: SweepDirectory, manifest: SweepManifest) -> Iterator[dict[str, str | None]]:
@@ -110,12 +118,14 @@ def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait:
     with claimed(sweep):
         write_manifest(sweep.manifest, manifest)
         sizes = f"{units.counted(len(manifest.points), 'point')}, {units.counted(len(manifest.runs), 'run')}"
-        say(f"Sweep in {sweep.path}: {sizes}")
+        trials = f"Tuning in {sweep.path}: {units.counted(len(manifest.runs), 'trial')}"
+        say(trials if manifest.is_tuning else f"Sweep in {sweep.path}: {sizes}")
         for run in manifest.runs:
-            status = sweep.state(run).status
+            status = (state := sweep.state(run)).status
+            is_result = manifest.is_tuning and state.has_diverged
             if obstacles[run.point.id] and status != "complete":
                 sweep.set_state(run, status="skipped", cause=obstacles[run.point.id])
-            elif status == "skipped" or (retry and status in ("failed", "hung")):
+            elif status == "skipped" or (retry and status in ("failed", "hung") and not is_result):
                 sweep.set_state(run, status="waiting", cause=None)
         for point in (point for point in manifest.points if obstacles[point.id]):
             say(f"Skipped: {', '.join(point.words)}. {obstacles[point.id]}")

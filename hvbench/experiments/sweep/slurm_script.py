@@ -30,12 +30,13 @@ def gpus_for(point: Point) -> int:
 
 
 def jobs_of(manifest: SweepManifest) -> list[Job]:
-    """One for each repeat and kind of allocation: no node stands idle, and what is compared runs on the same nodes."""
+    """By repeat, or study and workload, and kind of allocation: no node idles, and what is compared shares nodes."""
     jobs: dict[str, Job] = {}
     for run in (run for run in manifest.runs if not run.point.obstacle):
         point = run.point
         kind = (point.partition, gpus_for(point), len(point.slots), point.first_host is None, run.repeat)
-        name = f"hvbench-{manifest.token}-{digest(kind, 6)}"
+        trials = (point.workload, point.labels["study"], "rerun" in point.labels) if point.labels else ()
+        name = f"hvbench-{manifest.token}-{digest((*kind, *trials), 6)}"
         jobs.setdefault(name, Job(name, point.partition, gpus_for(point), [])).runs.append(run)
     return list(jobs.values())
 

@@ -1,14 +1,10 @@
 """A sweep's results as CSV."""
 
-import csv
-import io
-import json
 from typing import Any
 
 from hvbench.analysis.findings import Findings
+from hvbench.reports.spreadsheet import to_csv
 from hvbench.reports.sweep.machines import flags, hardware_words
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def _with_ends(*names: str) -> list[str]:
@@ -38,10 +34,10 @@ _MACHINES = [
 
 
 def sheets(findings: Findings) -> dict[str, str]:
-    machines = {"hardware.csv": _csv(_MACHINES, list(map(_machine, findings["machines"])))}
+    machines = {"hardware.csv": to_csv(_MACHINES, list(map(_machine, findings["machines"])))}
     if findings["kind"] == "sweeps":
         return machines
-    return machines | {"results.csv": _csv(_RESULTS, _results(findings)), "runs.csv": _csv(_RUNS, findings["runs"])}
+    return machines | {"results.csv": to_csv(_RESULTS, _results(findings)), "runs.csv": to_csv(_RUNS, findings["runs"])}
 
 
 def _results(findings: Findings) -> list[dict[str, Any]]:
@@ -65,20 +61,3 @@ def _results(findings: Findings) -> list[dict[str, Any]]:
 def _machine(row: dict[str, Any]) -> dict[str, Any]:
     ratios = {f"ratio_to_{key}": row[key] and row[key]["ratio"] for key in ("other_nodes", "other_dates")}
     return row | ratios | {"slow": flags(row), "hardware": hardware_words(row)}
-
-
-def _csv(columns: list[str], rows: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *([_cell(r.get(c)) for c in columns] for r in rows)])
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, list):
-        value = ", ".join(value)
-    elif isinstance(value, dict):
-        value = json.dumps(value, ensure_ascii=False) if value else ""
-    elif isinstance(value, float):
-        value = round(value, 6)
-    # A spreadsheet would run it.
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value

@@ -79,8 +79,8 @@ class Transformer(Workload):
         cross_entropy = projected_cross_entropy(self.kernels, final, table, labels, target.on_label, target.on_others)
         return cross_entropy - target.entropy * tf.reduce_sum(tf.cast(labels >= 0, tf.float32))
 
-    def predictions(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.logits(self._decode(inputs, Dropout(None), _directly)[0]), inputs["labels"]
+    def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.logits(self._decode(inputs, dropout or Dropout(None), _directly)[0]), inputs["labels"]
 
     def _decode(self, inputs: Inputs, dropout: Dropout, stage: Stage) -> tuple[tf.Tensor, tf.Tensor]:
         """The decoder's last values, and the matrix that projects them."""

@@ -1,0 +1,1 @@
+"""From a tuning's trials to times, scores and targets."""

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench.cli.common import Json, progress_aside
+from hvbench.cli.report import show
+from hvbench.errors import UserError
+
+
+def score(
+    folders: Annotated[list[Path], typer.Argument(metavar="TUNING...", help="Directories of `tune`, or their folder.")],
+    out: Annotated[
+        Path | None, typer.Option(help="Where to write the report. Default: into TUNING, if there is only one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Rank tuned algorithms by their time to target: performance profiles, benchmark scores and a leaderboard."""
+    from hvbench.reports.tuning.publish import publish_tunings
+    from hvbench.rundir.sweep import SweepDirectory, sweeps_in
+
+    tunings: dict[Path, SweepDirectory] = {}
+    for folder in folders:
+        if not (own := [sweep for sweep in sweeps_in(folder.resolve()) if sweep.is_tuning]):
+            raise UserError(f"{folder} holds no tuning. `hvbench tune` makes one.")
+        tunings |= {sweep.path: sweep for sweep in own}
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    with progress_aside(as_json):
+        published = publish_tunings(out or (folders[0] if len(folders) == 1 else None), list(tunings.values()))
+    show(*published, as_json)

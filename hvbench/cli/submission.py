@@ -1,0 +1,45 @@
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hvbench import units
+from hvbench.cli.common import Json, print_json
+from hvbench.launcher import shell_words
+from hvbench.terminal import say
+
+app = typer.Typer(help="Begin and check your own training algorithm.", no_args_is_help=True)
+
+
+@app.command()
+def check(
+    path: Annotated[str, typer.Argument(metavar="FILE_OR_FOLDER", help="A submission, or a folder of them.")],
+    as_json: Json = False,
+) -> None:
+    """Check files, functions, signatures and search spaces, without running any code. Exits with 1 on a fault."""
+    from hvbench.config import submission
+
+    verdict = submission.check(path)
+    if as_json:
+        print_json(dataclasses.asdict(verdict))
+    else:
+        for line in (*(f"Note: {note}" for note in verdict.notes), *(f"Fault: {fault}" for fault in verdict.faults)):
+            say(line)
+        found = units.counted(len(verdict.faults), "fault") if verdict.faults else "No faults"
+        say(f"{found} in {units.counted(len(verdict.files), 'submission')}.")
+    raise typer.Exit(bool(verdict.faults))
+
+
+@app.command()
+def new(
+    folder: Annotated[Path, typer.Argument(help="The folder to make.")],
+    like: Annotated[str, typer.Option(help="template, mnist_adam, cifar_nesterov or nadamw_baseline.")] = "template",
+) -> None:
+    """Copy a shipped submission and its search space, to make your own of it."""
+    import shutil
+
+    from hvbench.config.submission import submission_file
+
+    shutil.copytree(submission_file(like).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    say(f"Edit {folder / 'submission.py'}. Next: {shell_words('hvbench', 'submission', 'check', folder)}")

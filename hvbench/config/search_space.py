@@ -1,0 +1,126 @@
+"""AlgoPerf's tuning_search_space.json: ranges and feasible points by name, or a list of whole points."""
+
+import json
+import keyword
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hvbench.config.load import read_text
+from hvbench.errors import UserError
+
+FILE_NAME = "tuning_search_space.json"
+_MAX_NAMES = 100
+Hyperparameters = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+    is_log: bool
+
+    def at(self, share: float) -> float:
+        low, high = self.low, self.high
+        return low * (high / low) ** share if self.is_log else low + share * (high - low)
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: list[Any]
+
+    def at(self, share: float) -> Any:
+        return self.values[int(share * len(self.values))]
+
+
+SearchSpace = dict[str, Range | Choice] | list[Hyperparameters]
+
+
+def names_in(space: SearchSpace) -> list[str]:
+    return list(space[0] if isinstance(space, list) else space)
+
+
+def read_search_space(path: Path) -> SearchSpace:
+    space, faults = parse_search_space(path)
+    if faults:
+        raise UserError(" ".join(faults[:5]))
+    return space
+
+
+def parse_search_space(path: Path) -> tuple[SearchSpace, list[str]]:
+    """With all its faults. The space can be used only if there are none."""
+    try:
+        document = json.loads(read_text(path), object_pairs_hook=_without_twins)
+    except UserError as error:
+        return {}, [str(error)]
+    except (ValueError, RecursionError) as error:
+        return {}, [f"{path} is not a valid search space: {error}."]
+    is_list = isinstance(document, list) and all(isinstance(point, dict) for point in document)
+    if not (document and (is_list or isinstance(document, dict))):
+        return {}, [f"{path} must hold an object of ranges and feasible points, or a list of points."]
+    names = names_in(document)
+    faults = [f"{name!r} is not a Python name or a config key." for name in names if not _is_name(name)]
+    faults += [f"It has more than {_MAX_NAMES} hyperparameters."] * (len(names) > _MAX_NAMES)
+    if is_list:
+        faults += [fault for number, point in enumerate(document, 1) if (fault := _point_fault(number, point, names))]
+    else:
+        faults += [f"{name} {fault}." for name, entry in document.items() if (fault := _entry_fault(entry))]
+    if faults:
+        return {}, [f"{path}: {fault}" for fault in faults]
+    return document if is_list else {name: _dimension(entry) for name, entry in document.items()}, []
+
+
+def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    seen: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in seen:
+            raise ValueError(f"{name} is given twice")
+        seen[name] = value
+    return seen
+
+
+def _is_name(name: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) and part[0] != "_" for part in name.split("."))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+def _is_plain(value: object, in_list: bool = False) -> bool:
+    if isinstance(value, list):
+        return not in_list and all(_is_plain(item, in_list=True) and item is not None for item in value)
+    return value is None or isinstance(value, str | bool) or _is_number(value)
+
+
+def _point_fault(number: int, point: Hyperparameters, names: list[str]) -> str | None:
+    if odd := sorted(point.keys() ^ set(names)):
+        return f"Point {number} and point 1 must have the same names, but only one has {odd[0]}."
+    wrong = [name for name, value in point.items() if not _is_plain(value)]
+    return f"In point {number}, {wrong[0]} must be a plain value, such as 0.1." if wrong else None
+
+
+def _entry_fault(entry: object) -> str | None:
+    match entry:
+        case {"feasible_points": [_, *_] as values} if all(map(_is_plain, values)):
+            return None
+        case {"feasible_points": _}:
+            return "needs a list of one or more plain values as its feasible_points"
+        case {"min": low, "max": high} if not (_is_number(low) and _is_number(high)):
+            return "needs numbers as its min and max, without quotes"
+        case {"min": low, "max": high} if low > high:
+            return f"has a min of {low}, above its max of {high}"
+        case {"min": low, "max": high, "scaling": "log"} if low <= 0 or math.isinf(high / low):
+            return "needs a min above 0 for log scaling"
+        case {"min": _, "max": _, "scaling": "log" | "linear"}:
+            return None
+        case {"min": _, "max": _}:
+            return 'needs "scaling": "log" or "linear"'
+    return 'must be {"min": ..., "max": ..., "scaling": ...} or {"feasible_points": [...]}'
+
+
+def _dimension(entry: dict[str, Any]) -> Range | Choice:
+    if "feasible_points" in entry:
+        return Choice(entry["feasible_points"])
+    return Range(entry["min"], entry["max"], entry["scaling"] == "log")

@@ -1,0 +1,161 @@
+"""Finding a submission's files, and checking them without running them."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hvbench.config import search_space
+from hvbench.config.load import read_text, shipped_folder
+from hvbench.errors import UserError
+
+FILE_NAME = "submission.py"
+EXTERNAL_FOLDER, SELF_FOLDER = "external_tuning", "self_tuning"
+_MODEL = "workload current_param_container current_params_types model_state hyperparameters"
+_PROGRESS = "loss_type optimizer_state eval_results global_step rng"
+PARAMETERS = {
+    "get_batch_size": "workload_name",
+    "get_eval_batch_size": "workload_name",
+    "init_optimizer_state": "workload model_params model_state hyperparameters rng",
+    "update_params": f"{_MODEL} batch {_PROGRESS}",
+    "prepare_for_eval": f"{_MODEL} {_PROGRESS}",
+    "data_selection": (
+        "workload input_queue optimizer_state current_param_container model_state hyperparameters global_step rng"
+    ),
+}
+_OPTIONAL, _CALLED_BY_KEYWORD = ("get_eval_batch_size", "prepare_for_eval"), ("update_params", "prepare_for_eval")
+
+
+@dataclass
+class Verdict:
+    files: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def shipped_submissions() -> dict[str, Path]:
+    return {file.parent.name: file for file in sorted(shipped_folder("submissions").glob(f"*/{FILE_NAME}"))}
+
+
+def submission_file(given: str) -> Path:
+    """From a shipped one's name, a file, or its folder."""
+    shipped, path = shipped_submissions(), Path(given).expanduser()
+    if not (file := shipped.get(given, path / FILE_NAME if path.is_dir() else path)).is_file():
+        raise UserError(f"There is no submission at {file}. The shipped ones: {', '.join(shipped)}.")
+    return file.resolve()
+
+
+def checked_source(file: Path) -> str:
+    _check_code(file, verdict := Verdict())
+    if verdict.faults:
+        raise UserError(" ".join(verdict.faults))
+    return read_text(file)
+
+
+def check(given: str) -> Verdict:
+    """Of a file, of its folder, or of a folder that holds submissions at any depth."""
+    path, verdict = shipped_submissions().get(given, Path(given).expanduser()), Verdict()
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    for file in _files_in(path) if path.is_dir() else [path]:
+        verdict.files.append(str(file))
+        if file.suffix == ".json":
+            verdict.faults += search_space.parse_search_space(file)[1]
+        else:
+            _check_one(file, verdict)
+    return verdict
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Those that should be there too."""
+    found = {*folder.rglob(FILE_NAME), *(path.with_name(FILE_NAME) for path in folder.rglob(search_space.FILE_NAME))}
+    for ruleset in (own for own in (folder, *folder.iterdir()) if own.name in (EXTERNAL_FOLDER, SELF_FOLDER)):
+        named = [own for own in ruleset.glob("*") if own.is_dir() and not own.name.startswith((".", "__"))]
+        for own in named or [ruleset]:
+            found |= set() if any(file.is_relative_to(own) for file in found) else {own / FILE_NAME}
+    return sorted(found) or [folder / FILE_NAME]
+
+
+def _check_one(file: Path, verdict: Verdict) -> None:
+    tree, space_file = _check_code(file, verdict), file.with_name(search_space.FILE_NAME)
+    ruleset = next((part for part in file.resolve().parts[:-4:-1] if part in (EXTERNAL_FOLDER, SELF_FOLDER)), None)
+    names: list[str] = []
+    if space_file.exists() and ruleset != SELF_FOLDER:
+        space, faults = search_space.parse_search_space(space_file)
+        verdict.faults += faults
+        if faults:
+            return
+        names = search_space.names_in(space)
+    elif ruleset == EXTERNAL_FOLDER:
+        verdict.faults.append(f"{space_file} is missing. External tuning needs it.")
+        return
+    elif ruleset is None:
+        verdict.notes.append(f"{file} has no {search_space.FILE_NAME} beside it, so it is for self-tuning.")
+    for name, line in _hyperparameters_read(tree).items() if tree else ():
+        if name not in names:
+            lack = "the search space lacks it" if names else "there is no search space to give it"
+            (verdict.faults if names or ruleset else verdict.notes).append(
+                f"{file}, line {line}: it reads hyperparameters.{name}, and {lack}."
+            )
+
+
+def _check_code(file: Path, verdict: Verdict) -> ast.Module | None:
+    try:
+        tree = ast.parse(read_text(file))
+    except UserError as error:
+        verdict.faults.append(str(error))
+        return None
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        verdict.faults.append(f"{file} is not valid Python: {str(error).replace('<unknown>, ', '')}.")
+        return None
+    defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    for name in PARAMETERS:
+        if function := defined.get(name):
+            verdict.faults += [f"{file}, line {function.lineno}: {name} {fault}." for fault in _faults_of(function)]
+        elif any(_binds(node, name) for node in ast.walk(tree)):
+            verdict.notes += [f"{file}: {name} is not a plain def, so it was not checked."] * (name not in _OPTIONAL)
+        elif name not in _OPTIONAL:
+            verdict.faults.append(f"{file} lacks def {name}({', '.join(PARAMETERS[name].split())}).")
+        elif name == "prepare_for_eval":
+            verdict.notes.append(f"{file} has no prepare_for_eval, so the weights are evaluated as they are.")
+    return tree
+
+
+def _binds(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.alias):
+        return (node.asname or node.name) in (name, "*")
+    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
+
+
+def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
+    wanted, arguments = PARAMETERS[function.name].split(), function.args
+    by_keyword = function.name in _CALLED_BY_KEYWORD
+    positional = [argument.arg for argument in arguments.posonlyargs + arguments.args]
+    required = positional[: len(positional) - len(arguments.defaults)]
+    required += [
+        own.arg for own, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default
+    ]
+    usable = [own.arg for own in arguments.args + arguments.kwonlyargs] if by_keyword else positional
+    takes_the_rest = arguments.kwarg if by_keyword else arguments.vararg
+    missing = [name for name in wanted if name not in usable and not takes_the_rest]
+    given = wanted + ["train_state"] * (function.name == "update_params")
+    if missing:
+        yield f"lacks the parameter {', '.join(missing)}"
+    if surplus := [name for name in required if name not in given]:
+        yield f"needs {', '.join(surplus)}, which it will not be given"
+    if not (by_keyword or missing or surplus) and positional[: len(wanted)] != wanted[: len(positional)]:
+        yield f"is called by position, so its parameters must be in this order: {', '.join(wanted)}"
+
+
+def _hyperparameters_read(tree: ast.Module) -> dict[str, int]:
+    """With their lines. Empty where the code may supply its own; one that it asks for first is optional."""
+    read, optional = dict[str, int](), set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id="hyperparameters", ctx=ast.Store()):
+                return {}
+            case ast.Attribute(value=ast.Name(id="hyperparameters"), attr=name) if not name.startswith("_"):
+                read.setdefault(name, node.lineno)
+            case ast.Call(func=ast.Name(id="hasattr"), args=[_, ast.Constant(value=name)]):
+                optional.add(name)
+    return {name: line for name, line in read.items() if name not in optional}

@@ -1,0 +1,1 @@
+"""Tuning update rules and submissions, as a sweep of trials."""

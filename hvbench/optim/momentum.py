@@ -1,0 +1,33 @@
+"""Gradient descent, plain and with momentum."""
+
+import tensorflow as tf
+
+from hvbench.config.optimizers import HeavyBallConfig, NesterovConfig, SgdConfig
+from hvbench.optim.base import Gradients, UpdateRule
+
+
+class Sgd(UpdateRule[SgdConfig]):
+    def _make_state(self) -> None:
+        pass
+
+    def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
+        for name, weight in self.weights.items():
+            weight.assign_sub(learning_rate * gradients[name], read_value=False)
+
+
+class Momentum(UpdateRule[HeavyBallConfig | NesterovConfig]):
+    def _make_state(self) -> None:
+        self._add_slots("m")
+
+    def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
+        config = self.config
+        self._count_update()
+        for name, weight in self.weights.items():
+            tf.raw_ops.ResourceApplyMomentum(
+                var=weight.handle,
+                accum=self.state[f"m/{name}"].handle,
+                lr=learning_rate,
+                grad=gradients[name] + config.weight_decay * weight if config.weight_decay else gradients[name],
+                momentum=config.beta1,
+                use_nesterov=config.name == "nesterov",
+            )

@@ -1,0 +1,32 @@
+"""Writing a leaderboard's report and its CSV files."""
+
+from pathlib import Path
+
+from hvbench.analysis.findings import Findings
+from hvbench.analysis.tuning.findings import analyse_tunings
+from hvbench.reports.outline import Outline
+from hvbench.reports.publish import write_report
+from hvbench.reports.spreadsheet import to_csv
+from hvbench.reports.tuning.outline import tuning_outline
+from hvbench.reports.tuning.plots import draw_tuning_plots
+from hvbench.rundir.sweep import SweepDirectory
+
+_LEADERBOARD = ["ruleset", "rank", "algorithm", "score", "score_low", "score_high", "workload", "time_s", "fastest_s"]
+_LEADERBOARD += ["slowest_s", "ratio", "steps", "trials", "trials_reached", "hyperparameters"]
+
+
+def publish_tunings(folder: Path | None, sweeps: list[SweepDirectory]) -> tuple[Findings, Outline, Path | None]:
+    """Without a `folder`, nothing is written."""
+    findings = analyse_tunings(folder or Path(), sweeps)
+    report = tuning_outline(findings)
+    if folder is None:
+        return findings, report, None
+    rows = [
+        {"ruleset": board["ruleset"], "workload": workload} | row | result
+        for board in findings["leaderboards"]
+        for row in board["algorithms"]
+        for workload, result in row["workloads"].items()
+    ]
+    sheets = {"trials.csv": to_csv(list(findings["trials"][0]), findings["trials"])}
+    sheets |= {"leaderboard.csv": to_csv(_LEADERBOARD, rows)} if rows else {}
+    return findings, report, write_report(folder, findings, report, draw_tuning_plots(findings), more=sheets)

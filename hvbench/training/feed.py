@@ -1,0 +1,25 @@
+"""The stream of batches, one ahead of training."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from hvbench.data.batching import BatchStream, StepInput
+from hvbench.training.state import Counters
+
+
+class Feed:
+    def __init__(self, stream: BatchStream, counters: Counters) -> None:
+        self._stream, self._counters, self._loader = stream, counters, ThreadPoolExecutor(1)
+        self._upcoming = self._loader.submit(stream.at, counters.data_position)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._loader.shutdown()
+
+    def take(self) -> StepInput:
+        inputs = self._upcoming.result()
+        self._counters.data_position += inputs.global_examples
+        self._upcoming = self._loader.submit(self._stream.at, self._counters.data_position)
+        return inputs

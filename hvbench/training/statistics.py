@@ -1,0 +1,36 @@
+"""A model's running statistics, such as batch norm's. They follow the mean over all ranks, and so agree on all."""
+
+import horovod.tensorflow as hvd
+import tensorflow as tf
+
+from hvbench.training.tracing import traced
+from hvbench.workloads.base import Workload
+
+
+class RunningStatistics:
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self._sizes = workload, [own.shape[0] for own in workload.statistics.values()]
+        # The examples, then each statistic times its examples.
+        self._sums = tf.Variable(tf.zeros([1 + sum(self._sizes)]))
+        self._settle = traced(self._settle_graph, tf.TensorSpec([], tf.bool)) if self._sizes else None
+
+    def add(self, examples: tf.Tensor) -> None:
+        """In the graph of a forward pass, after it."""
+        if self._sizes:
+            measured = [tf.ones([1]), *(self._workload.measured[name] for name in self._workload.statistics)]
+            self._sums.assign_add(tf.math.multiply_no_nan(tf.concat(measured, axis=0), examples), read_value=False)
+
+    def settle(self, counts: bool) -> None:
+        """On all ranks, once a step. A step that was skipped does not count."""
+        if self._settle:
+            self._settle(tf.constant(counts))
+
+    def _settle_graph(self, counts: tf.Tensor) -> None:
+        sums = hvd.allreduce(tf.convert_to_tensor(self._sums), op=hvd.Sum, name="statistics")
+        counts &= (sums[0] > 0) & tf.reduce_all(tf.math.is_finite(sums))
+        decay = self._workload.statistics_decay
+        for own, mean in zip(
+            self._workload.statistics.values(), tf.split(sums[1:] / sums[0], self._sizes), strict=True
+        ):
+            own.assign(tf.where(counts, decay * own + (1 - decay) * mean, own), read_value=False)
+        self._sums.assign(tf.zeros_like(sums), read_value=False)

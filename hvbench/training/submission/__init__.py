@@ -1,0 +1,1 @@
+"""Training by a user's file with AlgoPerf's five functions."""

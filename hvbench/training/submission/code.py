@@ -1,0 +1,95 @@
+"""A submission's code: loading it, calling it, and saying where it failed."""
+
+import collections
+import inspect
+import sys
+import traceback
+import types
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from hvbench.config.optimizers import SubmissionConfig
+from hvbench.config.run import BatchConfig, RunConfig
+from hvbench.errors import RunFailed, UserError
+from hvbench.spec import TrainingCompleteError
+
+# AlgoPerf's name comes last, so that a file that knows only those trains every model.
+_WORKLOAD_NAMES = {
+    "mnist_mlp": ["mnist"],
+    "deep_mnist": ["deep_mnist", "mnist"],
+    "small_cnn": ["small_cnn", "mnist"],
+    "resnet18": ["cifar"],
+    "transformer": ["transformer", "wmt"],
+}
+
+
+class StepSkipped(BaseException):
+    """The gradients are not finite, on all ranks alike. A submission's `except Exception` must not hide that."""
+
+
+class SubmissionCode:
+    def __init__(self, config: SubmissionConfig, source: str) -> None:
+        """`source` is rank 0's, so other hosts need only the modules that it imports."""
+        self.config, self.source, self._module = config, source, types.ModuleType("submission")
+        self._module.__file__, sys.modules["submission"] = config.file, self._module
+        sys.path.append(str(Path(config.file).parent))
+        given = config.hyperparameters
+        self.hyperparameters = collections.namedtuple("Hyperparameters", given)(**given) if given else None
+        self._guarded(exec, compile(source, config.file, "exec"), vars(self._module))
+
+    def has(self, function: str) -> bool:
+        return hasattr(self._module, function)
+
+    def takes(self, function: str, parameter: str) -> bool:
+        return self.has(function) and parameter in inspect.signature(getattr(self._module, function)).parameters
+
+    def call(self, function: str, *arguments: object, **named: object) -> Any:
+        if not self.has(function):
+            raise UserError(f"{self.config.file} lacks {function}.")
+        return self._guarded(getattr(self._module, function), *arguments, **named)
+
+    def _guarded(self, function: Any, *arguments: object, **named: object) -> Any:
+        try:
+            return function(*arguments, **named)
+        except (TrainingCompleteError, UserError, MemoryError, tf.errors.ResourceExhaustedError):
+            raise
+        except Exception as error:
+            if isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower():
+                raise
+            lines = [
+                own.lineno for own in traceback.extract_tb(error.__traceback__) if own.filename == self.config.file
+            ]
+            where = self.config.file + (f", line {lines[-1]}" if lines else "")
+            hint = ""
+            if isinstance(error, AttributeError) and error.name and error.obj is self.hyperparameters:
+                hint = f" Give it with --set optimizer.hyperparameters.{error.name}=VALUE, or use `hvbench tune`."
+            raise RunFailed(f"{where}: {type(error).__name__}: {str(error).strip().rstrip('.')}.{hint}") from error
+
+    def with_its_batches(self, config: RunConfig, ranks: int) -> RunConfig:
+        size = self._share("get_batch_size", config.model.name, ranks)
+        batch = BatchConfig(size=size, cpu_pass_tokens=config.batch.cpu_pass_tokens)
+        changes: dict[str, object] = {"batch": batch}
+        if self.has("get_eval_batch_size"):
+            size = self._share("get_eval_batch_size", config.model.name, ranks)
+            changes["eval"] = config.eval.model_copy(update={"batch_size": size})
+        return config.model_copy(update=changes)
+
+    def _share(self, function: str, model: str, ranks: int) -> int:
+        *others, last = _WORKLOAD_NAMES[model]
+        size = next(filter(None, (self._size_if_known(function, name) for name in others)), None)
+        size = size or self.call(function, last)
+        if not isinstance(size, int) or size < 1:
+            raise UserError(f"{self.config.file}: {function}({last!r}) must give a whole number, not {size!r}.")
+        if size % ranks:
+            raise UserError(f"{self.config.file}: {function} gives {size}, which {ranks} ranks cannot share evenly.")
+        return size // ranks
+
+    def _size_if_known(self, function: str, name: str) -> int | None:
+        try:
+            return self.call(function, name)
+        except RunFailed as error:
+            if isinstance(error.__cause__, ValueError | KeyError):
+                return None
+            raise

@@ -1,0 +1,34 @@
+"""AlgoPerf's MNIST network: one hidden layer of sigmoids."""
+
+import numpy as np
+import tensorflow as tf
+
+from hvbench.config.models import MnistMlpConfig
+from hvbench.data.digits import CLASSES, SIDE
+from hvbench.data.splits import Batch
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.stock import Kernels
+from hvbench.workloads.base import Inputs
+from hvbench.workloads.image_classifier import ImageWorkload
+
+_PIXEL_MEAN, _PIXEL_DEVIATION = 0.1307, 0.3081
+
+
+class MnistMlp(ImageWorkload[MnistMlpConfig]):
+    def __init__(self, config: MnistMlpConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(config, dtype, seed, kernels)
+        for layer, shape in (("hidden", (SIDE**2, config.hidden)), ("output", (config.hidden, CLASSES))):
+            self.add_weight(f"{layer}/kernel", self.random.normal(0, shape[0] ** -0.5, shape))
+            self.add_weight(f"{layer}/bias", np.zeros(shape[1]))
+
+    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        pixels = (
+            tf.cast(tf.reshape(inputs["pixels"], [-1, SIDE**2]), tf.float32) / 255 - _PIXEL_MEAN
+        ) / _PIXEL_DEVIATION
+        hidden = self.product(tf.cast(pixels, self.dtype), "hidden/kernel")
+        hidden = tf.sigmoid(hidden + tf.cast(self.weight("hidden/bias"), self.dtype))
+        hidden = dropout.mask(self.config.dropout).apply(hidden)
+        return tf.cast(self.product(hidden, "output/kernel"), tf.float32) + self.weight("output/bias")
+
+    def flops(self, batch: Batch) -> float:
+        return 2.0 * len(batch["labels"]) * self.config.hidden * (2 * SIDE**2 + 3 * CLASSES)

@@ -1,0 +1,84 @@
+"""ResNet-18 for CIFAR-10: a 3 x 3 stem without pooling, and four stages of two basic blocks."""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from hvbench.config.models import CIFAR_SIDE, ResNetConfig
+from hvbench.data.digits import CLASSES
+from hvbench.data.splits import Batch
+from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.stock import Kernels
+from hvbench.workloads.base import Inputs
+from hvbench.workloads.image_classifier import ImageWorkload
+
+_PIXEL_MEAN, _PIXEL_DEVIATION = (0.49139968, 0.48215827, 0.44653124), (0.24703233, 0.24348505, 0.26158768)
+_PADDING, _NORM_EPSILON = 4, 1e-5
+_BLOCKS = [(f"stage_{s}/block_{b}", s, 2 if s and not b else 1) for s in range(4) for b in range(2)]
+"""(name, stage, stride)"""
+
+
+def augmented(pixels: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    """Each image shifted by up to 4 pixels, with black coming in, and half of them mirrored."""
+    draws = tf.random.stateless_uniform([3, tf.shape(pixels)[0], 1], tf.cast(keys, tf.int64), 0, 1 << 20, tf.int32)
+    places, shifts = tf.range(CIFAR_SIDE), draws[:2] % (2 * _PADDING + 1)
+    rows, columns = shifts[0] + places, shifts[1] + tf.where(draws[2] % 2 == 1, places[::-1], places)
+    padded = tf.pad(pixels, [[0, 0], [_PADDING] * 2, [_PADDING] * 2, [0, 0]])
+    return tf.gather(tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
+
+
+class ResNet(ImageWorkload[ResNetConfig]):
+    def __init__(self, config: ResNetConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        super().__init__(config, dtype, seed, kernels)
+        self._products: list[int] = []
+        inputs = self._add_convolution("stem", 3, 3, 0)
+        for block, stage, stride in _BLOCKS:
+            if stride > 1:
+                self._add_convolution(f"{block}/shortcut", 1, inputs, stage)
+            inputs = self._add_convolution(f"{block}/first", 3, inputs, stage)
+            self._add_convolution(f"{block}/second", 3, inputs, stage)
+        self.add_weight("output/kernel", self.random.normal(0, inputs**-0.5, (inputs, CLASSES)))
+        self.add_weight("output/bias", np.zeros(CLASSES))
+        self._products.append(inputs * CLASSES)
+
+    def _add_convolution(self, name: str, side: int, inputs: int, stage: int) -> int:
+        """Gives its outputs."""
+        shape = (side, side, inputs, outputs := self.config.width << stage)
+        self.add_weight(f"{name}/kernel", self.random.normal(0, math.sqrt(2 / (side**2 * outputs)), shape))
+        # Each block starts as the identity.
+        self.add_weight(f"{name}/batch_norm/scale", np.full(outputs, not name.endswith("second")))
+        self.add_weight(f"{name}/batch_norm/bias", np.zeros(outputs))
+        self.statistics[f"{name}/batch_norm/mean"] = tf.Variable(tf.zeros([outputs]))
+        self.statistics[f"{name}/batch_norm/variance"] = tf.Variable(tf.ones([outputs]))
+        self._products.append(math.prod(shape) * (CIFAR_SIDE >> stage) ** 2)
+        return outputs
+
+    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
+        pixels, training = tf.cast(inputs["pixels"], tf.float32), dropout.keys is not None
+        if training and self.config.augment:
+            pixels = augmented(pixels, dropout.keys)
+        values = tf.cast((pixels / 255 - _PIXEL_MEAN) / _PIXEL_DEVIATION, self.dtype)
+        values = tf.nn.relu(self._convolve("stem", values, 1, training))
+        for block, _, stride in _BLOCKS:
+            branch = tf.nn.relu(self._convolve(f"{block}/first", values, stride, training))
+            shortcut = self._convolve(f"{block}/shortcut", values, stride, training) if stride > 1 else values
+            values = tf.nn.relu(shortcut + self._convolve(f"{block}/second", branch, 1, training))
+        features = dropout.mask(self.config.dropout).apply(tf.reduce_mean(tf.cast(values, tf.float32), axis=[1, 2]))
+        return features @ self.weight("output/kernel") + self.weight("output/bias")
+
+    def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool) -> tf.Tensor:
+        """With its batch norm, which in training is over this pass's images."""
+        kernel, norm = tf.cast(self.weight(f"{name}/kernel"), self.dtype), f"{name}/batch_norm"
+        edge = [kernel.shape[0] // 2] * 2
+        values = tf.nn.conv2d(values, kernel, stride, [[0, 0], edge, edge, [0, 0]])
+        known = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
+        scale, bias = self.weight(f"{norm}/scale"), self.weight(f"{norm}/bias")
+        values, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            values, scale, bias, **known, epsilon=_NORM_EPSILON, is_training=training
+        )
+        self.measured |= {f"{norm}/mean": mean, f"{norm}/variance": variance}
+        return values
+
+    def flops(self, batch: Batch) -> float:
+        return 2.0 * len(batch["labels"]) * (3 * sum(self._products) - self._products[0])
