@@ -137,6 +137,8 @@ def _learning_rate(run: Run) -> dict[str, Any]:
         }
     if run.config is None:
         return observed | dict.fromkeys(("schedule", "warmup_steps", "explanation"))
+    if run.config.optimizer.name == "submission":
+        return observed | {"schedule": "submission", "warmup_steps": None, "explanation": None}
     schedule = run.config.schedule
     explanation = schedule.explain(run.config.batch.global_amount(len(run.last.ranks)))
     for before, after in itertools.pairwise(run.launches.values()):

@@ -83,7 +83,8 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
             return "unknown", f"{lack}."
         fix = "lower eval.every_steps or train longer" if run.config.evaluates else "train on with --mode train_eval"
         return "unknown", f"{lack}: {fix}."
-    warming_up = chief["step"].max() < getattr(run.config and run.config.schedule, "warmup_steps", 0)
+    schedule = run.config.schedule if run.config and run.config.optimizer.name != "submission" else None
+    warming_up = chief["step"].max() < getattr(schedule, "warmup_steps", 0)
     training = chief.set_index("step")["global_loss"].dropna()
     return judge_curve(validation.set_index("step")["loss"], training, warming_up)
 

@@ -42,4 +42,4 @@ def new(
     from hvbench.config.submission import submission_file
 
     shutil.copytree(submission_file(like).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
-    say(f"Edit {folder / 'submission.py'}. Next: {shell_words('hvbench', 'submission', 'check', folder)}")
+    say(f"Edit {folder / 'submission.py'}. Next: {shell_words('hvbench', 'submission', 'check', folder.resolve())}")

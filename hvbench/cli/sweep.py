@@ -69,7 +69,8 @@ def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool
         return say(f"The jobs go on. To follow them: {again}\nTo cancel them: {stop}")
     # That a trial diverges is a result.
     states = map(directory.state, manifest.runs)
-    statuses = {"complete" if manifest.is_tuning and own.has_diverged else own.status for own in states} - {"skipped"}
+    statuses = {"complete" if manifest.is_tuning and own.has_diverged else own.status for own in states}
+    statuses -= set() if manifest.is_tuning else {"skipped"}
     if statuses & {"waiting", "running", "interrupted"} and not as_json:
         say(f"The {noun} was interrupted. To continue: {again}")
     else:

@@ -16,7 +16,11 @@ class Ruleset(enum.StrEnum):
     SELF = "self"
 
 
+_OF_THE_PLAN = "workloads data search_space fixed_beta1 ruleset studies trials set_targets reruns seed ranks"
+
+
 def tune(
+    context: typer.Context,
     algorithms: Annotated[
         list[str],
         typer.Argument(
@@ -56,14 +60,17 @@ def tune(
     """Tune algorithms with equal budgets, and rank them by time to target. Exits with 1 unless all trials ran."""
     from hvbench.experiments.sweep import request
     from hvbench.experiments.tuning.algorithms import algorithm_of, tunable_rules
-    from hvbench.experiments.tuning.plan import Tuning, with_reruns
+    from hvbench.experiments.tuning.plan import Tuning
+    from hvbench.experiments.tuning.reruns import keeping_reruns, with_reruns
     from hvbench.quantities import host_slots
     from hvbench.rundir.sweep import SweepDirectory
 
     overrides, command = settings_from(assignments), ["hvbench", *sys.argv[1:]]
     asked = request.SweepRequest(algorithms[0], overrides, [], hosts, run_dir, resume, retry, slurm, False, command)
     if SweepDirectory(Path(algorithms[0])).manifest.is_file():
-        if algorithms[1:] or workloads or data or search_space:
+        sources = (context.get_parameter_source(name) for name in _OF_THE_PLAN.split())
+        changes_runs = any(not key.startswith(("slurm.", "stall_s", "interface")) for key in overrides)
+        if algorithms[1:] or changes_runs or any(source and source.name != "DEFAULT" for source in sources):
             raise UserError("To add to a tuning, repeat its command with the additions, --run-dir and --resume.")
     elif not workloads:
         raise UserError("Name what to train, as in --workload mnist-mlp --data PATH.")
@@ -83,13 +90,14 @@ def tune(
             ranks or (sum(host_slots(hosts).values()) if hosts else 1),
             seed,
         )
-        asked = dataclasses.replace(asked, source="tune", overrides={}, definition=tuning.definition())
+        definition = keeping_reruns(tuning.definition(), SweepDirectory(run_dir)) if run_dir else tuning.definition()
+        asked = dataclasses.replace(asked, source="tune", overrides={}, definition=definition)
     directory, manifest = asked.plan()
     if dry_run:
         return show_commands(directory, manifest, as_json)
     with progress_aside(as_json):
         request.carry_out(directory, manifest, retry, wait=not no_wait)
-        if definition := with_reruns(directory, manifest):
-            manifest = request.extended(manifest, definition)
+        if with_those_due := with_reruns(directory, manifest):
+            manifest = request.extended(manifest, with_those_due)
             request.carry_out(directory, manifest, retry=False, wait=not no_wait)
     return finish(directory, manifest, as_json)

@@ -37,10 +37,21 @@ def shipped_submissions() -> dict[str, Path]:
     return {file.parent.name: file for file in sorted(shipped_folder("submissions").glob(f"*/{FILE_NAME}"))}
 
 
+def require_unambiguous(built_in: str) -> None:
+    if Path(built_in, FILE_NAME).exists():
+        raise UserError(f"{built_in} is built in, and also a submission here. Write ./{built_in} for yours.")
+
+
+def _path_of(given: str) -> Path:
+    if shipped := shipped_submissions().get(given):
+        require_unambiguous(given)
+    return shipped or Path(given).expanduser()
+
+
 def submission_file(given: str) -> Path:
     """From a shipped one's name, a file, or its folder."""
-    shipped, path = shipped_submissions(), Path(given).expanduser()
-    if not (file := shipped.get(given, path / FILE_NAME if path.is_dir() else path)).is_file():
+    shipped, path = shipped_submissions(), _path_of(given)
+    if not (file := path / FILE_NAME if path.is_dir() else path).is_file():
         raise UserError(f"There is no submission at {file}. The shipped ones: {', '.join(shipped)}.")
     return file.resolve()
 
@@ -54,7 +65,7 @@ def checked_source(file: Path) -> str:
 
 def check(given: str) -> Verdict:
     """Of a file, of its folder, or of a folder that holds submissions at any depth."""
-    path, verdict = shipped_submissions().get(given, Path(given).expanduser()), Verdict()
+    path, verdict = _path_of(given), Verdict()
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     for file in _files_in(path) if path.is_dir() else [path]:

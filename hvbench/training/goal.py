@@ -1,22 +1,50 @@
 """A run's race to its target: when to evaluate, and when it has won, run out of time or diverged."""
 
+import dataclasses
 import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from hvbench import units
+from hvbench.analysis.target import time_to_target, training_s
+from hvbench.config.run import RunConfig
 from hvbench.config.target import TargetConfig
 from hvbench.errors import DIVERGED, RunFailed
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
 from hvbench.training.evaluation import Scores
 
 _BLOWN_UP_FACTOR, _BLOWN_UP_EVALUATIONS = 10.0, 3
 
 
+@dataclass(frozen=True)
+class RaceSoFar:
+    spent_s: float = 0.0
+    evaluated_s: float = -math.inf
+    reached: frozenset[str] = frozenset()
+    validations: tuple[dict[str, Any], ...] = ()
+
+
+def race_so_far(path: Path, config: RunConfig, step: int) -> RaceSoFar:
+    """From the records of the steps before `step`."""
+    if not (step and (config.target.is_set or config.optimizer.name == "submission")):
+        return RaceSoFar()
+    run = dataclasses.replace(read_run(path, only=(tables.STEPS, tables.EVALUATIONS)), config=config)
+    found, rows = time_to_target(run, step), run[tables.EVALUATIONS]
+    reached = frozenset(split for split in ("validation", "test") if found and found[split]["step"] is not None)
+    validations = tuple(rows[(rows["split"] == "validation") & (rows["step"] <= step)].to_dict("records"))
+    evaluated_s = training_s(run, validations[-1]["step"]) if validations else -math.inf
+    return RaceSoFar(training_s(run, step), evaluated_s, reached, validations)
+
+
 class Goal:
     """Rank 0's clock decides, and its wishes travel with the gradients. All ranks have the same scores."""
 
-    def __init__(self, config: TargetConfig, spent_s: float, reached: set[str]) -> None:
-        self._config, self.spent_s, self.reached = config, spent_s, reached
-        self._evaluated_s = spent_s or -math.inf
-        self._losses: list[float] = []
+    def __init__(self, config: TargetConfig, so_far: RaceSoFar) -> None:
+        self._config, self.so_far, self.reached = config, so_far, set(so_far.reached)
+        self.spent_s, self._evaluated_s = so_far.spent_s, so_far.evaluated_s
+        self._losses: list[float] = [row["loss"] for row in so_far.validations]
 
     def is_due(self, step_so_far_s: float) -> bool:
         period_s = self._config.eval_period_s
@@ -41,6 +69,8 @@ class Goal:
         if not (self.awaits(split) and config.is_met(value, getattr(config, split))):
             return None
         self.reached.add(split)
+        if self.is_out_of_time(0):
+            return f"The {split} target is met, but after the budget, which does not count."
         return f"Reached the {split} target after {units.duration(self.spent_s)} of training."
 
     def _require_sane(self, loss: float) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 
 from hvbench import quiet_tensorflow, units
-from hvbench.analysis.target import time_to_target, training_s
 from hvbench.config.load import flatten
 from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import RunConfig
@@ -18,9 +17,7 @@ from hvbench.data.splits import Dataset
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
 from hvbench.recording.recorder import Recorder
-from hvbench.rundir import tables
 from hvbench.rundir.manifest import DataFacts, Launch
-from hvbench.rundir.reader import read_run
 from hvbench.terminal import say
 from hvbench.training import profiling
 from hvbench.training.algorithm import RuleAlgorithm
@@ -28,7 +25,7 @@ from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation import Evaluator, Scores
-from hvbench.training.goal import Goal
+from hvbench.training.goal import Goal, race_so_far
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
@@ -37,7 +34,7 @@ from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
-from hvbench.training.submission.algorithm import History, SubmissionAlgorithm, SubmissionFailed, eval_result
+from hvbench.training.submission.algorithm import SubmissionAlgorithm, SubmissionFailed
 from hvbench.training.submission.code import SubmissionCode
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
@@ -85,8 +82,7 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
                 advice = "Change its target or budget" if ended_early else "Raise --steps"
                 say(f"{run.path} is already at step {step:,}. {advice}, or use `hvbench evaluate`.")
             return _outcome(plan, plan.previous, step, {})
-    spent_s, reached, history = cluster.from_chief(lambda: _race_so_far(plan, state.counters.step))
-    goal = Goal(config.target, spent_s, reached)
+    goal = Goal(config.target, cluster.from_chief(lambda: race_so_far(run.path, config, state.counters.step)))
     _require_scorable(config, dataset)
     broadcast(state.variables() if plan.previous else state.model_variables())
     if plan.previous:
@@ -130,7 +126,7 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
         with SaveQueue(cluster, recorder, state) as saves:
             if submission:
-                submission.begin(functions, goal, history)
+                submission.begin(functions, goal)
             algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size)
             loop = Loop(config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop)
             loop.run()
@@ -148,17 +144,6 @@ def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig)
 
     settled, source = cluster.from_chief(read)
     return cluster.together(lambda: SubmissionCode(settled, source))
-
-
-def _race_so_far(plan: Plan, step: int) -> tuple[float, set[str], History]:
-    """The time in the steps before `step`, the splits that met their targets in them, and their validations."""
-    if not (step and (plan.config.target.is_set or plan.config.optimizer.name == "submission")):
-        return 0.0, set(), []
-    run = read_run(plan.run.path, only=(tables.STEPS, tables.EVALUATIONS))
-    found, rows = time_to_target(dataclasses.replace(run, config=plan.config), step), run[tables.EVALUATIONS]
-    reached = {split for split in ("validation", "test") if found and found[split]["step"] is not None}
-    validations = rows[(rows["split"] == "validation") & (rows["step"] <= step)].to_dict("records")
-    return training_s(run, step), reached, [eval_result(row["step"], row) for row in validations]
 
 
 def _require_scorable(config: RunConfig, dataset: Dataset) -> None:

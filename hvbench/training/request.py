@@ -14,6 +14,7 @@ from hvbench.config.load import (
     validate,
     without_machine,
 )
+from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.run import MachineConfig, RunConfig
 from hvbench.errors import UserError
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
@@ -21,7 +22,6 @@ from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import DataFacts, Launch, last_training
 
 _FIXED_FOR_A_RUN = ("model.", "optimizer.name", "seed")
-_FREE_MODEL_KEYS = ("dropout", "label_smoothing")
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class TrainRequest:
         fixed = [
             change
             for key, change in plan.changed_settings().items()
-            if key.startswith(_FIXED_FOR_A_RUN) and not key.endswith(_FREE_MODEL_KEYS)
+            if key.startswith(_FIXED_FOR_A_RUN) and not key.endswith(FREE_MODEL_KEYS)
         ]
         if fixed:
             raise UserError(

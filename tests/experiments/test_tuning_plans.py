@@ -97,6 +97,25 @@ def test_each_workload_gets_its_data_and_a_rules_own_key_only_that_rule(planned,
     assert configs[1].optimizer.block_size == 64
 
 
+def test_no_rule_inherits_the_workloads_own_tuning_and_none_may_tune_the_workload(planned, cli, tmp_path):
+    (space := tmp_path / "space.json").write_text('[{"learning_rate": 0.1, "model.relu_dropout": 0.2}]')
+    options = ["-w", "transformer-tiny-target", "--data", "text", "--search-space", space, "--studies", 1]
+    adam, adamw = planned("adam", "adamw", *options).values()
+    assert (adam.optimizer.beta2, adam.optimizer.clip_norm) == (adamw.optimizer.beta2, adamw.optimizer.clip_norm)
+    for algorithm, key in (("adam", "model.layers"), ("template", "batch.size")):
+        space.write_text(json.dumps([{"learning_rate": 0.1, key: 2}]))
+        assert f"cannot tune {key}" in cli.error("tune", algorithm, *options)
+
+
+def test_a_folder_with_a_built_in_name_is_not_passed_over(planned, cli):
+    for name in ("muon", "template"):
+        cli.text("submission", "new", name)
+        assert f"Write ./{name}" in cli.error("tune", name, *MLP)
+    fixed = "--set=optimizer.hyperparameters.momentum=0.5"
+    (own,) = planned("./muon", *MLP, "--ruleset", "self", "--studies", 1, fixed).values()
+    assert own.optimizer.hyperparameters == {"momentum": 0.5}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

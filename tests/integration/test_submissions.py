@@ -34,7 +34,7 @@ ALL_KINDS_OF_STATE = {
 import keras
 workload.configure(dropout_rate=0.25)
 return {"keras": keras.optimizers.Adam(0.01), "count": 0, "sum": 0, "array": np.zeros(2), "tensor": [tf.zeros([3])],
-        "function": print, "nothing": None}""",
+        "function": print, "nothing": None, "average": dict(model_params), "live": dict(model_params)}""",
     "data_selection": "next(input_queue)\nreturn {key: values[:-1] for key, values in next(input_queue).items()}",
     "update_params": """
 loss, gradients = workload.gradients(batch)
@@ -45,6 +45,8 @@ state["keras"].apply([gradients[name] for name in params], list(params.values())
 state |= {"count": global_step + 1, "sum": state["sum"] + loss, "array": state["array"] + loss}
 state["tensor"] = [state["tensor"][0] + tf.random.stateless_normal([3], rng)]
 params["output/bias"].assign_add([1e-3 * float(state["sum"] + state["array"][0] + state["tensor"][0][0].numpy())] * 10)
+assert state["live"]["output/bias"] is params["output/bias"]
+state["average"] = {name: 0.9 * state["average"][name] + 0.1 * params[name] for name in params}
 return state, params, model_state""",
 }
 QUIET = {"monitor.enabled": "false", "precision": "float32"}
@@ -178,7 +180,7 @@ def test_on_two_ranks_with_uneven_sentences_it_equals_the_rule_on_one(runs, cli,
     assert ours["global_loss"].tolist() == pytest.approx(rules["global_loss"].tolist(), rel=1e-5)
     assert set(ours["exchanged_bytes"]) == {4 * read_run(runs / way).last.parameters}
     assert ours["learning_rate"].isna().all() and ours["flops"].notna().all() == (way == "gradients")
-    assert cli.json("report", runs / way)["run"]["status"] == "complete"
+    assert "The submission sets it" in cli.text("report", runs / way)
 
 
 def test_the_shipped_submissions_equal_their_rules(runs, cli):

@@ -6,8 +6,10 @@ import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
+from hvbench.rundir.sweep import SweepDirectory
 from tests.support.launch import gloo, lab_shell, needs_slurm, run, sets, started, wait_until
 from tests.support.many_runs import train_all
+from tests.support.submissions import write_submission
 from tests.support.sweeps import states, statuses
 from tests.support.toy_data import NO_RACE, write_cifar
 
@@ -88,7 +90,7 @@ def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_
     assert first["score"] == 1 > second["score"] and cli.json("score", folder) == cli.json("report", folder) == report
 
 
-def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path):
+def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli):
     options = ["--search-space", write_points(tmp_path / "space.json", 1e-7, 0.01), "--studies", 1, "--reruns", 3]
     options += ["--set-targets", "--set=target.metric=cross_entropy", "--json"]
     report = json.loads(run(*tune(toy_digits, tmp_path / "t", "adamw", *options)).stdout)
@@ -96,7 +98,23 @@ def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path):
     assert found["hyperparameters"] == {"learning_rate": 0.01} and len({t["seed"] for t in report["trials"]}) == 5
     reruns = sorted(found["reruns"], key=lambda own: own["validation"])
     assert (found["validation"], found["test"]) == (reruns[1]["validation"], max(own["test"] for own in reruns[:2]))
-    assert json.loads(run("hvbench", "tune", tmp_path / "t", "--json").stdout)["trials"] == report["trials"]
+    again = run(*tune(toy_digits, tmp_path / "t", "adamw", *options, "--resume"))
+    assert json.loads(again.stdout)["trials"] == report["trials"]
+    assert "repeat its command" in run("hvbench", "tune", tmp_path / "t", "--studies", 3, status=2).stderr
+
+    sweep = SweepDirectory(tmp_path / "t")
+    sweep.set_state(next(own for own in sweep.read().runs if "rerun" in own.point.labels), status="hung")
+    report = cli.json("score", sweep.path)
+    assert (report["tuning"]["status"], len(report["targets"][0]["reruns"])) == ("unfinished", 2)
+
+
+def test_a_submission_that_was_edited_meanwhile_is_not_run(toy_digits, tmp_path):
+    file, folder = write_submission(tmp_path / "own"), tmp_path / "t"
+    with started(*tune(toy_digits, folder, file, "--ruleset", "self", "--studies", 2)) as process:
+        wait_until(lambda: "running" in statuses(folder))
+        file.write_text(file.read_text() + "EDITED = True\n")
+        assert "The submission was edited" in process.communicate()[0] and process.returncode == 1
+    assert statuses(folder) == ["complete", "skipped"]
 
 
 @needs_slurm

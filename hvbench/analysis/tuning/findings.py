@@ -25,18 +25,20 @@ def analyse_tunings(folder: Path, sweeps: list[SweepDirectory]) -> Findings:
     by_ruleset = _grouped(trials, lambda trial: trial.point.labels["ruleset"])
     setting_targets = _grouped(by_ruleset.pop("target_setting", []), lambda trial: trial.sweep)
     outcomes = Counter(trial.outcome for trial in trials)
+    targets = [found for own in setting_targets.values() for found in target_findings(own)]
+    is_unfinished = outcomes["unfinished"] or any(found["reruns_missing"] for found in targets)
     return plain(
         {
             "kind": "tuning",
             "tuning": {
                 "name": folder.resolve().name,
-                "status": "unfinished" if outcomes["unfinished"] else "complete",
+                "status": "unfinished" if is_unfinished else "complete",
                 "trials_by_outcome": dict(outcomes),
                 "training_s": sum(trial.training_s or 0 for trial in trials),
                 "commands": [command for sweep in sweeps for command in sweep.read().commands],
             },
             "leaderboards": [_leaderboard(ruleset, own) for ruleset, own in by_ruleset.items()],
-            "targets": [found for own in setting_targets.values() for found in target_findings(own)],
+            "targets": targets,
             "trials": [_trial_row(trial, folder) for trial in trials],
         }
     )

@@ -25,19 +25,23 @@ def targets_from(scores: Sequence[tuple[float, float]], sign: int) -> tuple[floa
     return sign * median, None if any(map(math.isnan, tests)) else sign * min(tests)
 
 
+def reruns_of(best: Trial, trials: list[Trial]) -> list[Trial]:
+    same = (trial for trial in trials if best.point.labels.items() < trial.point.labels.items())
+    return [trial for trial in same if trial.point.workload == best.point.workload]
+
+
 def target_findings(trials: list[Trial]) -> list[dict[str, Any]]:
     found = []
     for best in best_trials(trials):
         assert best.target
-        reruns = [t for t in trials if "rerun" in t.point.labels and t.point.workload == best.point.workload]
-        ended = [trial for trial in reruns if trial.outcome != "unfinished"]
+        # That a host went down says nothing about the algorithm.
+        ended = [trial for trial in reruns_of(best, trials) if trial.outcome in ("missed", "diverged")]
         scores = [(math.nan, math.nan) if t.best is None else (t.best["validation"], t.best["test"]) for t in ended]
         validation, test = targets_from(scores, best.target.sign)
-        chosen = (reruns or [best])[0].point.labels
         found.append(
             {"workload": best.point.workload_name, "metric": best.target.metric}
-            | {key: chosen[key] for key in ("algorithm", "hyperparameters")}
-            | {"validation": validation, "test": test}
+            | {key: best.point.labels[key] for key in ("algorithm", "hyperparameters")}
+            | {"validation": validation, "test": test, "reruns_missing": best.point.labels["reruns"] - len(ended)}
             | {"reruns": [{"validation": own, "test": other} for own, other in scores]}
         )
     return found

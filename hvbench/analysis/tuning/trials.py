@@ -10,14 +10,13 @@ import pandas as pd
 from hvbench.analysis.learning import timed_evaluations
 from hvbench.analysis.target import time_to_target, training_s
 from hvbench.config.load import flatten
+from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.target import TargetConfig
 from hvbench.errors import UserError, explain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run, read_run
 from hvbench.rundir.sweep import ENDED, PlannedRun, Point, SweepDirectory
 from hvbench.terminal import Progress
-
-_TUNED_MODEL_KEYS = ("model.dropout", "model.label_smoothing")
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _conditions(run: Run) -> dict[str, Any]:
     assert run.config and run.last.data
     settings, data = flatten(run.config.model_dump()), run.last.data
     kept = {key: own for key, own in settings.items() if key.startswith(("target.", "model."))}
-    kept = {key: own for key, own in kept.items() if key not in _TUNED_MODEL_KEYS}
+    kept = {key: own for key, own in kept.items() if not key.endswith(FREE_MODEL_KEYS)}
     return kept | {"the training data": data.fingerprint, "the ranks": len(run.last.ranks)}
 
 

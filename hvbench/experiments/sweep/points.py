@@ -69,6 +69,10 @@ class _Planner:
         # As the config reads them, so that "1" and 1 are one point.
         read = flatten(alone.model_dump(mode="json"))
         settings, varied = ({key: read.get(key, value) for key, value in own.items()} for own in (settings, varied))
+        if alone.optimizer.name == "submission" and not matrix.labels:
+            raise UserError(
+                "A submission chooses its own batch, so a sweep cannot scale it. Use `hvbench tune --ranks`."
+            )
         batch = choice["batch"] or alone.batch.size or alone.batch.tokens
         assert batch
         scaled, work = _scaled(alone, choice["scaling"], batch, ranks)

@@ -9,7 +9,9 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 
+from hvbench.config.load import read_text
 from hvbench.config.sweep import sweep_config
 from hvbench.errors import UserError
 from hvbench.experiments.agent import RUN_TOKEN_VARIABLE, end_processes
@@ -21,7 +23,7 @@ from hvbench.experiments.sweep.watchdog import Ending, watch
 from hvbench.launcher import launch_environment
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import Launch, read_launches
-from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, RunStatus, SweepDirectory
+from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, RunStatus, SweepDirectory, digest
 from hvbench.terminal import say
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
@@ -79,6 +81,10 @@ class Runner:
     def _obstacle(self, point: Point, hosts: list[str]) -> str | None:
         if point.obstacle:
             return point.obstacle
+        if (code := point.labels.get("code_digest")) and code != digest(
+            read_text(Path(point.settings["optimizer.file"]))
+        ):
+            return "The submission was edited after the tuning was planned. Undo that, or begin another tuning."
         if point.engine == "ddp" and not importlib.util.find_spec("torch"):
             return "PyTorch is not installed. Install hvbench with its torch extra."
         lab = current_lab()

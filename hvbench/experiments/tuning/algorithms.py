@@ -9,6 +9,7 @@ from scipy.stats import qmc
 
 from hvbench.config import search_space, submission
 from hvbench.config.load import HYPERPARAMETERS, Settings, documented_keys, shipped_folder
+from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.search_space import Choice, Hyperparameters, SearchSpace, read_search_space
 from hvbench.errors import UserError
 from hvbench.rundir.sweep import digest
@@ -45,6 +46,11 @@ class Algorithm:
         return [points[start : start + trials] for start in range(0, len(points), trials)]
 
     def settings(self, point: Hyperparameters, step_hint: int) -> Settings:
+        fixed_sections = ("model.", "target.", "data.", *(() if self.rule else ("batch.", "schedule.")))
+        if wrong := [name for name in point if name.startswith(fixed_sections) and not name.endswith(FREE_MODEL_KEYS)]:
+            raise UserError(
+                f"{self.name} cannot tune {wrong[0]}: it belongs to the workload, or to the submission's code."
+            )
         if self.rule:
             return _rule_settings(self.rule, point, step_hint)
         own = {name if "." in name else HYPERPARAMETERS + name: value for name, value in point.items()}
@@ -63,6 +69,7 @@ def tunable_rules() -> list[str]:
 def algorithm_of(given: str, space_file: Path | None, fixed_beta1: bool, self_tuning: bool) -> Algorithm:
     rules = [name for key, name, _ in documented_keys() if key == "optimizer.name" and name and name != "submission"]
     if given in rules:
+        submission.require_unambiguous(given)
         shipped = (
             shipped_folder("search-spaces") / given / (_FIXED_BETA1_FILE if fixed_beta1 else search_space.FILE_NAME)
         )

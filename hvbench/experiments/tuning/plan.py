@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hvbench.analysis.tuning.targets import best_trials
-from hvbench.analysis.tuning.trials import read_trials
 from hvbench.config.load import Settings, documented_keys, overlay, read_settings, validate
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import SweepConfig, with_whole_paths
 from hvbench.errors import UserError
 from hvbench.experiments.sweep.points import MAX_RUNS
 from hvbench.experiments.tuning.algorithms import Algorithm
-from hvbench.rundir.sweep import ENDED, Ruleset, SweepDirectory, SweepManifest
+from hvbench.rundir.sweep import Ruleset
 
 _BUDGET_FACTORS: dict[Ruleset, float] = {"external": 1.0, "self": 1.5, "target_setting": 0.75}
 
@@ -44,14 +42,14 @@ class Tuning:
         if wrong := [key for key in own | rest if key in ("repeats", "matrix", "seed", "optimizer.name", "ranks")]:
             raise UserError(f"--set {wrong[0]} does not apply to a tuning. See --studies, --seed and --ranks.")
         rules = {algorithm.rule or "submission" for algorithm in self.algorithms}
-        if unused := sorted(rest.keys() & _foreign_keys(rules)):
+        if unused := sorted(rest.keys() - _for_rules(rest, rules).keys()):
             raise UserError(f"--set {unused[0]} applies to none of these algorithms.")
         blocks = [block | axes for workload in self.workloads for block in self._trials(workload, rest)]
         return own | {"repeats": 1, "matrix": blocks}
 
     def _trials(self, workload: str, overrides: Settings) -> Iterator[Settings]:
         given = overrides | self._data_of(workload) | {"mode": "train_eval"}
-        config = validate(overlay(read_settings(workload), _without(given, _foreign_keys(set()))))
+        config = validate(overlay(read_settings(workload), _for_rules(given, set())))
         self._require_race(Path(workload).stem, config)
         factor, budget_s = _BUDGET_FACTORS[self.ruleset], config.target.budget_s
         step_hint = max(1, int(config.steps * min(1, factor)))
@@ -59,7 +57,7 @@ class Tuning:
         if self.ruleset == "target_setting":
             race |= {"target.validation": None, "target.test": None, "eval.test": "always", "steps": step_hint}
         for algorithm in self.algorithms:
-            its_own = _without(given, _foreign_keys({algorithm.rule or "submission"}))
+            its_own = _defaults_for(workload, algorithm.rule) | _for_rules(given, {algorithm.rule or "submission"})
             shared: Settings = {
                 "algorithm": algorithm.name,
                 "ruleset": self.ruleset,
@@ -102,32 +100,21 @@ class Tuning:
             )
 
 
-def _foreign_keys(rules: set[str]) -> set[str]:
-    """The optimizers' keys that none of these rules has."""
+def _for_rules(settings: Settings, rules: set[str]) -> Settings:
+    """Without the optimizers' keys that none of these rules has."""
     keys = [(key, name) for key, name, _ in documented_keys() if key.startswith("optimizer.")]
-    return {key for key, _ in keys} - {key for key, name in keys if name in rules}
+    foreign = {key for key, _ in keys} - {key for key, name in keys if name in rules}
+    return {key: value for key, value in settings.items() if ".".join(key.split(".")[:2]) not in foreign}
 
 
-def _without(settings: Settings, keys: set[str]) -> Settings:
-    return {key: value for key, value in settings.items() if key not in keys}
+def _defaults_for(workload: str, rule: str | None) -> Settings:
+    """The rule that the workload names must not alone inherit its tuned settings."""
+    settings = read_settings(workload)
+    if settings.get("optimizer.name") != rule:
+        return {}
+    own = {key: field.default for key, name, field in documented_keys() if name == rule and key in settings}
+    return {key: default for key, default in own.items() if key not in ("optimizer.name", "optimizer.clip_norm")}
 
 
 def _under(table: str, settings: Settings) -> Settings:
     return {f"{table}.{key}": value for key, value in settings.items()}
-
-
-def with_reruns(sweep: SweepDirectory, manifest: SweepManifest) -> Settings | None:
-    """Once the search of a target setting has ended: its definition, and each workload's best over new seeds."""
-    blocks, labels = manifest.definition["matrix"], [point.labels for point in manifest.points]
-    is_searched = all(sweep.state(run).status in ENDED for run in manifest.runs)
-    if not is_searched or any("reruns" not in own or "rerun" in own for own in labels):
-        return None
-    first_seed, reruns = 1 + max(block["settings.seed"] for block in blocks), []
-    for best in best_trials(read_trials(sweep)):
-        mark = {"workload": best.point.workload} | _under("labels", best.point.labels)
-        block = next(block for block in blocks if mark.items() <= block.items())
-        count = block["labels.reruns"]
-        reruns += [
-            block | {"labels.rerun": number + 1, "settings.seed": first_seed + number} for number in range(count)
-        ]
-    return manifest.definition | {"matrix": blocks + reruns} if reruns else None

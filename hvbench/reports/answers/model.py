@@ -67,7 +67,9 @@ def learning_rate(findings: Findings) -> Answer | None:
     first, peak, last = rate["first"], rate["peak"], rate["last"]
     if first is None and findings["run"]["source"] != "train":
         return None
-    if first is None:
+    if rate["schedule"] == "submission":
+        answer = "The submission sets it, so it was not recorded."
+    elif first is None:
         answer = "No step was recorded."
     elif first == peak == last:
         answer = f"It stayed at {last:.3g}."

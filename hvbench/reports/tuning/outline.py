@@ -50,6 +50,9 @@ def _notices(findings: Findings) -> list[str]:
             f"{units.counted(count, 'trial')} failed, hung or could not run, and each counts as a miss. "
             "`hvbench tune DIRECTORY --retry` tries again."
         )
+    for found in (found for found in findings["targets"] if found["reruns_missing"]):
+        lack = f"{found['workload']} lacks {units.counted(found['reruns_missing'], 'rerun')}"
+        notices.append(f"Provisional: {lack}. `hvbench tune DIRECTORY --retry` continues.")
     for board in findings["leaderboards"]:
         for workload in board["workloads"]:
             name, results = workload["name"], _results(board, workload)
@@ -82,7 +85,7 @@ def _verdict(board: Board) -> tuple[str, str]:
     first, *others = board["algorithms"]
     if not first["score"]:
         return (
-            "No algorithm reached a target in half of its studies",
+            "No algorithm reached a target in most of its studies",
             "Ease the target, or raise the budget or --trials.",
         )
     headline = f"{first['algorithm']} leads under {RULESET_LABELS[board['ruleset']]}, with {first['score']:.3f}"
@@ -116,7 +119,7 @@ def _answer(board: Board, workload: dict[str, Any]) -> dict[str, str]:
     (name, first), *others = _results(board, workload).items()
     question = f"What trains {_race(workload)} soonest under {RULESET_LABELS[board['ruleset']]}?"
     if first["time_s"] is None:
-        return {"question": question, "answer": "None did in half of its studies.", "detail": ""}
+        return {"question": question, "answer": "None did in most of its studies.", "detail": ""}
     close = [other for other, own in others if (own["fastest_s"] or math.inf) <= (first["slowest_s"] or math.inf)]
     fewest = min((own["steps"] or math.inf, other) for other, own in [(name, first), *others])
     parts = [

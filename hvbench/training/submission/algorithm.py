@@ -30,14 +30,13 @@ from hvbench.training.submission.workload import SubmissionWorkload
 
 _METRICS = ("loss", "cross_entropy", "accuracy", "bleu")
 _INIT, _SELECT, _UPDATE, _PREPARE = range(4)
-History = list[tuple[int, dict[str, float]]]
 
 
 class SubmissionFailed(Exception):
     """Unlike a UserError in a step, perhaps on one rank alone."""
 
 
-def eval_result(step: int, scores: dict[str, Any]) -> tuple[int, dict[str, float]]:
+def _eval_result(step: int, scores: dict[str, Any]) -> tuple[int, dict[str, float]]:
     known = (name for name in _METRICS if scores[name] is not None and not math.isnan(scores[name]))
     return int(step), {f"validation/{name}": scores[name] for name in known}
 
@@ -55,12 +54,12 @@ class SubmissionAlgorithm(Algorithm):
         self._drawn: StepInput | None = None
         self._queue = self._batches()
         given = (self._workload, self._params, self._model_state, code.hyperparameters, self._rng(_INIT))
-        self._own.begin_with(code.call("init_optimizer_state", *given))
+        self._own.begin_with(code.call("init_optimizer_state", *given), state.model_variables().values())
 
-    def begin(self, functions: StepFunctions, goal: Goal, history: History) -> None:
+    def begin(self, functions: StepFunctions, goal: Goal) -> None:
         self.functions = self._backstage.functions = functions
-        self._goal, self._history = goal, history
-        self._clock_s = self._evaluated_s = goal.spent_s
+        self._goal, self._clock_s, self._evaluated_s = goal, goal.spent_s, max(0, goal.so_far.evaluated_s)
+        self._history = [_eval_result(row["step"], row) for row in goal.so_far.validations]
 
     def step(self, feed: Feed, watch: Stopwatch, own_signals: Callable[[float], Signals]) -> StepResult:
         stage, cluster = self._backstage, self._cluster
@@ -123,7 +122,7 @@ class SubmissionAlgorithm(Algorithm):
         yield
 
     def evaluated(self, scores: Scores) -> None:
-        self._history.append(eval_result(self._state.counters.step, dataclasses.asdict(scores)))
+        self._history.append(_eval_result(self._state.counters.step, dataclasses.asdict(scores)))
         self._evaluated_s = self._clock_s
 
     def _call_by_keyword(self, function: str, use: int, **more: object) -> None:

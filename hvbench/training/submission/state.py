@@ -1,6 +1,6 @@
 """A submission's optimizer state, as variables that a checkpoint can hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,15 +24,19 @@ class SubmissionState(UpdateRule[SubmissionConfig]):
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
         """`update_params` does it."""
 
-    def begin_with(self, value: Any) -> None:
+    def begin_with(self, value: Any, others: Iterable[tf.Variable]) -> None:
         self.value = value
         for leaf in tf.nest.flatten(value):
             if hasattr(leaf, "apply_gradients") and not leaf.built:  # Keras would make its slots in the first step.
                 leaf.build(list(self.weights.values()))
         self._layout = self._current_layout()
         self.state = {_IS_WHOLE: tf.Variable(1)}
+        # A variable that has another use too may later be replaced here, and must not be given its successor's value.
+        taken = set(map(id, others))
         for name, leaf in self._leaves():
-            self.state[name] = leaf if isinstance(leaf, tf.Variable) else tf.Variable(_as_array(leaf))
+            is_its_own = isinstance(leaf, tf.Variable) and id(leaf) not in taken
+            self.state[name] = leaf if is_its_own else tf.Variable(_as_array(leaf))
+            taken.add(id(leaf))
 
     def before_snapshot(self) -> None:
         is_whole = self._current_layout() == self._layout
@@ -49,9 +53,11 @@ class SubmissionState(UpdateRule[SubmissionConfig]):
             )
 
         def restored(path: tuple[object, ...], leaf: Any) -> Any:
-            if not isinstance(leaf, _VALUES):
+            if not isinstance(leaf, (tf.Variable, *_VALUES)):
                 return leaf
             saved = self.state[_name(path)].numpy()
+            if isinstance(leaf, tf.Variable):
+                return leaf if np.array_equal(leaf, saved, equal_nan=True) else tf.constant(saved)
             if isinstance(leaf, tf.Tensor | np.ndarray | np.generic):
                 return tf.constant(saved) if isinstance(leaf, tf.Tensor) else saved
             # A sum that begins as 0 may since have become a fraction.
