@@ -123,10 +123,10 @@ def _answer(board: Board, workload: dict[str, Any]) -> dict[str, str]:
     close = [other for other, own in others if (own["fastest_s"] or math.inf) <= (first["slowest_s"] or math.inf)]
     fewest = min((own["steps"] or math.inf, other) for other, own in [(name, first), *others])
     parts = [
+        f"Its median trial had {_point(first['hyperparameters'])}." if first["hyperparameters"] else "",
         f"Not clearly sooner than {listed(close)}." if close and not _has_one_study(board) else "",
         f"{fewest[1]} needs fewer steps, {fewest[0]:,.0f} against {first['steps']:,.0f}."
         * (fewest[0] < first["steps"]),
-        f"Its median trial had {_point(first['hyperparameters'])}." if first["hyperparameters"] else "",
     ]
     answer = f"{name}, in {_with_spread(first)}."
     return {"question": question, "answer": answer, "detail": " ".join(filter(None, parts))}
