@@ -63,7 +63,9 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
     ],
 )
 def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
-    program = Workload("transformer-tiny", SETTINGS).peer(tmp_path / name, name, our_batches, precision)
+    program = Workload("transformer-tiny", SETTINGS | {"optimizer.clip_norm": None}).peer(
+        tmp_path / name, name, our_batches, precision
+    )
     run(*program.command, env=program.environment)
     recorded = read_run(tmp_path / name)
     steps = recorded[tables.STEPS]

@@ -13,5 +13,5 @@ def why_no_peer(config: RunConfig) -> str | None:
     if config.precision == "float16":
         return "The peers train in float32 or bfloat16."
     if optimizer.name != "adam" or optimizer.clip_norm:
-        return "The peers train with plain Adam."
+        return "The peers train with plain Adam. Set optimizer.name=adam and optimizer.clip_norm=none."
     return None
