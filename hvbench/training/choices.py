@@ -30,7 +30,9 @@ def choose(config: RunConfig, devices: Sequence[Device], trained_in: str | None 
     on_gpus, fast = devices[0].kind == "gpu", {device.fast_precision for device in devices}
     precision: str = config.precision
     if precision == "auto":
-        precision = fast.pop() if len(fast) == 1 and (on_gpus or trained_in != "float32") else "float32"
+        # ResNet is made of TensorFlow's own ops, which on a CPU are several times slower in bfloat16.
+        keeps_float32 = not on_gpus and (trained_in == "float32" or config.model.name == "resnet18")
+        precision = fast.pop() if len(fast) == 1 and not keeps_float32 else "float32"
     obstacle = next((device.why_no_kernel_build for device in devices if not device.kernel_build), None)
     if on_gpus or precision == "float16":
         if config.kernels == "compiled":

@@ -50,3 +50,8 @@ def test_having_the_instructions_does_not_make_bfloat16_fast(flags, is_fast):
 def test_kernels_that_were_asked_for_are_never_replaced(device, message):
     with pytest.raises(UserError, match=message):
         choose(load_config("deep-mnist", {"kernels": "compiled"}), [device])
+
+
+@pytest.mark.parametrize(("device", "precision"), [(NEW_CPU, "float32"), (HOPPER, "bfloat16")])
+def test_resnet_takes_half_precision_only_on_gpus(device, precision):
+    assert choose(load_config("cifar-resnet18"), [device]).precision == precision
