@@ -8,6 +8,7 @@ import numpy as np
 
 from hvbench.analysis import energy, hardware_use, timing
 from hvbench.analysis.bottleneck import bottleneck
+from hvbench.analysis.epochs import epochs
 from hvbench.analysis.evidence import Evidence, gather_evidence
 from hvbench.analysis.learning import learning
 from hvbench.analysis.link_state import link_is_full, queued_share
@@ -72,6 +73,7 @@ def analyse(study: Study) -> Findings:
         "bottleneck": bottleneck(run.last, evidence, measured, timed.mean_s, parts),
         "slowdowns": [slowdown(part, parts[0]) for part in parts[1:]],
         "learning": learnt,
+        "epochs": epochs(run),
         "target": time_to_target(run),
         "after_best": energy.after_best(run, machines, learnt["best_step"], overview["steps"] or 0),
         "learning_rate": _learning_rate(run),

@@ -18,7 +18,7 @@ _PLAIN_RISE = 1.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_CHANGE = 0.1
-_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "training_s", "bleu_signature")
+_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "training_s", "bleu_signature", "auc", "wmape")
 
 
 def timed_evaluations(run: Run) -> pd.DataFrame:
@@ -77,6 +77,8 @@ def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[s
         return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
     if run.config and run.config.benchmark:
         return "unknown", "A run with --benchmark is not evaluated."
+    if run.last.data and run.last.data.kind == "features" and "validation" not in run.last.data.splits:
+        return "unknown", "The data has no validation split, and the test split is not used to judge or choose."
     if len(validation) < MIN_VALIDATIONS:
         lack = f"This needs {MIN_VALIDATIONS} validations, and the run has {len(validation)}"
         if run.config is None:

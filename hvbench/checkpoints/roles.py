@@ -6,6 +6,7 @@ from collections.abc import Container
 from hvbench.checkpoints.model import Role
 
 OWN_WEIGHTS, OWN_OPTIMIZER, OWN_TRAINING = "weights/", "optimizer/", "training/"
+OWN_TABLES = "tables/"
 OWN_STEP = f"{OWN_TRAINING}step"
 
 _OBJECT_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"

@@ -18,13 +18,14 @@ Preset = Annotated[
     str,
     typer.Argument(
         metavar="PRESET_OR_FILE",
-        help="A preset, such as transformer-base, deep-mnist or cifar-resnet18, or a TOML or JSON config.",
+        help="A preset, such as transformer-base, deep-mnist or cifar-resnet18, or a TOML, JSON or Bolt config.",
     ),
 ]
 Hosts = Annotated[
     str | None, typer.Option("-H", "--hosts", metavar="HOST:SLOTS,...", help="As for horovodrun. Default: this host.")
 ]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")]
+RunName = Annotated[str | None, typer.Option("--run_name", "--run-name", help="The run's name in MLflow.")]
 CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, best, or a checkpoint's name or path.")]
 
 

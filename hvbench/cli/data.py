@@ -46,9 +46,10 @@ def prepare(
     assignments: Assignments = None,
     as_json: Json = False,
 ) -> None:
-    """Train the shared vocabulary and cache token ids on this host. `train` does this itself when needed."""
+    """Cache a vocabulary and token ids, or features, on this host. `train` does this itself when needed."""
     from hvbench.config.load import load_config
     from hvbench.config.models import TransformerConfig
+    from hvbench.config.networks import AnyNetworkConfig
     from hvbench.data import prepare as cache
     from hvbench.data.corpus import Corpus
     from hvbench.data.digits import idx_files
@@ -56,8 +57,11 @@ def prepare(
     from hvbench.data.vocabulary import Vocabulary
 
     config = load_config(preset, settings_from(assignments, path))
+    if isinstance(config.model, AnyNetworkConfig):  # Measuring them fills the cache.
+        stats(path, preset, assignments, as_json)
+        return
     if not isinstance(config.model, TransformerConfig) or idx_files(require_path(config.data)):
-        raise UserError("Only text for a transformer is prepared. Images are read as they are: give them to --data.")
+        raise UserError("Only text and features are prepared. Images are read as they are: give them to --data.")
     with progress_aside(as_json):
         corpus = Corpus(config.data)
         vocabulary = Vocabulary(cache.ensure_vocabulary(corpus, config.model.vocabulary_size))
@@ -71,20 +75,27 @@ def prepare(
 
 
 @app.command()
-def stats(path: DataPath, assignments: Assignments = None, as_json: Json = False) -> None:
+def stats(
+    path: DataPath,
+    preset: Annotated[str | None, typer.Option(help="For svm, csv or click logs: the network that reads them.")] = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
     """Sizes, lines and lengths of each split."""
-    from hvbench.config.load import data_config
+    from hvbench.config.load import data_config, load_config
     from hvbench.data.stats import data_stats
 
     with progress_aside(as_json):
-        result = data_stats(data_config(settings_from(assignments, path)))
+        settings = settings_from(assignments, path)
+        config = load_config(preset, settings) if preset else None
+        result = data_stats(config.data, config.model) if config else data_stats(data_config(settings))
     if as_json:
         print_json(result)
         return
     splits = {name: split for name, split in result["splits"].items() if split}
     is_text = result["kind"] == "text"
     lengths = ("Source words", "Target words") if is_text else ()
-    header = ("Split", "Pairs" if is_text else "Images", "Size", *lengths, "Files")
+    header = ("Split", {"text": "Pairs", "images": "Images"}.get(result["kind"], "Examples"), "Size", *lengths, "Files")
     print_table(header, (_row(name, split, is_text) for name, split in splits.items()))
     say("\nSizes are uncompressed." + (" Words are mean / 95th percentile / longest." if is_text else ""))
     for name, split in splits.items():

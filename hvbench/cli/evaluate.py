@@ -22,7 +22,7 @@ def evaluate(
     assignments: Assignments = None,
     as_json: Json = False,
 ) -> None:
-    """Score a checkpoint: loss, accuracy and, for translation, sacreBLEU. Faster under horovodrun."""
+    """Score a checkpoint: loss, accuracy, its own metrics and, for translation, sacreBLEU. Faster under horovodrun."""
     from hvbench.install.status import import_horovod
     from hvbench.rundir.layout import RunDirectory
     from hvbench.training.stored import stored_config
@@ -31,7 +31,7 @@ def evaluate(
     if launched_as()[0] == 0:
         stored_config(directory, overrides)  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()
-    from hvbench.training.evaluation import Scores
+    from hvbench.training.scores import Scores
     from hvbench.training.scoring import evaluate_run
 
     splits = [member.value for member in Split if split in (None, member)]

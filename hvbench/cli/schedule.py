@@ -22,7 +22,7 @@ def schedule(
 
     config = load_config(preset, settings_from(assignments, steps=steps))
     global_batch = config.batch.global_amount(ranks)
-    chosen = at or landmarks(config.schedule, config.steps)
+    chosen = at or landmarks(config.schedule, config.fixed_steps)
     rates = [config.schedule.rate(step, global_batch) for step in chosen]
     if plot:
         from hvbench.reports.plots import save_schedule_plot

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hvbench.cli.common import Assignments, Json, Preset, print_json, progress_aside, settings_from
+from hvbench.cli.common import Assignments, Json, Preset, RunName, print_json, progress_aside, settings_from
 from hvbench.launcher import shell_words
 from hvbench.terminal import say
 
@@ -29,6 +29,10 @@ def train(
     ] = None,
     benchmark: Annotated[bool, typer.Option("--benchmark", help="Skip evaluation and saving.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --run-dir, with its settings.")] = False,
+    run_name: RunName = None,
+    disable_mlflow: Annotated[
+        bool, typer.Option("--disable_mlflow", "--disable-mlflow", help="Send nothing to MLflow, even with a name.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a model, alone or under horovodrun or mpirun, while every host is monitored."""
@@ -38,6 +42,10 @@ def train(
 
     flags = {"steps": steps, "seed": seed, "mode": mode and mode.value, "benchmark": benchmark or None}
     overrides = settings_from(assignments, data, **flags)
+    if run_name is not None:
+        overrides |= {"tracking.run_name": run_name, "tracking.mlflow": True}
+    if disable_mlflow:
+        overrides["tracking.mlflow"] = False
     if submission:
         overrides |= {"optimizer.name": "submission", "optimizer.file": submission}
     request = TrainRequest(preset, overrides, run_dir, resume, ["hvbench", *sys.argv[1:]], started_s)

@@ -13,10 +13,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from hvbench.config.bolt import PATHS_FILE, bolt_settings, is_bolt
+from hvbench.config.networks import Layer
 from hvbench.config.optimizers import Optimizer
 from hvbench.config.run import DataConfig, MachineConfig, MonitorConfig, RunConfig
 from hvbench.config.schedules import Schedule
-from hvbench.config.section import Section
+from hvbench.config.section import Section, sentence, suggestion
 from hvbench.errors import UserError
 
 Settings = dict[str, Any]
@@ -25,6 +27,7 @@ AnySection = typing.TypeVar("AnySection", bound=Section)
 MAX_FILE_BYTES = 1_000_000
 HYPERPARAMETERS = "optimizer.hyperparameters."
 _MAX_EXTENDS_DEPTH = 16
+_EITHER_OR = (("batch.size", "batch.tokens"), ("steps", "epochs"))
 # A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
 _KEPT_ON_RENAME = {
     "model": set(),
@@ -55,7 +58,9 @@ def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) ->
         raise UserError(f"{preset_or_file} is neither a preset nor a file. The presets: {', '.join(preset_names())}.")
     if depth > _MAX_EXTENDS_DEPTH:
         raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
-    settings = read_file(path)
+    if is_bolt(document := read_document(path)):
+        return bolt_settings(document, path, _data_prefixes(path))
+    settings = flatten(document)
     if isinstance(data_path := settings.get("data.path"), str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
     if isinstance(file := settings.get("optimizer.file"), str) and (path.parent / Path(file).expanduser()).exists():
@@ -76,13 +81,35 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def _data_prefixes(bolt_config: Path) -> list[str]:
+    """Bolt keeps the list beside its script, and its configs in a folder below."""
+    for folder in bolt_config.resolve().parents[:2]:
+        if (folder / PATHS_FILE).is_file():
+            prefixes = read_file(folder / PATHS_FILE).get("prefixes")
+            if not (isinstance(prefixes, list) and all(isinstance(prefix, str) for prefix in prefixes)):
+                raise UserError(f'{folder / PATHS_FILE} needs a list of folders: prefixes = ["/data"].')
+            return [str(folder / Path(prefix).expanduser()) for prefix in prefixes]
+    return []
+
+
+def bolt_text(preset_or_file: str) -> str | None:
+    """None unless it is a Bolt config."""
+    path = Path(preset_or_file)
+    return read_text(path) if preset_or_file not in preset_names() and is_bolt(read_document(path)) else None
+
+
 def read_file(path: Path) -> Settings:
+    return flatten(read_document(path))
+
+
+def read_document(path: Path) -> dict[str, Any]:
     kind, text = "JSON" if path.suffix.lower() == ".json" else "TOML", read_text(path)
     try:
         document = json.loads(text) if kind == "JSON" else tomllib.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it must be one object of settings")
-        return flatten(document)
+        flatten(document)  # Refuses what is nested too deeply.
+        return document
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a valid {kind} config: {error}") from None
 
@@ -125,7 +152,7 @@ def overlay(base: Settings, top: Settings) -> Settings:
         name = f"{section}.name"
         if name in base and top.get(name, base[name]) != base[name]:
             merged = {k: v for k, v in merged.items() if k.split(".")[0] != section or k.split(".")[-1] in kept}
-    for chosen, other in (("batch.size", "batch.tokens"), ("batch.tokens", "batch.size")):
+    for chosen, other in (*_EITHER_OR, *map(reversed, _EITHER_OR)):
         if top.get(chosen) is not None:
             merged.pop(other, None)
     return merged | top
@@ -207,11 +234,13 @@ def _describe(problem: dict[str, Any], location: list[str]) -> str:
             return f"{location[0]} {variant} needs {key}: add --set {key}=VALUE."
         case "missing":
             return f'The config has no {key}. Set it, or start the file with extends = "PRESET".'
+        case "extra_forbidden" if len(location) > 2:
+            return f"Unknown config key {key}. {suggestion(location[-1], Layer.model_fields)}"
         case "extra_forbidden":
             return f"{key} does not apply to {location[0]} {variant}."
         case "union_tag_invalid" | "union_tag_not_found":
             names = dict.fromkeys(name for known, name, _ in documented_keys() if known == f"{key}.name")
             return f"{key}.name must be one of {', '.join(map(str, names))}."
         case "value_error":
-            return f"{key or 'Config'}: {problem['ctx']['error']}."
+            return sentence(f"{key or 'Config'}: {problem['ctx']['error']}")
     return f"{key} = {str(problem['input'])[:80]}: {problem['msg']}."

@@ -4,10 +4,11 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.section import Fraction, Section
 
 DIGIT_SIDE, CIFAR_SIDE = 28, 32
-FREE_MODEL_KEYS = ("dropout", "label_smoothing")
+FREE_MODEL_KEYS = ("dropout", "label_smoothing", "rehash", "rebuild", "_metrics")
 """The endings of the keys that change how a model is trained, and not which model it is."""
 
 
@@ -104,4 +105,4 @@ class TransformerConfig(Section):
 
 
 ImageModelConfig = DeepMnistConfig | SmallCnnConfig | MnistMlpConfig | ResNetConfig
-ModelConfig = Annotated[ImageModelConfig | TransformerConfig, Field(discriminator="name")]
+ModelConfig = Annotated[ImageModelConfig | TransformerConfig | AnyNetworkConfig, Field(discriminator="name")]

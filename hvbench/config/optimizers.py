@@ -52,6 +52,10 @@ class AdamConfig(_WithMoments):
     name: Literal["adam"]
 
 
+class LazyAdamConfig(_WithMoments):
+    name: Literal["lazy_adam"]
+
+
 class AdamWConfig(DecayedMoments):
     name: Literal["adamw"]
 
@@ -136,6 +140,7 @@ class SubmissionConfig(Optimizer):
 OptimizerConfig = Annotated[
     SgdConfig
     | AdamConfig
+    | LazyAdamConfig
     | AdamWConfig
     | NadamWConfig
     | HeavyBallConfig

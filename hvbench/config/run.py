@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from hvbench.config.models import DIGIT_SIDE, ModelConfig, SmallCnnConfig, TransformerConfig
+from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import OptimizerConfig
 from hvbench.config.schedules import ScheduleConfig
 from hvbench.config.section import Section
 from hvbench.config.target import TargetConfig
+from hvbench.errors import UserError
 
 SentenceLength = Annotated[int, Field(ge=3, le=4096)]
 
@@ -34,6 +36,20 @@ class DataConfig(Section):
     """Training sentences are cut to this many tokens, start and end marks included."""
     synthetic_length: Annotated[int, Field(ge=2, le=4096)] = 28
     """Mean tokens per sentence of synthetic text."""
+    shuffle: bool = True
+    """Take the training examples in a new order each epoch. Otherwise they come as they are in the file."""
+    train_file: str | None = None
+    """For Bolt's networks: the training file, under `path` unless it is absolute. Unset, the names in `path` decide."""
+    test_file: str | None = None
+    """The same for the test file."""
+    other_folders: list[str] = []
+    """Where else those two are looked for."""
+    delimiter: Annotated[str, Field(pattern=r'^[^\w"\r\n.+-]$')] = ","
+    """Between the fields of a csv file."""
+    hexadecimal_ids: bool | None = None
+    """Of a click log. Unset, they are if the training file's first lines have an id with a letter."""
+    log_counts: bool | None = None
+    """Take log(1 + x) of a click log's dense values. Unset does so with hexadecimal ids, as raw Criteo needs."""
 
 
 class BatchConfig(Section):
@@ -80,6 +96,10 @@ class LossScaleConfig(Section):
 class EvalConfig(Section):
     every_steps: PositiveInt = 1000
     """Steps between validations in mode `train_eval`."""
+    every_epoch: bool = False
+    """Evaluate after each epoch instead."""
+    max_test_batches: PositiveInt | None = None
+    """Before the end, score only this many times `batch_size` examples of the test split."""
     batch_size: PositiveInt = 32
     """Examples per rank in one evaluation pass."""
     max_length: SentenceLength = 256
@@ -116,6 +136,23 @@ class MonitorConfig(Section):
     """Time between samples."""
 
 
+class TrackingConfig(Section):
+    mlflow: bool | None = None
+    """Send the run to MLflow while it trains. Unset does so if it has a `run_name`."""
+    job: str | None = None
+    """Its experiment in MLflow; unset is the name of the preset or file."""
+    run_name: str | None = None
+    """Its name in MLflow; unset is that of the run directory."""
+    tensorboard: bool = False
+    """Write event files into the run's folder `tensorboard` while it trains."""
+    wait_s: NonNegativeFloat = 60.0
+    """How long `train` waits at its end for the rest to be sent."""
+
+    @property
+    def uses_mlflow(self) -> bool:
+        return self.run_name is not None if self.mlflow is None else self.mlflow
+
+
 class MachineConfig(Section):
     """What each rank must know before the ranks can talk. A resumed run does not inherit it."""
 
@@ -130,6 +167,8 @@ class MachineConfig(Section):
 class RunConfig(MachineConfig):
     steps: PositiveInt
     """The step to end at. No schedule depends on it, so a run can be extended."""
+    epochs: PositiveInt | None = None
+    """End after this many passes over the training data, in place of `steps`. Setting one unsets the other."""
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 1
     """Decides the first weights, the order of the data and dropout."""
     mode: Literal["train", "train_eval"] = "train"
@@ -153,6 +192,13 @@ class RunConfig(MachineConfig):
     target: TargetConfig = TargetConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     monitor: MonitorConfig = MonitorConfig()
+    tracking: TrackingConfig = TrackingConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _epochs_stand_for_steps(cls, values: Any) -> Any:
+        """Until the data is opened, and its size says how many they are."""
+        return {"steps": 1} | values if isinstance(values, dict) and values.get("epochs") else values
 
     @model_validator(mode="before")
     @classmethod
@@ -167,6 +213,8 @@ class RunConfig(MachineConfig):
     def _tokens_need_text(self) -> Self:
         if self.batch.tokens and not self.is_text:
             raise ValueError(f"batch.tokens is for text; set batch.size for {self.model.name}")
+        if self.batch.tokens and self.epochs:
+            raise ValueError("epochs needs batch.size; with batch.tokens, give steps")
         return self
 
     @model_validator(mode="after")
@@ -178,6 +226,20 @@ class RunConfig(MachineConfig):
         return self
 
     @model_validator(mode="after")
+    def _sparse_kernels_can_run(self) -> Self:
+        if not isinstance(self.model, NetworkConfig):
+            return self
+        if (
+            self.precision not in ("auto", "float32")
+            or self.kernels not in ("auto", "compiled")
+            or self.device == "gpu"
+        ):
+            raise ValueError(f"{self.model.name} runs on CPUs, in float32, with the compiled kernels")
+        if self.optimizer.name == "submission":
+            raise ValueError(f"a submission cannot train {self.model.name}")
+        return self
+
+    @model_validator(mode="after")
     def _target_can_be_scored(self) -> Self:
         target = self.target
         if target.metric == "bleu" and not (self.is_text and self.eval.bleu == "always"):
@@ -185,6 +247,13 @@ class RunConfig(MachineConfig):
         if target.metric == "accuracy" and max(target.validation or 0, target.test or 0) > 1:
             raise ValueError("accuracy runs from 0 to 1, so write a target of 97% as 0.97")
         return self
+
+    @property
+    def fixed_steps(self) -> int:
+        """For what must be planned before the data is opened."""
+        if self.epochs:
+            raise UserError("This workload counts epochs, whose steps only its data can tell. Set steps.")
+        return self.steps
 
     @property
     def is_text(self) -> bool:

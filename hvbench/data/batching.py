@@ -34,7 +34,14 @@ def _dealt(longest_first: np.ndarray, hand: int, hands: int) -> np.ndarray:
 
 class BatchStream:
     def __init__(
-        self, split: Split, config: BatchConfig, seed: int, rank: int, ranks: int, on_cpu: bool = True
+        self,
+        split: Split,
+        config: BatchConfig,
+        seed: int,
+        rank: int,
+        ranks: int,
+        on_cpu: bool = True,
+        shuffle: bool = True,
     ) -> None:
         self._split, self._config, self._rank, self._ranks = split, config, rank, ranks
         self._on_cpu, self._pass_terms = on_cpu, config.cpu_pass_tokens if on_cpu else None
@@ -43,7 +50,8 @@ class BatchStream:
         def epoch_order(epoch: int) -> np.ndarray:
             # RandomState's output is frozen across NumPy versions; Generator's is not.
             order = np.arange(len(split), dtype=np.uint32)
-            np.random.RandomState([seed, epoch]).shuffle(order)
+            if shuffle:
+                np.random.RandomState([seed, epoch]).shuffle(order)
             return order
 
         self._epoch_order = epoch_order

@@ -1,10 +1,10 @@
-"""The cache of vocabularies and token ids. Entries are named by their content, made under a lock and renamed whole."""
+"""The cache of prepared data. Entries are named by their content, made under a lock and renamed whole."""
 
 import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +46,26 @@ def ensure_vocabulary(corpus: Corpus, size: int) -> bytes:
 
 
 def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary) -> Path:
-    folder = _entry("tokens", corpus.content_key, hashlib.sha256(vocabulary.model).hexdigest())
+    key = (corpus.content_key, hashlib.sha256(vocabulary.model).hexdigest())
+    return cached_folder("tokens", key, lambda folder: _write_tokens(corpus, vocabulary, folder))
+
+
+def damaged(folder: Path, error: Exception) -> UserError:
+    return UserError(f"The prepared data is damaged ({error}). Delete {folder} and it is made again.")
+
+
+def cached_folder(kind: str, key: tuple[object, ...], write: Callable[[Path], None]) -> Path:
+    folder = _entry(kind, *key)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
-            _write_tokens(corpus, vocabulary, partial)
+            try:
+                write(partial)
+            except BaseException:
+                shutil.rmtree(partial, ignore_errors=True)
+                raise
             for file in partial.iterdir():
                 flush_to_disk(file)
             partial.rename(folder)
@@ -97,7 +110,7 @@ def open_tokens(folder: Path, corpus: Corpus, config: RunConfig) -> Dataset:
         facts = DataFacts.model_validate(json.loads((folder / _FACTS).read_text()))
         splits = {name: _open_split(folder, name, s.examples, config) for name, s in facts.splits.items() if s.examples}
     except (OSError, ValueError) as error:
-        raise UserError(f"The prepared data is damaged ({error}). Delete {folder} and it is made again.") from None
+        raise damaged(folder, error) from None
     # The same text may have been prepared from another place.
     facts.path = str(corpus.path)
     for name, split in corpus.facts().items():

@@ -5,17 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.run import DataConfig
 from hvbench.data.cifar import cifar_files, load_cifar
 from hvbench.data.corpus import Corpus
 from hvbench.data.digits import idx_files, load_digits
+from hvbench.data.features import open_features
 from hvbench.data.splits import SPLITS, require_path
 
 
-def data_stats(config: DataConfig) -> dict[str, Any]:
+def data_stats(config: DataConfig, model: object = None) -> dict[str, Any]:
     """A split that the data set lacks is None."""
     path = require_path(config)
-    if load_images := load_digits if idx_files(path) else load_cifar if cifar_files(path) else None:
+    if isinstance(model, AnyNetworkConfig):
+        kind, splits = "features", open_features(model, config).facts.model_dump()["splits"]
+    elif load_images := load_digits if idx_files(path) else load_cifar if cifar_files(path) else None:
         kind, splits = "images", load_images(config).facts.model_dump()["splits"]
     else:
         kind, splits = "text", _text_splits(Corpus(config))

@@ -27,7 +27,7 @@ def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
             raise UserError(f"{name} ends its lines with carriage returns alone. Save it with Unix or Windows endings.")
         if len(raw) > MAX_LINE_BYTES:
             raise UserError(
-                f"{name}, line {number:,}, is longer than {MAX_LINE_BYTES:,} bytes. Give one sentence a line."
+                f"{name}, line {number:,}, is longer than {MAX_LINE_BYTES:,} bytes. Give one example a line."
             )
         try:
             line = raw.decode("utf-8-sig" if number == 1 else "utf-8")

@@ -56,7 +56,9 @@ def _compile(build: str) -> None:
     with_tensorflow = [f"-I{tensorflow / 'include'}", f"-L{tensorflow}", "-l:libtensorflow_framework.so.2"]
     library.parent.mkdir(exist_ok=True)
     with replacing(library) as partial:
-        arguments = [*_FLAGS.split(), *features, str(_SOURCES / "ops.cc"), *with_tensorflow, "-o", str(partial)]
+        # As one unit, so that TensorFlow's headers are read once.
+        sources = ["-include", str(_SOURCES / "sparse_ops.cc"), str(_SOURCES / "ops.cc")]
+        arguments = [*_FLAGS.split(), *features, *sources, *with_tensorflow, "-o", str(partial)]
         result = subprocess.run([require_compiler(), *arguments], capture_output=True, text=True, errors="replace")
         if result.returncode != 0:
             errors = [line[:300] for line in result.stderr.splitlines() if "error" in line]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from hvbench.kernels.dropout import Mask
 from hvbench.kernels.packing import Packing
+from hvbench.kernels.sparse import Factors
 from hvbench.kernels.stock import NORM_EPSILON, Kernels
 
 WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
@@ -19,26 +20,26 @@ class CompiledKernels(Kernels):
     name = "compiled"
 
     def __init__(self, library: Path) -> None:
-        self._ops = tf.load_op_library(str(library))
+        self.ops = tf.load_op_library(str(library))
 
     def layer_norm(self, values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient
         def kernel(values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                d_values, *parts = self._ops.hvbench_layer_norm_backward(upstream, values, scale, NORM_EPSILON)
+                d_values, *parts = self.ops.hvbench_layer_norm_backward(upstream, values, scale, NORM_EPSILON)
                 return [_shaped(d_values, values.shape), *(_added_up(part, scale.shape) for part in parts)]
 
-            return _shaped(self._ops.hvbench_layer_norm(values, scale, bias, NORM_EPSILON), values.shape), backward
+            return _shaped(self.ops.hvbench_layer_norm(values, scale, bias, NORM_EPSILON), values.shape), backward
 
         return kernel(values, scale, bias)
 
     def relu_dropout(self, values: tf.Tensor, bias: tf.Tensor, mask: Mask) -> tf.Tensor:
         @tf.custom_gradient
         def kernel(values: tf.Tensor, bias: tf.Tensor) -> WithGradient:
-            result = _shaped(self._ops.hvbench_relu_dropout(values, bias, *_inputs(mask)), values.shape)
+            result = _shaped(self.ops.hvbench_relu_dropout(values, bias, *_inputs(mask)), values.shape)
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                d_values, d_bias = self._ops.hvbench_relu_dropout_backward(upstream, result, mask.kept_scale)
+                d_values, d_bias = self.ops.hvbench_relu_dropout_backward(upstream, result, mask.kept_scale)
                 return [_shaped(d_values, values.shape), _added_up(d_bias, bias.shape)]
 
             return result, backward
@@ -49,10 +50,10 @@ class CompiledKernels(Kernels):
         @tf.custom_gradient
         def kernel(values: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                d_values, d_bias = self._ops.hvbench_dropout_add_backward(upstream, *_inputs(mask))
+                d_values, d_bias = self.ops.hvbench_dropout_add_backward(upstream, *_inputs(mask))
                 return [_shaped(d_values, values.shape), _added_up(d_bias, bias.shape), upstream]
 
-            result = self._ops.hvbench_dropout_add(values, bias, residual, *_inputs(mask))
+            result = self.ops.hvbench_dropout_add(values, bias, residual, *_inputs(mask))
             return _shaped(result, values.shape), backward
 
         return kernel(values, bias, residual)
@@ -66,10 +67,10 @@ class CompiledKernels(Kernels):
         @tf.custom_gradient
         def kernel(*projections: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                gradients = self._ops.hvbench_attend_backward(*settings, projections, upstream)
+                gradients = self.ops.hvbench_attend_backward(*settings, projections, upstream)
                 return [_shaped(gradient, own.shape) for gradient, own in zip(gradients, projections, strict=True)]
 
-            result = self._ops.hvbench_attend(*settings, projections)
+            result = self.ops.hvbench_attend(*settings, projections)
             return _shaped(result, [rows, width // 3 if len(projections) == 1 else width]), backward
 
         return kernel(*projections)
@@ -77,7 +78,7 @@ class CompiledKernels(Kernels):
     def cross_entropy(
         self, logits: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        d_logits, losses = self._ops.hvbench_cross_entropy(logits, labels, on_label, on_others)
+        d_logits, losses = self.ops.hvbench_cross_entropy(logits, labels, on_label, on_others)
         return _shaped(d_logits, logits.shape), _shaped(losses, labels.shape)
 
     def convolve_pool(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -87,7 +88,7 @@ class CompiledKernels(Kernels):
         @tf.custom_gradient
         def fused(images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> WithGradient:
             convolved = tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
-            pooled, winners = self._ops.hvbench_relu_pool(convolved, bias)
+            pooled, winners = self.ops.hvbench_relu_pool(convolved, bias)
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 row = side * inputs
@@ -95,8 +96,8 @@ class CompiledKernels(Kernels):
                 filters = tf.pad(filters, [[0, 0], [0, 0], [0, -row % _FILTER_ROW_UNIT]])
                 saved = (upstream, pooled, winners, images)
                 # Two ops, so that the graph drops the second for a first layer, whose images need no gradient.
-                d_filters, d_bias = self._ops.hvbench_convolve_pool_filters_backward(*saved)
-                d_images = self._ops.hvbench_convolve_pool_images_backward(*saved, filters)
+                d_filters, d_bias = self.ops.hvbench_convolve_pool_filters_backward(*saved)
+                d_images = self.ops.hvbench_convolve_pool_images_backward(*saved, filters)
                 d_kernel = tf.transpose(_added_up(d_filters, filters.shape)[:, :, :row], [1, 2, 0])
                 d_kernel = tf.reshape(d_kernel, kernel.shape)
                 return [_shaped(d_images, images.shape), d_kernel, _added_up(d_bias, bias.shape)]
@@ -114,7 +115,14 @@ class CompiledKernels(Kernels):
         beta2: float,
         epsilon: float,
     ) -> None:
-        self._ops.hvbench_adam(*(variable.handle for variable in variables), gradient, step_size, beta1, beta2, epsilon)
+        self.ops.hvbench_adam(*(variable.handle for variable in variables), gradient, step_size, beta1, beta2, epsilon)
+
+    def lazy_adam(self, variables: Sequence[tf.Variable], gradient: tf.Tensor | Factors, *rates: Any) -> None:
+        handles = [variable.handle for variable in variables]
+        if isinstance(gradient, Factors):
+            self.ops.hvbench_lazy_adam_on_rows(variables[0].shape, *gradient.rows, *gradient.columns, *handles, *rates)
+        else:
+            self.ops.hvbench_lazy_adam(gradient, *handles, *rates)
 
 
 def _inputs(mask: Mask) -> tuple[Any, ...]:

@@ -89,6 +89,14 @@ class Kernels:
         rates = {"lr": step_size, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
         tf.raw_ops.ResourceApplyAdam(**handles, **rates, grad=gradient, beta1_power=0.0, beta2_power=0.0)
 
+    def lazy_adam(self, variables: Sequence[tf.Variable], gradient: tf.Tensor, *rates: Any) -> None:
+        """As `adam`, but a weight whose gradient is 0 keeps its value and its moments."""
+        (weight, m, v), (step_size, beta1, beta2, epsilon) = variables, rates
+        touched = tf.cast(gradient != 0, tf.float32)
+        mean = m.assign_add(touched * (1 - beta1) * (gradient - m))
+        square = v.assign_add(touched * (1 - beta2) * (tf.square(gradient) - v))
+        weight.assign_sub(touched * step_size * mean / (tf.sqrt(square) + epsilon), read_value=False)
+
 
 def padding_bias(keys: Packing) -> tf.Tensor:
     return tf.where(keys.rows >= 0, 0.0, MASKED)[:, None, None, :]

@@ -13,9 +13,14 @@ class Adam(UpdateRule[AdamConfig]):
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
         config, updates = self.config, self._count_update()
         step_size = learning_rate * tf.sqrt(1 - config.beta2**updates) / (1 - config.beta1**updates)
+        kernel = self.kernels.lazy_adam if self.is_lazy else self.kernels.adam
         for name, weight in self.weights.items():
             variables = (weight, self.state[f"m/{name}"], self.state[f"v/{name}"])
-            self.kernels.adam(variables, gradients[name], step_size, config.beta1, config.beta2, config.epsilon)
+            kernel(variables, gradients[name], step_size, config.beta1, config.beta2, config.epsilon)
+
+
+class LazyAdam(Adam):
+    is_lazy = True
 
 
 class AdamW(UpdateRule[DecayedMoments]):

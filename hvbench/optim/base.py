@@ -25,6 +25,8 @@ class Ranks:
 class UpdateRule(ABC, Generic[Config]):
     takes_second_gradient = False
     """Then `ascend` gets the first, and `apply` the one of the same batch at the weights that it left."""
+    is_lazy = False
+    """It changes nothing where the gradient is 0, so `apply` also takes a gradient as `Factors`."""
 
     def __init__(self, config: Config, weights: Variables, kernels: Kernels) -> None:
         self.config, self.weights, self.kernels = config, weights, kernels

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hvbench.optim.adafactor import Adafactor
-from hvbench.optim.adam import Adam, AdamW, Lamb, NadamW, Sam
+from hvbench.optim.adam import Adam, AdamW, Lamb, LazyAdam, NadamW, Sam
 from hvbench.optim.base import UpdateRule
 from hvbench.optim.momentum import Momentum, Sgd
 from hvbench.optim.muon import Muon
@@ -13,6 +13,7 @@ from hvbench.optim.shampoo import Shampoo
 RULES: dict[str, type[UpdateRule[Any]]] = {
     "sgd": Sgd,
     "adam": Adam,
+    "lazy_adam": LazyAdam,
     "adamw": AdamW,
     "nadamw": NadamW,
     "heavy_ball": Momentum,

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import platform
 import statistics
 import time
 from dataclasses import dataclass
@@ -99,6 +100,8 @@ def _describe_host(peers: Peers, clock: Clock) -> HostFacts:
         links=[LinkFacts(name=name, advertised_bits_per_s=rate) for name, rate in advertised_bits_per_s().items()],
         gpus=[GpuFacts(**gpu) for gpu in describe_gpus({rank: d.pci_bus_id for rank, d in local if d.kind == "gpu"})],
         versions=software_versions(),
+        platform={part: getattr(platform.uname(), part) for part in ("system", "release", "version", "machine")},
+        load_average=os.getloadavg()[0],
         environment=recorded_environment(),
         clock_offset_s=clock.offset_s,
         clock_error_s=clock.error_s,

@@ -9,6 +9,7 @@ from hvbench.analysis.findings import Findings
 from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS
 
 _SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
+_MOST_EPOCHS = 30
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,14 @@ class Outline:
 
 def outline(findings: Findings) -> Outline:
     run = findings["run"]
-    tables = [_ranks(findings), _machines(findings), _gpus(findings), _traffic(findings), _imported(findings)]
+    tables = [
+        _epochs(findings),
+        _ranks(findings),
+        _machines(findings),
+        _gpus(findings),
+        _traffic(findings),
+        _imported(findings),
+    ]
     appendix = [_launches(findings), _software(findings), _config(findings)]
     return Outline(
         title=run["name"],
@@ -111,7 +119,9 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
     test, validation = learning["test"], learning["validation"]
     quality = [
         ("Test BLEU", test["bleu"], "{:.1f}", test["step"]),
+        ("Test AUC", test["auc"], "{:.4f}", test["step"]),
         ("Test accuracy", test["accuracy"], "{:.2%}", test["step"]),
+        ("Test WMAPE", test["wmape"], "{:.4f}", test["step"]),
         ("Validation loss", validation["loss"], "{:#.4g}", validation["step"]),
         ("Training loss", learning["training_loss"], "{:#.4g}", run["steps"]),
     ]
@@ -134,6 +144,31 @@ def _monitoring(costs: list[dict[str, Any]]) -> str:
     )
     silent = [cost["host"] for cost in costs if cost not in measured]
     return text + (f" No samples came from {', '.join(silent)}." if silent else "")
+
+
+def _epochs(findings: Findings) -> Table:
+    epochs = findings["epochs"]
+    shown = epochs[:: -(-len(epochs) // _MOST_EPOCHS) or 1][:-1] + epochs[-1:]
+    forms = {"loss": "{:.4f}", "accuracy": "{:.2%}", "auc": "{:.4f}", "wmape": "{:.4f}", "examples": "{:,}"}
+    columns = {
+        f"{split.capitalize()} {key.upper() if key in ('auc', 'wmape') else key}": [
+            units.NOT_MEASURED if value is None else form.format(value) for value in values
+        ]
+        for split in ("train", "validation", "test")
+        for key, form in forms.items()
+        for values in [[(epoch[split] or {}).get(key) for epoch in shown]]
+        if any(value is not None for value in values)
+        and (key != "examples" or (split == "test" and len(set(values)) > 1))
+    }
+    columns = {"Epoch": [units.figure(epoch["epoch"]) for epoch in shown]} | {
+        "Training time": [units.duration(epoch["training_s"]) for epoch in shown],
+        **columns,
+        "Test time": [units.duration((epoch["test"] or {}).get("duration_s")) for epoch in shown],
+    }
+    note = "Training scores are of the batches as they were trained on, over the active neurons."
+    return Table(
+        "Epochs", list(columns), [list(row) for row in zip(*columns.values(), strict=True)], note, is_main=True
+    )
 
 
 def _ranks(findings: Findings) -> Table:

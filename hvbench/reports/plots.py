@@ -63,7 +63,8 @@ def _loss(canvas: Canvas) -> Figure | None:
 def _score(canvas: Canvas) -> Figure | None:
     evaluations = timed_evaluations(canvas.run).dropna(subset="training_s")
     score, label, scale = ("bleu", "BLEU", 1) if evaluations["bleu"].count() > 2 else ("accuracy", "accuracy, %", 100)
-    evaluations = evaluations.dropna(subset=score)
+    score, label, scale = ("auc", "AUC", 1) if evaluations["auc"].count() > 1 else (score, label, scale)
+    evaluations = evaluations[evaluations["split"] != "train"].dropna(subset=score)
     if evaluations["step"].nunique() < 2 or canvas.run.last.synthetic_data:
         return None
     figure, axes = half_figure()

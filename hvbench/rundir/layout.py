@@ -38,6 +38,14 @@ class RunDirectory:
     def best_checkpoints(self) -> Path:
         return self.checkpoints / "best"
 
+    @property
+    def mlflow(self) -> Path:
+        return self.path / "mlflow"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
     def launch(self, number: int) -> Path:
         return self.path / f"launch-{number}"
 
@@ -48,6 +56,10 @@ class RunDirectory:
 
 def launch_manifest(launch_folder: Path) -> Path:
     return launch_folder / "launch.json"
+
+
+def bolt_config(launch_folder: Path) -> Path:
+    return launch_folder / "bolt-config.txt"
 
 
 def host_folder(launch_folder: Path, host_number: int) -> Path:

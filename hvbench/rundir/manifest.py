@@ -12,6 +12,7 @@ from hvbench.files import write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
 
 Status = Literal["running", "complete", "stopped", "failed"]
+DataKind = Literal["images", "text", "features"]
 Source = Literal["train", "api", "monitor", "import"]
 
 
@@ -36,7 +37,7 @@ class SplitFacts(BaseModel):
 
 
 class DataFacts(BaseModel):
-    kind: Literal["images", "text"]
+    kind: DataKind
     path: str | None
     """None for synthetic data."""
     fingerprint: str
@@ -45,7 +46,7 @@ class DataFacts(BaseModel):
     vocabulary_size: int | None = None
 
     @classmethod
-    def of_synthetic(cls, kind: Literal["images", "text"], examples_by_split: dict[str, int]) -> Self:
+    def of_synthetic(cls, kind: DataKind, examples_by_split: dict[str, int]) -> Self:
         splits = {name: SplitFacts(examples=count, bytes=None) for name, count in examples_by_split.items()}
         return cls(kind=kind, path=None, fingerprint="synthetic", splits=splits)
 
@@ -82,6 +83,10 @@ class HostFacts(BaseModel):
     links: list[LinkFacts] = []
     gpus: list[GpuFacts] = []
     versions: dict[str, str | None] = {}
+    platform: dict[str, str] = {}
+    """As uname gives it: `system`, `release`, `version` and `machine`."""
+    load_average: float | None = None
+    """Over the minute before the launch."""
     environment: dict[str, str] = {}
     clock_offset_s: float | None = None
     """This host's clock minus rank 0's. It is already taken out of every time_s."""

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
 from hvbench.recording.stopwatch import Stopwatch
-from hvbench.training.evaluation import Scores
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
+from hvbench.training.scores import Scores
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
+from hvbench.training.upkeep import TableUpkeep
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,15 @@ class Algorithm(ABC):
 
 
 class RuleAlgorithm(Algorithm):
-    def __init__(self, functions: StepFunctions, config: RunConfig, state: TrainingState, ranks: int) -> None:
-        self.functions = functions
+    def __init__(
+        self,
+        functions: StepFunctions,
+        config: RunConfig,
+        state: TrainingState,
+        ranks: int,
+        upkeep: TableUpkeep | None = None,
+    ) -> None:
+        self.functions, self._upkeep = functions, upkeep
         self._schedule, self._state, self._global_batch = config.schedule, state, config.batch.global_amount(ranks)
 
     def step(self, feed: Feed, watch: Stopwatch, own_signals: Callable[[float], Signals]) -> StepResult:
@@ -58,6 +66,7 @@ class RuleAlgorithm(Algorithm):
         loss_sum = functions.compute(inputs)
         watch.lap("compute_s")
         sums, signals = functions.exchange.finish(own_signals(loss_sum))
+        gathered = functions.gathered.finish()
         watch.lap("wait_s")
         columns: dict[str, float | None] = {**functions.exchange.overlap()}
         if rule.takes_second_gradient:
@@ -66,13 +75,20 @@ class RuleAlgorithm(Algorithm):
             functions.compute(inputs, measures=False)
             watch.lap("compute_s")
             sums, _ = functions.exchange.finish(Signals())
+            functions.gathered.finish()
             watch.lap("wait_s")
             columns = {key: value + (columns[key] or 0) for key, value in functions.exchange.overlap().items()}
         columns["learning_rate"] = rate = self._schedule.rate(self._state.counters.step, self._global_batch)
         columns["loss_scale"] = functions.loss_scale
-        columns["gradient_norm"] = norm = functions.update(sums, rate)
+        norm = functions.update(sums, rate, gathered.get("factors"))
+        columns["gradient_norm"] = None if "factors" in gathered else norm
+        if self._upkeep:
+            counters = self._state.counters
+            self._upkeep.after_update(counters.step + 1, counters.data_position, gathered.get("missed_labels", []))
         taken = [inputs] * (1 + rule.takes_second_gradient)
-        columns["exchanged_bytes"] = len(taken) * functions.exchange.bytes_per_step
+        columns["exchanged_bytes"] = len(taken) * (
+            functions.exchange.bytes_per_step + functions.gathered.exchanged_bytes
+        )
         return StepResult(taken, loss_sum, signals, not math.isfinite(norm), columns)
 
     @contextmanager

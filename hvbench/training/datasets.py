@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from hvbench.config.models import TransformerConfig
+from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.run import RunConfig
 from hvbench.data import prepare
 from hvbench.data.corpus import Corpus
+from hvbench.data.features import open_features
 from hvbench.data.images import open_images
 from hvbench.data.splits import Dataset
 from hvbench.data.token_pairs import synthetic_pairs
@@ -19,7 +21,9 @@ def open_dataset(
 ) -> tuple[Dataset, Vocabulary | None]:
     """`stored_vocabulary`, a file on rank 0's host, is used instead of training one."""
     model, vocabulary = config.model, None
-    if not isinstance(model, TransformerConfig):
+    if isinstance(model, AnyNetworkConfig):
+        dataset = cluster.together(lambda: open_features(model, config.data))
+    elif not isinstance(model, TransformerConfig):
         dataset = cluster.together(lambda: open_images(model, config.data))
     elif config.data.path is None:
         dataset = synthetic_pairs(config, model.vocabulary_size)

@@ -13,7 +13,7 @@ from hvbench.config.target import TargetConfig
 from hvbench.errors import DIVERGED, RunFailed
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from hvbench.training.evaluation import Scores
+from hvbench.training.scores import Scores
 
 _BLOWN_UP_FACTOR, _BLOWN_UP_EVALUATIONS = 10.0, 3
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from hvbench import quiet_tensorflow, units
 from hvbench.config.load import flatten
+from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import RunConfig
 from hvbench.config.submission import checked_source, submission_file
@@ -17,6 +18,8 @@ from hvbench.data.splits import Dataset
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
 from hvbench.recording.recorder import Recorder
+from hvbench.recording.sender import sending
+from hvbench.rundir.layout import bolt_config
 from hvbench.rundir.manifest import DataFacts, Launch
 from hvbench.terminal import say
 from hvbench.training import profiling
@@ -24,18 +27,22 @@ from hvbench.training.algorithm import RuleAlgorithm
 from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
-from hvbench.training.evaluation import Evaluator, Scores
+from hvbench.training.evaluation import Evaluator
 from hvbench.training.goal import Goal, race_so_far
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
-from hvbench.training.state import TrainingState, broadcast
+from hvbench.training.scores import Scores
+from hvbench.training.state import Counters, TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 from hvbench.training.submission.algorithm import SubmissionAlgorithm, SubmissionFailed
 from hvbench.training.submission.code import SubmissionCode
+from hvbench.training.touched_rows import cheaper_as_factors
+from hvbench.training.upkeep import TableUpkeep
+from hvbench.workloads.networks.network import Network
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
 
@@ -45,11 +52,11 @@ def train(request: TrainRequest) -> dict[str, Any] | None:
     cluster = Cluster.start(request.machine_config())
     cluster.require_same_release()
     with contextlib.ExitStack() as held:
-        outcome = _launch(request, cluster, cluster.from_chief(lambda: request.claim(held)))
+        outcome = _launch(request, cluster, cluster.from_chief(lambda: request.claim(held)), held)
     return outcome if cluster.is_chief else None
 
 
-def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, Any]:
+def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack) -> dict[str, Any]:
     config, run = plan.config, plan.run
     preparing_s = time.monotonic()
     has_vocabulary = bool(plan.previous and plan.previous.data and plan.previous.data.vocabulary_size)
@@ -74,12 +81,20 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         was_scaled = plan.previous.precision == "float16" or plan.previous.is_compressed
         if not was_scaled or state.counters.step == 0:
             state.counters.loss_scale = config.loss_scale.initial
+    if config.epochs:
+        config = config.model_copy(update={"steps": _last_step(config, dataset, state.counters, cluster.size)})
+        plan = dataclasses.replace(plan, config=config)
+    if plan.previous:
         step = state.counters.step
         ended_early = config.target.is_set and not any(key.startswith("target.") for key in plan.changed_settings())
         ended_early &= step < plan.previous.config["steps"]
         if step > config.steps or ((step == config.steps or ended_early) and plan.previous.status == "complete"):
             if cluster.is_chief:
-                advice = "Change its target or budget" if ended_early else "Raise --steps"
+                advice = (
+                    "Change its target or budget"
+                    if ended_early
+                    else "Raise --steps" + " or epochs" * bool(config.epochs)
+                )
                 say(f"{run.path} is already at step {step:,}. {advice}, or use `hvbench evaluate`.")
             return _outcome(plan, plan.previous, step, {})
     goal = Goal(config.target, cluster.from_chief(lambda: race_so_far(run.path, config, state.counters.step)))
@@ -87,6 +102,10 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     broadcast(state.variables() if plan.previous else state.model_variables())
     if plan.previous:
         state.rule.after_restore()
+    upkeep = None
+    if isinstance(state.workload, Network):
+        upkeep = TableUpkeep(state.workload, config, len(dataset.splits["train"]), cluster.size)
+        upkeep.begin(state.counters, has_tables=state.counters.step > 0)
 
     if vocabulary and plan.previous is None:
         cluster.from_chief(lambda: write_atomically(run.vocabulary, vocabulary.model))
@@ -111,15 +130,20 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
     launch = recorder.launch
     if code:
         cluster.from_chief(lambda: write_atomically(run.launch(plan.launch_number) / "submission.py", code.source))
+    if text := plan.bolt_text:
+        cluster.from_chief(lambda: write_atomically(bolt_config(run.launch(plan.launch_number)), text))
+    if cluster.is_chief:
+        held.enter_context(sending(run, config.tracking))
     recorder.log("".join(quiet_tensorflow.held_back).rstrip())
     for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
     with StopRequest(run, cluster.is_chief) as stop, recorder.recording(lambda e: _known_failure(e, cluster.rank)):
-        functions = StepFunctions(config, state, cluster.rank)
+        as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
+        functions = StepFunctions(config, state, cluster.rank, as_factors)
         assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
         launch.early_share = functions.exchange.early_share
         recorder.update_manifest()
-        for line in _introduction(plan, launch, dataset.facts):
+        for line in _introduction(plan, launch, dataset.facts, as_factors):
             recorder.announce(line)
         if choices.warning:
             recorder.announce(f"Warning: {choices.warning}")
@@ -127,7 +151,7 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan) -> dict[str, An
         with SaveQueue(cluster, recorder, state) as saves:
             if submission:
                 submission.begin(functions, goal)
-            algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size)
+            algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size, upkeep)
             loop = Loop(config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop)
             loop.run()
         launch.status = "complete" if loop.finished else "stopped"
@@ -146,6 +170,12 @@ def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig)
     return cluster.together(lambda: SubmissionCode(settled, source))
 
 
+def _last_step(config: RunConfig, dataset: Dataset, done: Counters, ranks: int) -> int:
+    """The one that completes `config.epochs`."""
+    remaining = (config.epochs or 0) * len(dataset.splits["train"]) - done.data_position
+    return done.step + max(0, -(-remaining // config.batch.global_amount(ranks)))
+
+
 def _require_scorable(config: RunConfig, dataset: Dataset) -> None:
     for split in ("validation", "test") if config.evaluates else ():
         if getattr(config.target, split) is not None and split not in dataset.splits:
@@ -162,7 +192,7 @@ def _known_failure(error: BaseException, rank: int) -> str | None:
     return None
 
 
-def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
+def _introduction(plan: Plan, launch: Launch, data: DataFacts, as_factors: list[str]) -> Iterator[str]:
     config, ranks = plan.config, len(launch.ranks)
     global_batch = config.batch.global_amount(ranks)
     device = "one GPU" if launch.ranks[0].device == "gpu" else units.counted(launch.ranks[0].threads or 1, "CPU thread")
@@ -175,6 +205,10 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
     if ranks > 1:
         when = "during" if launch.early_share else "after"
         yield f"Gradients are exchanged {when} the backward pass, as {'fp16' if launch.is_compressed else 'float32'}"
+        if as_factors:
+            yield f"Of {', '.join(as_factors)} only the touched rows are exchanged"
+    if isinstance(config.model, NetworkConfig):
+        yield from config.model.describe(data.splits["train"].examples, global_batch)
     if data.synthetic:
         yield "Synthetic data: timing is valid, quality is not. Give --data PATH to learn something."
     else:

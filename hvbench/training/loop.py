@@ -16,13 +16,14 @@ from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
-from hvbench.training.evaluation import Evaluator, Scores
+from hvbench.training.evaluation import Evaluator
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
 from hvbench.training.goal import Goal
 from hvbench.training.profiling import ProfileWindow
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
+from hvbench.training.scores import Scores, Tally, scores_of
 from hvbench.training.state import TrainingState
 from hvbench.training.stopping import StopRequest
 
@@ -52,7 +53,7 @@ class Loop:
     def run(self) -> None:
         config, cluster, counters, recorder = self.config, self.cluster, self.state.counters, self.recorder
         train, on_cpu = self.dataset.splits["train"], cluster.device.kind == "cpu"
-        stream = BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu)
+        stream = BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu, config.data.shuffle)
         progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
         pace, first_step, skips_in_a_row, last = _Pace(config.is_text), counters.step, 0, False
 
@@ -65,16 +66,19 @@ class Loop:
                 # Each step starts when the last one ended, so the phases add up to the wall clock.
                 watch = Stopwatch(recorder.clock.now_s, started_s)
                 profile.before_step(counters.step)
+                epoch = counters.data_position // len(train)
                 watch.lap("other_s")
                 result = self.algorithm.step(feed, watch, functools.partial(self._own_signals, watch))
                 columns, signals = self._columns(result), result.signals
                 counters.step += 1
                 self.finished = counters.step == config.steps or bool(signals.out_of_time) or self.algorithm.is_done
                 last = self.finished or bool(signals.stop)
-                is_due = (
-                    signals.evaluate if config.target.eval_period_s else counters.step % config.eval.every_steps == 0
-                )
-                validates = config.evaluates and bool(is_due) and not (last or _is_diverging(result))
+                ends_epoch = config.eval.every_epoch and counters.data_position // len(train) > epoch
+                is_due = ends_epoch if config.eval.every_epoch else counters.step % config.eval.every_steps == 0
+                is_due = bool(signals.evaluate) if config.target.eval_period_s else is_due
+                # A stop waits for no evaluation, unless an epoch would be left without its own.
+                validates = config.evaluates and is_due and not (self.finished or _is_diverging(result))
+                validates &= ends_epoch or not last
                 if validates or (config.evaluates and self.finished):
                     self.algorithm.prepare_for_evaluation()
                 started_s = watch.lap("update_s")
@@ -94,7 +98,9 @@ class Loop:
                         f"{DIVERGED}: from step {counters.step - skips_in_a_row:,} on, gradients were NaN or "
                         "infinite. Lower schedule.learning_rate, or set optimizer.clip_norm."
                     )
-                if not last and not skips_in_a_row and self._periodic_work(validates):
+                if ends_epoch:
+                    self._end_epoch(epoch + 1)
+                if (validates or not last) and not skips_in_a_row and self._periodic_work(validates):
                     started_s, self.finished = recorder.clock.now_s(), self.goal.is_won
 
         recorder.sample_now()
@@ -103,7 +109,7 @@ class Loop:
         if config.saves(stopped=not self.finished):
             self.saves.save(self.saver.save, wait=True)
         if config.evaluates and self.finished:
-            self._evaluate(["validation", "test"], with_bleu=True)
+            self._evaluate(["validation", "test"], with_bleu=True, is_final=True)
 
     def _own_signals(self, watch: Stopwatch, loss_sum: float) -> Signals:
         # The last save, which a stop leads to, raises a failed one's error on all ranks.
@@ -124,6 +130,14 @@ class Loop:
             "skipped": int(result.skipped),
         } | result.columns
 
+    def _end_epoch(self, number: int) -> None:
+        """Its scores are of the batches as they were trained on, in this launch."""
+        functions = self.algorithm.functions
+        tallies, functions.training_tally = self.cluster.all_gather(functions.training_tally), Tally()
+        if "loss" in tallies[0].sums:
+            self._record_scores("train", scores := scores_of(tallies), self.recorder.clock.now_s(), None)
+            self.recorder.announce(f"Epoch {number:,}, in training: {scores}")
+
     def _periodic_work(self, validates: bool) -> bool:
         """Whether there was any."""
         config, step = self.config, self.state.counters.step
@@ -135,30 +149,34 @@ class Loop:
             self.saves.save(self.saver.save, wait=not config.checkpoint.background)
         if validates:
             with_test = config.eval.test == "always" or self.goal.awaits("test")
-            self._evaluate(["validation", *["test"] * with_test], with_bleu=config.eval.bleu == "always")
+            self._evaluate(["validation", *["test"] * with_test], config.eval.bleu == "always", is_final=False)
         self.recorder.sample_now()
         return True
 
-    def _evaluate(self, splits: list[str], with_bleu: bool) -> None:
-        step = self.state.counters.step
+    def _evaluate(self, splits: list[str], with_bleu: bool, is_final: bool) -> None:
+        step, config = self.state.counters.step, self.config.eval
+        test_limit = config.max_test_batches and config.max_test_batches * config.batch_size
         with self.algorithm.evaluating():
             for split in (split for split in splits if split in self.dataset.splits):
                 # A run that reaches its target ends on the step that was just scored.
-                lacks_bleu = with_bleu and self.config.is_text and self.config.eval.bleu == "final"
-                if self._scored_steps.get(split) != step or lacks_bleu:
+                lacks_bleu = with_bleu and self.config.is_text and config.bleu == "final"
+                is_limited = split == "test" and bool(test_limit)
+                if self._scored_steps.get(split) != step or lacks_bleu or is_limited:
                     self._scored_steps[split] = step
-                    self._score(split, with_bleu)
+                    self._score(split, with_bleu, test_limit if is_limited and not is_final else None)
 
-    def _score(self, split: str, with_bleu: bool) -> None:
-        started_s = self.recorder.clock.now_s()
-        scores = self.scores[split] = self.evaluator.score(self.dataset.splits[split], with_bleu)
+    def _record_scores(self, split: str, scores: Scores, time_s: float, duration_s: float | None) -> None:
         if self.cluster.is_chief:
-            row = dataclasses.asdict(scores)
-            row.update(time_s=started_s, duration_s=self.recorder.clock.now_s() - started_s)
-            row.update(step=self.state.counters.step, split=split)
-            self.recorder.record(tables.EVALUATIONS, row)
+            row = {"time_s": time_s, "duration_s": duration_s, "step": self.state.counters.step, "split": split}
+            self.recorder.record(tables.EVALUATIONS, dataclasses.asdict(scores) | row)
+
+    def _score(self, split: str, with_bleu: bool, at_most: int | None) -> None:
+        started_s, examples = self.recorder.clock.now_s(), self.dataset.splits[split]
+        scores = self.scores[split] = self.evaluator.score(examples, with_bleu, at_most)
+        self._record_scores(split, scores, started_s, self.recorder.clock.now_s() - started_s)
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
-        self.recorder.announce(f"{split} at step {self.state.counters.step:,}: {scores}{synthetic}")
+        part = f", on its first {scores.examples:,} examples" if scores.examples < len(examples) else ""
+        self.recorder.announce(f"{split} at step {self.state.counters.step:,}{part}: {scores}{synthetic}")
         if news := self.goal.judge(split, scores):
             self.recorder.announce(news)
         if split == "validation":

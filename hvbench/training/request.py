@@ -1,11 +1,14 @@
 """What the user asked `train` for, and what that means for a new run or a resumed one. Needs no TensorFlow."""
 
 import contextlib
+import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.config.load import (
     Settings,
+    bolt_text,
     flatten,
     load_config,
     machine_config,
@@ -17,6 +20,7 @@ from hvbench.config.load import (
 from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.run import MachineConfig, RunConfig
 from hvbench.errors import UserError
+from hvbench.recording.sender import SERVER_VARIABLE, destinations, require_extra
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import DataFacts, Launch, last_training
@@ -31,6 +35,7 @@ class Plan:
     overrides: Settings
     previous: Launch | None
     launch_number: int
+    bolt_text: str | None = None
 
     def changed_settings(self) -> dict[str, str]:
         before = self.previous.config if self.previous else {}
@@ -74,6 +79,12 @@ class TrainRequest:
             last_training(run)
         held.enter_context(claimed(run))
         plan = self._resumed_plan(run) if self.resume else self._new_plan(run)
+        plan = dataclasses.replace(plan, bolt_text=bolt_text(self.preset))
+        tracking = plan.config.tracking
+        if plan.bolt_text and os.environ.get(SERVER_VARIABLE) and tracking.mlflow is None and not tracking.run_name:
+            raise UserError(f"{SERVER_VARIABLE} is set, so a Bolt config needs --run_name NAME, or --disable_mlflow.")
+        for name in destinations(tracking):
+            require_extra(name)
         run.stop_request.unlink(missing_ok=True)
         return plan
 

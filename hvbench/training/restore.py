@@ -7,7 +7,7 @@ import tensorflow as tf
 from hvbench.checkpoints import locate
 from hvbench.checkpoints.compare import require_whole
 from hvbench.checkpoints.model import Checkpoint
-from hvbench.checkpoints.roles import OWN_WEIGHTS
+from hvbench.checkpoints.roles import OWN_TABLES, OWN_WEIGHTS
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
 from hvbench.workloads.base import Workload
@@ -16,6 +16,10 @@ from hvbench.workloads.base import Workload
 def weight_variables(workload: Workload) -> dict[str, tf.Variable]:
     """By their names in a checkpoint."""
     return {OWN_WEIGHTS + name: weight for name, weight in (workload.weights | workload.statistics).items()}
+
+
+def table_variables(workload: Workload) -> dict[str, tf.Variable]:
+    return {OWN_TABLES + name: own for name, own in workload.tables.items()}
 
 
 def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:

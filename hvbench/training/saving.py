@@ -1,10 +1,12 @@
 """A run's periodic and best checkpoints. Only rank 0 touches them."""
 
+import dataclasses
 import os
 from pathlib import Path
 
 from hvbench.checkpoints import locate
 from hvbench.checkpoints.bundle import data_file, index_file, open_bundle, write_bundle
+from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_TRAINING
 from hvbench.config.run import CheckpointConfig
 from hvbench.errors import UserError
@@ -75,10 +77,7 @@ class Saver:
     def _restore(self, prefix: Path) -> Counters:
         checkpoint = open_bundle(prefix)
         restore(checkpoint, self._state.variables())
-        saved = {t.name: checkpoint.read(t.name).item() for t in checkpoint.tensors if t.name.startswith(OWN_TRAINING)}
-        if missing := self._state.counter_values().keys() - saved.keys():
-            raise UserError(f"{prefix} lacks {min(missing)}.")
-        return Counters(**{name.removeprefix(OWN_TRAINING): saved[name] for name in self._state.counter_values()})
+        return read_counters(checkpoint)
 
     def _set_aside_after(self, step: int) -> None:
         folder = self._run.checkpoints / _SET_ASIDE
@@ -87,6 +86,13 @@ class Saver:
             if (locate.step_in_name(prefix) or 0) > step:
                 for file in filter(Path.exists, (index_file(prefix), data_file(prefix))):
                     file.replace(folder / file.name)
+
+
+def read_counters(checkpoint: Checkpoint) -> Counters:
+    names = {field.name: OWN_TRAINING + field.name for field in dataclasses.fields(Counters)}
+    if missing := set(names.values()) - {tensor.name for tensor in checkpoint.tensors}:
+        raise UserError(f"{checkpoint.path} lacks {min(missing)}.")
+    return Counters(**{field: checkpoint.read(name).item() for field, name in names.items()})
 
 
 def _remove(prefixes: list[Path]) -> None:

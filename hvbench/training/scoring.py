@@ -13,10 +13,13 @@ from hvbench.training.choices import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation import Evaluator
-from hvbench.training.restore import choose_checkpoint, restore, weight_variables
-from hvbench.training.state import broadcast
+from hvbench.training.restore import choose_checkpoint, restore, table_variables, weight_variables
+from hvbench.training.saving import read_counters
+from hvbench.training.state import Counters, broadcast
 from hvbench.training.stored import stored_config
+from hvbench.training.upkeep import TableUpkeep
 from hvbench.workloads import build_workload
+from hvbench.workloads.networks.network import Network
 
 
 def evaluate_run(
@@ -28,13 +31,21 @@ def evaluate_run(
     choices = choose(config, cluster.devices, cluster.from_chief(lambda: last_training(run).precision))
     workload = build_workload(config, choices.precision, choices.load_kernels(cluster.device))
 
-    def load() -> dict[str, Any]:
-        checkpoint = choose_checkpoint(run, choice)
-        restore(checkpoint, weight_variables(workload))
-        return {"checkpoint": str(checkpoint.path), "step": step_of(checkpoint)}
+    infers_sparsely = isinstance(workload, Network) and workload.config.sparse_inference_epoch is not None
 
-    result = cluster.from_chief(load)
+    def load() -> tuple[dict[str, Any], Counters | None, int]:
+        checkpoint, data = choose_checkpoint(run, choice), last_training(run).data
+        # An export or an average has no tables, and is scored densely.
+        counters = read_counters(checkpoint) if infers_sparsely and checkpoint.with_role("optimizer_slot") else None
+        restore(checkpoint, weight_variables(workload) | (table_variables(workload) if counters else {}))
+        facts = {"checkpoint": str(checkpoint.path), "step": step_of(checkpoint)}
+        return facts, counters, data.splits["train"].examples if data else 0
+
+    result, counters, training_examples = cluster.from_chief(load)
     broadcast(weight_variables(workload))
+    if counters and isinstance(workload, Network):
+        broadcast(table_variables(workload))
+        TableUpkeep(workload, config, training_examples, cluster.size).begin(counters, has_tables=True)
     dataset, vocabulary = open_dataset(cluster, config, run.vocabulary)
     if not any(split in dataset.splits for split in splits):
         raise UserError(f"{config.data.path} has no {' or '.join(splits)} split.")

@@ -13,7 +13,7 @@ from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
 from hvbench.optim.base import UpdateRule
 from hvbench.optim.rules import RULES
-from hvbench.training.restore import weight_variables
+from hvbench.training.restore import table_variables, weight_variables
 from hvbench.training.submission.state import SubmissionState
 from hvbench.workloads import build_workload
 
@@ -45,7 +45,8 @@ class TrainingState:
         return weight_variables(self.workload) | {OWN_WEIGHTS + name: own for name, own in self.rule.result.items()}
 
     def variables(self) -> dict[str, tf.Variable]:
-        return self.model_variables() | {OWN_OPTIMIZER + k: v for k, v in self.rule.state.items()}
+        of_the_rule = {OWN_OPTIMIZER + name: own for name, own in self.rule.state.items()}
+        return self.model_variables() | of_the_rule | table_variables(self.workload)
 
     def counter_values(self) -> dict[str, np.ndarray]:
         return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}

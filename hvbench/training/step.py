@@ -4,7 +4,8 @@ Each ends by reading a value back, so that on a GPU its kernels have finished wh
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import horovod.tensorflow as hvd
 import numpy as np
@@ -13,11 +14,14 @@ import tensorflow as tf
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
 from hvbench.kernels.dropout import Dropout, dropout_keys
+from hvbench.kernels.sparse import Factors
 from hvbench.optim.base import Ranks
 from hvbench.training.buckets import Bucket, Gradients, into_buckets
 from hvbench.training.exchange import Exchange
+from hvbench.training.scores import Tally
 from hvbench.training.state import TrainingState
 from hvbench.training.statistics import RunningStatistics
+from hvbench.training.touched_rows import Gathered, any_length
 from hvbench.training.tracing import traced
 from hvbench.workloads.base import Inputs
 
@@ -27,7 +31,9 @@ def total(own: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
 
 
 class StepFunctions:
-    def __init__(self, config: RunConfig, state: TrainingState, rank: int) -> None:
+    def __init__(self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str] = ()) -> None:
+        """`as_factors` names the weights whose gradients never become matrices."""
+        self._as_factors, self.gathered, self.training_tally = as_factors, Gathered(), Tally()
         self._config, self._state, self._rank = config, state, rank
         self._workload = workload = state.workload
         fp16_wire = config.exchange.compression == "fp16"
@@ -40,7 +46,8 @@ class StepFunctions:
         self.statistics, self._ranks = RunningStatistics(workload), Ranks(rank, hvd.size(), total)
         self._compute = traced(self._compute_graph, workload.input_spec, scalar, keys, scalar)
         sums = [tf.TensorSpec([bucket.size]) for bucket in self._buckets]
-        self._update = traced(self._update_graph, sums, scalar, scalar)
+        factors = any_length({name: workload.factors[name] for name in as_factors})
+        self._update = traced(self._update_graph, sums, factors, scalar, scalar)
         self._ascend = traced(self._ascend_graph, sums) if state.rule.takes_second_gradient else None
         self._unscaled = traced(self._unscaled_graph, sums, scalar) if config.optimizer.name == "submission" else None
         self.exchange = Exchange(self._buckets, config.exchange.mode == "wait_free", fp16_wire)
@@ -68,16 +75,23 @@ class StepFunctions:
             keys = dropout_keys(self._config.seed, counters.step, self._rank, number)
             with self.exchange.collecting(last_pass=number == len(inputs.passes)):
                 padded, examples = workload.inputs(batch, workload.kernels.padded_size), len(next(iter(batch.values())))
-                loss_sum += float(self._compute(padded, factor, keys, np.float32(examples * measures)))
+                own_sum, terms, to_gather = self._compute(padded, factor, keys, np.float32(examples * measures))
+                loss_sum += float(own_sum)
+            if measures:
+                self.training_tally.add(examples, 0, terms | {"loss": own_sum})
+            if to_gather:
+                self.gathered.add(to_gather)
+        self.training_tally.loss_terms += inputs.loss_terms * measures
         return loss_sum
 
     def ascend(self, sums: list[tf.Tensor]) -> None:
         assert self._ascend
         float(self._ascend(sums))
 
-    def update(self, sums: list[tf.Tensor], learning_rate: float) -> float:
-        """Returns the gradient's norm. If it is not finite, nothing was changed; all ranks see the same."""
-        norm = float(self._update(sums, np.float32(learning_rate), np.float32(1 / self._state.counters.loss_scale)))
+    def update(self, sums: list[tf.Tensor], learning_rate: float, factors: dict[str, Factors] | None = None) -> float:
+        """Returns the gradient's norm, or with `factors` a bound on it. If that is not finite, nothing was changed."""
+        unscale = np.float32(1 / self._state.counters.loss_scale)
+        norm = float(self._update(sums, factors or {}, np.float32(learning_rate), unscale))
         self.settle(bool(np.isfinite(norm)))
         return norm
 
@@ -100,16 +114,19 @@ class StepFunctions:
             if counters.steps_since_overflow % scaling.growth_steps == 0:
                 counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
 
-    def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> tf.Tensor:
-        weights = self._workload.weights
-        loss_sum = self._workload.loss_sum(inputs, Dropout(keys))
+    def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> Any:
+        workload, weights = self._workload, self._workload.weights
+        loss_sum = workload.loss_sum(inputs, Dropout(keys))
         self.statistics.add(examples)
         # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
         gradients = dict(zip(weights, tf.gradients(loss_sum, list(weights.values()), factor), strict=True))
         for name, gradient in gradients.items():
             gradient.set_shape(weights[name].shape)
-        self._buckets = into_buckets(gradients, self._config.exchange.buckets)
-        return loss_sum
+        whole = {name: gradient for name, gradient in gradients.items() if name not in self._as_factors}
+        self._buckets = into_buckets(whole, self._config.exchange.buckets)
+        to_gather: dict[str, Any] = {"factors": {name: workload.factors[name] for name in self._as_factors}}
+        to_gather |= {"missed_labels": workload.missed_labels}
+        return loss_sum, workload.training_terms, {name: own for name, own in to_gather.items() if own}
 
     def _parted(self, sums: list[tf.Tensor]) -> Gradients:
         pairs = zip(self._buckets, sums, strict=True)
@@ -125,9 +142,14 @@ class StepFunctions:
         factor = unscale * (clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0)
         return self._parted([vector * factor for vector in sums] if clip_norm or self._scales_loss else sums), norm
 
-    def _update_graph(self, sums: list[tf.Tensor], learning_rate: tf.Tensor, unscale: tf.Tensor) -> tf.Tensor:
+    def _update_graph(
+        self, sums: list[tf.Tensor], factors: dict[str, Factors], learning_rate: tf.Tensor, unscale: tf.Tensor
+    ) -> tf.Tensor:
         self._state.rule.descend()
         gradients, norm = self._unscaled_graph(sums, unscale)
+        for name, own in factors.items():
+            gradients[name] = own.times(unscale) if self._scales_loss else own
+            norm += gradients[name].norm_bound
 
         def apply() -> tf.Tensor:
             self._state.rule.apply(gradients, learning_rate)

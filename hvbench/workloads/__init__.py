@@ -10,6 +10,8 @@ from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Workload
 from hvbench.workloads.deep_mnist import DeepMnist
 from hvbench.workloads.mlp import MnistMlp
+from hvbench.workloads.networks.dlrm import Dlrm
+from hvbench.workloads.networks.network import Network
 from hvbench.workloads.resnet import ResNet
 from hvbench.workloads.small_cnn import SmallCnn
 from hvbench.workloads.transformer.model import Transformer
@@ -20,6 +22,8 @@ WORKLOADS: dict[str, Callable[[Any, tf.DType, int, Kernels], Workload]] = {
     "mnist_mlp": MnistMlp,
     "resnet18": ResNet,
     "transformer": Transformer,
+    "fully_connected": Network,
+    "dlrm": Dlrm,
 }
 
 

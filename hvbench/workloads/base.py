@@ -10,6 +10,7 @@ import tensorflow as tf
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.packing import PaddedSize, exact_size
+from hvbench.kernels.sparse import Factors
 from hvbench.kernels.stock import Kernels
 
 Inputs = dict[str, Any]
@@ -19,14 +20,22 @@ class Workload(ABC):
     config: Any
     statistics_decay = 0.9
 
-    def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
-        self.dtype, self.kernels, self.target = dtype, kernels, target
+    def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
+        self.dtype, self.kernels = dtype, kernels
         self.weights: dict[str, tf.Variable] = {}
         """Plain float32 variables: Horovod cannot handle Keras 3's."""
         self.statistics: dict[str, tf.Variable] = {}
         """Running means, such as batch norm's. They are saved with the weights."""
         self.measured: dict[str, tf.Tensor] = {}
         """Their values in the forward pass that was built last."""
+        self.tables: dict[str, tf.Variable] = {}
+        """Sparse layers' hash tables. They are saved beside the weights."""
+        self.factors: dict[str, Factors] = {}
+        """The gradients that have that form too, in the backward pass that was built last."""
+        self.training_terms: dict[str, tf.Tensor] = {}
+        """Like `score_terms`, from the training pass that was built last."""
+        self.missed_labels: list[tf.Tensor] = []
+        """From that pass too, for sparse inference: the buckets that lacked a label, and those labels."""
         self.random = np.random.default_rng(seed)
 
     @property
@@ -38,7 +47,7 @@ class Workload(ABC):
         return sum(math.prod(weight.shape) for weight in self.weights.values())
 
     def add_weight(self, name: str, initial: np.ndarray) -> None:
-        self.weights[name] = tf.Variable(initial.astype(np.float32), name=name)
+        self.weights[name] = tf.Variable(initial.astype(np.float32, copy=False), name=name)
 
     def weight(self, name: str) -> tf.Tensor:
         """Gather from this, never from the variable: TensorFlow would copy that at every later read."""
@@ -56,12 +65,36 @@ class Workload(ABC):
         """For training: the label-smoothed loss, summed over its terms."""
 
     @abstractmethod
-    def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each term's float32 logits, and its label. Without `dropout`, as in evaluation."""
+    def score_terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
+        """For evaluation: each term's `loss`, and what else training/scores.py can make a score of."""
 
     @abstractmethod
     def flops(self, batch: Batch) -> float:
         """Of the matrix products in a dense forward and backward pass, padding left out."""
+
+    def factor_sizes(self, batch: Batch) -> dict[str, float]:
+        """For each of `factors`, its numbers per example."""
+        return {}
+
+
+class SingleLabelWorkload(Workload):
+    """Each term of its loss has one right class: an image, or a target token."""
+
+    def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
+        super().__init__(dtype, seed, kernels)
+        self.target = target
+
+    @abstractmethod
+    def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each term's float32 logits, and its label. Without `dropout`, as in evaluation."""
+
+    def score_terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
+        logits, labels = self.predictions(inputs)
+        return {
+            "loss": self.target.losses(logits, labels),
+            "cross_entropy": tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
+            "correct": tf.argmax(logits, axis=1, output_type=tf.int32) == labels,
+        }
 
 
 class SmoothedTarget:

@@ -12,7 +12,7 @@ from hvbench.data.digits import CLASSES
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.stock import Kernels
-from hvbench.workloads.base import Inputs, SmoothedTarget, Workload
+from hvbench.workloads.base import Inputs, SingleLabelWorkload, SmoothedTarget
 
 Layers = dict[str, tuple[tuple[int, ...], int]]
 """name: (kernel shape, positions it is applied at). The last two are `hidden` and `output`."""
@@ -21,7 +21,7 @@ Layers = dict[str, tuple[tuple[int, ...], int]]
 Config = TypeVar("Config", bound=ImageModelConfig)
 
 
-class ImageWorkload(Workload, Generic[Config]):
+class ImageWorkload(SingleLabelWorkload, Generic[Config]):
     config: Config
 
     def __init__(self, config: Config, dtype: tf.DType, seed: int, kernels: Kernels) -> None:

@@ -30,7 +30,7 @@ def planned(cli, tmp_path, monkeypatch):
 
 def test_all_eleven_rules_get_equal_budgets_and_the_same_seeds(planned):
     configs = planned("all", *MLP, "--studies", 2, "--trials", 2)
-    assert set(tunable_rules()) == RULES.keys() - {"sgd"} and len(configs) == 44
+    assert set(tunable_rules()) == RULES.keys() - {"sgd", "lazy_adam"} and len(configs) == 44
     assert {(own.target.budget_s, own.batch.size) for own in configs.values()} == {(60, 256)}
     assert [own.seed for own in configs.values()] == [1, 2, 3, 4] * 11
     assert {own.optimizer.beta1 for own in planned("all", *MLP, "--fixed-beta1", "--trials", 1).values()} == {0.9}

@@ -46,7 +46,7 @@ def ours(name, shape, kernels="stock", **changes):
     return weight.numpy()
 
 
-@pytest.mark.parametrize("name", [name for name in RULES if name not in ("sgd", "adam", "sam")])
+@pytest.mark.parametrize("name", [name for name in RULES if name not in ("sgd", "adam", "lazy_adam", "sam")])
 @pytest.mark.parametrize("shape", [(7,), (5, 11), (11, 3), (2, 2, 3, 6)], ids=str)
 def test_each_rule_agrees_with_its_formula(name, shape):
     *_, expected = getattr(plain_rules, name)(*(values.astype("f8") for values in drawn(shape)), RATES)
@@ -61,6 +61,19 @@ def test_rules_agree_with_keras(name, kernels):
     for gradient, peer.learning_rate in zip(gradients, RATES, strict=True):
         peer.apply([tf.constant(gradient)], [theirs])
     assert ours(name, (3, 41), kernels, weight_decay=0) == pytest.approx(theirs.numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("kernels", ["stock", "compiled"])
+def test_lazy_adam_agrees_with_pytorchs_sparse_adam(kernels):
+    torch = pytest.importorskip("torch")
+    start, gradients = drawn((3, 41))
+    theirs, rule = torch.tensor(start, requires_grad=True), made("lazy_adam", {"w": tf.Variable(start)}, kernels)
+    peer = torch.optim.SparseAdam([theirs], betas=(B1, B2))
+    for gradient, peer.param_groups[0]["lr"] in zip(gradients * (np.abs(gradients) > 0.7), RATES, strict=True):
+        rule.apply({"w": tf.constant(gradient)}, tf.constant(peer.param_groups[0]["lr"]))
+        theirs.grad = torch.tensor(gradient).to_sparse()
+        peer.step()
+    assert rule.weights["w"].numpy() == pytest.approx(theirs.detach().numpy(), abs=1e-5)
 
 
 @pytest.mark.parametrize("name", TORCH)

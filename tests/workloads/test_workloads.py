@@ -11,6 +11,7 @@ from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.stock import Kernels
 from hvbench.training.tracing import traced
 from hvbench.workloads import WORKLOADS, build_workload
+from hvbench.workloads.base import SingleLabelWorkload
 from hvbench.workloads.resnet import augmented
 from tests.support.kernels import KERNELS
 from tests.support.plain_models import plain_results
@@ -83,7 +84,7 @@ def test_parameter_counts(preset, parameters):
     assert build_workload(load_config(preset), "float32", Kernels()).parameters == parameters
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [name for name, own in WORKLOADS.items() if issubclass(own, SingleLabelWorkload)])
 class TestEveryWorkload:
     @pytest.mark.parametrize("kernels", KERNELS)
     def test_loss_and_gradients_equal_a_plain_implementations(self, name, kernels):

@@ -6,6 +6,7 @@ import tensorflow as tf
 from keras import layers
 
 from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
+from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
@@ -48,6 +49,7 @@ def loss_sum(config: RunConfig, model: keras.Model, arrays: tuple[tf.Tensor, ...
     *inputs, labels = arrays
     logits = tf.cast(model(inputs if config.is_text else inputs[0], training=True), tf.float32)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    assert not isinstance(config.model, NetworkConfig)
     if smoothing := config.model.label_smoothing:  # Keras's own smoothing would build one-hot targets.
         losses += smoothing * (tf.gather(logits, labels, batch_dims=labels.shape.rank) - tf.reduce_mean(logits, -1))
     return tf.reduce_sum(tf.where(labels != PAD, losses, 0.0) if config.is_text else losses)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvbench.config.models import TransformerConfig
+from hvbench.config.networks import NetworkConfig
 from hvbench.config.run import RunConfig
 from hvbench.data import prepare
 from hvbench.data.batching import BatchStream
@@ -20,6 +21,7 @@ _SORTED_PASS_TOKENS = 512
 
 
 def open_dataset(config: RunConfig) -> Dataset:
+    assert not isinstance(config.model, NetworkConfig)
     if not isinstance(config.model, TransformerConfig):
         return open_images(config.model, config.data)
     if config.data.path is None:

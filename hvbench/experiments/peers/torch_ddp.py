@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
+from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
@@ -109,6 +110,7 @@ def start(config: RunConfig) -> Trainer:
     model = nn.parallel.DistributedDataParallel(
         build(config).to(place), gradient_as_bucket_view=True, broadcast_buffers=False
     )
+    assert not isinstance(config.model, NetworkConfig)
     optimizer = torch.optim.Adam(model.parameters(), betas=(adam.beta1, adam.beta2), eps=adam.epsilon, fused=True)
     loss_sum = nn.CrossEntropyLoss(
         reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=PAD if config.is_text else -1

@@ -132,7 +132,10 @@ def _dealt(pool: list[int], ranks: int) -> list[int]:
 
 def _scaled(alone: RunConfig, scaling: str, batch: int, ranks: int) -> tuple[Settings, int]:
     """The settings of each rank's share, and the work that all do together."""
-    key, work = "batch.size" if alone.batch.size else "batch.tokens", alone.steps * batch * alone.batch.accumulation
+    key, work = (
+        "batch.size" if alone.batch.size else "batch.tokens",
+        alone.fixed_steps * batch * alone.batch.accumulation,
+    )
     if scaling == "strong":
         return {key: math.ceil(batch / ranks)}, work
     if scaling == "strong_steps":

@@ -52,7 +52,7 @@ class Tuning:
         config = validate(overlay(read_settings(workload), _for_rules(given, set())))
         self._require_race(Path(workload).stem, config)
         factor, budget_s = _BUDGET_FACTORS[self.ruleset], config.target.budget_s
-        step_hint = max(1, int(config.steps * min(1, factor)))
+        step_hint = max(1, int(config.fixed_steps * min(1, factor)))
         race: Settings = {"target.budget_s": budget_s and budget_s * factor, "target.stop": True}
         if self.ruleset == "target_setting":
             race |= {"target.validation": None, "target.test": None, "eval.test": "always", "steps": step_hint}

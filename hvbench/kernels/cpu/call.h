@@ -56,18 +56,20 @@ class Call {
   }
 
   // To be changed in place. Whoever still holds the old values, such as a save under way, keeps them.
-  float* variable(int number, int64_t count) const {
+  template <class T = float>
+  T* variable(int number, int64_t count) const {
+    constexpr tf::DataType type = tf::DataTypeToEnum<T>::value;
     tf::core::RefCountPtr<tf::Var> variable;
     check(tf::LookupResource(context_, context_->input(number).scalar<tf::ResourceHandle>()(), &variable));
     tf::Tensor& values = *variable->tensor();
-    require(values.dtype() == tf::DT_FLOAT && values.NumElements() == count, "a variable does not fit its gradient");
+    require(values.dtype() == type && values.NumElements() == count, "a variable does not fit the other inputs");
     if (!values.RefCountIsOne()) {
       tf::Tensor copy;
-      check(context_->allocate_temp(tf::DT_FLOAT, values.shape(), &copy));
-      std::copy_n(static_cast<const float*>(values.data()), count, static_cast<float*>(copy.data()));
+      check(context_->allocate_temp(type, values.shape(), &copy));
+      std::copy_n(static_cast<const T*>(values.data()), count, static_cast<T*>(copy.data()));
       values = copy;
     }
-    return static_cast<float*>(values.data());
+    return static_cast<T*>(values.data());
   }
 
   template <class T>
@@ -117,6 +119,10 @@ struct Kernel : tf::OpKernel {
 };
 
 }  // namespace hvbench
+
+#define HVBENCH_FLOAT_OP(name, function)                                        \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU), Kernel<function>); \
+  REGISTER_OP(name).SetShapeFn(tf::shape_inference::UnknownShape)
 
 #define HVBENCH_OP(name, function)                                                                                \
   REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU).TypeConstraint<float>("T"), Kernel<function<float>>); \

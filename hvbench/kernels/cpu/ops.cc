@@ -164,9 +164,7 @@ void Adam(const Call& call) {
     adam(gradient + first, end - first, rates, weight + first, m + first, v + first);
   });
 }
-REGISTER_KERNEL_BUILDER(Name("HvbenchAdam").Device(tf::DEVICE_CPU), Kernel<Adam>);
-REGISTER_OP("HvbenchAdam")
-    .SetShapeFn(tf::shape_inference::NoOutputs)
+HVBENCH_FLOAT_OP("HvbenchAdam", Adam)
     .Input("weight: resource")
     .Input("m: resource")
     .Input("v: resource")

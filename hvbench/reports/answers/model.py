@@ -9,7 +9,8 @@ from hvbench.reports.answers.wording import CANNOT_TELL, Answer
 
 
 def _scores(split: str, scores: dict[str, Any]) -> str:
-    forms = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "bleu": "BLEU {:.1f}"}
+    forms = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "bleu": "BLEU {:.1f}", "auc": "AUC {:.4f}"}
+    forms["wmape"] = "WMAPE {:.4f}"
     known = [form.format(scores[key]) for key, form in forms.items() if scores[key] is not None]
     after = f", after {units.duration(scores['training_s'])} of training" if scores["training_s"] else ""
     return f" {split} at step {scores['step']:,}{after}: {', '.join(known)}." if known else ""
@@ -88,7 +89,7 @@ def data(findings: Findings) -> Answer | None:
         return None
     if findings["run"]["synthetic_data"]:
         return "It was synthetic.", "Timing is valid, quality is not."
-    train, noun = data["splits"]["train"], "sentence pair" if data["kind"] == "text" else "image"
+    train, noun = data["splits"]["train"], {"text": "sentence pair", "images": "image"}.get(data["kind"], "example")
     files = " and ".join(f"{PurePath(file['path']).name} ({units.size(file['bytes'])})" for file in train["files"])
     others = (
         f" {name.capitalize()}: {split['examples']:,}{', held out of those files' * split['held_out']}."

@@ -17,16 +17,17 @@ from hvbench.recording.stopwatch import Stopwatch
 from hvbench.spec import TrainingCompleteError
 from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
-from hvbench.training.evaluation import Scores
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
 from hvbench.training.goal import Goal
+from hvbench.training.scores import Scores
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions, total
 from hvbench.training.submission.backstage import Backstage, SubmissionBatch
 from hvbench.training.submission.code import StepSkipped, SubmissionCode
 from hvbench.training.submission.state import SubmissionState
 from hvbench.training.submission.workload import SubmissionWorkload
+from hvbench.workloads.base import SingleLabelWorkload
 
 _METRICS = ("loss", "cross_entropy", "accuracy", "bleu")
 _INIT, _SELECT, _UPDATE, _PREPARE = range(4)
@@ -47,6 +48,7 @@ class SubmissionAlgorithm(Algorithm):
     ) -> None:
         assert isinstance(state.rule, SubmissionState) and code.config.step_hint
         self._code, self._state, self._own, self._cluster, self._seed = code, state, state.rule, cluster, seed
+        assert isinstance(state.workload, SingleLabelWorkload)
         self._backstage = Backstage(state.workload)
         self._workload = SubmissionWorkload(self._backstage, code.config.step_hint, examples, batch)
         self._params, self._model_state = dict(state.workload.weights), dict(state.workload.statistics)

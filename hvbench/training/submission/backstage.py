@@ -17,14 +17,14 @@ from hvbench.recording.stopwatch import Stopwatch
 from hvbench.training.exchange import Signals
 from hvbench.training.step import StepFunctions, total
 from hvbench.training.submission.code import StepSkipped
-from hvbench.workloads.base import Inputs, Workload
+from hvbench.workloads.base import Inputs, SingleLabelWorkload
 from hvbench.workloads.transformer.model import Transformer
 
 SubmissionBatch = dict[str, Any]
 
 
 class Backstage:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: SingleLabelWorkload) -> None:
         self.workload, self.is_text = workload, isinstance(workload, Transformer)
         self.functions: StepFunctions | None = None
         self._keys, self._passes = ("source", "target") if self.is_text else ("pixels", "labels"), 1
@@ -148,7 +148,7 @@ class Backstage:
 
 
 @contextlib.contextmanager
-def _standing_in(workload: Workload, weights: Gradients, dropout_rate: float | None) -> Iterator[None]:
+def _standing_in(workload: SingleLabelWorkload, weights: Gradients, dropout_rate: float | None) -> Iterator[None]:
     own = workload.weights, workload.config
     workload.weights = dict(weights)
     workload.config = workload.config.model_copy(update={} if dropout_rate is None else {"dropout": dropout_rate})

@@ -15,7 +15,7 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.packing import PACKING_SPEC, Packing, PaddedSize, exact_size, pack
 from hvbench.kernels.stock import Kernels
 from hvbench.kernels.tied_embedding import look_up, projected_cross_entropy
-from hvbench.workloads.base import Inputs, SmoothedTarget, Workload
+from hvbench.workloads.base import Inputs, SingleLabelWorkload, SmoothedTarget
 
 Stage = Callable[..., tf.Tensor]
 
@@ -24,7 +24,7 @@ def _directly(function: Stage, *tensors: tf.Tensor) -> tf.Tensor:
     return function(*tensors)
 
 
-class Transformer(Workload):
+class Transformer(SingleLabelWorkload):
     @property
     def input_spec(self) -> dict[str, Any]:
         return {"source": PACKING_SPEC, "target": PACKING_SPEC, "labels": tf.TensorSpec([None], tf.int32)}

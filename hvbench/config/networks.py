@@ -1,0 +1,240 @@
+"""The `model` section of Bolt's networks: fully connected ones and DLRM, with sparse layers. See docs/sparse.md."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from hvbench.config.section import Fraction, Section, suggestion
+
+BIN_SIZE, BITS_PER_HASH = 8, 3
+MAX_TABLE_BYTES, MAX_LAYER_WEIGHTS = 64_000_000_000, 16_000_000_000
+_WORTHWHILE_SPARSITY = 0.2
+_DEFAULT_RESERVOIR = 128
+_EXPLICIT_KEYS = ("hashes_per_table", "num_tables")
+
+
+def _any_case(spellings: Mapping[str, str]) -> BeforeValidator:
+    def own_name(value: object) -> str:
+        known = {
+            name.lower(): own for name, own in ({own: own for own in spellings.values()} | dict(spellings)).items()
+        }
+        if str(value).lower() not in known:
+            nearest = suggestion(str(value), spellings)
+            raise ValueError(f"{str(value)[:80]} is not one of {', '.join(spellings)}. {nearest}".rstrip(". "))
+        return known[str(value).lower()]
+
+    return BeforeValidator(own_name)
+
+
+Width = Annotated[int, Field(ge=1, le=1 << 30)]
+Activation = Annotated[
+    Literal["relu", "softmax", "linear"], _any_case({"ReLU": "relu", "Softmax": "softmax", "Linear": "linear"})
+]
+Loss = Annotated[
+    Literal["cross_entropy", "mse", "wmape"],
+    _any_case(
+        {
+            "CategoricalCrossEntropyLoss": "cross_entropy",
+            "MeanSquaredError": "mse",
+            "MSE": "mse",
+            "WeightedMeanAbsolutePercentageError": "wmape",
+            "WMAPE": "wmape",
+        }
+    ),
+]
+METRIC_NAMES = {"categorical_accuracy": "accuracy", "weighted_mean_absolute_percentage_error": "wmape", "auc": "auc"}
+Metric = Annotated[Literal["accuracy", "wmape", "auc"], _any_case(METRIC_NAMES)]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    active: int
+    hashes: int
+    tables: int
+    reservoir: int
+    reserved: int = 0
+    """Of the active neurons in training, at least this many are random, and stand for all that are not active."""
+
+    @property
+    def buckets(self) -> int:
+        """That a table's hashes can reach, whatever `range_pow` allows."""
+        return BIN_SIZE**self.hashes
+
+    @property
+    def size_bytes(self) -> int:
+        return 4 * self.tables * self.buckets * (self.reservoir + 1)
+
+
+class Layer(Section):
+    dim: Width
+    activation: Activation
+    sparsity: Annotated[float, Field(gt=0, le=1)] = 1.0
+    use_default_sampling: bool = False
+    hashes_per_table: Annotated[int, Field(ge=1, le=10)] | None = None
+    num_tables: Annotated[int, Field(ge=1, le=1 << 16)] | None = None
+    range_pow: Annotated[int, Field(ge=1, le=32)] | None = None
+    reservoir_size: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
+    random_share: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _can_be_sampled(self) -> Self:
+        if self.sparsity == 1:
+            return self
+        if not self._is_autotuned and (lacking := [key for key in _EXPLICIT_KEYS if getattr(self, key) is None]):
+            raise ValueError(f"give {' and '.join(lacking)} too, or use_default_sampling = true")
+        sampling = self.sampling
+        assert sampling
+        if sampling.active == 0:
+            raise ValueError(f"sparsity {self.sparsity:g} leaves none of {self.dim:,} neurons active")
+        if not self._is_autotuned and (self.range_pow or math.inf) < BITS_PER_HASH * sampling.hashes:
+            raise ValueError(f"range_pow must be at least 3 x hashes_per_table, {BITS_PER_HASH * sampling.hashes}")
+        if sampling.size_bytes > MAX_TABLE_BYTES:
+            raise ValueError(
+                f"its tables would take {sampling.size_bytes / 1e9:,.0f} GB, and the limit is "
+                f"{MAX_TABLE_BYTES / 1e9:.0f}. Lower hashes_per_table, num_tables or reservoir_size"
+            )
+        return self
+
+    @property
+    def _is_autotuned(self) -> bool:
+        given = (self.hashes_per_table, self.num_tables, self.range_pow, self.reservoir_size)
+        return self.use_default_sampling or not any(given)
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """None for a dense layer."""
+        if self.sparsity == 1:
+            return None
+        active = math.floor(round(self.sparsity * self.dim, 6))  # 0.29 x 100 is just under 29 in binary.
+        reserved = math.ceil(self.random_share * active)
+        if self.hashes_per_table and self.num_tables and not self._is_autotuned:
+            return Sampling(
+                active, self.hashes_per_table, self.num_tables, self.reservoir_size or _DEFAULT_RESERVOIR, reserved
+            )
+        hashes = min(8, max(2, round(math.log2(128 / self.sparsity) / BITS_PER_HASH)))
+        buckets = BIN_SIZE**hashes
+        return Sampling(
+            active, hashes, max(1, round(self.sparsity * buckets)), 4 * max(1, self.dim // buckets), reserved
+        )
+
+
+Layers = Annotated[list[Layer], Field(min_length=1, max_length=64)]
+
+
+class NetworkConfig(Section):
+    layers: Layers
+    """Each has `dim`, `activation` and perhaps `sparsity` with its tables. In DLRM, the top network."""
+    input_dim: Width
+    """Features of an example. In DLRM, the dense ones."""
+    loss: Loss = "cross_entropy"
+    """`cross_entropy`, `mse` or `wmape`."""
+    sparse: bool = True
+    """False makes every layer dense, for comparison."""
+    rehash: NonNegativeInt = 0
+    """Examples between refills of the tables; 0 autotunes."""
+    rebuild: NonNegativeInt = 0
+    """Examples between draws of new hash functions; 0 autotunes."""
+    sparse_inference_epoch: NonNegativeInt | None = None
+    """After this epoch, counted from 0, evaluation uses the tables too."""
+    train_metrics: list[Metric] = []
+    """Measured on the active neurons while training, for each epoch."""
+    test_metrics: list[Metric] = []
+    """Measured in evaluations, beside the loss and the accuracy."""
+
+    @model_validator(mode="after")
+    def _output_fits(self) -> Self:
+        last = self.layers[-1]
+        if last.dim == 1 and last.activation == "softmax":
+            raise ValueError("Softmax over a last layer of dim 1 is always 1. Use Linear, or dim 2")
+        if self.loss == "cross_entropy" and last.activation != "softmax":
+            raise ValueError("cross-entropy needs a last layer with Softmax. For other outputs use MeanSquaredError")
+        if last.dim == 1 and "accuracy" in self.train_metrics + self.test_metrics:
+            raise ValueError("categorical_accuracy needs a last layer of dim 2 or more")
+        if "auc" in self.train_metrics or ("auc" in self.test_metrics and last.dim > 2):
+            raise ValueError("auc is a test metric, for a last layer of dim 1 or 2")
+        for name, (inputs, layer) in self.all_layers.items():
+            if layer.random_share and (name != [*self.all_layers][-1] or self.loss != "cross_entropy"):
+                raise ValueError("random_share is for the last layer, under cross-entropy")
+            if inputs * layer.dim > MAX_LAYER_WEIGHTS:
+                raise ValueError(f"{name} has {inputs * layer.dim:,} weights, and the limit is {MAX_LAYER_WEIGHTS:,}")
+        return self
+
+    @property
+    def all_layers(self) -> dict[str, tuple[int, Layer]]:
+        """By name, from the input on: its inputs, and itself."""
+        return self._stack("layer", self.input_dim, self.layers)
+
+    def _stack(self, name: str, inputs: int, layers: list[Layer]) -> dict[str, tuple[int, Layer]]:
+        layers = layers if self.sparse else [layer.model_copy(update={"sparsity": 1.0}) for layer in layers]
+        widths = [inputs, *(layer.dim for layer in layers)]
+        return {f"{name}_{number}": (widths[number], layer) for number, layer in enumerate(layers)}
+
+    @property
+    def classes(self) -> int | None:
+        """None where the label is the value to predict."""
+        return self.layers[-1].dim if self.layers[-1].dim > 1 else None
+
+    def periods(self, training_examples: int, global_batch: int) -> tuple[int, int]:
+        """In steps, of `rehash` and of `rebuild`."""
+        rehash = self.rehash or training_examples // (20 if training_examples < 100_000 else 100)
+        return max(1, rehash // global_batch), max(1, (self.rebuild or training_examples // 4) // global_batch)
+
+    def describe(self, training_examples: int, global_batch: int) -> Iterator[str]:
+        """Its sparse layers."""
+        rehash, rebuild = self.periods(training_examples, global_batch)
+        for name, (_, layer) in self.all_layers.items():
+            if sampling := layer.sampling:
+                yield (
+                    f"{name}: {sampling.active:,} of {layer.dim:,} neurons active, from {sampling.tables:,} tables of "
+                    f"{sampling.buckets:,} buckets of {sampling.reservoir:,}; rehash every {rehash:,} steps, "
+                    f"rebuild every {rebuild:,}"
+                )
+                if layer.sparsity > _WORTHWHILE_SPARSITY:
+                    yield f"Warning: above a sparsity of {_WORTHWHILE_SPARSITY}, a dense layer is usually faster."
+
+
+class FullyConnectedConfig(NetworkConfig):
+    name: Literal["fully_connected"]
+    format: Literal["svm", "csv"] = "svm"
+    """Of the data. The input is sparse with `svm`, and dense with `csv`. Both also take a folder of IDX digits."""
+
+
+class DlrmConfig(NetworkConfig):
+    name: Literal["dlrm"]
+    bottom_layers: Layers
+    """The network on the dense features."""
+    categorical_features: Annotated[int, Field(ge=1, le=4096)]
+    """Ids of an example."""
+    num_embedding_lookups: Annotated[int, Field(ge=1, le=256)]
+    """Slices of the embedding."""
+    lookup_size: Annotated[int, Field(ge=1, le=1024)]
+    """Values in a slice."""
+    log_embedding_block_size: Annotated[PositiveInt, Field(le=30)]
+    """All ids share 2 to this power values."""
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.bottom_layers[-1].sparsity < 1:
+            raise ValueError("the last bottom layer must be dense")
+        if self.layers[-1].activation != ("softmax" if self.classes else "linear"):
+            raise ValueError("the last top layer must be Linear if its dim is 1, and otherwise Softmax")
+        return self
+
+    @property
+    def format(self) -> str:
+        return "click"
+
+    @property
+    def embedding_width(self) -> int:
+        return self.num_embedding_lookups * self.lookup_size
+
+    @property
+    def all_layers(self) -> dict[str, tuple[int, Layer]]:
+        top = self._stack("top", self.bottom_layers[-1].dim + self.embedding_width, self.layers)
+        return self._stack("bottom", self.input_dim, self.bottom_layers) | top
+
+
+AnyNetworkConfig = FullyConnectedConfig | DlrmConfig

@@ -1,0 +1,129 @@
+"""The data of Bolt's networks: finding its files, and opening them through the cache."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from hvbench.config.networks import AnyNetworkConfig, DlrmConfig
+from hvbench.config.run import DataConfig
+from hvbench.data.digits import CLASSES, SIDE, Images, idx_files, load_digits
+from hvbench.data.feature_files import FeatureFormat, has_hexadecimal_ids
+from hvbench.data.feature_rows import FeatureRows, write_rows
+from hvbench.data.prepare import cached_folder, damaged
+from hvbench.data.splits import Dataset, Split, assign_splits, data_files, require_path
+from hvbench.errors import UserError
+from hvbench.files import sha256_of
+from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
+
+_SYNTHETIC_EXAMPLES = {"train": 25_600, "test": 1024}
+# Amazon-670K's means.
+_SYNTHETIC_FEATURES, _SYNTHETIC_LABELS = 75, 5
+_MOST_SYNTHETIC_VALUES = 100_000_000
+
+
+def open_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
+    if config.path is None:
+        return synthetic_features(model)
+    if config.train_file is None and idx_files(require_path(config)):
+        return _digits_as_features(model, config)
+    files = _find_files(config)
+    layout = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter)
+    log_values = False
+    if isinstance(model, DlrmConfig):
+        hexadecimal = config.hexadecimal_ids
+        hexadecimal = has_hexadecimal_ids(files["train"], model.input_dim) if hexadecimal is None else hexadecimal
+        log_values = hexadecimal if config.log_counts is None else config.log_counts
+        layout = dataclasses.replace(
+            layout, categorical_features=model.categorical_features, hexadecimal_ids=hexadecimal
+        )
+    splits, facts = {}, {}
+    for name, file in files.items():
+        rows = splits[name] = _prepared(file, layout, log_values)
+        if not len(rows):
+            raise UserError(f"{file} has no examples.")
+        size_bytes = sum(array.nbytes for array in rows.arrays.values())
+        facts[name] = SplitFacts(examples=len(rows), bytes=size_bytes, files=[FileSize.of(file)])
+    digest = hashlib.sha256(bytes([log_values]))
+    for array in (splits["train"].edges, *splits["train"].arrays.values()):
+        digest.update(array.data)
+    return Dataset(
+        dict(splits), DataFacts(kind="features", path=config.path, fingerprint=digest.hexdigest(), splits=facts)
+    )
+
+
+def _find_files(config: DataConfig) -> dict[str, Path]:
+    path = require_path(config)
+    named = {"train": config.train_file, "test": config.test_file}
+    files = {split: _look_up(name, [path, *map(Path, config.other_folders)]) for split, name in named.items() if name}
+    if "train" in files:
+        return files
+    if path.is_file():
+        return {"train": path} | files
+    by_stem = {Path(name).stem: file for name, file in data_files(path).items()}
+    if not by_stem:
+        raise UserError(f"{path} has no files.")
+    return {split: by_stem[stem] for split, stem in assign_splits(by_stem, config, path).items()} | files
+
+
+def _look_up(name: str, folders: list[Path]) -> Path:
+    """--data may also name the files' own folder."""
+    given = Path(name).expanduser()
+    places = [folder / given for folder in folders]
+    places.insert(1, given if given.is_absolute() else folders[0] / given.name)
+    for place in places:
+        if place.is_file():
+            return place
+    tried = " or ".join(map(str, dict.fromkeys(places)))
+    raise UserError(f"There is no {tried}. Give its folder with --data, or time synthetic data: --set data.path=none")
+
+
+def _prepared(file: Path, layout: FeatureFormat, log_values: bool) -> FeatureRows:
+    key = (sha256_of(file), dataclasses.astuple(layout))
+    folder = cached_folder("features", key, lambda into: write_rows(layout.read(file), into, f"Reading {file.name}:"))
+    try:
+        return FeatureRows.open(folder, log_values)
+    except (OSError, ValueError) as error:
+        raise damaged(folder, error) from None
+
+
+def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
+    if isinstance(model, DlrmConfig) or model.input_dim < SIDE**2 or (model.classes or 0) < CLASSES:
+        raise UserError(f"{config.path} holds digits, for a network with {SIDE**2} inputs and {CLASSES} outputs.")
+
+    def as_rows(images: Split) -> FeatureRows:
+        assert isinstance(images, Images)
+        pixels = np.pad(images.pixels.reshape(len(images), -1), [(0, 0), (0, model.input_dim - SIDE**2)])
+        present = pixels > 0 if model.format == "svm" else np.ones(pixels.shape, bool)
+        lengths = present.sum(axis=1)
+        ids = (lengths, present.nonzero()[1]) if model.format == "svm" else (0 * lengths, np.zeros(0))
+        values = (lengths, pixels[present] / np.float32(255))
+        return FeatureRows.of(labels=(np.ones_like(lengths), images.labels), ids=ids, values=values)
+
+    digits = load_digits(config)
+    return Dataset({name: as_rows(images) for name, images in digits.splits.items()}, digits.facts)
+
+
+def synthetic_features(model: AnyNetworkConfig) -> Dataset:
+    """Uniform ids and labels, which touch more rows than real ones."""
+    random, is_svm = np.random.RandomState(0), model.format == "svm"
+    values = min(_SYNTHETIC_FEATURES, model.input_dim) if is_svm else model.input_dim
+    ids, id_range = (model.categorical_features, 1 << 32) if isinstance(model, DlrmConfig) else (0, 1)
+    classes = model.classes or 2
+    labels = _SYNTHETIC_LABELS if is_svm and classes > 100 else 1
+
+    def distinct(count: int, length: int, bound: int) -> np.ndarray:
+        """One from each of `length` stretches."""
+        return random.randint(0, bound // length, (count, length)) + np.arange(length) * (bound // length)
+
+    def rows(count: int) -> FeatureRows:
+        parts = {
+            "labels": distinct(count, labels, classes),
+            "ids": distinct(count, values, model.input_dim) if is_svm else random.randint(0, id_range, (count, ids)),
+            "values": random.random_sample((count, values)),
+        }
+        return FeatureRows.of(**{name: (np.full(count, own.shape[1]), own) for name, own in parts.items()})
+
+    sizes = {name: max(1, min(count, _MOST_SYNTHETIC_VALUES // values)) for name, count in _SYNTHETIC_EXAMPLES.items()}
+    return Dataset({name: rows(count) for name, count in sizes.items()}, DataFacts.of_synthetic("features", sizes))

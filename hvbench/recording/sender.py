@@ -1,0 +1,51 @@
+"""Rank 0's end of the process that sends a run to MLflow or TensorBoard while it trains."""
+
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+
+from hvbench.config.run import TrackingConfig
+from hvbench.errors import UserError
+from hvbench.launcher import shell_words
+from hvbench.rundir.layout import RunDirectory
+from hvbench.terminal import say
+
+SERVER_VARIABLE = "MLFLOW_TRACKING_URI"
+_LOWEST_PRIORITY = 19
+
+
+def require_extra(name: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        otherwise = " Or train with --disable_mlflow." if name == "mlflow" else ""
+        raise UserError(f"{name} is not installed. Run: pip install 'hvbench[{name}]'.{otherwise}")
+
+
+def destinations(config: TrackingConfig) -> list[str]:
+    return ["mlflow"] * config.uses_mlflow + ["tensorboard"] * config.tensorboard
+
+
+@contextlib.contextmanager
+def sending(run: RunDirectory, config: TrackingConfig) -> Iterator[None]:
+    """It reads the run directory as anyone could, so nothing that happens to it reaches training."""
+    if not (flags := [f"--{name}" for name in destinations(config)]):
+        yield
+        return
+    command = [sys.executable, "-P", "-m", "hvbench", "send", str(run.path), *flags, f"--follow={config.wait_s}"]
+    # Outside our process group, Ctrl-C leaves it time to finish.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, **pipes, start_new_session=True, text=True)  # type: ignore[call-overload]
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, process.pid, _LOWEST_PRIORITY)
+    try:
+        yield
+    finally:
+        say(f"Sending the rest of the run, for at most {config.wait_s:g} s")
+        try:
+            say(process.communicate(timeout=config.wait_s)[0].strip())
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.wait():
+            say(f"Warning: not all of the run was sent. Later: {shell_words('hvbench', 'send', run.path, *flags)}")
