@@ -8,7 +8,7 @@ from hvbench.analysis.learning import timed_evaluations
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
-_SCORES = ["examples", "loss", "accuracy", "auc", "wmape", "duration_s"]
+_SCORES = ["examples", "loss", "accuracy", "sparse_accuracy", "auc", "wmape", "duration_s"]
 
 
 def epochs(run: Run) -> list[dict[str, Any]]:

@@ -18,7 +18,18 @@ _PLAIN_RISE = 1.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_CHANGE = 0.1
-_SCORES = ("loss", "accuracy", "bleu", "cross_entropy", "step", "training_s", "bleu_signature", "auc", "wmape")
+_SCORES = (
+    "loss",
+    "accuracy",
+    "bleu",
+    "cross_entropy",
+    "step",
+    "training_s",
+    "bleu_signature",
+    "auc",
+    "wmape",
+    "sparse_accuracy",
+)
 
 
 def timed_evaluations(run: Run) -> pd.DataFrame:

@@ -149,9 +149,16 @@ def _monitoring(costs: list[dict[str, Any]]) -> str:
 def _epochs(findings: Findings) -> Table:
     epochs = findings["epochs"]
     shown = epochs[:: -(-len(epochs) // _MOST_EPOCHS) or 1][:-1] + epochs[-1:]
-    forms = {"loss": "{:.4f}", "accuracy": "{:.2%}", "auc": "{:.4f}", "wmape": "{:.4f}", "examples": "{:,}"}
+    forms = {
+        "loss": "{:.4f}",
+        "accuracy": "{:.2%}",
+        "sparse_accuracy": "{:.2%}",
+        "auc": "{:.4f}",
+        "wmape": "{:.4f}",
+        "examples": "{:,}",
+    }
     columns = {
-        f"{split.capitalize()} {key.upper() if key in ('auc', 'wmape') else key}": [
+        f"{split.capitalize()} {key.upper() if key in ('auc', 'wmape') else key.replace('_', ' ')}": [
             units.NOT_MEASURED if value is None else form.format(value) for value in values
         ]
         for split in ("train", "validation", "test")

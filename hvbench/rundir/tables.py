@@ -41,7 +41,8 @@ STEPS = _table(
     overlap_s overlap_window_s overlap_cpu_s""",
 )
 EVALUATIONS = _table(
-    "evaluations", "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature auc wmape"
+    "evaluations",
+    "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature auc wmape sparse_accuracy",
 )
 SAVES = _table("saves", "time_s step duration_s name writing_s")
 CPU = _table("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")

@@ -21,10 +21,19 @@ class Scores:
     bleu_signature: str | None = None
     auc: float | None = None
     wmape: float | None = None
+    sparse_accuracy: float | None = None
+    """Of a network with sparse hidden layers, through its tables."""
 
     def __str__(self) -> str:
-        accuracy = None if self.accuracy is None else units.percent(self.accuracy, 2)
-        forms = {"loss {:.4f}": self.loss, "accuracy {}": accuracy, "BLEU {:.2f}": self.bleu}
+        dense, sparse = (
+            None if own is None else units.percent(own, 2) for own in (self.accuracy, self.sparse_accuracy)
+        )
+        forms = {
+            "loss {:.4f}": self.loss,
+            "accuracy {}": dense,
+            "through the tables {}": sparse,
+            "BLEU {:.2f}": self.bleu,
+        }
         forms |= {"AUC {:.4f}": self.auc, "WMAPE {:.4f}": self.wmape}
         return "  ".join(form.format(value) for form, value in forms.items() if value is not None)
 
@@ -55,7 +64,8 @@ def scores_of(tallies: list[Tally]) -> Scores:
     means = {name: value / total.loss_terms for name, value in total.sums.items()}
     auc = _area_under_roc(*(np.concatenate(total.ranked[name]) for name in _RANKED)) if total.ranked else None
     wmape = means["error_norm"] / means["label_norm"] if means.get("label_norm") else None
-    return Scores(total.examples, means["loss"], means.get("cross_entropy"), means.get("correct"), auc=auc, wmape=wmape)
+    more = {"auc": auc, "wmape": wmape, "sparse_accuracy": means.get("sparse_correct")}
+    return Scores(total.examples, means["loss"], means.get("cross_entropy"), means.get("correct"), None, None, **more)
 
 
 def _area_under_roc(scores: np.ndarray, is_positive: np.ndarray) -> float | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hvbench.checkpoints.describe import step_of
+from hvbench.checkpoints.roles import OWN_TABLES
 from hvbench.config.load import machine_config
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
@@ -31,21 +32,18 @@ def evaluate_run(
     choices = choose(config, cluster.devices, cluster.from_chief(lambda: last_training(run).precision))
     workload = build_workload(config, choices.precision, choices.load_kernels(cluster.device))
 
-    infers_sparsely = isinstance(workload, Network) and workload.config.sparse_inference_epoch is not None
-
     def load() -> tuple[dict[str, Any], Counters | None, int]:
         checkpoint, data = choose_checkpoint(run, choice), last_training(run).data
-        # An export or an average has no tables, and is scored densely.
-        counters = read_counters(checkpoint) if infers_sparsely and checkpoint.with_role("optimizer_slot") else None
-        restore(checkpoint, weight_variables(workload) | (table_variables(workload) if counters else {}))
+        has_tables = any(tensor.name.startswith(OWN_TABLES) for tensor in checkpoint.tensors)
+        restore(checkpoint, weight_variables(workload) | (table_variables(workload) if has_tables else {}))
         facts = {"checkpoint": str(checkpoint.path), "step": step_of(checkpoint)}
-        return facts, counters, data.splits["train"].examples if data else 0
+        return facts, read_counters(checkpoint) if has_tables else None, data.splits["train"].examples if data else 0
 
     result, counters, training_examples = cluster.from_chief(load)
-    broadcast(weight_variables(workload))
-    if counters and isinstance(workload, Network):
-        broadcast(table_variables(workload))
-        TableUpkeep(workload, config, training_examples, cluster.size).begin(counters, has_tables=True)
+    broadcast(weight_variables(workload) | (table_variables(workload) if counters else {}))
+    if isinstance(workload, Network):  # An export or an average has no tables, and gets new ones.
+        upkeep = TableUpkeep(workload, config, training_examples, cluster.size)
+        upkeep.begin(counters or Counters(), has_tables=counters is not None)
     dataset, vocabulary = open_dataset(cluster, config, run.vocabulary)
     if not any(split in dataset.splits for split in splits):
         raise UserError(f"{config.data.path} has no {' or '.join(splits)} split.")

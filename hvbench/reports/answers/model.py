@@ -10,7 +10,7 @@ from hvbench.reports.answers.wording import CANNOT_TELL, Answer
 
 def _scores(split: str, scores: dict[str, Any]) -> str:
     forms = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "bleu": "BLEU {:.1f}", "auc": "AUC {:.4f}"}
-    forms["wmape"] = "WMAPE {:.4f}"
+    forms |= {"wmape": "WMAPE {:.4f}", "sparse_accuracy": "accuracy through the tables {:.2%}"}
     known = [form.format(scores[key]) for key, form in forms.items() if scores[key] is not None]
     after = f", after {units.duration(scores['training_s'])} of training" if scores["training_s"] else ""
     return f" {split} at step {scores['step']:,}{after}: {', '.join(known)}." if known else ""

@@ -88,9 +88,12 @@ class Network(Workload):
             aided = self._sparse_outputs(inputs, hidden, with_labels=True)[0] if choice else unaided
             return self._terms(inputs, unaided, metrics, choice) | self._loss_terms(aided)
 
-        if self.config.sparse_inference_epoch is None:
-            return densely()
-        return tf.cond(self.infers_sparsely, sparsely, densely)
+        never_sparsely = self.config.sparse_inference_epoch is None
+        terms = densely() if never_sparsely else tf.cond(self.infers_sparsely, sparsely, densely)
+        # Hidden neurons that were never trained together can score far worse than the network that was trained.
+        if self.config.classes and any(layer.tables for layer in self.layers.values() if layer is not self.last):
+            terms["sparse_correct"] = sparsely()["correct"]
+        return terms
 
     def _loss_terms(self, outputs: Outputs) -> dict[str, tf.Tensor]:
         return dict.fromkeys(["loss", *["cross_entropy"] * (self.config.loss == "cross_entropy")], outputs.losses())
