@@ -85,6 +85,8 @@ def _computing(evidence: Evidence) -> Finding:
     )
     if evidence.on_gpus and launch.precision == "float32" and launch.source == "train":
         advice = "Use the tensor cores: --set precision=auto."
+    elif launch.touched_rows:
+        advice = "Measure what more ranks would give with `hvbench sweep`."
     else:
         advice = f"See what more hardware would give: `hvbench predict RUN --ranks {2 * len(launch.ranks)}`."
     return Finding("compute", work_s, text, advice)

@@ -56,7 +56,12 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
             f"{study.run.path} has no timed steps that are split into compute and exchange, and a prediction rests on "
             "those. Record some with `hvbench train`, or with `hvbench.record` and its `allreduce`."
         )
-    model = _Model(study, evidence, what_if)
+    model, launch = _Model(study, evidence, what_if), evidence.launch
+    if launch.touched_rows and (model.ranks != len(launch.ranks) or model.passes != 1 or what_if.fp16 is not None):
+        raise UserError(
+            f"{study.run.path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "
+            "--link can be predicted for it. Measure other ranks and batches with `hvbench sweep`."
+        )
     low, middle, high = (model.step(lean) for lean in (-1, 0, 1))
     step_s, alone_s = sum(middle.values()), model.one_rank_s()
     low_s, high_s = sum(low.values()), sum(high.values())

@@ -60,7 +60,7 @@ def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) ->
         raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
     if is_bolt(document := read_document(path)):
         return bolt_settings(document, path, _data_prefixes(path))
-    settings = flatten(document)
+    settings = overlay({}, flatten(document))
     if isinstance(data_path := settings.get("data.path"), str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
     if isinstance(file := settings.get("optimizer.file"), str) and (path.parent / Path(file).expanduser()).exists():
@@ -147,6 +147,8 @@ def assignments(settings: Settings) -> list[str]:
 
 
 def overlay(base: Settings, top: Settings) -> Settings:
+    if top.get("steps") is not None and top.get("epochs") is not None:
+        raise UserError("Give steps or epochs, not both.")
     merged = dict(base)
     for section, kept in _KEPT_ON_RENAME.items():
         name = f"{section}.name"

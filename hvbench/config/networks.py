@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from hvbench import units
 from hvbench.config.section import Fraction, Section, suggestion
 
 BIN_SIZE, BITS_PER_HASH = 8, 3
@@ -89,6 +90,8 @@ class Layer(Section):
         assert sampling
         if sampling.active == 0:
             raise ValueError(f"sparsity {self.sparsity:g} leaves none of {self.dim:,} neurons active")
+        if sampling.active == 1 and self.activation == "softmax":
+            raise ValueError(f"sparsity {self.sparsity:g} leaves one neuron active, and its Softmax learns nothing")
         if not self._is_autotuned and (self.range_pow or math.inf) < BITS_PER_HASH * sampling.hashes:
             raise ValueError(f"range_pow must be at least 3 x hashes_per_table, {BITS_PER_HASH * sampling.hashes}")
         if sampling.size_bytes > MAX_TABLE_BYTES:
@@ -189,8 +192,8 @@ class NetworkConfig(Section):
             if sampling := layer.sampling:
                 yield (
                     f"{name}: {sampling.active:,} of {layer.dim:,} neurons active, from {sampling.tables:,} tables of "
-                    f"{sampling.buckets:,} buckets of {sampling.reservoir:,}; rehash every {rehash:,} steps, "
-                    f"rebuild every {rebuild:,}"
+                    f"{sampling.buckets:,} buckets of {sampling.reservoir:,} ({units.size(sampling.size_bytes)}); "
+                    f"rehash every {rehash:,} steps, rebuild every {rebuild:,}"
                 )
                 if layer.sparsity > _WORTHWHILE_SPARSITY:
                     yield f"Warning: above a sparsity of {_WORTHWHILE_SPARSITY}, a dense layer is usually faster."

@@ -17,20 +17,28 @@ from hvbench.errors import UserError
 from hvbench.files import sha256_of
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
+_DIGEST = "digest"
 _SYNTHETIC_EXAMPLES = {"train": 25_600, "test": 1024}
 # Amazon-670K's means.
 _SYNTHETIC_FEATURES, _SYNTHETIC_LABELS = 75, 5
 _MOST_SYNTHETIC_VALUES = 100_000_000
 
 
-def open_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
-    if config.path is None:
-        return synthetic_features(model)
-    if config.train_file is None and idx_files(require_path(config)):
-        return _digits_as_features(model, config)
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """On this host."""
+
+    files: dict[str, Path]
+    folders: dict[str, Path]
+    log_values: bool
+
+
+def prepare_features(model: AnyNetworkConfig, config: DataConfig) -> Prepared | None:
+    """Reads the files whole, so one rank does it for its host. None for what needs no cache."""
+    if config.path is None or (config.train_file is None and idx_files(require_path(config))):
+        return None
     files = _find_files(config)
-    layout = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter)
-    log_values = False
+    layout, log_values = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter), False
     if isinstance(model, DlrmConfig):
         hexadecimal = config.hexadecimal_ids
         hexadecimal = has_hexadecimal_ids(files["train"], model.input_dim) if hexadecimal is None else hexadecimal
@@ -38,54 +46,64 @@ def open_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
         layout = dataclasses.replace(
             layout, categorical_features=model.categorical_features, hexadecimal_ids=hexadecimal
         )
-    splits, facts = {}, {}
-    for name, file in files.items():
-        rows = splits[name] = _prepared(file, layout, log_values)
+    return Prepared(files, {name: _cached(file, layout) for name, file in files.items()}, log_values)
+
+
+def open_features(model: AnyNetworkConfig, config: DataConfig, prepared: Prepared | None = None) -> Dataset:
+    if not (prepared := prepared or prepare_features(model, config)):
+        return _digits_as_features(model, config) if config.path else synthetic_features(model)
+    splits, facts, digests = {}, {}, {}
+    for name, folder in prepared.folders.items():
+        try:
+            rows = splits[name] = FeatureRows.open(folder, prepared.log_values)
+            digests[name] = (folder / _DIGEST).read_text() + "-logarithms" * prepared.log_values
+        except (OSError, ValueError) as error:
+            raise damaged(folder, error) from None
         if not len(rows):
-            raise UserError(f"{file} has no examples.")
+            raise UserError(f"{prepared.files[name]} has no examples.")
         size_bytes = sum(array.nbytes for array in rows.arrays.values())
-        facts[name] = SplitFacts(examples=len(rows), bytes=size_bytes, files=[FileSize.of(file)])
-    digest = hashlib.sha256(bytes([log_values]))
-    for array in (splits["train"].edges, *splits["train"].arrays.values()):
-        digest.update(array.data)
+        facts[name] = SplitFacts(examples=len(rows), bytes=size_bytes, files=[FileSize.of(prepared.files[name])])
     return Dataset(
-        dict(splits), DataFacts(kind="features", path=config.path, fingerprint=digest.hexdigest(), splits=facts)
+        dict(splits), DataFacts(kind="features", path=config.path, fingerprint=digests["train"], splits=facts)
     )
+
+
+def _cached(file: Path, layout: FeatureFormat) -> Path:
+    def write(folder: Path) -> None:
+        write_rows(layout.read(file), folder, f"Reading {file.name}:")
+        digests = "".join(map(sha256_of, sorted(folder.iterdir())))
+        (folder / _DIGEST).write_text(hashlib.sha256(digests.encode()).hexdigest())
+
+    return cached_folder("features", (sha256_of(file), dataclasses.astuple(layout)), write)
 
 
 def _find_files(config: DataConfig) -> dict[str, Path]:
     path = require_path(config)
-    named = {"train": config.train_file, "test": config.test_file}
-    files = {split: _look_up(name, [path, *map(Path, config.other_folders)]) for split, name in named.items() if name}
+    named = {
+        split: Path(name).expanduser() for split in ("train", "test") if (name := getattr(config, f"{split}_file"))
+    }
+    if path.is_file():
+        if named:
+            raise UserError(f"Give --data the folder, not {path}. For another file: --set data.test_file=FILE")
+        return {"train": path}
+    # --data may also name the files' own folder, where their names tell them apart.
+    by_name = config.path not in config.other_folders and len({file.name for file in named.values()}) == len(named)
+    files = {split: _look_up(file, path, config.other_folders, by_name) for split, file in named.items()}
     if "train" in files:
         return files
-    if path.is_file():
-        return {"train": path} | files
     by_stem = {Path(name).stem: file for name, file in data_files(path).items()}
     if not by_stem:
         raise UserError(f"{path} has no files.")
     return {split: by_stem[stem] for split, stem in assign_splits(by_stem, config, path).items()} | files
 
 
-def _look_up(name: str, folders: list[Path]) -> Path:
-    """--data may also name the files' own folder."""
-    given = Path(name).expanduser()
-    places = [folder / given for folder in folders]
-    places.insert(1, given if given.is_absolute() else folders[0] / given.name)
+def _look_up(file: Path, folder: Path, other_folders: list[str], by_name: bool) -> Path:
+    places = [folder / file, *[folder / file.name] * by_name, *(Path(other) / file for other in other_folders)]
     for place in places:
         if place.is_file():
             return place
     tried = " or ".join(map(str, dict.fromkeys(places)))
     raise UserError(f"There is no {tried}. Give its folder with --data, or time synthetic data: --set data.path=none")
-
-
-def _prepared(file: Path, layout: FeatureFormat, log_values: bool) -> FeatureRows:
-    key = (sha256_of(file), dataclasses.astuple(layout))
-    folder = cached_folder("features", key, lambda into: write_rows(layout.read(file), into, f"Reading {file.name}:"))
-    try:
-        return FeatureRows.open(folder, log_values)
-    except (OSError, ValueError) as error:
-        raise damaged(folder, error) from None
 
 
 def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:

@@ -138,6 +138,8 @@ class Launch(BaseModel):
     kernels: str | None = None
     early_share: float | None = None
     """Of the gradients' bytes, those that may leave before the backward pass ends."""
+    touched_rows: list[str] = []
+    """The weights of whose gradients only those are exchanged."""
     controller: str | None = None
     collectives: str | None = None
     parameters: int | None = None

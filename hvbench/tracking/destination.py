@@ -1,8 +1,12 @@
 """What MLflow and TensorBoard have in common here: each gets every point once."""
 
+import contextlib
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import BaseModel
 
 from hvbench.rundir.manifest import read_manifest, write_manifest
@@ -12,6 +16,11 @@ from hvbench.tracking.series import Series
 
 # As many as MLflow takes in one request.
 _POINTS_AT_A_TIME = 1000
+
+
+def without_secrets(text: str) -> str:
+    """Of an address in it, the password and the query."""
+    return re.sub(r"(?<=://)\S*@|\?\S+", "", text)
 
 
 class Sent(BaseModel):
@@ -26,7 +35,15 @@ class Destination(ABC):
 
     def __init__(self, record: Path) -> None:
         self._record = record
-        self.sent = read_manifest(record, Sent) if record.exists() else Sent()
+        self.sent = Sent()
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """`hvbench send` may run beside a job's own sender."""
+        self._record.parent.mkdir(exist_ok=True)
+        with FileLock(self._record.with_suffix(".lock")):
+            self.sent = read_manifest(self._record, Sent) if self._record.exists() else Sent()
+            yield
 
     @abstractmethod
     def _write(self, series: list[Series]) -> None: ...
@@ -51,7 +68,6 @@ class Destination(ABC):
         return count
 
     def keep_record(self) -> None:
-        self._record.parent.mkdir(exist_ok=True)
         write_manifest(self._record, self.sent)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 import re
@@ -15,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from hvbench.errors import RunFailed, UserError
-from hvbench.recording.sender import require_extra
+from hvbench.recording.sender import SERVER_VARIABLE, require_extra
 from hvbench.rundir.reader import read_run
-from hvbench.tracking.destination import Destination
+from hvbench.tracking.destination import Destination, without_secrets
 from hvbench.tracking.series import SYSTEM_PERIOD_S, TABLES, all_series
 
 # The client's own would try for minutes, and report its use to its makers.
@@ -28,7 +29,6 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 _MOST_CORE_SHARE = 0.02
-_PASSWORD_OR_QUERY = re.compile(r"(?<=://)\S*@|(?<=\?)\S+")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Sending:
             self._makers[ToTensorBoard.name] = functools.cache(lambda: ToTensorBoard(request.path))
         if request.mlflow:
             require_extra("mlflow")
+            if re.fullmatch(r"[\w.-]+:\d+/?", uri := os.environ.get(SERVER_VARIABLE, "")):
+                raise UserError(f"MLflow would take {uri} for a folder. Write http://{uri}")
             os.environ.update(_CLIENT_DEFAULTS | dict(os.environ))
             from hvbench.tracking.to_mlflow import ToMlflow
 
@@ -63,23 +65,24 @@ class Sending:
         series = list(all_series(run))
         for name, make in self._makers.items():
             try:
-                (destination := make()).begin(run)
-                points = destination.send(series, shows_progress)
-                where = destination.end(run) if is_last else None
+                with (destination := make()).turn():
+                    destination.begin(run)
+                    points = destination.send(series, shows_progress)
+                    where = destination.end(run) if is_last else None
             except UserError:
                 raise
             except Exception as error:  # Each of MLflow's stores and artifact stores has errors of its own.
-                cause = _PASSWORD_OR_QUERY.sub("", " ".join(str(error).split()))[:300]
+                cause = without_secrets(" ".join(str(error).split()))[:300]
                 raise RunFailed(f"{name} did not take the run: {cause}") from None
             yield {"destination": name, "new_points": points, "where": where}
 
     def follow(self, last_wait_s: float) -> Iterator[dict[str, Any]]:
         """Until standard input closes. A failure before that only means that the next try has more to send."""
-        while True:
+        for tries in itertools.count():
             used_s = time.process_time()
             with contextlib.suppress(UserError, OSError):
                 list(self.send(is_last=False))
-            pause_s = max(SYSTEM_PERIOD_S, (time.process_time() - used_s) / _MOST_CORE_SHARE)
+            pause_s = max(SYSTEM_PERIOD_S, (time.process_time() - used_s) / _MOST_CORE_SHARE if tries else 0)
             if select.select([sys.stdin], [], [], pause_s)[0]:
                 break
         signal.setitimer(signal.ITIMER_REAL, max(last_wait_s, 1))  # Ends it even if rank 0 is no longer there to.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hvbench.analysis.epochs import epochs
 from hvbench.analysis.steps import counters
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -57,6 +58,11 @@ def all_series(run: Run) -> Iterator[Series]:
         for column in _OF_AN_EVALUATION:
             name = f"{'epoch' if split == 'train' else split}/{column}"
             yield Series(name, own["time_s"].to_numpy(), own["step"].to_numpy(), own[column].to_numpy())
+    if timed := epochs(run):
+        ends = pd.DataFrame(timed).merge(
+            evaluations[evaluations["split"] == "train"].drop_duplicates("step"), on="step"
+        )
+        yield Series("epoch/training_s", *(ends[column].to_numpy(float) for column in ("time_s", "step", "training_s")))
     for table, names in _OF_A_HOST.items():
         for (host, key), samples in run.series(table).items():
             source = "" if key is None else f"gpu_{key:.0f}/" if table is tables.GPUS else f"{key}/"

@@ -17,7 +17,7 @@ from hvbench.reports.publish import PLOTS_FOLDER, publish_report
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.reader import Run, read_run
 from hvbench.tracking import facts
-from hvbench.tracking.destination import Destination, Sent
+from hvbench.tracking.destination import Destination, Sent, without_secrets
 from hvbench.tracking.series import Series
 
 _STATUSES = {"complete": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
@@ -35,8 +35,7 @@ class ToMlflow(Destination):
     name = "MLflow"
 
     def __init__(self, path: Path, job: str | None, run_name: str | None) -> None:
-        # The address may hold a password, so the run directory gets only its hash.
-        server = hashlib.sha256(mlflow.get_tracking_uri().rpartition("@")[2].rstrip("/").encode()).hexdigest()[:12]
+        server = hashlib.sha256(without_secrets(mlflow.get_tracking_uri()).rstrip("/").encode()).hexdigest()[:12]
         super().__init__(RunDirectory(path).mlflow / f"{server}.json")
         self._job, self._run_name = job, run_name
         self._client = mlflow.MlflowClient()
@@ -101,11 +100,11 @@ class ToMlflow(Destination):
             with contextlib.redirect_stdout(io.StringIO()):  # It prints the server's address, password and all.
                 client.set_terminated(self._id, _STATUSES[run.last.status], ended_ms)
         info = client.get_run(self._id).info
-        return f"run {info.run_name} ({self._id}) in experiment {client.get_experiment(info.experiment_id).name}"
+        experiment, store = client.get_experiment(info.experiment_id).name, without_secrets(mlflow.get_tracking_uri())
+        return f"run {info.run_name} ({self._id}) in experiment {experiment}, at {store}"
 
     def _summarise(self, findings: dict[str, Any], at_ms: int) -> None:
         steps = findings["run"]["steps"] or 0
         points = [(f"{part}/{key}", findings[part][key], steps) for part, keys in _SUMMARY.items() for key in keys]
-        points += [("epoch/training_s", epoch["training_s"], epoch["step"]) for epoch in findings["epochs"]]
         metrics = [Metric(key, value, at_ms, step) for key, value, step in points if value is not None]
         self._client.log_batch(self._id, metrics, tags=[RunTag("bottleneck", findings["bottleneck"]["cause"])])

@@ -1,10 +1,12 @@
-"""Event files in the run directory, through TensorBoard's own writer."""
+"""Event files in the run directory."""
 
+import os
+import time
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hvbench.launcher import shell_words
 from hvbench.rundir.layout import RunDirectory
@@ -19,17 +21,18 @@ class ToTensorBoard(Destination):
     def __init__(self, path: Path) -> None:
         self._folder = RunDirectory(path).tensorboard
         super().__init__(self._folder / "sent.json")
-        self._writer: EventFileWriter | None = None
+        self._file = self._folder / f"events.out.tfevents.{time.time():.0f}.hvbench.{os.getpid()}"
 
     def _write(self, series: list[Series]) -> None:
-        self._writer = self._writer or EventFileWriter(str(self._folder), max_queue_size=1000)
-        for own in series:
-            for time_s, step, value in own.points():
-                summary = Summary(value=[Summary.Value(tag=own.name, simple_value=value)])
-                self._writer.add_event(Event(wall_time=time_s, step=step, summary=summary))
-        self._writer.flush()
+        # TensorBoard's writer of whole files would load TensorFlow.
+        with self._file.open("ab") as file:
+            writer = RecordWriter(file)
+            if not file.tell():
+                writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+            for own in series:
+                for time_s, step, value in own.points():
+                    summary = Summary(value=[Summary.Value(tag=own.name, simple_value=value)])
+                    writer.write(Event(wall_time=time_s, step=step, summary=summary).SerializeToString())
 
     def end(self, run: Run) -> str:
-        if self._writer:
-            self._writer.close()
         return shell_words("tensorboard", "--logdir", self._folder)

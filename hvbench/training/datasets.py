@@ -7,7 +7,7 @@ from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.run import RunConfig
 from hvbench.data import prepare
 from hvbench.data.corpus import Corpus
-from hvbench.data.features import open_features
+from hvbench.data.features import open_features, prepare_features
 from hvbench.data.images import open_images
 from hvbench.data.splits import Dataset
 from hvbench.data.token_pairs import synthetic_pairs
@@ -22,7 +22,8 @@ def open_dataset(
     """`stored_vocabulary`, a file on rank 0's host, is used instead of training one."""
     model, vocabulary = config.model, None
     if isinstance(model, AnyNetworkConfig):
-        dataset = cluster.together(lambda: open_features(model, config.data))
+        prepared = cluster.from_leader(lambda: prepare_features(model, config.data))
+        dataset = cluster.together(lambda: open_features(model, config.data, prepared))
     elif not isinstance(model, TransformerConfig):
         dataset = cluster.together(lambda: open_images(model, config.data))
     elif config.data.path is None:

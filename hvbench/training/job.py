@@ -141,9 +141,9 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextli
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
         functions = StepFunctions(config, state, cluster.rank, as_factors)
         assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
-        launch.early_share = functions.exchange.early_share
+        launch.early_share, launch.touched_rows = functions.exchange.early_share, as_factors
         recorder.update_manifest()
-        for line in _introduction(plan, launch, dataset.facts, as_factors):
+        for line in _introduction(plan, launch, dataset.facts):
             recorder.announce(line)
         if choices.warning:
             recorder.announce(f"Warning: {choices.warning}")
@@ -192,7 +192,7 @@ def _known_failure(error: BaseException, rank: int) -> str | None:
     return None
 
 
-def _introduction(plan: Plan, launch: Launch, data: DataFacts, as_factors: list[str]) -> Iterator[str]:
+def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
     config, ranks = plan.config, len(launch.ranks)
     global_batch = config.batch.global_amount(ranks)
     device = "one GPU" if launch.ranks[0].device == "gpu" else units.counted(launch.ranks[0].threads or 1, "CPU thread")
@@ -205,8 +205,8 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts, as_factors: list[
     if ranks > 1:
         when = "during" if launch.early_share else "after"
         yield f"Gradients are exchanged {when} the backward pass, as {'fp16' if launch.is_compressed else 'float32'}"
-        if as_factors:
-            yield f"Of {', '.join(as_factors)} only the touched rows are exchanged"
+        if launch.touched_rows:
+            yield f"Of {', '.join(launch.touched_rows)} only the touched rows are exchanged"
     if isinstance(config.model, NetworkConfig):
         yield from config.model.describe(data.splits["train"].examples, global_batch)
     if data.synthetic:
@@ -214,6 +214,8 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts, as_factors: list[
     else:
         sizes = (f"{s.examples:,} {name}{' (held out)' * s.held_out}" for name, s in data.splits.items())
         yield f"Data: {', '.join(sizes)}"
+        if data.kind == "features":  # Several folders may have been searched.
+            yield f"From {', '.join(file.path for split in data.splits.values() for file in split.files)}"
     if config.benchmark:
         yield "Benchmark: nothing is evaluated or saved."
     if isinstance(config.optimizer, SubmissionConfig):

@@ -99,7 +99,7 @@ class Loop:
                         "infinite. Lower schedule.learning_rate, or set optimizer.clip_norm."
                     )
                 if ends_epoch:
-                    self._end_epoch(epoch + 1)
+                    self._end_epoch(counters.data_position // len(train))
                 if (validates or not last) and not skips_in_a_row and self._periodic_work(validates):
                     started_s, self.finished = recorder.clock.now_s(), self.goal.is_won
 

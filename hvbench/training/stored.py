@@ -16,7 +16,9 @@ def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = Tru
         if key.partition(".")[0] not in adjustable:
             raise UserError(f"{key} was fixed by training. Here --set changes only {', '.join(adjustable)}.")
     launch = last_training(run)
-    config = validate(overlay(without_machine(launch.config), overrides))
+    # Other data must never fall back to the run's own.
+    only_there: Settings = {"data.other_folders": []} if "data.path" in overrides else {}
+    config = validate(overlay(without_machine(launch.config), only_there | overrides))
     if launch.synthetic_data and config.data.path:
         raise UserError(f"{run.path} was trained on synthetic data, so it has learnt nothing. Train it with --data.")
     return config

@@ -41,6 +41,8 @@ def test_dlrm_joins_the_bottom_network_and_the_embedding(tmp_path):
 def test_steps_replace_epochs(tmp_path):
     config = loaded(tmp_path, SPARSE, {"steps": 7})
     assert (config.steps, config.epochs) == (7, None)
+    with pytest.raises(UserError, match="steps or epochs, not both"):
+        loaded(tmp_path, SPARSE, {"steps": 7, "epochs": 2})
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,7 @@ def test_autotuned_periods(examples, periods):
         (SPARSE, "epochs = 3\n", "", "params.epochs is missing."),
         (SPARSE, "0.02\nhashes", "1.5\nhashes", "layers[1].sparsity = 1.5"),
         (SPARSE, "0.02\nhashes", "0.0001\nhashes", "leaves none of 2,000 neurons active"),
+        (SPARSE, "0.02\nhashes", "0.0005\nhashes", "its Softmax learns nothing"),
         (SPARSE, "range_pow = 6", "range_pow = 5", "range_pow must be at least 3 x hashes_per_table, 6"),
         (SPARSE, "num_tables = 32\n", "", "give num_tables too"),
         (

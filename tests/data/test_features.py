@@ -120,6 +120,10 @@ def test_data_is_found_beside_the_config_under_data_and_under_bolts_prefixes(tmp
         opened(config)
     for folder in (tmp_path, tmp_path / "toy"):
         assert opened(config, {"data.path": str(folder)}).facts.fingerprint == expected
+    with pytest.raises(UserError, match="Give --data the folder"):
+        opened(tmp_path / "sparse.txt", {"data.path": str(tmp_path / "toy/test.txt")})
+    with pytest.raises(UserError, match="There is no"):
+        opened(config, {"data.path": str(tmp_path / "toy"), "data.test_file": "other/train.txt"})
     (configs.parent / "dataset_paths.toml").write_text('prefixes = ["/nowhere", ".."]')
     assert opened(config).facts.fingerprint == expected
     (tmp_path / "packed.gz").write_bytes(gzip.compress((tmp_path / "toy/train.txt").read_bytes()))

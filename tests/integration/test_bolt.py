@@ -80,6 +80,11 @@ def test_touched_rows_are_far_fewer_bytes_than_the_matrices(runs):
     assert matrices.mean() == 4 * (4001 * 32 + 33 * 2000) and rows.max() < matrices.mean() / 30
 
 
+def test_predict_refuses_what_it_cannot_model(runs, cli):
+    assert "exchanges touched rows" in cli.error("predict", runs / "sparse-alone", "--ranks", 4)
+    assert cli.json("predict", runs / "matrices-two", "--ranks", 4)["step_s"] > 0
+
+
 def test_ranks_stay_identical_and_a_resume_ends_on_the_same_bits(runs, cli):
     """A resume gives rank 1 the state of rank 0, so any drift before it would show after it."""
     assert [launch.start_step for launch in read_run(runs / "resumed-two").launches.values()] == [0, 21, 53]

@@ -75,7 +75,8 @@ def test_a_bolt_run_arrives_whole_in_both(files, client, tmp_path):
     assert (params["params_rehash"], params["layers_1_sparsity"], params["batch.size"]) == ("128", "0.02", "16")
     assert params["hostname"] == stored.last.hosts[0].name and {"load_before_experiment", "ram_gb"} < params.keys()
     assert history(client, sent, "train/loss") == losses(path)
-    assert [step for step, _ in history(client, sent, "test/accuracy")] == [40, 80, 120]
+    for key in ("test/accuracy", "epoch/training_s"):
+        assert [step for step, _ in history(client, sent, key)] == [40, 80, 120]
     assert sent.data.metrics[f"system/{params['hostname']}/memory_used_bytes"] > 0
     artifacts = tmp_path / "artifacts"
     client.download_artifacts(sent.info.run_id, "", str(artifacts.mkdir() or artifacts))

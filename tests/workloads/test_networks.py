@@ -31,6 +31,7 @@ CASES = {
     "sparse output": ("delicious", {"layers": layers((19, "relu"), (130, "softmax", 0.1))}),
     "more labels than places": ("delicious", {"layers": layers((19, "relu"), (130, "softmax", 0.03))}),
     "all sparse": ("delicious", {"input_dim": 3000, "layers": layers((400, "relu", 0.05), (130, "softmax", 0.1))}),
+    "larger than a cache": ("delicious", {"layers": layers((45, "relu"), (200_000, "softmax", 0.1))}),
     "csv": ("delicious", {"format": "csv", "layers": layers((50, "softmax", 0.2), (9, "linear"), (7, "softmax"))}),
     "mse": ("delicious", {"loss": "mse", "layers": layers((19, "relu"), (130, "softmax", 0.1))}),
     "wmape": ("delicious", {"loss": "wmape", "layers": layers((19, "relu"), (130, "relu"))}),

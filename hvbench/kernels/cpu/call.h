@@ -114,6 +114,8 @@ struct Kernel : tf::OpKernel {
       run(Call(context));
     } catch (const absl::Status& status) {
       context->SetStatus(status);
+    } catch (const std::bad_alloc&) {
+      context->SetStatus(absl::ResourceExhaustedError("out of memory in a kernel"));
     }
   }
 };

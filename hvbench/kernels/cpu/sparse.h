@@ -39,6 +39,19 @@ inline void add_scaled(const float* from, float factor, int64_t count, float* to
   for (int64_t i = 0; i < count; ++i) to[i] = std::fma(factor, from[i], to[i]);
 }
 
+inline float dot(const float* left, const float* right, int64_t count) {
+  Lanes sums[4] = {};  // Several, so that no addition waits for the one before.
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    for (int n = 0; n < 4; ++n) sums[n] += lanes_at(left + i + n * kLanes) * lanes_at(right + i + n * kLanes);
+  for (; i + kLanes <= count; i += kLanes) sums[0] += lanes_at(left + i) * lanes_at(right + i);
+  const Lanes all = sums[0] + sums[1] + (sums[2] + sums[3]);
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += all[lane];
+  for (; i < count; ++i) sum += left[i] * right[i];
+  return sum;
+}
+
 // result[e] is row `rows.ids[e]` times `columns`.
 inline void row_dots(const float* matrix, int64_t width, Vector rows, Vector columns, float* result) {
   for (int64_t entry = 0; entry < rows.length; ++entry) {
@@ -49,8 +62,7 @@ inline void row_dots(const float* matrix, int64_t width, Vector rows, Vector col
       for (int64_t i = 0; i < columns.length; ++i) sum += row[columns.ids[i]] * columns.values[i];
     } else {
       if (entry + kRowsAhead < rows.length) prefetch_row(matrix + rows.ids[entry + kRowsAhead] * width, width);
-#pragma omp simd reduction(+ : sum)
-      for (int64_t i = 0; i < width; ++i) sum += row[i] * columns.values[i];
+      sum = dot(row, columns.values, width);
     }
     result[entry] = sum;
   }
@@ -72,7 +84,7 @@ inline void row_sums(const float* matrix, int64_t width, Vector rows, Vector col
 }
 
 struct Touch {
-  int32_t row, example;
+  int32_t row, example, place;  // The last is among that example's entries.
   float factor;
 };
 
@@ -82,8 +94,11 @@ inline std::vector<Touch> touches_by_row(const Vectors& rows, int64_t row_count)
   std::vector<Touch> touches, sorted;
   touches.reserve(rows.entries());
   for (int32_t example = 0; example < rows.examples(); ++example)
-    for (int64_t entry = rows.starts[example]; entry < rows.starts[example + 1]; ++entry)
-      if (rows.values[entry] != 0) touches.push_back({rows.ids[entry], example, rows.values[entry]});
+    for (int32_t place = 0, length = rows[example].length; place < length; ++place) {
+      const int64_t entry = rows.starts[example] + place;
+      if (const float factor = rows.values ? rows.values[entry] : 1; factor != 0)
+        touches.push_back({rows.ids[entry], example, place, factor});
+    }
   sorted.resize(touches.size());
   for (int shift = 0; (row_count - 1) >> shift; shift += kBits) {
     int64_t places[kDigits + 1] = {};

@@ -44,6 +44,28 @@ Vectors vectors_of(const Call& call, int first, int64_t width) {
   return vectors;
 }
 
+constexpr int64_t kCachedFloats = 8 << 20, kTouchParts = 16, kTouchesAhead = 8;
+
+// A matrix too large for the cache, of which a batch takes much, is read faster in order, and each row only once.
+bool goes_by_row(const Call& call, const Vectors& rows, const Vectors& columns) {
+  return rows.ids && !columns.ids && rows.examples() == columns.examples() && 2 * rows.entries() > call.size(0, 0) &&
+         call.shape(0).num_elements() > kCachedFloats && kTouchParts * columns.entries() < kCachedFloats;
+}
+
+// `work` gets the touch, its row, and the number of its part.
+template <class Work>
+void for_each_touch(const Call& call, const Vectors& rows, Work work) {
+  const int64_t width = call.size(0, 1);
+  const float* matrix = call.input<float>(0, call.size(0, 0) * width);
+  const std::vector<Touch> touches = touches_by_row(rows, call.size(0, 0));
+  call.in_parts(touches.size(), kTouchParts, width, [&](int64_t n, int64_t part) {
+    const int64_t ahead = n + kTouchesAhead;
+    if (ahead < touches.size() && touches[ahead].row != touches[ahead - 1].row)
+      prefetch_row(matrix + touches[ahead].row * width, width);
+    work(touches[n], matrix + touches[n].row * width, part);
+  });
+}
+
 template <void (*product)(const float*, int64_t, Vector, Vector, float*)>
 void for_each_example(const Call& call, const Vectors& rows, const Vectors& columns, const Vectors& results) {
   Call::require(rows.examples() == columns.examples() && (rows.ids || !rows.examples()), "the vectors do not fit");
@@ -57,8 +79,13 @@ void for_each_example(const Call& call, const Vectors& rows, const Vectors& colu
 }
 
 void RowDots(const Call& call) {
-  const Vectors rows = places_of(call, 1, call.size(0, 0));
-  for_each_example<row_dots>(call, rows, vectors_of(call, 3, call.size(0, 1)), rows);
+  const int64_t width = call.size(0, 1);
+  const Vectors rows = places_of(call, 1, call.size(0, 0)), columns = vectors_of(call, 3, width);
+  if (!goes_by_row(call, rows, columns)) return for_each_example<row_dots>(call, rows, columns, rows);
+  float* result = call.output<float>(0, {rows.entries()});
+  for_each_touch(call, rows, [&](Touch touch, const float* row, int64_t) {
+    result[rows.starts[touch.example] + touch.place] = dot(row, columns.values + touch.example * width, width);
+  });
 }
 HVBENCH_FLOAT_OP("HvbenchRowDots", RowDots)
     .Input("matrix: float")
@@ -71,7 +98,14 @@ void RowSums(const Call& call) {
   const Vectors rows = vectors_of(call, 1, call.size(0, 0));
   const int64_t width = call.size(0, 1);
   const Vectors columns = call.size(4, 0) ? places_of(call, 4, width) : dense_places(rows.examples(), width);
-  for_each_example<row_sums>(call, rows, columns, columns);
+  if (!goes_by_row(call, rows, columns)) return for_each_example<row_sums>(call, rows, columns, columns);
+  const int64_t count = columns.entries();
+  Floats parts(kTouchParts * count);
+  for_each_touch(call, rows, [&](Touch touch, const float* row, int64_t part) {
+    add_scaled(row, touch.factor, width, &parts[part * count + touch.example * width]);
+  });
+  float* result = call.zeros<float>(0, {count});
+  for (int64_t part = 0; part < kTouchParts; ++part) add_scaled(&parts[part * count], 1, count, result);
 }
 HVBENCH_FLOAT_OP("HvbenchRowSums", RowSums)
     .Input("matrix: float")

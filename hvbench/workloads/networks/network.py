@@ -88,12 +88,16 @@ class Network(Workload):
             aided = self._sparse_outputs(inputs, hidden, with_labels=True)[0] if choice else unaided
             return self._terms(inputs, unaided, metrics, choice) | self._loss_terms(aided)
 
-        never_sparsely = self.config.sparse_inference_epoch is None
-        terms = densely() if never_sparsely else tf.cond(self.infers_sparsely, sparsely, densely)
-        # Hidden neurons that were never trained together can score far worse than the network that was trained.
-        if self.config.classes and any(layer.tables for layer in self.layers.values() if layer is not self.last):
-            terms["sparse_correct"] = sparsely()["correct"]
-        return terms
+        def scored(is_sparse: bool) -> dict[str, tf.Tensor]:
+            terms = sparsely() if is_sparse else densely()
+            # Hidden neurons that were never trained together can score far worse than the network that was trained.
+            if self.config.classes and any(layer.tables for layer in self.layers.values() if layer is not self.last):
+                terms["sparse_correct"] = (terms if is_sparse else sparsely())["correct"]
+            return terms
+
+        if self.config.sparse_inference_epoch is None:
+            return scored(False)
+        return tf.cond(self.infers_sparsely, lambda: scored(True), lambda: scored(False))
 
     def _loss_terms(self, outputs: Outputs) -> dict[str, tf.Tensor]:
         return dict.fromkeys(["loss", *["cross_entropy"] * (self.config.loss == "cross_entropy")], outputs.losses())
