@@ -52,7 +52,7 @@ def sweep(
     asked = request.SweepRequest(source, overrides, only or [], hosts, run_dir, resume, retry, slurm, profile, command)
     directory, manifest = asked.plan()
     if dry_run:
-        return show_commands(directory, manifest, as_json)
+        return show_commands(directory, manifest, retry, as_json)
     with progress_aside(as_json):
         request.carry_out(directory, manifest, retry, wait=not no_wait)
     return finish(directory, manifest, as_json)
@@ -78,10 +78,10 @@ def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool
     raise typer.Exit(0 if statuses == {"complete"} else 1)
 
 
-def show_commands(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
+def show_commands(directory: "SweepDirectory", manifest: "SweepManifest", retry: bool, as_json: bool) -> None:
     from hvbench.experiments.sweep.request import dry_run
 
-    items = list(dry_run(directory, manifest))
+    items = list(dry_run(directory, manifest, retry))
     if as_json:
         print_json(items)
     for item in () if as_json else items:

@@ -9,6 +9,7 @@ import typer
 from hvbench.cli.common import Hosts, Json, progress_aside, settings_from
 from hvbench.cli.sweep import DryRun, NoWait, Retry, RunDir, Slurm, finish, show_commands
 from hvbench.errors import UserError
+from hvbench.terminal import printable
 
 
 class Ruleset(enum.StrEnum):
@@ -91,10 +92,12 @@ def tune(
             seed,
         )
         definition = keeping_reruns(tuning.definition(), SweepDirectory(run_dir)) if run_dir else tuning.definition()
+        for warning in (own for algorithm in tuning.algorithms for own in algorithm.check_hyperparameters(overrides)):
+            print(f"Warning: {printable(warning)}", file=sys.stderr)
         asked = dataclasses.replace(asked, source="tune", overrides={}, definition=definition)
     directory, manifest = asked.plan()
     if dry_run:
-        return show_commands(directory, manifest, as_json)
+        return show_commands(directory, manifest, retry, as_json)
     with progress_aside(as_json):
         request.carry_out(directory, manifest, retry, wait=not no_wait)
         if with_those_due := with_reruns(directory, manifest):

@@ -1,7 +1,9 @@
 """Finding a submission's files, and checking them without running them."""
 
 import ast
-from collections.abc import Iterator
+import difflib
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,6 +65,20 @@ def checked_source(file: Path) -> str:
     return read_text(file)
 
 
+def lacking(source: str, given: Collection[str]) -> list[str]:
+    """The hyperparameters that the code cannot do without, and is not given."""
+    return [name for name in _hyperparameters_read(ast.parse(source)) if name not in given]
+
+
+def unread(file: Path | str, source: str, given: Collection[str]) -> list[str]:
+    """A warning for each hyperparameter that the code never names. It may still hand them all to another module."""
+    words, warnings = set(re.findall(r"\w+", source)), []
+    for name in (name for name in given if name not in words and "." not in name):
+        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, words, 1, 0.8))
+        warnings.append(f"{file} never names the hyperparameter {name}, so it may have no effect.{hint}")
+    return warnings
+
+
 def check(given: str) -> Verdict:
     """Of a file, of its folder, or of a folder that holds submissions at any depth."""
     path, verdict = _path_of(given), Verdict()
@@ -97,6 +113,7 @@ def _check_one(file: Path, verdict: Verdict) -> None:
         if faults:
             return
         names = search_space.names_in(space)
+        verdict.notes += unread(file, read_text(file), names) if tree else []
     elif ruleset == EXTERNAL_FOLDER:
         verdict.faults.append(f"{space_file} is missing. External tuning needs it.")
         return

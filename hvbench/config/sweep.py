@@ -159,8 +159,8 @@ def _taken(settings: Settings, table: str) -> Settings:
 
 def _require_known(table: Settings, kind: type[Section], prefix: str) -> None:
     for key in (key for key in table if key not in kind.model_fields):
-        homes = (("[matrix]", Matrix), ("[slurm]", SlurmConfig), ("the top of the file", SweepConfig))
-        hints = [f"It belongs under {home}." for home, other in homes if key in other.model_fields]
+        homes = (("under [matrix]", Matrix), ("under [slurm]", SlurmConfig), ("at the top of the file", SweepConfig))
+        hints = [f"It belongs {home}." for home, other in homes if key in other.model_fields]
         hints += [f"Did you mean {near}?" for near in difflib.get_close_matches(key, kind.model_fields, 1, 0.75)]
         fallback = "A run's own keys go under [matrix.settings]; docs/sweep.md lists the others."
         raise UserError(f"Unknown sweep key {prefix}{key}. {hints[0] if hints else fallback}")

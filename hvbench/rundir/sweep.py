@@ -98,7 +98,8 @@ class PlannedRun:
     @property
     def label(self) -> str:
         repeat = [] if self.point.labels else [f"repeat {self.repeat}" if self.repeat else "profile"]
-        return ", ".join([*self.point.words, *repeat])
+        varied = (f"{key}={value}" for key, value in self.point.varied.items())
+        return ", ".join([*self.point.words, *varied, *repeat])
 
 
 class SweepManifest(BaseModel):

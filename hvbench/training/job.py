@@ -13,7 +13,7 @@ from hvbench.config.load import flatten
 from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import RunConfig
-from hvbench.config.submission import checked_source, submission_file
+from hvbench.config.submission import checked_source, submission_file, unread
 from hvbench.data.splits import Dataset
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
@@ -145,8 +145,9 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextli
         recorder.update_manifest()
         for line in _introduction(plan, launch, dataset.facts):
             recorder.announce(line)
-        if choices.warning:
-            recorder.announce(f"Warning: {choices.warning}")
+        ignored = unread(code.config.file, code.source, code.config.hyperparameters) if code else []
+        for warning in filter(None, [choices.warning, *ignored]):
+            recorder.announce(f"Warning: {warning}")
         evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
         with SaveQueue(cluster, recorder, state) as saves:
             if submission:

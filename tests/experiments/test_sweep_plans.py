@@ -117,13 +117,15 @@ def test_a_script_asks_for_what_the_file_says_and_runs_none_of_its_text(cli, tmp
     ("text", "message"),
     [
         ('[matrix]\nworkload = "deep-mnist"\nrank = 2', "Did you mean ranks?"),
-        ('[matrix]\nworkload = "deep-mnist"\nrepeats = 2', "belongs under the top of the file"),
+        ('[matrix]\nworkload = "deep-mnist"\nrepeats = 2', "belongs at the top of the file"),
         ('[matrix]\nworkload = "deep-mnist"\nranks = [0]', "ranks"),
         ('[matrix]\nworkload = "deep-mnist"\nlink = "fast"', "fast"),
         ('[matrix]\nworkload = "deep-mnits"', "deep-mnits"),
         ('[matrix]\nworkload = "deep-mnist"\nsettings.batch.sise = 3', "batch.size"),
         ('[matrix]\nworkload = "deep-mnist"\n[slurm]\naccount = "a\\nrm x"', "slurm.account"),
         ('[matrix]\nworkload = "deep-mnist"\n[slurm]\noptions = ["-q high"]', "one long option"),
+        ('[matrix]\nworkload = "deep-mnist"\nbatch = 8\nvary.batch.size = [2, 4]', "vary.batch.size would be overruled"),
+        ('[matrix]\nworkload = "deep-mnist"\nsteps = 8\nvary.steps = [2, 4]', "vary.steps would be overruled"),
         ("[matrix]\nranks = 2", "needs its workload"),
         ("steps = 3", "is not a sweep"),
         (f'[matrix]\nworkload = "deep-mnist"\nranks = {[*range(1, 999)]}\nbatch = {[*range(1, 9999)]}', "10,000 runs"),
@@ -145,6 +147,15 @@ def test_a_resumed_sweep_may_grow_but_loses_no_result(cli, tmp_path):
     assert "1 finished run would no longer belong" in cli.error("sweep", sweep.path, "--set", "steps=99")
     assert "is not empty. Resume it" in cli.error("sweep", "s.json", "--run-dir", sweep.path)
     assert "is not running" in cli.error("stop", sweep.path)
+
+
+def test_a_dry_run_shows_what_a_retry_would_do_and_tells_varied_points_apart(cli, tmp_path):
+    sweep, manifest = plan(write_sweep(tmp_path / "s.json", {"vary": {"threads": [1, 2]}}), tmp_path / "sweep")
+    for run in manifest.runs:
+        sweep.set_state(run, status="failed" if run.point.varied["threads"] == 2 else "complete", attempt=1)
+    assert cli.json("sweep", sweep.path, "--dry-run") == []
+    (item,) = cli.json("sweep", sweep.path, "--dry-run", "--retry")
+    assert item["title"] == "small-cnn, 1 rank, threads=2, repeat 1" and "-attempt-2" in item["text"]
 
 
 def test_a_sweep_of_a_later_format_is_refused(cli, tmp_path):

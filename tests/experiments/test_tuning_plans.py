@@ -90,6 +90,13 @@ def test_a_submission_gets_its_hyperparameters_with_their_types(planned, tmp_pat
     assert repr(config.optimizer.hyperparameters) == repr(point)
 
 
+def test_a_search_space_is_held_against_the_submissions_code(cli, tmp_path):
+    (space := tmp_path / "space.json").write_text('[{"learning_rte": 0.1}]')
+    options = [*MLP, "--search-space", space, "--dry-run"]
+    assert "learning_rte, so it may have no effect. Did you mean learning_rate?" in cli("tune", "template", *options).err
+    assert "and the search space lacks it" in cli.error("tune", "mnist_adam", *options)
+
+
 def test_each_workload_gets_its_data_and_a_rules_own_key_only_that_rule(planned, tmp_path):
     more = ["-w", "transformer-tiny-target", "--data", "transformer-tiny-target=text", "--set=optimizer.block_size=64"]
     configs = list(planned("adam", "shampoo", *MLP, *more, "--studies", 1, "--trials", 1).values())
@@ -129,6 +136,7 @@ def test_a_folder_with_a_built_in_name_is_not_passed_over(planned, cli):
         (["adam", *MLP, "--set=optimizer.epsilom=1"], "Did you mean optimizer.epsilon"),
         (["adam", *MLP, "--search-space", shipped_folder("search-spaces/sam/tuning_search_space.json")], "adam has no"),
         (["adam", *MLP, "--trials", 10**9], "more than 10,000 trials"),
+        (["adam", *MLP], "There is no data at"),
         (["sgd", *MLP], "no search space of its own"),
     ],
 )

@@ -63,6 +63,8 @@ class _Planner:
         # A point that ended at its target would not have done the same work as the others.
         settings = {key: None for key in _RACE_KEYS if key in workload and not matrix.labels}
         settings |= matrix.settings | varied | {key: value for key, value in given.items() if value}
+        if overruled := sorted(varied.keys() & _decided_by_axes(matrix, choice)):
+            raise UserError(f"vary.{overruled[0]} would be overruled: the matrix sets it too. Keep one of them.")
         if matrix.data == "synthetic":
             settings.pop("data.path", None)
         alone = validate(overlay(workload, settings))
@@ -122,6 +124,12 @@ class _Planner:
             return slots, None
         needs = f"{math.ceil(ranks / each)} hosts with {units.counted(each, 'slot')} each" if each else f"{ranks} slots"
         return [], f"It needs {needs}. Give them with -H, or use --slurm."
+
+
+def _decided_by_axes(matrix: Matrix, choice: dict[str, Any]) -> set[str]:
+    keys = {key for key in ("device", "precision") if choice[key]} | ({"steps"} if matrix.steps else set())
+    keys |= {"batch.size", "batch.tokens"} if choice["batch"] else set()
+    return keys | (_EXCHANGES[choice["exchange"]].keys() if choice["exchange"] else set())
 
 
 def _dealt(pool: list[int], ranks: int) -> list[int]:

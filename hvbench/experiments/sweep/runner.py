@@ -69,7 +69,7 @@ class Runner:
                 sweep.set_state(run, status="skipped", cause=obstacle)
                 return
             state = sweep.state(run)
-            resume = state.status == "interrupted" and _can_resume(sweep.run_directory(run, state.attempt))
+            resume = resumes(sweep, run)
             own = {"token": secrets.token_hex(), "hosts": hosts, "slurm_job": os.environ.get("SLURM_JOB_ID")}
             state = sweep.set_state(run, status="running", cause=None, attempt=state.attempt + (not resume), **own)
             with links_capped(hosts, run.point.link_bits_per_s):
@@ -155,8 +155,11 @@ def _last_launch(folder: RunDirectory) -> Launch | None:
         return None
 
 
-def _can_resume(folder: RunDirectory) -> bool:
-    return _last_launch(folder) is not None and any(folder.checkpoints.glob("step-*"))
+def resumes(sweep: SweepDirectory, run: PlannedRun) -> bool:
+    """Otherwise it begins another attempt."""
+    folder = sweep.run_directory(run, (state := sweep.state(run)).attempt)
+    was_cut_short = state.status in ("interrupted", "running")
+    return was_cut_short and _last_launch(folder) is not None and any(folder.checkpoints.glob("step-*"))
 
 
 def _fetch(host: str, folder: RunDirectory) -> None:

@@ -57,6 +57,16 @@ class Algorithm:
         fixed = {"optimizer.name": "submission", "optimizer.file": str(self.file), "optimizer.step_hint": step_hint}
         return fixed | {"steps": _STEP_HINTS_AT_MOST * step_hint} | own
 
+    def check_hyperparameters(self, overrides: Settings) -> list[str]:
+        """Refuses a submission that every trial would fail, and gives warnings."""
+        if not self.file:
+            return []
+        fixed = [key.removeprefix(HYPERPARAMETERS) for key in overrides if key.startswith(HYPERPARAMETERS)]
+        source, given = submission.checked_source(self.file), [*search_space.names_in(self.space or {}), *fixed]
+        if self.space and (lacking := submission.lacking(source, given)):
+            raise UserError(f"{self.file} reads hyperparameters.{lacking[0]}, and the search space lacks it.")
+        return submission.unread(self.file, source, given)
+
     @property
     def code_digest(self) -> str | None:
         return digest(submission.checked_source(self.file)) if self.file else None

@@ -32,7 +32,7 @@ def tuning_outline(findings: Findings) -> Outline:
             *((outcome.capitalize(), f"{count:,}") for outcome, count in sorted(outcomes.items(), reverse=True)),
             ("Training time", units.duration(tuning["training_s"])),
         ],
-        verdict=_verdict(boards[0]) if boards else _targets_verdict(findings["targets"]),
+        verdict=_main_verdict(findings),
         lesser_causes=[". ".join(_verdict(board)) for board in boards[1:]],
         answers=[answer | {"id": f"answer-{number}"} for number, answer in enumerate(answers, 1)],
         monitoring="",
@@ -79,6 +79,13 @@ def _results(board: Board, workload: dict[str, Any]) -> dict[str, Any]:
 
 def _has_one_study(board: Board) -> bool:
     return any(len(own["studies_s"]) == 1 for row in board["algorithms"] for own in row["workloads"].values())
+
+
+def _main_verdict(findings: Findings) -> tuple[str, str]:
+    if set(findings["tuning"]["trials_by_outcome"]) == {"failed"}:
+        return "Every trial failed", "The table of failures has the causes. Mend those, and add --retry."
+    boards = findings["leaderboards"]
+    return _verdict(boards[0]) if boards else _targets_verdict(findings["targets"])
 
 
 def _verdict(board: Board) -> tuple[str, str]:

@@ -64,7 +64,7 @@ class SubmissionCode:
             where = self.config.file + (f", line {lines[-1]}" if lines else "")
             hint = ""
             if isinstance(error, AttributeError) and error.name and error.obj is self.hyperparameters:
-                hint = f" Give it with --set optimizer.hyperparameters.{error.name}=VALUE, or use `hvbench tune`."
+                hint = f" Give it with --set optimizer.hyperparameters.{error.name}=VALUE, or in a search space."
             raise RunFailed(f"{where}: {type(error).__name__}: {str(error).strip().rstrip('.')}.{hint}") from error
 
     def with_its_batches(self, config: RunConfig, ranks: int) -> RunConfig:
