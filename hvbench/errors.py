@@ -14,6 +14,10 @@ class RunFailed(UserError):
     exit_status = 1
 
 
+class ContactLost(RunFailed):
+    """Another rank failed."""
+
+
 def explain(error: Exception) -> str:
     """The operating system's refusals (no permission, disk full) are the user's to fix too."""
     if isinstance(error, OSError) and error.strerror:

@@ -23,6 +23,10 @@ def launched_as() -> tuple[int, int]:
     return 0, 1
 
 
+def is_elastic() -> bool:
+    return os.environ.get("HOROVOD_ELASTIC") == "1"
+
+
 def local_launch(ranks: int, module: Sequence[str], controller: str = "gloo") -> tuple[list[str], dict[str, str]]:
     """The horovodrun command and environment that run `python -m MODULE...` as ranks on this host."""
     return horovodrun([f"--{controller}", "-np", str(ranks)], module), launch_environment()

@@ -69,6 +69,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 class Progress:
     """A bar with an ETA on a terminal; elsewhere a plain line every `every_s`. `total` may be unknown."""
 
+    updates = 0
+    """Of all in this process, shown or not: the sign that work goes on."""
+
     def __init__(
         self, label: str, total: int | None = None, *, every_s: float = 10.0, shown: bool = True, unit: str = ""
     ) -> None:
@@ -92,6 +95,7 @@ class Progress:
             self._bar.stop()
 
     def update(self, done: int, detail: str = "", *, always_print: bool = False) -> None:
+        Progress.updates += 1
         if not self._shown:
             return
         now_s = time.monotonic()

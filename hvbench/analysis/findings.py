@@ -87,7 +87,8 @@ def analyse(study: Study) -> Findings:
         "hosts": [host.model_dump(exclude={"gpus", "links", "kernel_id"}) for host in run.last.hosts],
         "launches": [
             {"number": number, "ranks": len(launch.ranks) or None, "dated": launch.config.get("import.dated", True)}
-            | launch.model_dump(include={"command", "start_step", "started_s", "ended_s", "status", "message"})
+            | {"hosts": [host.name for host in launch.hosts]}
+            | launch.model_dump(include={"command", "start_step", "started_s", "ended_s", "status", "message", "fault"})
             for number, launch in run.launches.items()
         ],
         "imported": [file.model_dump() for file in run.last.imported],
@@ -107,6 +108,7 @@ def _overview(run: Run) -> dict[str, Any]:
         "preset": launch.preset,
         "status": launch.status,
         "message": launch.message,
+        "fault": launch.fault and launch.fault.model_dump(),
         "notes": launch.notes,
         "steps": max(launch.start_step, int(steps.max()) + 1 if len(steps) else 0) if counts_steps else None,
         "step_unit": launch.config.get("import.step_unit", "step"),

@@ -136,6 +136,13 @@ class MonitorConfig(Section):
     """Time between samples."""
 
 
+class FaultConfig(Section):
+    silent_s: Annotated[float, Field(ge=5)] = 120.0
+    """End the job when a rank has not been heard for this long."""
+    stall_s: Annotated[float, Field(ge=5)] = 900.0
+    """End the job when no rank has made progress for this long."""
+
+
 class TrackingConfig(Section):
     mlflow: bool | None = None
     """Send the run to MLflow while it trains. Unset does so if it has a `run_name`."""
@@ -192,6 +199,7 @@ class RunConfig(MachineConfig):
     target: TargetConfig = TargetConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     monitor: MonitorConfig = MonitorConfig()
+    faults: FaultConfig = FaultConfig()
     tracking: TrackingConfig = TrackingConfig()
 
     @model_validator(mode="before")

@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import shutil
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
-from hvbench.errors import RunFailed, UserError, explain
+from hvbench.errors import ContactLost, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
 from hvbench.recording.hosts import agree_on_clock, describe_hosts
@@ -20,7 +21,7 @@ from hvbench.recording.peers import Peers
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
 from hvbench.rundir.layout import RunDirectory, host_folder, launch_manifest, profile_folder, rank_log
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Fault, Launch
 from hvbench.terminal import say
 
 SHIP_EVERY_S = 2.0
@@ -32,6 +33,7 @@ class Recorder:
     def __init__(self, peers: Peers, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
         """Adds launch `number` to the run, with `facts` in its manifest. Rank 0 holds the run's lock."""
         self._peers, self.run, self._number, self._monitor = peers, run, number, monitor
+        self._writing_launch = threading.Lock()
         self.clock, self._launch_folder = agree_on_clock(peers), run.launch(number)
         hosts, ranks = describe_hosts(peers, self.clock)
         measured = {"hosts": hosts, "ranks": ranks, "allreduce_latency_s": self.clock.barrier_s}
@@ -72,7 +74,7 @@ class Recorder:
     @contextlib.contextmanager
     def recording(
         self,
-        explain_failure: Callable[[BaseException], str | None] = lambda _: None,
+        explain_failure: Callable[[BaseException], RunFailed | None] = lambda _: None,
         pids: Sequence[tuple[int, int]] = (),
     ) -> Iterator[None]:
         """Samples the hosts, the ranks and `pids`. However the launch ends, short of a kill, the run says how."""
@@ -92,13 +94,15 @@ class Recorder:
             self.log(traceback.format_exc())
             self._stop_sidecar()
             known = explain_failure(error)
-            launch.status, launch.message = "failed", known or f"{type(error).__name__}: {error}"[:500]
+            launch.status, launch.message = "failed", str(known or f"{type(error).__name__}: {error}"[:500])
+            if launch.fault and (not known or isinstance(known, ContactLost)):
+                launch.message = launch.fault.message
             if isinstance(error, KeyboardInterrupt):
                 launch.status, launch.message = "stopped", None
             elif isinstance(error, SystemExit) and not error.code:
                 launch.status, launch.message = "complete", None
             if known:
-                raise RunFailed(f"{known} The logs are in {self._launch_folder}.") from None
+                raise type(known)(f"{launch.message} The logs are in {self._launch_folder}.") from None
             raise
         finally:
             launch.ended_s = self.clock.now_s()
@@ -109,8 +113,21 @@ class Recorder:
             with self._never_fatal():
                 self._write_launch()
 
+    def record_fault(self, fault: Fault) -> None:
+        """From any thread, and at once, because the launcher is about to kill this rank too."""
+        launch, peers = self.launch, self._peers
+        launch.fault, launch.status, launch.message, launch.ended_s = fault, "failed", fault.message, self.clock.now_s()
+        self.log(fault.message)
+        # A rank that is cut off takes rank 0 for silent, so only one on its host may say that.
+        witnesses = [rank.rank for rank in launch.ranks[1:] if not launch.hosts[rank.host].spool]
+        witnesses = [rank for rank in witnesses if fault.kind != "silent" or peers.host_of_rank[rank] == 0]
+        if peers.is_chief or (fault.rank == 0 and fault.kind in ("killed", "silent") and witnesses[:1] == [peers.rank]):
+            with self._never_fatal():
+                self._write_launch()
+
     def _write_launch(self) -> None:
-        write_launch(self.run, self._number, self.launch)
+        with self._writing_launch:
+            write_launch(self.run, self._number, self.launch)
 
     def _choose_folder(self, token: str) -> tuple[Path, bool]:
         with contextlib.suppress(OSError):

@@ -8,7 +8,10 @@ _CPU_COLUMNS = {"compute_s": "compute_cpu_s", "wait_s": "wait_cpu_s"}
 
 
 class Stopwatch:
-    def __init__(self, now_s: Callable[[], float], started_s: float) -> None:
+    def __init__(
+        self, now_s: Callable[[], float], started_s: float, on_lap: Callable[[str], None] | None = None
+    ) -> None:
+        self._on_lap = on_lap
         self._now_s, self._lapped_s, self._lapped_cpu_s = now_s, started_s, time.process_time()
         self.row = {"time_s": started_s}
 
@@ -19,4 +22,6 @@ class Stopwatch:
         if column := _CPU_COLUMNS.get(phase):
             self.row[column] = self.row.get(column, 0.0) + cpu_s - self._lapped_cpu_s
         self._lapped_s, self._lapped_cpu_s = now_s, cpu_s
+        if self._on_lap:
+            self._on_lap(phase)
         return now_s

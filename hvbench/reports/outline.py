@@ -1,5 +1,6 @@
 """The report's content as plain text, which the terminal, Markdown and HTML each lay out in their own way."""
 
+import itertools
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from hvbench.analysis.findings import Findings
 from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS
 
 _SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
-_MOST_EPOCHS = 30
+_MOST_EPOCHS, _MOST_INTERRUPTIONS = 30, 5
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,23 @@ def _notices(findings: Findings) -> list[str]:
         (run["synthetic_data"], "Trained on synthetic data: timing is valid, quality is not."),
         (run["benchmark"], "A benchmark: nothing was evaluated or saved."),
     ]
-    return [text for applies, text in notices if applies] + run["notes"]
+    return [text for applies, text in notices if applies] + _interruptions(findings) + run["notes"]
+
+
+def _interruptions(findings: Findings) -> list[str]:
+    """The last few failures and changes of hosts that the run went on from."""
+    texts = []
+    for before, after in itertools.pairwise(findings["launches"]):
+        changes = [
+            f"{word} {', '.join(names)}"
+            for word, has, lacks in (("without", before, after), ("with", after, before))
+            if (names := [name for name in has["hosts"] if name not in lacks["hosts"]])
+        ]
+        failure = f"{before['message']} " if before["status"] == "failed" and before["message"] else ""
+        if failure or changes:
+            when = f"On {units.clock_time(after['started_s'])} the run went on from step {after['start_step']:,}"
+            texts.append(f"{failure}{' '.join([when, ' and '.join(changes)]).strip()}.")
+    return texts[-_MOST_INTERRUPTIONS:]
 
 
 def _memory_hint(findings: Findings) -> str:

@@ -120,6 +120,17 @@ class ImportedFile(FileSize):
     """What was taken from it."""
 
 
+class Fault(BaseModel):
+    """The first thing that went wrong. docs/faults.md lists the kinds."""
+
+    kind: str
+    rank: int | None = None
+    host: str | None = None
+    step: int
+    phase: str
+    message: str
+
+
 class Launch(BaseModel):
     """One start of the job. A resumed run has several."""
 
@@ -160,6 +171,7 @@ class Launch(BaseModel):
     ended_s: float | None = None
     status: Status = "running"
     message: str | None = None
+    fault: Fault | None = None
 
     @property
     def synthetic_data(self) -> bool | None:

@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from hvbench import __version__
 from hvbench.config.run import MachineConfig
-from hvbench.errors import UserError
-from hvbench.launcher import launched_as
+from hvbench.errors import ContactLost, UserError
+from hvbench.launcher import is_elastic, launched_as
 from hvbench.recording.peer_group import PeerGroup
 from hvbench.recording.peers import Device, Result
 from hvbench.training.devices import claim_device, usable_gpus
@@ -41,16 +41,16 @@ class Cluster(PeerGroup):
     def __init__(self, device: Device) -> None:
         """Collective, once Horovod is up."""
         super().__init__(device, hvd.rank(), hvd.size())
+        self.is_waiting = False
+        """It has done its part of `together`."""
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
         self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
 
     @classmethod
     def start(cls, config: MachineConfig) -> Self:
-        """Starts Horovod, and gives each rank its GPU or its share of the cores."""
-        if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
-            os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
-        _start_horovod(on_gpus=bool(usable_gpus(config)))
+        """Starts Horovod unless it is up, and gives each rank its GPU or its share of the cores."""
+        start_horovod(config)
         try:
             device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
         except UserError as error:
@@ -96,7 +96,9 @@ class Cluster(PeerGroup):
         keeper.start()
         yield
         done.set()
+        self.is_waiting = True
         keeper.join()
+        self.is_waiting = False
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
         result = self.together(lambda: work() if self.is_chief else None)
@@ -105,15 +107,32 @@ class Cluster(PeerGroup):
 
     def _keep_in_touch(self, done: threading.Event) -> None:
         """A rank that says nothing for a minute makes Horovod report a stall."""
-        for tick in itertools.count(1):
-            if self.count(done.wait(_WAIT_TICK_S)) == self.size:
-                return
-            if tick % _TICKS_BETWEEN_CHORES == 0:
-                self.while_waiting()
+        with contextlib.suppress(tf.errors.OpError):  # The main thread meets it too.
+            for tick in itertools.count(1):
+                if self.count(done.wait(_WAIT_TICK_S)) == self.size:
+                    return
+                if tick % _TICKS_BETWEEN_CHORES == 0:
+                    self.while_waiting()
 
 
-def _start_horovod(on_gpus: bool) -> None:
-    announced = launched_as()[1]
+def is_lost_contact(error: BaseException) -> bool:
+    return isinstance(error, ContactLost) or (
+        isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower()
+    )
+
+
+def restart_horovod() -> None:
+    hvd.shutdown()
+    with noting_new_threads():
+        hvd.init()
+
+
+def start_horovod(config: MachineConfig) -> None:
+    if hvd.is_initialized():
+        return
+    if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
+        os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
+    announced, on_gpus = launched_as()[1], bool(usable_gpus(config))
     for name, value in (_HOROVOD_DEFAULTS | (_GPU_DEFAULTS if on_gpus else {})).items():
         os.environ.setdefault(name, value)
     if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
@@ -122,7 +141,7 @@ def _start_horovod(on_gpus: bool) -> None:
         os.environ.setdefault("HOROVOD_CPU_OPERATIONS", "gloo")
     with noting_new_threads():
         hvd.init()
-    if hvd.size() == 1 and announced > 1:
+    if hvd.size() == 1 and announced > 1 and not is_elastic():
         raise UserError(
             f"The launcher started {announced} processes, but Horovod sees each one alone. "
             "Start the job with horovodrun, or build Horovod for this MPI: hvbench setup --mpi"

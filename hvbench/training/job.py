@@ -15,8 +15,9 @@ from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import RunConfig
 from hvbench.config.submission import checked_source, submission_file, unread
 from hvbench.data.splits import Dataset
-from hvbench.errors import UserError
+from hvbench.errors import ContactLost, RunFailed, UserError
 from hvbench.files import write_atomically
+from hvbench.launcher import is_elastic
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
 from hvbench.rundir.layout import bolt_config
@@ -25,10 +26,12 @@ from hvbench.terminal import say
 from hvbench.training import profiling
 from hvbench.training.algorithm import RuleAlgorithm
 from hvbench.training.choices import choose
-from hvbench.training.cluster import Cluster
+from hvbench.training.cluster import Cluster, is_lost_contact
 from hvbench.training.datasets import open_dataset
+from hvbench.training.elastic import Membership, train_elastically
 from hvbench.training.evaluation import Evaluator
 from hvbench.training.goal import Goal, race_so_far
+from hvbench.training.lifeline import Lifeline
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
@@ -49,14 +52,20 @@ _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
 
 def train(request: TrainRequest) -> dict[str, Any] | None:
     """The outcome on rank 0, and None on the others."""
+    return train_elastically(request, _train) if is_elastic() else _train(request)
+
+
+def _train(request: TrainRequest, membership: Membership | None = None) -> dict[str, Any] | None:
     cluster = Cluster.start(request.machine_config())
     cluster.require_same_release()
     with contextlib.ExitStack() as held:
-        outcome = _launch(request, cluster, cluster.from_chief(lambda: request.claim(held)), held)
+        outcome = _launch(request, cluster, cluster.from_chief(lambda: request.claim(held)), held, membership)
     return outcome if cluster.is_chief else None
 
 
-def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack) -> dict[str, Any]:
+def _launch(
+    request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack, membership: Membership | None
+) -> dict[str, Any]:
     config, run = plan.config, plan.run
     preparing_s = time.monotonic()
     has_vocabulary = bool(plan.previous and plan.previous.data and plan.previous.data.vocabulary_size)
@@ -128,6 +137,8 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextli
         notes=[profiling.NOTE] if config.profile_steps else [],
     )
     launch = recorder.launch
+    if membership:
+        membership.join(run.path)
     if code:
         cluster.from_chief(lambda: write_atomically(run.launch(plan.launch_number) / "submission.py", code.source))
     if text := plan.bolt_text:
@@ -137,7 +148,11 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextli
     recorder.log("".join(quiet_tensorflow.held_back).rstrip())
     for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
-    with StopRequest(run, cluster.is_chief) as stop, recorder.recording(lambda e: _known_failure(e, cluster.rank)):
+    with (
+        StopRequest(run, cluster.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
+        recorder.recording(lambda error: _known_failure(error, cluster.rank)),
+        Lifeline(cluster, recorder, config.faults, outlives_others=bool(membership)) as lifeline,
+    ):
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
         functions = StepFunctions(config, state, cluster.rank, as_factors)
         assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
@@ -153,9 +168,13 @@ def _launch(request: TrainRequest, cluster: Cluster, plan: Plan, held: contextli
             if submission:
                 submission.begin(functions, goal)
             algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size, upkeep)
-            loop = Loop(config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop)
+            loop = Loop(
+                config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop, lifeline
+            )
             loop.run()
         launch.status = "complete" if loop.finished else "stopped"
+    if membership and not loop.finished and not cluster.count(stop.by_user):
+        membership.check_host_updates()
     return _outcome(plan, launch, state.counters.step, loop.scores)
 
 
@@ -183,13 +202,14 @@ def _require_scorable(config: RunConfig, dataset: Dataset) -> None:
             raise UserError(f"The data has no {split} split for target.{split}. Add --set target.{split}=none.")
 
 
-def _known_failure(error: BaseException, rank: int) -> str | None:
+def _known_failure(error: BaseException, rank: int) -> RunFailed | None:
     if isinstance(error, SubmissionFailed):
-        return str(error)
+        return RunFailed(str(error))
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
-        return f"Rank {rank} ran out of memory. Halve the batch and double batch.accumulation for the same training."
-    if isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower():
-        return f"Rank {rank} lost contact with the others: one of them failed or was killed."
+        advice = "Halve the batch and double batch.accumulation for the same training."
+        return RunFailed(f"Rank {rank} ran out of memory. {advice}")
+    if is_lost_contact(error):
+        return ContactLost(f"Rank {rank} lost contact with the others: one of them failed or was killed.")
     return None
 
 

@@ -20,15 +20,18 @@ from hvbench.training.evaluation import Evaluator
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
 from hvbench.training.goal import Goal
+from hvbench.training.lifeline import Lifeline
 from hvbench.training.profiling import ProfileWindow
+from hvbench.training.replicas import reunite
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.scores import Scores, Tally, scores_of
 from hvbench.training.state import TrainingState
 from hvbench.training.stopping import StopRequest
+from hvbench.training.vigil import SAVING
 
 MAX_SKIPS_IN_A_ROW = 10
-_PACE_STEPS = 20
+_PACE_STEPS, _MOST_NOTES = 20, 5
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Loop:
     saves: SaveQueue
     recorder: Recorder
     stop: StopRequest
+    lifeline: Lifeline
     scores: dict[str, Scores] = field(default_factory=dict)
     """The latest, by split."""
     _scored_steps: dict[str, int] = field(default_factory=dict)
@@ -64,7 +68,10 @@ class Loop:
             started_s = recorder.clock.now_s()
             while not (last or self.finished):
                 # Each step starts when the last one ended, so the phases add up to the wall clock.
-                watch = Stopwatch(recorder.clock.now_s, started_s)
+                watch, self.lifeline.step = (
+                    Stopwatch(recorder.clock.now_s, started_s, self.lifeline.lapped),
+                    counters.step,
+                )
                 profile.before_step(counters.step)
                 epoch = counters.data_position // len(train)
                 watch.lap("other_s")
@@ -84,6 +91,7 @@ class Loop:
                 started_s = watch.lap("update_s")
 
                 recorder.record(tables.STEPS, watch.row | columns)
+                self.lifeline.longest_step_s = max(self.lifeline.longest_step_s, watch.row["step_s"])
                 self.goal.spent_s += watch.row["step_s"]
                 if counters.step - first_step <= tables.MAX_WARMUP_STEPS:
                     recorder.sample_now()
@@ -107,7 +115,7 @@ class Loop:
         if self.finished and config.target.budget_s and self.goal.is_out_of_time(0):
             recorder.announce(f"The budget of {units.duration(config.target.budget_s)} is used up.")
         if config.saves(stopped=not self.finished):
-            self.saves.save(self.saver.save, wait=True)
+            self._save(wait=True)
         if config.evaluates and self.finished:
             self._evaluate(["validation", "test"], with_bleu=True, is_final=True)
 
@@ -146,12 +154,21 @@ class Loop:
             return False
         self.recorder.sample_now()
         if save:
-            self.saves.save(self.saver.save, wait=not config.checkpoint.background)
+            self._save(wait=not config.checkpoint.background)
         if validates:
             with_test = config.eval.test == "always" or self.goal.awaits("test")
             self._evaluate(["validation", *["test"] * with_test], config.eval.bleu == "always", is_final=False)
         self.recorder.sample_now()
         return True
+
+    def _save(self, wait: bool) -> None:
+        self.lifeline.phase = SAVING
+        # Under a submission it is the submission's mistake, which evaluation names.
+        if self.config.optimizer.name != "submission" and (drift := reunite(self.cluster, self.state)):
+            self.recorder.announce(f"Warning: {drift}")
+            self.recorder.launch.notes[_MOST_NOTES - 1 :] = []
+            self.recorder.launch.notes.append(drift)
+        self.saves.save(self.saver.save, wait)
 
     def _evaluate(self, splits: list[str], with_bleu: bool, is_final: bool) -> None:
         step, config = self.state.counters.step, self.config.eval
@@ -171,6 +188,7 @@ class Loop:
             self.recorder.record(tables.EVALUATIONS, dataclasses.asdict(scores) | row)
 
     def _score(self, split: str, with_bleu: bool, at_most: int | None) -> None:
+        self.lifeline.phase = "evaluation"
         started_s, examples = self.recorder.clock.now_s(), self.dataset.splits[split]
         scores = self.scores[split] = self.evaluator.score(examples, with_bleu, at_most)
         self._record_scores(split, scores, started_s, self.recorder.clock.now_s() - started_s)
@@ -182,6 +200,7 @@ class Loop:
         if split == "validation":
             self.algorithm.evaluated(scores)
         if split == "validation" and self.config.saves():
+            self.lifeline.phase = SAVING
             is_best = functools.partial(self.saver.is_best, scores.loss)
             self.saves.save(functools.partial(self.saver.save_best, scores.loss), wait=True, only_if=is_best)
 

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import os
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from hvbench.config.load import (
     Settings,
@@ -66,6 +68,9 @@ class TrainRequest:
             raise UserError("--resume needs --run-dir, the run to continue.")
         settings = overlay(read_settings(self.preset), self.overrides)
         return machine_config(settings) if self.resume else validate(settings)
+
+    def restarted(self, run_dir: Path) -> Self:
+        return dataclasses.replace(self, run_dir=run_dir, resume=True, started_s=time.time())
 
     def own_steps(self) -> int | None:
         """The workload's, whatever --steps says."""

@@ -59,7 +59,7 @@ class TrainingState:
         return Snapshot(self.counters.step, tensors | self.counter_values())
 
 
-def broadcast(variables: dict[str, tf.Variable]) -> None:
+def broadcast(variables: dict[str, tf.Variable], root_rank: int = 0) -> None:
     """One at a time, so that it needs no second copy of the model."""
     for variable in variables.values():
-        variable.assign(hvd.broadcast(tf.convert_to_tensor(variable), root_rank=0, name="state"))
+        variable.assign(hvd.broadcast(tf.convert_to_tensor(variable), root_rank=root_rank, name="state"))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Self
 
@@ -12,10 +13,11 @@ _LOOK_EVERY_S = 0.5
 
 
 class StopRequest:
-    def __init__(self, run: RunDirectory, is_chief: bool) -> None:
+    def __init__(self, run: RunDirectory, is_chief: bool, hosts_are_changing: Callable[[], bool]) -> None:
+        self._hosts_are_changing = hosts_are_changing
         self._file = run.stop_request if is_chief else None
         self._looked_s = 0.0
-        self._requested = False
+        self.by_user = False
 
     def __enter__(self) -> Self:
         self._handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -26,7 +28,7 @@ class StopRequest:
             signal.signal(number, handler)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        self._requested = True
+        self.by_user = True
         # A second Ctrl-C ends the process at once, even inside a long step.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -34,5 +36,5 @@ class StopRequest:
         # A file lookup can take milliseconds on a network file system.
         if self._file and time.monotonic() - self._looked_s >= _LOOK_EVERY_S:
             self._looked_s = time.monotonic()
-            self._requested |= os.path.lexists(self._file)
-        return self._requested
+            self.by_user |= os.path.lexists(self._file)
+        return self.by_user or self._hosts_are_changing()

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import math
 import types
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from hvbench.training.cluster import Cluster
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
 from hvbench.training.goal import Goal
+from hvbench.training.replicas import checksums
 from hvbench.training.scores import Scores
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions, total
@@ -114,13 +114,11 @@ class SubmissionAlgorithm(Algorithm):
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        if self._cluster.size > 1:
-            digest = hashlib.sha256(b"".join(weight.numpy().tobytes() for weight in self._params.values()))
-            if self._cluster.first_difference(digest.digest()):
-                raise RunFailed(
-                    f"{self._code.config.file} has left the ranks with different weights. Update only by the "
-                    "workload's gradients, by `rng` and by `train_state`, which are the same on all ranks."
-                )
+        if self._cluster.size > 1 and self._cluster.first_difference(checksums(self._params)):
+            raise RunFailed(
+                f"{self._code.config.file} has left the ranks with different weights. Update only by the "
+                "workload's gradients, by `rng` and by `train_state`, which are the same on all ranks."
+            )
         yield
 
     def evaluated(self, scores: Scores) -> None:

@@ -1,0 +1,109 @@
+"""Kills a rank, a sidecar or the launcher at random, again and again, and checks the run after each kill.
+
+Usage: python -m benchmarks.soak SCRATCH_FOLDER [KILLS [SEED]]    (100 kills take about 40 minutes)
+"""
+
+import contextlib
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from benchmarks.common import hvbench_json
+from hvbench.launcher import local_launch
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+
+VICTIMS = ("rank 0", "rank 1", "sidecar", "launcher")
+# With a save at every second step, most kills fall into one.
+SETTINGS = ["--set=batch.size=4", "--set=checkpoint.every_steps=2", "--set=checkpoint.keep=2"]
+GONE_WITHIN_S, STARTED_WITHIN_S = 60, 300
+SHARE_IN_START_UP = 0.2
+
+
+def start(run: Path, steps: int) -> psutil.Popen:
+    resume = ["--resume"] * (run / "run.json").exists()
+    train = ["hvbench", "train", "deep-mnist", "--run-dir", str(run), "--steps", str(steps), *SETTINGS, *resume]
+    command, environment = local_launch(2, train)
+    with run.with_suffix(".log").open("ab") as log:
+        return psutil.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+
+def wait_for(condition: Callable[[], object], limit_s: float, what: str) -> None:
+    deadline_s = time.monotonic() + limit_s
+    while not condition():
+        assert time.monotonic() < deadline_s, f"waited {limit_s} s for {what}"
+        time.sleep(0.05)
+
+
+def find(job: psutil.Popen, victim: str) -> psutil.Process | None:
+    if victim == "launcher":
+        return job
+    for process in job.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            module = process.cmdline()[3:4]
+            is_rank = module == ["hvbench"] and f"rank {process.environ().get('HOROVOD_RANK')}" == victim
+            if is_rank or module == [f"hvbench.monitors.{victim}"]:
+                return process
+    return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kill_once(run: Path, victim: str, dice: random.Random) -> str:
+    """Returns when it struck."""
+    steps_file = run / f"launch-{len(list(run.glob('launch-*')))}/host-0/steps-rank-1.csv"
+    in_start_up, job, everyone = victim != "sidecar" and dice.random() < SHARE_IN_START_UP, start(run, 10**6), set()
+    try:
+        wait_for(lambda: find(job, victim) and (in_start_up or steps_file.exists()), STARTED_WITHIN_S, victim)
+        time.sleep(dice.uniform(0, 10 if in_start_up else 1.5))
+        everyone, was_training = {job, *job.children(recursive=True)}, steps_file.exists()
+        find(job, victim).kill()
+        in_a_save = any(run.glob("checkpoints/.*partial*"))
+        if victim == "sidecar":
+            size_bytes = steps_file.stat().st_size
+            wait_for(lambda: steps_file.stat().st_size > size_bytes + 1000, GONE_WITHIN_S, "training to go on")
+            (run / "stop").touch()
+        wait_for(lambda: not any(map(is_alive, everyone)), GONE_WITHIN_S, "all processes to end")
+    finally:
+        for process in filter(is_alive, everyone or {job, *job.children(recursive=True)}):
+            process.kill()
+        job.wait()
+    if (run / "run.json").exists():
+        last = read_run(run).last
+        assert last.status != "running"
+        if was_training and victim.startswith("rank"):
+            assert last.fault and f"rank {last.fault.rank}" == victim and last.fault.kind == "killed", last.message
+    return "in a save" if in_a_save else "in training" if was_training else "in start-up"
+
+
+def soak(scratch: Path, kills: int, seed: int) -> Counter[tuple[str, str]]:
+    dice, run, whole, struck = random.Random(seed), scratch / "killed", scratch / "whole", Counter()
+    scratch.mkdir(parents=True, exist_ok=True)
+    for number in range(kills):
+        victim = VICTIMS[number] if number < len(VICTIMS) else dice.choice(VICTIMS)
+        struck[victim, when := kill_once(run, victim, dice)] += 1
+        print(f"{number + 1}/{kills}: {victim}, {when}", flush=True)
+    steps = hvbench_json("report", run)["run"]["steps"] + 5
+    for path in (run, whole):
+        assert start(path, steps).wait() == 0, f"see {path}.log"
+    assert hvbench_json("checkpoint", "diff", run, whole, "--all")["identical"]
+    for _, counted in read_run(run)[tables.STEPS].groupby("rank")["step"]:
+        assert counted.tolist() == list(range(steps))
+    print(f"After {kills} kills, step {steps:,} has the bits of an uninterrupted run, and each step counts once.")
+    return struck
+
+
+if __name__ == "__main__":
+    numbers = [*map(int, sys.argv[2:]), *(100, 1)[len(sys.argv) - 2 :]]
+    for (victim, when), count in sorted(soak(Path(sys.argv[1]).resolve(), *numbers).items()):
+        print(f"{count:4} {victim}, {when}")

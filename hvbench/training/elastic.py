@@ -1,0 +1,53 @@
+"""Horovod's elastic mode. Each change of hosts ends a launch, and the next resumes from its newest checkpoint."""
+
+import gc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import horovod.tensorflow as hvd
+import tensorflow as tf
+from horovod.common.elastic import ObjectState, run_fn
+from horovod.common.exceptions import HorovodInternalError
+
+from hvbench.errors import ContactLost, UserError
+from hvbench.terminal import say
+from hvbench.training.cluster import is_lost_contact, restart_horovod, start_horovod
+from hvbench.training.request import TrainRequest
+
+
+class Membership(ObjectState):
+    """All that Horovod hands from launch to launch: where the run is."""
+
+    run_dir: Path | None
+
+    def __init__(self) -> None:
+        super().__init__(lambda value: hvd.broadcast_object(value, name="membership"), hvd.rank, run_dir=None)
+
+    def join(self, run_dir: Path) -> None:
+        self.run_dir = run_dir
+        self.save()
+
+    @property
+    def is_changing(self) -> bool:
+        """Only rank 0 is told."""
+        return not self._host_messages.empty()
+
+
+def train_elastically(request: TrainRequest, launch: Callable[[TrainRequest, Membership], Any]) -> Any:
+    if request.overrides.get("benchmark"):
+        raise UserError("An elastic job resumes from checkpoints, and --benchmark saves none.")
+
+    def attempt(membership: Membership) -> Any:
+        gc.collect()  # The model of the launch before.
+        try:
+            return launch(request.restarted(membership.run_dir) if membership.run_dir else request, membership)
+        except (ContactLost, tf.errors.OpError) as error:
+            if not is_lost_contact(error):
+                raise
+            if isinstance(error, ContactLost):
+                say(f"{error} Going on without it.")
+            raise HorovodInternalError from None
+
+    start_horovod(request.machine_config())
+    return run_fn(attempt, restart_horovod)(Membership())

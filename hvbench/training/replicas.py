@@ -1,0 +1,34 @@
+"""Whether all ranks still have the same weights. Bad memory, or hosts that round differently, can part them."""
+
+from collections import Counter
+
+import tensorflow as tf
+
+from hvbench.optim.base import Variables
+from hvbench.training.cluster import Cluster
+from hvbench.training.state import TrainingState, broadcast
+
+
+def checksums(weights: Variables) -> tuple[int, ...]:
+    """Of the bits as whole numbers, whose sum does not depend on the order."""
+    return tuple(int(tf.reduce_sum(tf.bitcast(weight, tf.int32))) for weight in weights.values())
+
+
+def reunite(cluster: Cluster, state: TrainingState) -> str | None:
+    """Collective. Gives every rank the state of the majority, and says so if any lacked it."""
+    if cluster.size == 1:
+        return None
+    weights = state.workload.weights
+    sums = cluster.all_gather(checksums(weights))
+    usual = Counter(sums).most_common(1)[0][0]
+    if not (strays := [rank for rank, of_rank in enumerate(sums) if of_rank != usual]):
+        return None
+    state.rule.before_snapshot()
+    broadcast(state.variables(), root_rank=sums.index(usual))
+    state.rule.after_restore()
+    name = next(name for name, here, there in zip(weights, usual, sums[strays[0]], strict=True) if here != there)
+    places = ", ".join(f"{rank} on {cluster.host_names[cluster.host_of_rank[rank]]}" for rank in strays[:8])
+    return (
+        f"At step {state.counters.step:,}, {name} had drifted on rank {places}, and was set back to rank "
+        f"{sums.index(usual)}'s. If that recurs on hosts with the same processors, have their memory tested."
+    )
