@@ -54,20 +54,22 @@ def speed(scratch: Path) -> str:
     dense = ("--benchmark", "--set=model.sparse=false")
     found = {
         "Dense, before": timed("dense-before", DENSE_STEPS, *dense),
-        "Sparse": timed("sparse", SPARSE_STEPS, "--set=checkpoint.every_steps=60", "--set=checkpoint.keep=1"),
+        "Sparse": timed("sparse", SPARSE_STEPS, "--benchmark"),
         "Dense, after": timed("dense-after", DENSE_STEPS, *dense),
+        "Sparse, saving": timed("saving", SPARSE_STEPS, "--set=checkpoint.every_steps=60", "--set=checkpoint.keep=1"),
     }
     rows = [
         [name, len(own), *map(units.duration, (own.mean(), np.median(own), own.max())), units.size(peak_bytes)]
         for name, (own, peak_bytes) in found.items()
     ]
-    ratios = sorted(found[name][0].mean() / found["Sparse"][0].mean() for name in found if name != "Sparse")
+    ratios = sorted(found[name][0].mean() / found["Sparse"][0].mean() for name in found if name.startswith("Dense"))
     return f"""## Speed at Amazon-670K's shape
 
 `amazon-670k` on one rank, on synthetic data with 75 uniform features and 5 uniform labels an example. **A sparse step
 is {ratios[0]:.1f} to {ratios[1]:.1f} times as fast as a dense one**, by the mean with its four rehashes.
-A rebuild adds only a draw of 6,560 numbers. The sparse run also saves in the background and at its end, and has a
-dense evaluation. The dense network has the same sparse input, fused loss and fused Adam, and oneDNN's matrix products.
+A rebuild adds only a draw of 6,560 numbers. The dense network has the same sparse input, fused loss and fused Adam, and
+oneDNN's matrix products. Only the last run saves, in the background and at its end, and has a dense evaluation; its
+longest step copies the weights and moments for the save.
 
 {markdown_table(["Network", "Timed steps", "Mean", "Median", "Longest", "Peak memory"], rows)}
 """

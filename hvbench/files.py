@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from hvbench.errors import UserError
+
 
 def cache_dir() -> Path:
     return Path(os.environ.get("HVBENCH_CACHE") or platformdirs.user_cache_dir("hvbench"))
@@ -40,6 +42,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def read_at_most(path: Path, limit_bytes: int) -> bytes:
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is not a regular file.")
+    if path.stat().st_size > limit_bytes:
+        raise UserError(f"{path} is larger than the limit of {limit_bytes:,} bytes.")
+    return path.read_bytes()
 
 
 def sha256_of(path: Path) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self
 
 from rich import box, progress
@@ -73,8 +73,16 @@ class Progress:
     """Of all in this process, shown or not: the sign that work goes on."""
 
     def __init__(
-        self, label: str, total: int | None = None, *, every_s: float = 10.0, shown: bool = True, unit: str = ""
+        self,
+        label: str,
+        total: int | None = None,
+        *,
+        every_s: float = 10.0,
+        shown: bool = True,
+        unit: str = "",
+        on_update: Callable[[], None] = lambda: None,
     ) -> None:
+        self._on_update = on_update
         self._label, self._total, self._every_s, self._shown, self._unit = label, total, every_s, shown, unit
         self._first: tuple[float, int] | None = None
         self._printed_s = time.monotonic()
@@ -96,6 +104,7 @@ class Progress:
 
     def update(self, done: int, detail: str = "", *, always_print: bool = False) -> None:
         Progress.updates += 1
+        self._on_update()
         if not self._shown:
             return
         now_s = time.monotonic()

@@ -31,7 +31,7 @@ def bit_rate(bytes_per_s: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
+    if seconds is None or not math.isfinite(seconds):
         return NOT_MEASURED
     if seconds < 0.9995:
         return f"{figure(round(seconds * 1000, 3))} ms"

@@ -15,7 +15,7 @@ from hvbench.checkpoints import roles
 from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index, read_varint
 from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.errors import UserError
-from hvbench.files import flush_to_disk
+from hvbench.files import flush_to_disk, read_at_most
 from hvbench.masked_crc import masked_crc
 from hvbench.quiet_tensorflow import import_tensorflow
 
@@ -36,10 +36,8 @@ def open_bundle(prefix: Path) -> Checkpoint:
     index = index_file(prefix)
     if not index.is_file():
         raise UserError(f"{index} is missing. Without it the checkpoint's data files cannot be read.")
-    if index.stat().st_size > MAX_INDEX_BYTES:
-        raise UserError(f"{index} is larger than the limit of {MAX_INDEX_BYTES:,} bytes.")
     try:
-        shard_count, entries = parse_index(index.read_bytes())
+        shard_count, entries = parse_index(read_at_most(index, MAX_INDEX_BYTES))
         extents = [extent for entry in entries.values() for extent in entry.extents]
         if shard_count > MAX_SHARDS or any(extent.shard >= shard_count for extent in extents):
             raise ValueError("it names data files that cannot exist")

@@ -17,11 +17,15 @@ import numpy as np
 from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.checkpoints.roles import role_of
 from hvbench.errors import UserError
+from hvbench.files import read_at_most
 
 _SHARD_MAP = ".weights.json"
 _SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
 _WEIGHTS_MEMBER = "model.weights.h5"
 _HEADER_LENGTHS_AT = 26
+_MAX_SHARD_MAP_BYTES = 64_000_000
+# Weights hardly compress. Zeros do, and a fresh optimizer's slots are zeros.
+_MAX_GROWTH, _ANY_FILE_BYTES = 100, 100_000_000
 _READ_ERRORS = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 
 
@@ -52,8 +56,14 @@ def _arrays(path: Path) -> Iterator[Any]:
             file = stack.enter_context(path.open("rb"))
             archive = zipfile.ZipFile(file)
             member = archive.getinfo(_WEIGHTS_MEMBER)
+            _require_plausible(path, sum(own.file_size for own in archive.infolist()))
             source = _StoredMember(file, member) if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
         yield stack.enter_context(h5py.File(source, "r"))
+
+
+def _require_plausible(path: Path, content_bytes: int) -> None:
+    if content_bytes > max(_ANY_FILE_BYTES, _MAX_GROWTH * path.stat().st_size):
+        raise UserError(f"{path} declares {content_bytes:,} bytes; the limit is {_MAX_GROWTH} times the file's size.")
 
 
 def is_keras(path: Path) -> bool:
@@ -71,7 +81,7 @@ def open_keras(path: Path) -> Checkpoint:
     if not path.name.endswith(_SHARD_MAP):
         return _open_file(path)
     try:
-        listed = json.loads(path.read_bytes())["weight_map"].values()
+        listed = json.loads(read_at_most(path, _MAX_SHARD_MAP_BYTES))["weight_map"].values()
         files = sorted({path.with_name(n) for names in listed for n in ([names] if isinstance(names, str) else names)})
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise UserError(f"{path} is damaged: it does not list the shards under weight_map.") from None
@@ -96,6 +106,7 @@ def _open_file(path: Path) -> Checkpoint:
         if item.external or item.is_virtual:
             raise UserError(f"{path} keeps {name} in another file. Keras never does that, so it is not opened.")
         dtype = "bfloat16" if _is_bfloat16(item) else "string" if item.dtype.kind in "OS" else item.dtype.name
+        _require_plausible(path, item.nbytes)
         role = role_of(name, item.shape, dtype, ())
         tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size()))
 

@@ -26,7 +26,10 @@ AnySection = typing.TypeVar("AnySection", bound=Section)
 
 MAX_FILE_BYTES = 1_000_000
 HYPERPARAMETERS = "optimizer.hyperparameters."
-_MAX_EXTENDS_DEPTH = 16
+_MAX_EXTENDS_DEPTH, _MAX_KEY_PARTS = 16, 32
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,999}}+"|'[^'\n]{{0,999}}+')[ \t]*+){{{_MAX_KEY_PARTS}}}"""
+)
 _EITHER_OR = (("batch.size", "batch.tokens"), ("steps", "epochs"))
 # A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
 _KEPT_ON_RENAME = {
@@ -105,6 +108,8 @@ def read_file(path: Path) -> Settings:
 def read_document(path: Path) -> dict[str, Any]:
     kind, text = "JSON" if path.suffix.lower() == ".json" else "TOML", read_text(path)
     try:
+        if kind == "TOML" and _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of the depth.
+            raise ValueError(f"a key has more than {_MAX_KEY_PARTS} parts")
         document = json.loads(text) if kind == "JSON" else tomllib.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it must be one object of settings")

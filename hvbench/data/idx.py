@@ -11,6 +11,7 @@ from hvbench.errors import UserError
 from hvbench.files import write_atomically
 
 MAX_BYTES = 8_000_000_000
+_PART_BYTES = 1 << 24
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 _CONTENTS = {1: "labels", 3: "images"}
 
@@ -31,7 +32,9 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
         expected_bytes = math.prod(shape)
         if expected_bytes > MAX_BYTES:
             raise UserError(f"{path} declares {expected_bytes:,} bytes; the limit is {MAX_BYTES:,}.")
-        values = file.read(expected_bytes + 1)
+        values = bytearray()  # In parts, because one read would reserve all that a damaged header declares.
+        while len(values) <= expected_bytes and (part := file.read(_PART_BYTES)):
+            values += part
     if len(values) != expected_bytes:
         fault = f"is cut short at {len(values):,}" if len(values) < expected_bytes else "holds more"
         raise UserError(f"{path} declares {expected_bytes:,} bytes of values but {fault}. Get the file again.")

@@ -13,6 +13,7 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
+from hvbench.credentials import without_credentials
 from hvbench.errors import ContactLost, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
@@ -152,7 +153,7 @@ class Recorder:
 
     def log(self, text: str) -> None:
         with self._never_fatal(), rank_log(self._folder, self._peers.rank).open("ab") as file:
-            file.write(f"{text}\n".encode(errors="backslashreplace"))
+            file.write(f"{without_credentials(text)}\n".encode(errors="backslashreplace"))
 
     def announce(self, text: str) -> None:
         """Into rank 0's log and onto the screen."""

@@ -68,7 +68,7 @@ def _subtitle(run: dict[str, Any]) -> str:
     hosts = ", ".join(run["hosts"]) if len(run["hosts"]) <= 6 else f"{len(run['hosts'])} hosts"
     hosts = hosts if run["hosts_known"] else "an unknown number of hosts"
     parameters = run["parameters"] and f"{run['parameters']:,} parameters"
-    model, engine = run["preset"] or _SOURCE_LABELS[run["source"]], ENGINE_LABELS.get(run["engine"])
+    model, engine = run["preset"] or _SOURCE_LABELS.get(run["source"]), ENGINE_LABELS.get(run["engine"])
     what = ", ".join(filter(None, (model, engine, parameters, run["precision"])))
     ranks = units.counted(run["ranks"], f"{(run['device'] or '').upper()} rank".strip()) + " " if run["ranks"] else ""
     return f"{what}; {ranks}on {hosts}" + (f", over {run['collectives']}" if run["collectives"] else "")

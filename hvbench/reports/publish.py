@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from hvbench import __version__, units
 from hvbench.analysis.findings import Findings, analyse, study_of
+from hvbench.credentials import without_credentials
 from hvbench.errors import explain
 from hvbench.files import write_atomically
 from hvbench.json_text import to_json
@@ -53,9 +54,11 @@ def write_report(
     }
     files |= {f"{PLOTS_FOLDER}/{plot.name}.svg": plot.svg for plot in plots}
     try:
+        if (folder / PLOTS_FOLDER).is_symlink():  # In someone else's run, it could lead anywhere.
+            (folder / PLOTS_FOLDER).unlink()
         (folder / PLOTS_FOLDER).mkdir(exist_ok=True)
         for name, content in files.items():
-            write_atomically(folder / name, content)
+            write_atomically(folder / name, without_credentials(content) if isinstance(content, str) else content)
     except OSError as error:
         say(f"Warning: the report's files were not written. {explain(error)} Copy the run to where you can write.")
         return None

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hvbench.credentials import without_credentials
 from hvbench.errors import UserError
+from hvbench.files import write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
 from hvbench.rundir.lock import take_lock
-from hvbench.rundir.manifest import Launch, RunManifest, write_manifest
+from hvbench.rundir.manifest import Launch, RunManifest, manifest_text, write_manifest
 
 
 def new_run_folder(name: str) -> Path:
@@ -46,6 +48,6 @@ def next_launch_number(run: RunDirectory) -> int:
 def write_launch(run: RunDirectory, number: int, launch: Launch) -> None:
     """The first launch's manifest makes the folder a run."""
     run.launch(number).mkdir(exist_ok=True)
-    write_manifest(launch_manifest(run.launch(number)), launch)
+    write_atomically(launch_manifest(run.launch(number)), without_credentials(manifest_text(launch)))
     if not run.manifest.exists():
         write_manifest(run.manifest, RunManifest(format_version=FORMAT_VERSION, created_s=launch.started_s))

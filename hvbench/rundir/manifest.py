@@ -5,10 +5,10 @@ import secrets
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from hvbench.errors import UserError
-from hvbench.files import write_atomically
+from hvbench.files import read_at_most, write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
 
 Status = Literal["running", "complete", "stopped", "failed"]
@@ -44,6 +44,12 @@ class DataFacts(BaseModel):
     """Of the training examples as the model gets them."""
     splits: dict[str, SplitFacts]
     vocabulary_size: int | None = None
+
+    @model_validator(mode="after")
+    def _has_training_examples(self) -> Self:
+        if "train" not in self.splits:
+            raise ValueError("it lacks the split train")
+        return self
 
     @classmethod
     def of_synthetic(cls, kind: DataKind, examples_by_split: dict[str, int]) -> Self:
@@ -100,7 +106,7 @@ class RankFacts(BaseModel):
     host: int
     pid: int | None = None
     device: Literal["cpu", "gpu"] | None = None
-    threads: int | None = None
+    threads: int | None = Field(None, le=10**9)
     allowed_cpus: list[int] = []
     gpu_pci_bus_id: str | None = None
     matmul_flops_per_s: float | None = None
@@ -173,6 +179,12 @@ class Launch(BaseModel):
     message: str | None = None
     fault: Fault | None = None
 
+    @model_validator(mode="after")
+    def _ranks_fit(self) -> Self:
+        if any(own.rank != number or not 0 <= own.host < len(self.hosts) for number, own in enumerate(self.ranks)):
+            raise ValueError("the ranks must count from 0, each on one of the hosts")
+        return self
+
     @property
     def synthetic_data(self) -> bool | None:
         return self.data.synthetic if self.data else None
@@ -193,19 +205,25 @@ class RunManifest(BaseModel):
     created_s: float
 
 
+MAX_MANIFEST_BYTES = 128_000_000
 Manifest = TypeVar("Manifest", bound=BaseModel)
 
 
+def manifest_text(manifest: BaseModel) -> str:
+    return json.dumps(manifest.model_dump(), indent=1) + "\n"
+
+
 def write_manifest(path: Path, manifest: BaseModel) -> None:
-    write_atomically(path, json.dumps(manifest.model_dump(), indent=1) + "\n")
+    write_atomically(path, manifest_text(manifest))
 
 
 def read_manifest(path: Path, kind: type[Manifest]) -> Manifest:
     try:
-        return kind.model_validate(json.loads(path.read_bytes()))
+        return kind.model_validate(json.loads(read_at_most(path, MAX_MANIFEST_BYTES)))
     except ValidationError as error:
         problem = error.errors()[0]
-        raise UserError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
+        where = ".".join(map(str, problem["loc"])) or "as a whole"
+        raise UserError(f"{path} is damaged: {where}: {problem['msg']}.") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is damaged: {error}.") from None
 

@@ -24,6 +24,8 @@ from hvbench.rundir.manifest import Launch, read_launches
 _FRESH_S = 60.0
 _MAX_LINE_BYTES = 1 << 16
 _MAX_READERS = 4
+_LATEST_S, _LARGEST = 2e11, 1e24
+_MAY_DIVERGE = ("loss", "global_loss", "cross_entropy", "gradient_norm", "learning_rate", "loss_scale", "wmape")
 
 Series = dict[tuple[str, object], pd.DataFrame]
 
@@ -83,6 +85,7 @@ def read_run(
             running = alive or (unseen and time.time() - launch.ended_s < _FRESH_S)
             if not (running and number == max(launches)):
                 launch.status, launch.message = "failed", "The job was killed, or its host went down."
+        _require_sound_steps(frames[tables.STEPS.name], number, launch, directory)
         # A step's row has the step's own number; an evaluation's or a save's has the count of steps done.
         for table, first_redone in ((tables.STEPS, 0), (tables.EVALUATIONS, 1), (tables.SAVES, 1)):
             frame = frames[table.name]
@@ -92,6 +95,17 @@ def read_run(
     if last.source == "api":
         frames[tables.STEPS.name] = _with_what_no_rank_knew(frames)
     return Run(path, launches, validate(last.config) if last.source == "train" else None, frames)
+
+
+def _require_sound_steps(steps: pd.DataFrame, number: int, launch: Launch, directory: RunDirectory) -> None:
+    own = steps.loc[steps["launch"] == number, ["step", "rank"]]
+    fits = own["rank"].between(0, max(1, len(launch.ranks)) - 1) & own["step"].notna() & ~own.duplicated()
+    if not fits.all():
+        step, rank = own[~fits].iloc[0]
+        raise UserError(
+            f"The steps in {directory.launch(number)} are damaged or were edited: step {step:.0f} of rank {rank:.0f} "
+            "is there twice, or cannot be."
+        )
 
 
 def _with_what_no_rank_knew(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -161,14 +175,19 @@ def _joined(parts: list[pd.Series], dtype: str) -> np.ndarray | pd.Categorical:
 
 
 def _read_file(path: Path, dtypes: dict[str, str], last_bytes: int | None) -> dict[str, pd.Series]:
+    if not path.is_file():
+        raise UserError(f"{path} is not a regular file. Move it away to report on the rest.")
     with path.open("rb") as file:
-        lines = _WholeLines(file, last_bytes)
-        if not lines.header.strip():
-            return {name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()}
         try:
+            lines = _WholeLines(file, last_bytes)
+            if not lines.header.strip():
+                return {name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()}
             options = {"dtype": dtypes, "keep_default_na": False, "na_values": ["", "nan"]}
             frame = pd.read_csv(io.BufferedReader(lines), usecols=lambda name: name in dtypes, **options)
             frame = frame.dropna(subset="time_s") if frame["time_s"].hasnans else frame
+            for name in frame.columns.difference([*tables.TEXT_COLUMNS, *_MAY_DIVERGE]):
+                if max(frame[name].max(), -frame[name].min()) > (_LATEST_S if name.endswith("_s") else _LARGEST):
+                    raise ValueError(f"{name} is out of range")
             missing = (name for name in dtypes if name not in frame)  # An earlier release did not write them.
             return dict(frame.items()) | {name: pd.Series(np.nan, frame.index, dtypes[name]) for name in missing}
         except (ValueError, KeyError) as error:
@@ -181,12 +200,14 @@ class _WholeLines(io.RawIOBase):
 
     def __init__(self, file: io.BufferedReader, last_bytes: int | None) -> None:
         self._file, first_line = file, file.readline(_MAX_LINE_BYTES)
+        if len(first_line) == _MAX_LINE_BYTES:
+            raise ValueError(f"its header is longer than {_MAX_LINE_BYTES:,} bytes")
         self.header = self._pending = first_line if first_line.endswith(b"\n") else b""
         size_bytes = file.seek(0, io.SEEK_END)
         tail_start = file.seek(max(0, size_bytes - _MAX_LINE_BYTES))
         self._end = tail_start + file.read(size_bytes - tail_start).rfind(b"\n") + 1
         file.seek(max(len(first_line), size_bytes - (last_bytes or size_bytes), 1) - 1)
-        file.readline()
+        file.readline(_MAX_LINE_BYTES)
 
     def readable(self) -> bool:
         return True

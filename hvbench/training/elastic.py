@@ -1,5 +1,6 @@
 """Horovod's elastic mode. Each change of hosts ends a launch, and the next resumes from its newest checkpoint."""
 
+import contextlib
 import gc
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from horovod.common.exceptions import HorovodInternalError
 from hvbench.errors import ContactLost, UserError
 from hvbench.terminal import say
 from hvbench.training.cluster import is_lost_contact, restart_horovod, start_horovod
+from hvbench.training.devices import claim_device
 from hvbench.training.request import TrainRequest
 
 
@@ -49,5 +51,8 @@ def train_elastically(request: TrainRequest, launch: Callable[[TrainRequest, Mem
                 say(f"{error} Going on without it.")
             raise HorovodInternalError from None
 
-    start_horovod(request.machine_config())
+    start_horovod(machine := request.machine_config())
+    # Before Horovod's first broadcast starts TensorFlow. The launch raises a problem again, on all ranks.
+    with contextlib.suppress(UserError):
+        claim_device(machine, hvd.local_rank(), hvd.local_size())
     return run_fn(attempt, restart_horovod)(Membership())

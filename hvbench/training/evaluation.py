@@ -1,6 +1,8 @@
 """Scoring a split. Every rank takes a share, and the sums are added, so the result is that of one rank."""
 
+import contextlib
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 import sacrebleu
@@ -10,6 +12,7 @@ from hvbench.config.run import EvalConfig
 from hvbench.data.splits import Split
 from hvbench.data.token_pairs import TokenPairs
 from hvbench.data.vocabulary import Vocabulary
+from hvbench.recording.peers import Result
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.scores import Scores, Tally, scores_of
@@ -18,10 +21,16 @@ from hvbench.workloads.transformer.model import Transformer
 from hvbench.workloads.transformer.translator import Translator
 
 
+class CutShort(Exception):
+    """Leaves `Evaluator.score` on all ranks together."""
+
+
 class Evaluator:
     def __init__(self, cluster: Cluster, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None) -> None:
         self._cluster, self._workload, self._config = cluster, workload, config
         self._terms = tf.function(workload.score_terms, input_signature=[workload.input_spec], autograph=False)
+        self.is_unwanted: Callable[[], bool] = lambda: False
+        """Asked after each batch."""
         self._translator = None
         if vocabulary and isinstance(workload, Transformer) and config.bleu != "never":
             self._translator = Translator(workload, vocabulary, config)
@@ -30,18 +39,34 @@ class Evaluator:
         """Of the first `at_most` examples."""
         cluster, everything = self._cluster, np.arange(min(len(split), at_most or len(split)))
         own = np.argsort(split.loss_terms(everything), kind="stable")[cluster.rank :: cluster.size]
-        scores = scores_of(cluster.all_gather(cluster.together(lambda: self._tally(split, own))))
+        scores = scores_of(
+            cluster.all_gather(self._share("Evaluating", own, lambda shown: self._tally(split, own, shown)))
+        )
         bleu, signature = self._bleu(split, own) if with_bleu and isinstance(split, TokenPairs) else (None, None)
         return dataclasses.replace(scores, bleu=bleu, bleu_signature=signature)
 
-    def _tally(self, split: Split, indices: np.ndarray) -> Tally:
+    def _share(self, verb: str, own: np.ndarray, work: Callable[[Progress], Result]) -> Result:
+        def check() -> None:
+            if self.is_unwanted():
+                raise CutShort
+
+        def attempt() -> list[Result]:
+            progress = Progress(f"{verb} rank 0's share", len(own), shown=self._cluster.is_chief, on_update=check)
+            with contextlib.suppress(CutShort), progress:
+                return [work(progress)]
+            return []
+
+        if self._cluster.count(not (done := self._cluster.together(attempt))):
+            raise CutShort
+        return done[0]
+
+    def _tally(self, split: Split, indices: np.ndarray, progress: Progress) -> Tally:
         tally = Tally()
-        with Progress("Evaluating rank 0's share", len(indices), shown=self._cluster.is_chief) as progress:
-            for start in range(0, len(indices), self._config.batch_size):
-                progress.update(start)
-                own = indices[start : start + self._config.batch_size]
-                terms = self._terms(self._workload.inputs(split.batch(own)))
-                tally.add(len(own), int(split.loss_terms(own).sum()), terms)
+        for start in range(0, len(indices), self._config.batch_size):
+            progress.update(start)
+            own = indices[start : start + self._config.batch_size]
+            terms = self._terms(self._workload.inputs(split.batch(own)))
+            tally.add(len(own), int(split.loss_terms(own).sum()), terms)
         return tally
 
     def _bleu(self, split: TokenPairs, own: np.ndarray) -> tuple[float | None, str | None]:
@@ -49,11 +74,10 @@ class Evaluator:
         if translator is None or references is None:
             return None, None
 
-        def translate() -> dict[int, str]:
-            with Progress("Translating rank 0's share", len(own), shown=self._cluster.is_chief) as progress:
-                return dict(zip(own.tolist(), translator.translate(split.sources(own), progress), strict=True))
+        def translate(progress: Progress) -> dict[int, str]:
+            return dict(zip(own.tolist(), translator.translate(split.sources(own), progress), strict=True))
 
-        shares = self._cluster.gather(self._cluster.together(translate))
+        shares = self._cluster.gather(self._share("Translating", own, translate))
 
         def score() -> tuple[float, str]:
             translations = [text for _, text in sorted(item for share in shares for item in share.items())]

@@ -151,7 +151,7 @@ def _launch(
     with (
         StopRequest(run, cluster.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
         recorder.recording(lambda error: _known_failure(error, cluster.rank)),
-        Lifeline(cluster, recorder, config.faults, outlives_others=bool(membership)) as lifeline,
+        Lifeline(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
     ):
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
         functions = StepFunctions(config, state, cluster.rank, as_factors)

@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from typing import Any, Self
 
 import psutil
@@ -22,6 +21,7 @@ from hvbench.recording.recorder import Recorder
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
 from hvbench.training.cluster import Cluster, is_lost_contact
+from hvbench.training.stopping import StopRequest
 from hvbench.training.vigil import WAITING, Beat, Vigil
 
 _BEAT_S, _CONNECT_S, _VERDICT_S = 1.0, 10.0, 3.0
@@ -33,7 +33,11 @@ _PHASE_AFTER = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, 
 class Lifeline:
     """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
 
-    def __init__(self, cluster: Cluster, recorder: Recorder, config: FaultConfig, outlives_others: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
+    ) -> None:
+        self._stop, self.is_stopping = stop, False
+        """The user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
         self._cluster, self._recorder, self._outlives_others = cluster, recorder, outlives_others
         self.step, self.phase, self.longest_step_s = recorder.launch.start_step, "start-up", 0.0
         self._peers = _connect(cluster)
@@ -80,11 +84,13 @@ class Lifeline:
                 selector.register(peer, selectors.EVENT_READ, (rank, bytearray()))
             while not (self._is_done.is_set() or self._has_verdict.is_set()):
                 self._vigil.hear(self._cluster.rank, beat := self._beat())
-                self._tell({"beat": dataclasses.asdict(beat)})
+                self.is_stopping |= self._stop.is_set() and self._stop.by_user
+                self._tell({"beat": dataclasses.asdict(beat), "stops": self.is_stopping})
                 due_s = time.monotonic() + _BEAT_S
                 while (left_s := due_s - time.monotonic()) > 0:
                     for key, _ in selector.select(left_s):
-                        self._read(*key.data, lambda peer=key.fileobj: selector.unregister(peer))  # type: ignore[misc]
+                        if not self._read(*key.data):
+                            selector.unregister(key.fileobj)
                 # Counted in beats, so that a job that was suspended as a whole goes on.
                 sees_all = len(self._vigil.latest) == self._cluster.size and self._cluster.is_chief
                 if fault := self._vigil.after(_BEAT_S, sees_all):
@@ -92,7 +98,8 @@ class Lifeline:
         if not self._is_done.is_set():
             self._end_process()
 
-    def _read(self, rank: int, pending: bytearray, stop_reading: Callable[[], object]) -> None:
+    def _read(self, rank: int, pending: bytearray) -> bool:
+        """Whether the connection is still open."""
         received = b""
         with contextlib.suppress(OSError):
             received = self._peers[rank].recv(1 << 16)
@@ -100,15 +107,15 @@ class Lifeline:
         for message in map(json.loads, lines):
             if "beat" in message and rank in self._vigil.latest:
                 self._vigil.hear(rank, Beat(**message["beat"]))
+                self.is_stopping |= message["stops"]
             elif "fault" in message:
                 self._declare(Fault(**message["fault"]))
             elif "leaves" in message:
                 del self._vigil.latest[rank]
-        if not received:
-            stop_reading()
-            if rank in self._vigil.latest:
-                cause = "by kill -9, a crash, or the kernel for lack of memory"
-                self._declare(self._vigil.fault(rank, "killed", "was killed", cause))
+        if not received and rank in self._vigil.latest:
+            cause = "by kill -9, a crash, or the kernel for lack of memory"
+            self._declare(self._vigil.fault(rank, "killed", "was killed", cause))
+        return bool(received)
 
     def _declare(self, fault: Fault) -> None:
         """Only the first counts; the others follow from it."""
@@ -142,13 +149,13 @@ def _connect(cluster: Cluster) -> dict[int, socket.socket]:
     if cluster.size == 1:
         return {}
     with contextlib.ExitStack() as held:
-        offer = None
+        offer: Any = None
         if cluster.is_chief:
             everywhere = "" if len(cluster.host_names) > 1 else "127.0.0.1"
             server = held.enter_context(socket.create_server((everywhere, 0), backlog=cluster.size))
             addresses = {own.address for of_link in psutil.net_if_addrs().values() for own in of_link}
             offer = (addresses - {"127.0.0.1"}, server.getsockname()[1], secrets.token_hex(16))
-        addresses, port, token = cluster.all_gather(offer)[0] or ()
+        addresses, port, token = cluster.all_gather(offer)[0]
         peers = {} if cluster.is_chief else _call_chief(cluster, addresses, port, token)
         callers = cluster.count(bool(peers))
         if cluster.is_chief:

@@ -16,7 +16,7 @@ from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
-from hvbench.training.evaluation import Evaluator
+from hvbench.training.evaluation import CutShort, Evaluator
 from hvbench.training.exchange import Signals
 from hvbench.training.feed import Feed
 from hvbench.training.goal import Goal
@@ -157,7 +157,12 @@ class Loop:
             self._save(wait=not config.checkpoint.background)
         if validates:
             with_test = config.eval.test == "always" or self.goal.awaits("test")
-            self._evaluate(["validation", *["test"] * with_test], config.eval.bleu == "always", is_final=False)
+            self.evaluator.is_unwanted = lambda: self.lifeline.is_stopping and not config.eval.every_epoch
+            try:
+                self._evaluate(["validation", *["test"] * with_test], config.eval.bleu == "always", is_final=False)
+            except CutShort:
+                self.recorder.announce(f"Stopping, without the evaluation at step {step:,}.")
+            self.evaluator.is_unwanted = lambda: False
         self.recorder.sample_now()
         return True
 

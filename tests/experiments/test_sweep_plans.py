@@ -124,7 +124,10 @@ def test_a_script_asks_for_what_the_file_says_and_runs_none_of_its_text(cli, tmp
         ('[matrix]\nworkload = "deep-mnist"\nsettings.batch.sise = 3', "batch.size"),
         ('[matrix]\nworkload = "deep-mnist"\n[slurm]\naccount = "a\\nrm x"', "slurm.account"),
         ('[matrix]\nworkload = "deep-mnist"\n[slurm]\noptions = ["-q high"]', "one long option"),
-        ('[matrix]\nworkload = "deep-mnist"\nbatch = 8\nvary.batch.size = [2, 4]', "vary.batch.size would be overruled"),
+        (
+            '[matrix]\nworkload = "deep-mnist"\nbatch = 8\nvary.batch.size = [2, 4]',
+            "vary.batch.size would be overruled",
+        ),
         ('[matrix]\nworkload = "deep-mnist"\nsteps = 8\nvary.steps = [2, 4]', "vary.steps would be overruled"),
         ("[matrix]\nranks = 2", "needs its workload"),
         ("steps = 3", "is not a sweep"),

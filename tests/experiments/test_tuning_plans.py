@@ -93,7 +93,9 @@ def test_a_submission_gets_its_hyperparameters_with_their_types(planned, tmp_pat
 def test_a_search_space_is_held_against_the_submissions_code(cli, tmp_path):
     (space := tmp_path / "space.json").write_text('[{"learning_rte": 0.1}]')
     options = [*MLP, "--search-space", space, "--dry-run"]
-    assert "learning_rte, so it may have no effect. Did you mean learning_rate?" in cli("tune", "template", *options).err
+    assert (
+        "learning_rte, so it may have no effect. Did you mean learning_rate?" in cli("tune", "template", *options).err
+    )
     assert "and the search space lacks it" in cli.error("tune", "mnist_adam", *options)
 
 

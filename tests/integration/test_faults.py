@@ -1,12 +1,16 @@
 """Ranks that die, hang or go wrong, and hosts that come and go."""
 
+import os
+import shutil
 import signal
 import sys
 
+import numpy as np
 import psutil
 import pytest
 
-from benchmarks.soak import VICTIMS, soak
+from benchmarks.soak import VICTIMS, is_alive, soak
+from hvbench.data.idx import read_idx, write_idx
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import faulty
@@ -16,6 +20,7 @@ from tests.support.launch import (
     lab_shell,
     line_count,
     needs_lab,
+    needs_mpi,
     on_hosts,
     run,
     sets,
@@ -75,6 +80,74 @@ def test_a_replica_that_drifts_is_found_and_set_right(tmp_path, cli):
     with_fault("drift", tmp_path, "--steps", 20)
     (note,) = cli.json("report", tmp_path)["run"]["notes"]
     assert "At step 10, output/bias had drifted on rank 1" in note
+
+
+def test_a_late_and_slow_rank_shares_the_folder_the_last_step_and_a_tiny_test_set(toy_digits, tmp_path):
+    data = shutil.copytree(toy_digits, tmp_path / "data")
+    for name, dimensions in (("t10k-images-idx3-ubyte", 3), ("t10k-labels-idx1-ubyte", 1)):
+        write_idx(data / name, read_idx(data / name, dimensions)[:2])
+    train = ["train", "deep-mnist", "--data", data, "--mode", "train_eval", *SMALL[:1], "--set=target.budget_s=3"]
+    secrets = {"AWS_SECRET_ACCESS_KEY": "hunter2", "HTTPS_PROXY": "http://me:hunter2@localhost:1"}
+    named = "--set=tracking.job=https://me:hunter2@example.org/?access_token=hunter2"
+    run(*gloo(3), sys.executable, "-P", faulty.__file__, "slow", 2, 0, *train, named, cwd=tmp_path, env=secrets)
+    (path,) = (tmp_path / "runs").iterdir()
+    stored = read_run(path)
+    assert stored.last.status == "complete" and stored[tables.STEPS].groupby("rank")["step"].max().nunique() == 1
+    assert stored[tables.EVALUATIONS].query("split == 'test'")["examples"].tolist() == [2]
+    assert stored.last.hosts[0].environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] == "300"
+    run("hvbench", "report", path)
+    assert not [file for file in path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+
+
+def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    for stem, count in (("train", 16), ("t10k", 60_000)):
+        write_idx(data / f"{stem}-images-idx3-ubyte", np.zeros((count, 28, 28), np.uint8))
+        write_idx(data / f"{stem}-labels-idx1-ubyte", np.zeros(count, np.uint8))
+    settings = {"eval.every_steps": 13, "eval.test": "always", "eval.batch_size": 1, "data.hold_out": "false"}
+    train = ["hvbench", "train", "deep-mnist", "--data", data, "--run-dir", tmp_path, "--mode", "train_eval"]
+    with started(*gloo(2), *train, *SMALL[:1], *sets(settings), env={"HOROVOD_GLOO_TIMEOUT_SECONDS": "77"}) as job:
+        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/steps-rank-1.csv") > 13, timeout_s=300)
+        psutil.Process(read_run(tmp_path).last.ranks[1].pid).send_signal(signal.SIGTERM)
+        assert "without the evaluation at step 13" in job.communicate(timeout=300)[0]
+    stored = read_run(tmp_path)
+    assert stored.last.status == "stopped" and stored[tables.SAVES]["name"].iloc[-1] == "step-14"
+    assert stored[tables.EVALUATIONS].query("split == 'test'").empty
+    assert stored.last.hosts[0].environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] == "77"
+
+
+@pytest.mark.parametrize(
+    ("controller", "number"),
+    [("--gloo", signal.SIGINT), pytest.param("--mpi", signal.SIGKILL, marks=needs_mpi)],
+    ids=["Ctrl-C", "kill -9 under MPI"],
+)
+def test_no_rank_outlives_horovodrun(tmp_path, cli, controller, number):
+    train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path, *SMALL, *ENDLESS]
+    with started("horovodrun", controller, "-np", 2, *train, start_new_session=True) as job:
+        wait_for_steps(tmp_path)
+        everything = job.children(recursive=True)
+        try:
+            (os.killpg if number == signal.SIGINT else os.kill)(job.pid, number)
+            wait_until(lambda: all(map(is_gone, everything)), timeout_s=60)
+        finally:
+            for process in filter(is_alive, everything):
+                process.kill()
+    assert cli.json("report", tmp_path)["run"]["status"] in ("stopped", "failed")
+    assert cli.json("checkpoint", "verify", tmp_path)["ok"]
+
+
+@needs_lab
+def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes_with_more_room(tmp_path):
+    """A checkpoint takes 39 MB."""
+    script = """
+        mount -t tmpfs -o size=60m disk "$1" && cd "$1" && shift && ! "$@" --set=checkpoint.keep=1 &&
+        hvbench checkpoint verify run && cat /dev/zero > filler; hvbench report run && rm filler &&
+        mount -o remount,size=200m . && "$@" --resume --steps 8
+    """
+    train = [*gloo(2), "hvbench", "train", "deep-mnist", "--run-dir", "run", *SMALL]
+    ended = run("unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh", tmp_path, *train)
+    assert "Could not write the checkpoint" in ended.stderr and "No space left" in ended.stdout
+    assert "Resuming at step 5" in ended.stdout and "Finished at step 8" in ended.stdout
 
 
 @needs_lab

@@ -47,6 +47,17 @@ def test_it_samples_at_the_start_and_the_end_and_the_network_on_request(watch, t
     assert "disk was not read" in (tmp_path / "sidecar.log").read_text()
 
 
+def test_a_sampler_that_always_fails_is_logged_once_and_the_others_go_on(tmp_path):
+    script = (
+        "from hvbench.monitors.sidecar import *; logging.basicConfig(level=logging.INFO); "
+        f"CpuSampler.sample = lambda _: 1 / 0; sample_until_input_closes(Watch({str(tmp_path)!r}, 0.05, 0, [], []))"
+    )
+    with started(sys.executable, "-c", script) as sidecar:
+        wait_until(lambda: line_count(tmp_path / "sidecar.csv") > 2)
+        log = sidecar.communicate(timeout=60)[1]
+    assert log.count("cpu was not read: ZeroDivisionError") == 1 and not (tmp_path / "cpu.csv").exists()
+
+
 def test_it_is_gone_when_its_rank_is_killed(tmp_path):
     script = f"from hvbench.monitors.sidecar import *; s = Sidecar(Watch({str(tmp_path)!r}, 0.05, 0, [], [])); input()"
     with started(sys.executable, "-c", script) as rank:

@@ -55,6 +55,9 @@ def test_the_lock_tells_running_from_killed_and_keeps_a_second_job_out(tmp_path)
         ("launch-0/launch.json", "{", "launch.json is damaged"),
         ("launch-0/launch.json", "[]", "launch.json is damaged"),
         ("launch-0/host-0/cpu.csv", "time_s;busy_s\n1;2\n", "cpu.csv is damaged"),
+        ("launch-0/host-0/cpu.csv", "time_s,busy_s\n1e999,2\n", "time_s is out of range"),
+        ("launch-0/host-0/steps-rank-0.csv", "time_s,step,rank\n1,0,0\n2,0,0\n", "step 0 of rank 0 is there twice"),
+        ("launch-0/host-0/steps-rank-0.csv", "time_s,step,rank\n1,0,9\n", "step 0 of rank 9"),
     ],
 )
 def test_what_cannot_be_read_is_named(tmp_path, cli, name, content, message):

@@ -1,5 +1,6 @@
 """hvbench with a fault in one rank: python faulty.py KIND RANK STEP ARGUMENTS..."""
 
+import os
 import sys
 import time
 
@@ -10,13 +11,16 @@ if __name__ == "__main__":
     from hvbench.install.status import import_horovod
 
     import_horovod()
+    if kind == "slow" and os.environ["HOROVOD_RANK"] == rank:
+        time.sleep(8)
     from hvbench.training.step import StepFunctions
 
     compute = StepFunctions.compute
 
     def faulty_compute(self, inputs, measures=True):
         weight = self._workload.weights["output/bias"]
-        if (self._rank, self._state.counters.step) != (int(rank), int(step)):
+        time.sleep(0.2 * (kind == "slow" and self._rank == int(rank)))
+        if kind == "slow" or (self._rank, self._state.counters.step) != (int(rank), int(step)):
             return compute(self, inputs, measures)
         if kind == "sleep":
             time.sleep(3600)
