@@ -1,6 +1,7 @@
 """Numbers as people read them. Sizes are decimal (1 MB is 1,000,000 bytes), as link rates are."""
 
 import datetime
+import math
 
 NOT_MEASURED = "n/a"
 
