@@ -2,10 +2,10 @@
 
 import re
 
-_LOGIN = re.compile(r"""(?<=://)[^\s/"'\\]{1,2000}(?=@)""")
-_PARAMETER = re.compile(r"""(?i)([?&][\w-]{0,40}(?:token|key|secret|password|credential|signature|sig)=)[^\s&"'\\]+""")
+_LETTER = r"""[^\s"\\]"""
+_LOGIN, _QUERY = re.compile(rf"(?<=://){_LETTER}{{0,2000}}@"), re.compile(r"""(?<=[\w/])\?[\w-]+=[^\s"'\\]*""")
 
 
 def without_credentials(text: str) -> str:
-    """No quote or backslash is touched, so JSON stays JSON."""
-    return _PARAMETER.sub(r"\1***", _LOGIN.sub("***", text))
+    """Each URL loses its login and its query. No double quote or backslash is touched, so JSON stays JSON."""
+    return _QUERY.sub("", _LOGIN.sub("", text))

@@ -1,8 +1,17 @@
 """Everything that defines a run. It is checked before any work starts."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from hvbench.config.models import DIGIT_SIDE, ModelConfig, SmallCnnConfig, TransformerConfig
 from hvbench.config.networks import NetworkConfig
@@ -13,6 +22,12 @@ from hvbench.config.target import TargetConfig
 from hvbench.errors import UserError
 
 SentenceLength = Annotated[int, Field(ge=3, le=4096)]
+
+
+def _one_separator(text: str) -> str:
+    if not re.fullmatch(r'[^\w"\r\n.+-]', text):
+        raise ValueError("it must be one character that no number has, such as a comma, a semicolon or a tab")
+    return text
 
 
 class DataConfig(Section):
@@ -44,7 +59,7 @@ class DataConfig(Section):
     """The same for the test file."""
     other_folders: list[str] = []
     """Where else those two are looked for."""
-    delimiter: Annotated[str, Field(pattern=r'^[^\w"\r\n.+-]$')] = ","
+    delimiter: Annotated[str, AfterValidator(_one_separator)] = ","
     """Between the fields of a csv file."""
     hexadecimal_ids: bool | None = None
     """Of a click log. Unset, they are if the training file's first lines have an id with a letter."""

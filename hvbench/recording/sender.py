@@ -34,6 +34,7 @@ def sending(run: RunDirectory, config: TrackingConfig) -> Iterator[None]:
         yield
         return
     command = [sys.executable, "-P", "-m", "hvbench", "send", str(run.path), *flags, f"--follow={config.wait_s}"]
+    command += [f"--run_name={config.run_name}"] if config.run_name else []
     # Outside our process group, Ctrl-C leaves it time to finish.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(command, **pipes, start_new_session=True, text=True)  # type: ignore[call-overload]

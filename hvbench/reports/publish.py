@@ -10,7 +10,6 @@ from markupsafe import Markup
 
 from hvbench import __version__, units
 from hvbench.analysis.findings import Findings, analyse, study_of
-from hvbench.credentials import without_credentials
 from hvbench.errors import explain
 from hvbench.files import write_atomically
 from hvbench.json_text import to_json
@@ -58,7 +57,7 @@ def write_report(
             (folder / PLOTS_FOLDER).unlink()
         (folder / PLOTS_FOLDER).mkdir(exist_ok=True)
         for name, content in files.items():
-            write_atomically(folder / name, without_credentials(content) if isinstance(content, str) else content)
+            write_atomically(folder / name, content)
     except OSError as error:
         say(f"Warning: the report's files were not written. {explain(error)} Copy the run to where you can write.")
         return None

@@ -1,7 +1,6 @@
 """What MLflow and TensorBoard have in common here: each gets every point once."""
 
 import contextlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +15,6 @@ from hvbench.tracking.series import Series
 
 # As many as MLflow takes in one request.
 _POINTS_AT_A_TIME = 1000
-
-
-def without_secrets(text: str) -> str:
-    """Of an address in it, the password and the query."""
-    return re.sub(r"(?<=://)\S*@|\?\S+", "", text)
 
 
 class Sent(BaseModel):

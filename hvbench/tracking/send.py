@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hvbench.credentials import without_credentials
 from hvbench.errors import RunFailed, UserError
 from hvbench.recording.sender import SERVER_VARIABLE, require_extra
 from hvbench.rundir.reader import read_run
-from hvbench.tracking.destination import Destination, without_secrets
+from hvbench.tracking.destination import Destination
 from hvbench.tracking.series import SYSTEM_PERIOD_S, TABLES, all_series
 
 # The client's own would try for minutes, and report its use to its makers.
@@ -72,7 +73,7 @@ class Sending:
             except UserError:
                 raise
             except Exception as error:  # Each of MLflow's stores and artifact stores has errors of its own.
-                cause = without_secrets(" ".join(str(error).split()))[:300]
+                cause = without_credentials(" ".join(str(error).split()))[:300]
                 raise RunFailed(f"{name} did not take the run: {cause}") from None
             yield {"destination": name, "new_points": points, "where": where}
 

@@ -13,11 +13,12 @@ from mlflow.exceptions import MlflowException
 
 from hvbench.analysis.findings import UNUSED_COLUMNS
 from hvbench.checkpoints.describe import size_if_any
+from hvbench.credentials import without_credentials
 from hvbench.reports.publish import PLOTS_FOLDER, publish_report
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.reader import Run, read_run
 from hvbench.tracking import facts
-from hvbench.tracking.destination import Destination, Sent, without_secrets
+from hvbench.tracking.destination import Destination, Sent
 from hvbench.tracking.series import Series
 
 _STATUSES = {"complete": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
@@ -35,7 +36,7 @@ class ToMlflow(Destination):
     name = "MLflow"
 
     def __init__(self, path: Path, job: str | None, run_name: str | None) -> None:
-        server = hashlib.sha256(without_secrets(mlflow.get_tracking_uri()).rstrip("/").encode()).hexdigest()[:12]
+        server = hashlib.sha256(without_credentials(mlflow.get_tracking_uri()).rstrip("/").encode()).hexdigest()[:12]
         super().__init__(RunDirectory(path).mlflow / f"{server}.json")
         self._job, self._run_name = job, run_name
         self._client = mlflow.MlflowClient()
@@ -100,7 +101,10 @@ class ToMlflow(Destination):
             with contextlib.redirect_stdout(io.StringIO()):  # It prints the server's address, password and all.
                 client.set_terminated(self._id, _STATUSES[run.last.status], ended_ms)
         info = client.get_run(self._id).info
-        experiment, store = client.get_experiment(info.experiment_id).name, without_secrets(mlflow.get_tracking_uri())
+        experiment, store = (
+            client.get_experiment(info.experiment_id).name,
+            without_credentials(mlflow.get_tracking_uri()),
+        )
         return f"run {info.run_name} ({self._id}) in experiment {experiment}, at {store}"
 
     def _summarise(self, findings: dict[str, Any], at_ms: int) -> None:

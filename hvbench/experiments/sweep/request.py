@@ -9,6 +9,7 @@ from pathlib import Path
 from hvbench import units
 from hvbench.config.load import Settings
 from hvbench.config.sweep import changed, read_sweep, sweep_config
+from hvbench.credentials import without_credentials
 from hvbench.errors import UserError
 from hvbench.experiments.sweep import slurm
 from hvbench.experiments.sweep.command import command_of, hosts_for
@@ -73,7 +74,8 @@ class SweepRequest:
         hosts = self.hosts or base.hosts
         own = {"definition": definition, "hosts": hosts, "profile": self.profile or base.profile}
         planned = {"repeats": config.repeats, "points": points_of(config, hosts, base.slurm)}
-        return SweepManifest(**base.model_dump() | own | planned | {"commands": [*base.commands, self.command]})
+        commands = [*base.commands, list(map(without_credentials, self.command))]
+        return SweepManifest(**base.model_dump() | own | planned | {"commands": commands})
 
 
 def _require_results_kept(sweep: SweepDirectory, previous: SweepManifest, manifest: SweepManifest) -> None:
