@@ -19,6 +19,7 @@ _SVM_HEADER = re.compile(r"\s*(\d+)\s+\d+\s+\d+\s*")
 _SVM_LINE = re.compile(r"\s*([^\s,:]++(?:\s*,\s*[^\s,:]++(?!:))*+(?!:),?)?(.*)", re.DOTALL)
 _SVM_PAIR = re.compile(r"\d{1,18}:[^\s:]+")
 _SVM_PAIRS = re.compile(rf"\s*+(?:{_SVM_PAIR.pattern}+\s*+)*+")
+_COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?])")  # Not a spreadsheet's #N/A or #DIV/0!
 _SNIFFED_LINES = 1000
 
 
@@ -43,7 +44,7 @@ class FeatureFormat:
         parse = {"svm": self._svm, "csv": self._csv, "click": self._click}[self.name]
         announced, count = None, 0
         for number, line in enumerate(read_lines(path), 1):
-            if not line.strip() or line.startswith("#"):
+            if not line.strip() or _COMMENT.match(line):
                 continue
             if self.name == "svm" and not count and announced is None and (header := _SVM_HEADER.fullmatch(line)):
                 announced = int(header[1][:18])
@@ -57,7 +58,7 @@ class FeatureFormat:
             say(f"Warning: {path} has {count:,} examples, but its header says {announced:,}. Is it cut short?")
 
     def _svm(self, line: str) -> Example:
-        match = _SVM_LINE.fullmatch(line.partition("#")[0])
+        match = _SVM_LINE.fullmatch(_COMMENT.split(line, 1)[0])
         assert match
         if not _SVM_PAIRS.fullmatch(match[2]):
             wrong = next(word for word in match[2].split() if not _SVM_PAIR.fullmatch(word))
@@ -129,5 +130,5 @@ def _click_fields(line: str) -> list[str]:
 
 
 def has_hexadecimal_ids(path: Path, dense_features: int) -> bool:
-    lines = (line for line in itertools.islice(read_lines(path), _SNIFFED_LINES) if not line.startswith("#"))
+    lines = (line for line in itertools.islice(read_lines(path), _SNIFFED_LINES) if not _COMMENT.match(line))
     return any(re.search("[a-fA-F]", "".join(_click_fields(line)[1 + dense_features :])) for line in lines)

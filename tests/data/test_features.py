@@ -68,6 +68,8 @@ def test_click_logs(tmp_path, layout, text):
         (SVM, "3 5:nan", "'nan' is not a finite number"),
         (SVM, "3 5:1e39", "'1e39' is not a finite number"),
         (CSV, "7,1,2", "it has 3 fields, not a label and 3 values"),
+        (CSV, "#N/A,1,2,3", "'#N/A' is not a label"),
+        (SVM, "3 5:#DIV/0! 6:1", "'#DIV/0!' is not a finite number"),
         (CSV, "7", "it has 1 fields"),
         (CSV, ",1,2,3", "it has no label"),
         (CSV, "7;1;2;3", "Its separator seems to be ';'"),
