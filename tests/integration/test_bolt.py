@@ -50,7 +50,7 @@ def test_it_tests_a_part_after_each_epoch_and_everything_at_the_end(runs, cli):
         (3, 120, 640, 100),
     ]
     assert report["epochs"][2]["train"]["accuracy"] > 0.9 and report["run"]["parameters"] == 4001 * 32 + 33 * 2000
-    assert report["epochs"][0]["test"]["accuracy"] < 0.4 < report["learning"]["test"]["accuracy"]
+    assert report["epochs"][0]["test"]["accuracy"] < 0.7 < report["learning"]["test"]["accuracy"]
     steps_s = read_run(runs / "sparse-alone")[tables.STEPS]["step_s"].sum()
     assert sum(own["training_s"] for own in report["epochs"]) == pytest.approx(steps_s)
     assert "Test examples" in cli.text("report", runs / "sparse-alone")
