@@ -265,6 +265,10 @@ class _Model:
                 and not (self._slow and self._slow.cost_s > _LEAST_DRIFT * self._evidence.mean_step_s),
                 "No rank was clearly slower than the others.",
             ),
+            (
+                lost_shares(self._evidence).mean() > 0.1,
+                "The ranks had to share their cores. The step keeps that loss, and so the efficiency is lower.",
+            ),
             (self._link_is_assumed, "No link was measured, so 10 Gbit/s is assumed. Give --link or --calibration."),
             (
                 self.hosts > 1 and math.isnan(self.payload_bytes_per_s),

@@ -29,7 +29,8 @@ def stop(run: RunPath, as_json: Json = False) -> None:
     elif launch and launch.source == "monitor":
         say("Asked the monitor to stop. Its command, if it has one, gets SIGTERM.")
     else:
-        say("Asked the job to stop. It ends after the current step; `hvbench train --resume` continues it.")
+        again = shell_words("hvbench", "train", (launch and launch.preset) or "PRESET", "--run-dir", run, "--resume")
+        say(f"Asked the job to stop. It ends after the current step. To continue, give your launcher: {again}")
 
 
 def _stop_sweep(path: Path, as_json: bool) -> None:

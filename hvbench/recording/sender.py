@@ -20,7 +20,7 @@ _LOWEST_PRIORITY = 19
 def require_extra(name: str) -> None:
     if importlib.util.find_spec(name) is None:
         otherwise = " Or train with --disable_mlflow." if name == "mlflow" else ""
-        raise UserError(f"{name} is not installed. Run: pip install 'hvbench[{name}]'.{otherwise}")
+        raise UserError(f"{name} is not installed. Run: pip install {name}.{otherwise}")
 
 
 def destinations(config: TrackingConfig) -> list[str]:

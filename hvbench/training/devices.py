@@ -19,10 +19,10 @@ def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
 
 
 def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> Device:
-    # Once TensorFlow has run, as in an elastic job's later launches, its threads cannot change.
-    threads = tf.config.threading.get_intra_op_parallelism_threads() or config.threads or threads_for(local_ranks)
     gpus = usable_gpus(config)
     with startup_noise_held_back():
+        # Once TensorFlow has run, as in an elastic job's later launches, its threads cannot change.
+        threads = tf.config.threading.get_intra_op_parallelism_threads() or config.threads or threads_for(local_ranks)
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         # On CPUs a second op at a time would take cores from the other ranks.
         tf.config.threading.set_inter_op_parallelism_threads(2 if gpus else 1)

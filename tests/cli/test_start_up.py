@@ -35,7 +35,7 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["train", "transformer"], "The presets: cifar-resnet18, deep-mnist"),
+        (["train", "transformer"], "The presets: amazon-670k, cifar-resnet18"),
         (["train", "deep-mnist", "--resume"], "--resume needs --run-dir"),
         (["train", "deep-mnist", "--steps", "0"], "steps = 0"),
         (["report", "nowhere"], "does not exist"),

@@ -13,7 +13,8 @@ from tests.support.toy_data import MICRO_TRANSFORMER
 
 
 def test_the_demo_learns_real_digits_and_ends_with_the_report(tmp_path):
-    printed = run("hvbench", "demo", "--steps", 120, cwd=tmp_path).stdout
+    printed = (ended := run("hvbench", "demo", "--steps", 120, cwd=tmp_path)).stdout
+    assert "CUDA" not in printed + ended.stderr
     page = tmp_path / printed.splitlines()[-1].removeprefix("Report: ")
     report = json.loads(page.with_suffix(".json").read_text())
     assert page.exists() and "Is the model fully trained?" in printed and "oneDNN" not in printed
