@@ -36,7 +36,10 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli):
     launched = run(*gloo(2), "hvbench", "evaluate", path, "--json").stdout
     scored = json.loads(launched.replace("[0]<stdout>:", ""))
     assert scored["test"].pop("bleu_signature") == trained["test"].pop("bleu_signature")
-    assert scored["step"] == 600 and scored["test"] == pytest.approx(trained["test"], rel=1e-4)
+    again, first = (
+        {key: own for key, own in scores["test"].items() if own is not None} for scores in (scored, trained)
+    )
+    assert scored["step"] == 600 and again == pytest.approx(first, rel=1e-4)
 
     sources, references = ((toy_corpus / f"test.{language}").read_text() for language in ("en", "de"))
     blank, *translations = run("hvbench", "translate", path, stdin="\ufeff\r\n" + sources).stdout.splitlines()
