@@ -22,7 +22,8 @@ class FullyConnected:
         # What a step takes only a few of must be the rows: a sparse layer's neurons, or else the inputs.
         network.add_normal(self.kernel_name, (config.dim, inputs) if self.sampling else (inputs, config.dim))
         network.add_normal(self._bias_name, (config.dim,))
-        self.tables = self.sampling and HashTables(network.ops, self.sampling, network.weights[self.kernel_name])
+        kernel = network.weights[self.kernel_name]
+        self.tables = HashTables(network.ops, self.sampling, kernel) if self.sampling else None
 
     def of_active(self, inputs: Vectors, choice: Choice) -> tf.Tensor:
         """Before the activation: [examples, active neurons]."""
