@@ -14,11 +14,12 @@ def training_s(run: Run, steps: float = math.inf) -> float:
 
 
 def time_to_target(run: Run, steps: float = math.inf) -> dict[str, Any] | None:
-    """None for a run without a target. A score from after the budget does not count."""
+    """None for a run without a target. A score from after the budget, or beside a loss of NaN, does not count."""
     if run.config is None or not (target := run.config.target).is_set:
         return None
     evaluations = timed_evaluations(run)
     in_time = evaluations[(evaluations["training_s"] <= (target.budget_s or math.inf)) & (evaluations["step"] <= steps)]
+    in_time = in_time[in_time["loss"] < math.inf]
     found: dict[str, Any] = {"metric": target.metric, "budget_s": target.budget_s, "training_s": training_s(run, steps)}
     for split in ("validation", "test"):
         own, wanted = in_time[in_time["split"] == split].dropna(subset=target.metric), getattr(target, split)

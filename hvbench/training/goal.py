@@ -66,7 +66,7 @@ class Goal:
         self._evaluated_s = self.spent_s
         if split == "validation" and config.stop and config.budget_s:
             self._require_sane(scores.loss)
-        if not (self.awaits(split) and config.is_met(value, getattr(config, split))):
+        if not (self.awaits(split) and math.isfinite(scores.loss) and config.is_met(value, getattr(config, split))):
             return None
         self.reached.add(split)
         if self.is_out_of_time(0):

@@ -5,6 +5,7 @@ import pytest
 from hvbench.analysis.findings import analyse, study_of
 from hvbench.analysis.learning import judge_curve
 from hvbench.analysis.network import expected_bytes_per_step
+from hvbench.analysis.target import time_to_target
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import STARTUP_S, findings_of, write_launch
@@ -132,3 +133,11 @@ def test_another_arrangement_without_timed_steps_does_not_borrow_the_old_ones(tm
     write_launch(tmp_path, exchange_s=2.0)
     findings = findings_of(tmp_path, number=1, start_step=50, steps=1, hosts=["a"], compute_s=(1.0,))
     assert (findings["step_time"]["mean_s"], findings["bottleneck"]["cause"]) == (None, "unknown")
+
+
+def test_an_accuracy_beside_a_loss_of_nan_reaches_no_target(tmp_path):
+    def racing(launch):
+        launch.config["target.validation"] = 0.4
+
+    path = write_launch(tmp_path, validation=[(10, float("nan")), (20, float("inf")), (30, 1.0)], facts=racing)
+    assert time_to_target(read_run(path))["validation"]["step"] == 30

@@ -75,7 +75,7 @@ def write_points(path, *rates):
 
 
 def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_path, cli):
-    folder, space = tmp_path / "tuning", write_points(tmp_path / "space.json", 0.1, 1e37)
+    folder, space = tmp_path / "tuning", write_points(tmp_path / "space.json", 0.1, 1e39)
     with started(*tune(toy_digits, folder, "nesterov", "template", "--search-space", space, "--studies", 1)) as process:
         wait_until(lambda: "complete" in statuses(folder) and "running" in statuses(folder))
         process.kill()
