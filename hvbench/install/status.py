@@ -1,7 +1,11 @@
 """Whether the installed Horovod fits the installed TensorFlow."""
 
+import gc
 import importlib.metadata
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hvbench.errors import UserError
@@ -34,7 +38,20 @@ def import_horovod() -> None:
     require_matching_horovod()
     tune_process()
     try:
-        with startup_noise_held_back():
+        with startup_noise_held_back(), _never_collected():
             import horovod.tensorflow  # noqa: F401
     except Exception as error:
         raise UserError(f"Horovod does not load ({error}). Rebuild it with: hvbench setup --rebuild") from None
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """TensorFlow's modules live as long as the process. Searching them for garbage costs seconds at start and exit."""
+    is_first_import = "tensorflow" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first_import:
+            gc.freeze()
+        gc.enable()
