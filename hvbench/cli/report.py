@@ -29,6 +29,11 @@ def report(run: RunPath, as_json: Json = False) -> None:
     show(*published, as_json)
 
 
+def report_after_work(run: Path, as_json: bool) -> None:
+    """The report at the end of a demo, sweep or tuning."""
+    report(run, as_json)
+
+
 def show(findings: dict[str, Any], outline: "Outline", page: Path | None, as_json: bool) -> None:
     from hvbench.reports.text import print_report
 

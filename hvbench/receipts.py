@@ -1,0 +1,51 @@
+"""Receipts say which content hvbench wrote under which name, so that its own files can be told from a user's."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hvbench.files import cache_dir
+
+
+@dataclass(frozen=True)
+class Receipt:
+    name: str
+    purpose: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class ReceiptFile:
+    """One receipt a line. Lines are only added, so neither a kill nor a second writer disowns a file."""
+
+    path: Path
+
+    @classmethod
+    def in_cache(cls, output: Path) -> Self:
+        """For a file in a user's folder, where hvbench leaves nothing else."""
+        return cls(cache_dir() / "receipts" / hashlib.sha256(os.fsencode(output)).hexdigest())
+
+    def for_name(self, name: str) -> list[Receipt]:
+        try:
+            lines = self.path.read_bytes().splitlines() if self.path.is_file() else []
+        except OSError:
+            return []
+        receipts = []
+        for line in lines:
+            try:
+                receipts.append(Receipt(**json.loads(line)))
+            except (ValueError, TypeError):
+                continue  # A full disk can leave half a line.
+        return [receipt for receipt in receipts if receipt.name == name]
+
+    def add(self, receipt: Receipt) -> None:
+        if receipt in self.for_name(receipt.name):
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # In someone else's run, this could be a link to anywhere, or a pipe that nobody reads.
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(self.path, flags, 0o666), "w") as file:
+            file.write("\n" + json.dumps(vars(receipt)))

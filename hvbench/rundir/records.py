@@ -1,0 +1,35 @@
+"""Which files of a run or sweep directory are its records, as against the reports and notes that lie beside them."""
+
+import os
+import re
+from pathlib import Path
+
+_MANIFESTS = ("run.json", "sweep.json")
+_RECORD_NAME = re.compile(
+    r"run\.json|sweep\.json|\.lock|stop|vocabulary\.model|checkpoints|launch-\d+|mlflow|tensorboard|runs|slurm"
+)
+
+
+def _is_run_or_sweep(folder: Path) -> bool:
+    """Other programs write a run.json too, so the content decides."""
+    for name in _MANIFESTS:
+        if os.path.isfile(folder / name) and os.access(folder / name, os.R_OK):
+            with (folder / name).open("rb") as manifest:
+                if re.search(rb'"hvbench-(run|sweep)"', manifest.read(1024)):
+                    return True
+    return False
+
+
+def records_of(folder: Path) -> list[Path]:
+    """The files and folders directly in it that are records. Empty if it is neither a run nor a sweep."""
+    if not _is_run_or_sweep(folder):
+        return []
+    return [path for path in folder.iterdir() if _RECORD_NAME.fullmatch(path.name)]
+
+
+def is_record(path: Path) -> bool:
+    """`path` is absolute. The nearest run or sweep around it decides, because a sweep's runs have reports too."""
+    for folder in path.parents:
+        if _is_run_or_sweep(folder):
+            return bool(_RECORD_NAME.fullmatch(path.relative_to(folder).parts[0]))
+    return False
