@@ -1,6 +1,5 @@
 """What a run records about its hosts and ranks, and how their clocks compare."""
 
-import fnmatch
 import os
 import platform
 import statistics
@@ -11,21 +10,13 @@ import psutil
 
 from hvbench import hardware
 from hvbench.cgroup import Cgroup
+from hvbench.credentials import is_tuning_variable
 from hvbench.install.toolchain import software_versions
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
 from hvbench.recording.peers import Peers
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
 
-# Named one by one: the environment holds secrets, and Horovod's own key is among its variables.
-_RECORDED_VARIABLES = """
-    CUDA_VISIBLE_DEVICES OMP_NUM_THREADS TF_ENABLE_ONEDNN_OPTS TF_XLA_FLAGS XLA_FLAGS MALLOC_*_
-    HOROVOD_CONTROLLER HOROVOD_CPU_OPERATIONS HOROVOD_CYCLE_TIME HOROVOD_FUSION_THRESHOLD HOROVOD_CACHE_CAPACITY
-    HOROVOD_AUTOTUNE HOROVOD_HIERARCHICAL_ALL* HOROVOD_GLOO_IFACE HOROVOD_GLOO_TIMEOUT_SECONDS HOROVOD_STALL_*_SECONDS
-    NCCL_SOCKET_IFNAME NCCL_IB_DISABLE NCCL_IB_HCA NCCL_P2P_DISABLE NCCL_ALGO NCCL_PROTO
-    OMPI_MCA_btl OMPI_MCA_pml OMPI_MCA_btl_tcp_if_include OMPI_MCA_mpi_yield_when_idle
-    SLURM_JOB_ID SLURM_JOB_PARTITION SLURM_JOB_NODELIST
-"""
 _CLOCK_ROUNDS = 8
 
 
@@ -67,8 +58,7 @@ def agree_on_clock(peers: Peers) -> Clock:
 
 
 def recorded_environment() -> dict[str, str]:
-    patterns = _RECORDED_VARIABLES.split()
-    return {k: v for k, v in sorted(os.environ.items()) if any(fnmatch.fnmatchcase(k, p) for p in patterns)}
+    return {name: value for name, value in sorted(os.environ.items()) if is_tuning_variable(name)}
 
 
 def describe_hosts(peers: Peers, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:

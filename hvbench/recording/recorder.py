@@ -13,7 +13,7 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
-from hvbench.credentials import without_credentials
+from hvbench.credentials import without_secrets
 from hvbench.errors import ContactLost, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
@@ -26,6 +26,7 @@ from hvbench.rundir.manifest import Fault, Launch
 from hvbench.terminal import say
 
 SHIP_EVERY_S = 2.0
+_MESSAGE_LETTERS = 500
 
 
 class Recorder:
@@ -88,14 +89,19 @@ class Recorder:
             if launch.status == "running":
                 launch.status = "complete"
         except UserError as error:  # Raised on all ranks at once, so they can still talk.
-            launch.status, launch.message = "failed", str(error)
+            launch.status = "failed"
+            launch.message = without_secrets(str(error))
             self._finish()
             raise
         except BaseException as error:
             self.log(traceback.format_exc())
             self._stop_sidecar()
             known = explain_failure(error)
-            launch.status, launch.message = "failed", str(known or f"{type(error).__name__}: {error}"[:500])
+            launch.status = "failed"
+            if known:
+                launch.message = without_secrets(str(known))
+            else:  # Hidden before it is cut, because half of a secret would not be recognised.
+                launch.message = without_secrets(f"{type(error).__name__}: {error}")[:_MESSAGE_LETTERS]
             if launch.fault and (not known or isinstance(known, ContactLost)):
                 launch.message = launch.fault.message
             if isinstance(error, KeyboardInterrupt):
@@ -117,6 +123,7 @@ class Recorder:
     def record_fault(self, fault: Fault) -> None:
         """From any thread, and at once, because the launcher is about to kill this rank too."""
         launch, peers = self.launch, self._peers
+        fault = fault.model_copy(update={"message": without_secrets(fault.message)})
         launch.fault, launch.status, launch.message, launch.ended_s = fault, "failed", fault.message, self.clock.now_s()
         self.log(fault.message)
         # A rank that is cut off takes rank 0 for silent, so only one on its host may say that.
@@ -153,7 +160,7 @@ class Recorder:
 
     def log(self, text: str) -> None:
         with self._never_fatal(), rank_log(self._folder, self._peers.rank).open("ab") as file:
-            file.write(f"{without_credentials(text)}\n".encode(errors="backslashreplace"))
+            file.write(f"{without_secrets(text)}\n".encode(errors="backslashreplace"))
 
     def announce(self, text: str) -> None:
         """Into rank 0's log and onto the screen."""
