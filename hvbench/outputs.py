@@ -118,8 +118,8 @@ class Output:
     def _stream(self, whole: Path) -> None:
         self.size_bytes = whole.stat().st_size
         # Opening /dev/stdout by its name would empty a file that the shell opened with >>.
-        target = self.path if self._descriptor is None else os.dup(self._descriptor)
-        with whole.open("rb") as source, open(target, "wb") as stream:
+        descriptor = os.open(self.path, os.O_WRONLY) if self._descriptor is None else os.dup(self._descriptor)
+        with os.fdopen(descriptor, "wb") as stream, whole.open("rb") as source:
             shutil.copyfileobj(source, stream)
 
     def _receipt_for(self, file: Path) -> Receipt:

@@ -47,5 +47,5 @@ class ReceiptFile:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # In someone else's run, this could be a link to anywhere, or a pipe that nobody reads.
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(os.open(self.path, flags, 0o666), "w") as file:
+        with os.fdopen(os.open(self.path, flags, 0o666), "w") as file:
             file.write("\n" + json.dumps(vars(receipt)))

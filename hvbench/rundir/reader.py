@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hvbench.config.load import validate
 from hvbench.config.run import RunConfig
+from hvbench.config.stored import read_stored
 from hvbench.errors import UserError
 from hvbench.hardware import kernel_id, usable_cores
 from hvbench.rundir import tables
@@ -25,7 +25,10 @@ _FRESH_S = 60.0
 _MAX_LINE_BYTES = 1 << 16
 _MAX_READERS = 4
 _LATEST_S, _LARGEST = 2e11, 1e24
-_MAY_DIVERGE = ("loss", "global_loss", "cross_entropy", "gradient_norm", "learning_rate", "loss_scale", "wmape")
+_MAY_DIVERGE = (
+    *("loss", "global_loss", "cross_entropy", "gradient_norm", "learning_rate", "loss_scale", "wmape"),
+    *("dense_loss", "dense_wmape"),
+)
 
 Series = dict[tuple[str, object], pd.DataFrame]
 
@@ -36,7 +39,7 @@ class Run:
     launches: dict[int, Launch]
     """Each with its real `status` and `ended_s`, also where it was killed before it could write them."""
     config: RunConfig | None
-    """None unless `hvbench train` made the run."""
+    """None unless `hvbench train` made the run, and this version can read its steps and batch."""
     frames: dict[str, pd.DataFrame]
     """By table name, with the columns `launch` and `host` added. Steps that were redone after a resume count once."""
     _series: dict[str, Series] = field(default_factory=dict)
@@ -94,7 +97,12 @@ def read_run(
     last = launches[max(launches)]
     if last.source == "api":
         frames[tables.STEPS.name] = _with_what_no_rank_knew(frames)
-    return Run(path, launches, validate(last.config) if last.source == "train" else None, frames)
+    if last.source != "train":
+        return Run(path, launches, None, frames)
+    stored = read_stored(last.config)
+    if stored.note:
+        last.notes.append(stored.note)
+    return Run(path, launches, stored.config, frames)
 
 
 def _require_sound_steps(steps: pd.DataFrame, number: int, launch: Launch, directory: RunDirectory) -> None:

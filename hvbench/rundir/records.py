@@ -13,7 +13,7 @@ _RECORD_NAME = re.compile(
 def _is_run_or_sweep(folder: Path) -> bool:
     """Other programs write a run.json too, so the content decides."""
     for name in _MANIFESTS:
-        if os.path.isfile(folder / name) and os.access(folder / name, os.R_OK):
+        if os.access(folder / name, os.R_OK) and (folder / name).is_file():
             with (folder / name).open("rb") as manifest:
                 if re.search(rb'"hvbench-(run|sweep)"', manifest.read(1024)):
                     return True

@@ -10,7 +10,7 @@ from pathlib import Path
 Row = Mapping[str, float | str | None]
 
 PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
-TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state"})
+TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state", "through_tables"})
 # Analysis leaves out at most this many first steps of a launch; the sidecar samples at the end of each.
 MAX_WARMUP_STEPS = 10
 
@@ -38,11 +38,12 @@ STEPS = _table(
     "steps",
     f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
     loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s
-    overlap_s overlap_window_s overlap_cpu_s""",
+    overlap_s overlap_window_s overlap_cpu_s update_cpu_s user_code_s user_code_cpu_s""",
 )
 EVALUATIONS = _table(
     "evaluations",
-    "time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature auc wmape sparse_accuracy",
+    """time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature auc wmape sparse_accuracy
+    through_tables dense_loss dense_accuracy dense_auc dense_wmape""",
 )
 SAVES = _table("saves", "time_s step duration_s name writing_s")
 CPU = _table("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")
