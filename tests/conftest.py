@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ from hypothesis import settings
 from hvbench.cli.main import main
 from hvbench.files import cache_dir
 from tests.support import toy_data
+from tests.support.warm_job import WarmJob
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
@@ -46,6 +48,20 @@ def toy_corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy_digits(tmp_path_factory):
     return toy_data.write_digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture(scope="session")
+def one_rank(tmp_path_factory):
+    """`hvbench` without a launcher, in a process that has TensorFlow loaded already."""
+    with contextlib.closing(WarmJob(1, lambda: tmp_path_factory.mktemp("one-rank"))) as job:
+        yield job
+
+
+@pytest.fixture(scope="session")
+def two_ranks(tmp_path_factory):
+    """`horovodrun --gloo -np 2 hvbench`, in processes that have TensorFlow loaded already."""
+    with contextlib.closing(WarmJob(2, lambda: tmp_path_factory.mktemp("two-ranks"))) as job:
+        yield job
 
 
 @dataclass

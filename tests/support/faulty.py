@@ -3,29 +3,30 @@
 import os
 import sys
 import time
+from unittest import mock
 
-if __name__ == "__main__":
-    kind, rank, step = (sys.argv.pop(1) for _ in range(3))
 
-    from hvbench.cli.main import main
-    from hvbench.install.status import import_horovod
-
-    import_horovod()
-    if kind == "slow" and os.environ["HOROVOD_RANK"] == rank:
-        time.sleep(8)
+def injected(kind, rank, step):
+    """A context in which `rank` is slow at every step, or sleeps, raises, drifts or overflows at `step`."""
     from hvbench.training.step import StepFunctions
 
+    if kind == "slow" and int(os.environ["HOROVOD_RANK"]) == rank:
+        time.sleep(8)
     compute = StepFunctions.compute
 
     def faulty_compute(self, inputs, measures=True):
-        weight = self._workload.weights["output/bias"]
-        time.sleep(0.2 * (kind == "slow" and self._rank == int(rank)))
-        if kind == "slow" or (self._rank, self._state.counters.step) != (int(rank), int(step)):
+        if self._rank != rank:
+            return compute(self, inputs, measures)
+        if kind == "slow":
+            time.sleep(0.2)
+            return compute(self, inputs, measures)
+        if self._state.counters.step != step:
             return compute(self, inputs, measures)
         if kind == "sleep":
             time.sleep(3600)
-        elif kind == "raise":
+        if kind == "raise":
             raise ZeroDivisionError("on purpose")
+        weight = self._workload.weights["output/bias"]
         before = weight.numpy()
         weight.assign(before + (1e-3 if kind == "drift" else float("inf")))
         loss = compute(self, inputs, measures)
@@ -33,5 +34,15 @@ if __name__ == "__main__":
             weight.assign(before)
         return loss
 
-    StepFunctions.compute = faulty_compute
-    main()
+    return mock.patch.object(StepFunctions, "compute", faulty_compute)
+
+
+if __name__ == "__main__":
+    from hvbench.cli.main import main
+    from hvbench.install.status import import_horovod
+
+    kind, rank, step = sys.argv[1:4]
+    del sys.argv[1:4]
+    import_horovod()
+    with injected(kind, int(rank), int(step)):
+        main()

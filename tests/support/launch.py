@@ -48,14 +48,14 @@ def sets(*settings):
 
 
 @contextlib.contextmanager
-def started(*command, env=None, **options):
+def started(*command, env=None, output=subprocess.PIPE, **options):
     """Whatever the command starts is gone afterwards."""
     process = psutil.Popen(
         list(map(str, command)),
         env=os.environ | (env or {}),
         stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
         encoding="utf-8",
         **options,
     )
@@ -72,9 +72,15 @@ def started(*command, env=None, **options):
 def run(*command, status=0, stdin=None, timeout_s=600, **options):
     with started(*command, **options) as process:
         out, err = process.communicate(stdin, timeout=timeout_s)
-    succeeded_as_expected = process.returncode != 0 if status is None else process.returncode == status
-    assert succeeded_as_expected, f"status {process.returncode}\n{out}\n{err}"
-    return subprocess.CompletedProcess(command, process.returncode, out, err)
+    ended = subprocess.CompletedProcess(command, process.returncode, out, err)
+    require_status(ended, status)
+    return ended
+
+
+def require_status(ended, status):
+    """`status=None` expects any failure."""
+    is_as_expected = ended.returncode != 0 if status is None else ended.returncode == status
+    assert is_as_expected, f"status {ended.returncode}\n{ended.stdout}\n{ended.stderr}"
 
 
 class LabShell:
