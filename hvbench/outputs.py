@@ -53,8 +53,9 @@ def marked(start: bytes = b"", end: bytes = b"") -> Callable[[Path], bool]:
 class Output:
     """A file that may be written. Making one refuses what is in the way, so make it before the long work.
 
-    `inputs` are the files, folders and run directories that the command reads. `receipts` is for files that hvbench
-    names itself and that are copied together, such as a report's.
+    `inputs` are the files, folders and run directories that the command reads. Without `makes_folder`, a missing
+    folder is taken for a typing mistake. `receipts` is for files that hvbench names itself and that are copied
+    together, such as a report's.
     """
 
     def __init__(
@@ -64,12 +65,14 @@ class Output:
         *,
         inputs: Iterable[Path] = (),
         force: bool = False,
+        makes_folder: bool = False,
         receipts: ReceiptFile | None = None,
     ) -> None:
         self.path = path
         self._purpose = purpose
         self._inputs = list(inputs)
         self._force = force
+        self._makes_folder = makes_folder
         # Links are followed up to the folder, and never in the last name.
         self._place = Path(os.path.realpath(path.parent), path.name)
         self._receipts = receipts or ReceiptFile.in_cache(self._place)
@@ -83,6 +86,10 @@ class Output:
     def is_standard_output(self) -> bool:
         """If so, the command must print everything else to standard error."""
         return self._descriptor == 1
+
+    def refuse_beside_json(self, as_json: bool) -> None:
+        if as_json and self.is_standard_output:
+            raise UserError(f"--json and the output {self.path} would be mixed on standard output. Give one of them.")
 
     def write(self, content: str | bytes) -> None:
         if isinstance(content, str):
@@ -146,6 +153,8 @@ class Output:
         folder = next(folder for folder in self._place.parents if os.path.lexists(folder))
         if not folder.is_dir():
             raise CannotWrite(f"Cannot write {self.path}: {folder} is not a folder.")
+        if folder != self._place.parent and not self._makes_folder:
+            raise CannotWrite(f"Cannot write {self.path}: No such file or directory. Make {self.path.parent} first.")
         if not os.access(folder, os.W_OK | os.X_OK):
             raise CannotWrite(f"Cannot write {self.path}: you may not write in {folder}.")
 
@@ -164,18 +173,16 @@ class Output:
             raise InTheWay(f"{self.path} is a folder, and {self._purpose.name} needs the name of a file.")
         if not place.is_file():
             raise InTheWay(f"{self.path} is not a regular file. Move it away.")
-        receipts = self._receipts.for_name(self.path.name)
-        is_as_written = bool(receipts) and self._receipt_for(place) in receipts
-        self._refuse_inputs(in_folders_too=not is_as_written)
-        if is_as_written:
+        receipts = self._receipts.of(self.path.name, self._purpose.name)
+        is_ours = self._receipt_for(place) in receipts if receipts else self._purpose.recognises(place)
+        self._refuse_inputs(in_folders_too=not is_ours)
+        if is_ours:
             return
         self._refuse_records()
         if self._force or place.stat().st_size == 0:
             return
-        if any(receipt.purpose == self._purpose.name for receipt in receipts):
+        if receipts:
             fault = "has changed since hvbench wrote it"
-        elif self._purpose.recognises(place):
-            return
         else:
             fault = f"exists, and is not {self._purpose.name} as hvbench wrote it"
         raise InTheWay(f"{self.path} {fault}. Move it away, or give --force to replace it.")

@@ -28,7 +28,7 @@ class ReceiptFile:
         """For a file in a user's folder, where hvbench leaves nothing else."""
         return cls(cache_dir() / "receipts" / hashlib.sha256(os.fsencode(output)).hexdigest())
 
-    def for_name(self, name: str) -> list[Receipt]:
+    def of(self, name: str, purpose: str) -> list[Receipt]:
         try:
             lines = self.path.read_bytes().splitlines() if self.path.is_file() else []
         except OSError:
@@ -39,10 +39,10 @@ class ReceiptFile:
                 receipts.append(Receipt(**json.loads(line)))
             except (ValueError, TypeError):
                 continue  # A full disk can leave half a line.
-        return [receipt for receipt in receipts if receipt.name == name]
+        return [receipt for receipt in receipts if receipt.name == name and receipt.purpose == purpose]
 
     def add(self, receipt: Receipt) -> None:
-        if receipt in self.for_name(receipt.name):
+        if receipt in self.of(receipt.name, receipt.purpose):
             return
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # In someone else's run, this could be a link to anywhere, or a pipe that nobody reads.

@@ -1,56 +1,76 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hvbench import units
 from hvbench.cli.common import Assignments, Json, print_json, progress_aside, settings_from
+from hvbench.cli.force import Force
 from hvbench.errors import UserError
 from hvbench.terminal import print_table, say
+
+if TYPE_CHECKING:
+    from hvbench.rundir.netbench_result import NetbenchResult
 
 
 def netbench(
     max_size: Annotated[str, typer.Option(metavar="SIZE", help="The largest message, up to 2GB.")] = "64MiB",
     output: Annotated[Path | None, typer.Option(help="Also write JSON here, for predict --calibration.")] = None,
     assignments: Assignments = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Under horovodrun: measure allreduce latency and bandwidth over message sizes. --set takes device and threads."""
     from hvbench.config.load import machine_config
     from hvbench.install.status import import_horovod
+    from hvbench.launcher import launched_as
+    from hvbench.outputs import Output, Purpose, marked
     from hvbench.quantities import size_bytes
-    from hvbench.rundir.manifest import write_manifest
+    from hvbench.rundir.manifest import manifest_text
 
-    max_bytes, settings = size_bytes(max_size, "--max-size"), settings_from(assignments)
+    max_bytes = size_bytes(max_size, "--max-size")
+    settings = settings_from(assignments)
     if not 4 <= max_bytes <= 2e9:
         raise UserError(f"--max-size {max_size} is outside 4B to 2GB.")
     if other := next((key for key in settings if key not in ("device", "threads")), None):
         raise UserError(f"{other} means nothing to netbench. Here --set changes only device and threads.")
     machine = machine_config(settings)
+    destination = None
+    if output and launched_as()[0] == 0:  # The other ranks may be on hosts that lack the folder.
+        purpose = Purpose("a netbench result", marked(rb'\{\n "format": "hvbench-netbench",\n'))
+        destination = Output(output, purpose, force=force)
+        destination.refuse_beside_json(as_json)
+    is_piped = destination is not None and destination.is_standard_output
     import_horovod()
     from hvbench.experiments import netbench as experiment
     from hvbench.training.cluster import Cluster
 
     cluster = Cluster.start(machine)
-    with progress_aside(as_json):
+    with progress_aside(as_json or is_piped):
         result = experiment.netbench(cluster, max_bytes)
     if not cluster.is_chief:
         return
-    if as_json:
-        print_json(result.model_dump())
-    else:
-        say(f"Allreduce of float32 among {result.ranks} ranks on {', '.join(result.hosts)}, over {result.collectives}")
-        rows = (
-            [
-                units.size(size.bytes),
-                *map(units.duration, (size.time_s, size.low_s, size.high_s)),
-                *(f"{units.size(rate)}/s" for rate in (size.algbw_bytes_per_s, size.busbw_bytes_per_s)),
-            ]
-            for size in result.sizes
-        )
-        print_table(["Size", "Median", "Fastest", "Slowest", "algbw", "busbw"], rows)
-        peak = units.bit_rate(max(size.busbw_bytes_per_s for size in result.sizes))
-        latency, cycle = units.duration(result.latency_s), units.duration(result.cycle_time_s)
-        say(f"Latency {latency}, with Horovod's cycle of {cycle}. The best bus bandwidth is {peak}.")
-    if output:
-        write_manifest(output, result)
+    with progress_aside(is_piped):
+        if as_json:
+            print_json(result.model_dump())
+        else:
+            _print_result(result)
+    if destination:
+        destination.write(manifest_text(result))
+
+
+def _print_result(result: "NetbenchResult") -> None:
+    say(f"Allreduce of float32 among {result.ranks} ranks on {', '.join(result.hosts)}, over {result.collectives}")
+    rows = (
+        [
+            units.size(size.bytes),
+            *map(units.duration, (size.time_s, size.low_s, size.high_s)),
+            *(f"{units.size(rate)}/s" for rate in (size.algbw_bytes_per_s, size.busbw_bytes_per_s)),
+        ]
+        for size in result.sizes
+    )
+    print_table(["Size", "Median", "Fastest", "Slowest", "algbw", "busbw"], rows)
+    peak = units.bit_rate(max(size.busbw_bytes_per_s for size in result.sizes))
+    latency = units.duration(result.latency_s)
+    cycle = units.duration(result.cycle_time_s)
+    say(f"Latency {latency}, with Horovod's cycle of {cycle}. The best bus bandwidth is {peak}.")

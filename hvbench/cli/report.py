@@ -1,45 +1,59 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hvbench.cli.common import Json, RunPath, print_json, progress_aside
+from hvbench.cli.force import Force
 from hvbench.terminal import say
 
 if TYPE_CHECKING:
-    from hvbench.reports.outline import Outline
+    from hvbench.reports.publish import Published
 
 
-def report(run: RunPath, as_json: Json = False) -> None:
+def report(run: RunPath, as_json: Json = False, force: Force = False) -> None:
     """Print the verdicts on a run, a sweep, a tuning or a folder of those, and write report.html, .md and .json."""
-    from hvbench.analysis.findings import UNUSED_COLUMNS
-    from hvbench.checkpoints.describe import size_if_any
-    from hvbench.reports.publish import publish_report
-    from hvbench.reports.sweep.publish import publish_sweeps
-    from hvbench.reports.tuning.publish import publish_tunings
-    from hvbench.rundir.reader import read_run
-    from hvbench.rundir.sweep import sweeps_in
-
-    found = sweeps_in(run)
     with progress_aside(as_json):
-        if sweeps := [sweep for sweep in found if not sweep.is_tuning]:
-            published = publish_sweeps(run, sweeps)
-        elif found:
-            published = publish_tunings(run, found)
-        else:
-            published = publish_report(read_run(run, leave_out=UNUSED_COLUMNS), size_if_any(run))
-    show(*published, as_json)
+        published = _publish(run, force=force, strict=True)
+    show(published, as_json)
 
 
 def report_after_work(run: Path, as_json: bool) -> None:
-    """The report at the end of a demo, sweep or tuning."""
-    report(run, as_json)
+    """The report at the end of a demo, sweep or tuning. A user's file in its way is kept, and the rest is written."""
+    with progress_aside(as_json):
+        published = _publish(run, force=False, strict=False)
+    show(published, as_json)
 
 
-def show(findings: dict[str, Any], outline: "Outline", page: Path | None, as_json: bool) -> None:
+def _publish(path: Path, force: bool, strict: bool) -> "Published":
+    from hvbench.analysis.findings import UNUSED_COLUMNS
+    from hvbench.checkpoints.describe import size_if_any
+    from hvbench.reports.publish import publish_report
+    from hvbench.reports.report_files import ReportFolder
+    from hvbench.reports.sweep.publish import publish_sweeps
+    from hvbench.reports.tuning.publish import publish_tunings
+    from hvbench.rundir.layout import RunDirectory
+    from hvbench.rundir.manifest import read_launches
+    from hvbench.rundir.reader import read_run
+    from hvbench.rundir.sweep import sweeps_in
+
+    found = sweeps_in(path)
+    inputs = tuple(sweep.path for sweep in found) or (path,)
+    folder = ReportFolder(path, force, inputs, strict)
+    sweeps = [sweep for sweep in found if not sweep.is_tuning]
+    if sweeps:
+        return publish_sweeps(folder, sweeps)
+    if found:
+        return publish_tunings(folder, found)
+    read_launches(RunDirectory(path))  # That it is no run says more than that its report.md is in the way.
+    folder.check()
+    return publish_report(read_run(path, leave_out=UNUSED_COLUMNS), size_if_any(path), folder)
+
+
+def show(published: "Published", as_json: bool) -> None:
     from hvbench.reports.text import print_report
 
     if as_json:
-        print_json(findings)
+        print_json(published.findings)
         return
-    print_report(outline)
-    if page:
-        say(f"Report: {page}")
+    print_report(published.outline)
+    if published.page:
+        say(f"Report: {published.page}")

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Assignments, Json, Preset, print_json, settings_from
+from hvbench.cli.force import Force
 from hvbench.terminal import print_table, say
 
 
@@ -14,6 +15,7 @@ def schedule(
     steps: Annotated[int | None, typer.Option(help="The step to end at.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the curve into this .png, .svg or .pdf file.")] = None,
     assignments: Assignments = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Print and plot the learning rate by step."""
@@ -25,9 +27,10 @@ def schedule(
     chosen = at or landmarks(config.schedule, config.fixed_steps)
     rates = [config.schedule.rate(step, global_batch) for step in chosen]
     if plot:
-        from hvbench.reports.plots import save_schedule_plot
+        from hvbench.outputs import Output
+        from hvbench.reports.plots import SCHEDULE_PLOT, save_schedule_plot
 
-        save_schedule_plot(config, global_batch, plot)
+        save_schedule_plot(config, global_batch, Output(plot, SCHEDULE_PLOT, inputs=[Path(preset)], force=force))
     if as_json:
         print_json([{"step": step, "learning_rate": rate} for step, rate in zip(chosen, rates, strict=True)])
         return

@@ -6,6 +6,8 @@ import typer
 
 from hvbench import units
 from hvbench.cli.common import Json, print_json
+from hvbench.cli.force import Force
+from hvbench.errors import UserError
 from hvbench.launcher import shell_words
 from hvbench.terminal import say
 
@@ -35,11 +37,20 @@ def check(
 def new(
     folder: Annotated[Path, typer.Argument(help="The folder to make.")],
     like: Annotated[str, typer.Option(help="template, mnist_adam, cifar_nesterov or nadamw_baseline.")] = "template",
+    force: Force = False,
 ) -> None:
     """Copy a shipped submission and its search space, to make your own of it."""
-    import shutil
-
     from hvbench.config.submission import submission_file
+    from hvbench.outputs import Output, Purpose
 
-    shutil.copytree(submission_file(like).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    original = submission_file(like).parent
+    if folder.is_dir() and any(folder.iterdir()) and not force:
+        raise UserError(f"{folder} exists, and is not empty. Name a new folder, or give --force to write into it.")
+    copies = {}
+    for file in sorted(original.rglob("*")):
+        name = file.relative_to(original)
+        if file.is_file() and "__pycache__" not in name.parts:
+            copies[file] = Output(folder / name, Purpose("a submission"), inputs=[file], force=force, makes_folder=True)
+    for file, copy in copies.items():
+        copy.write(file.read_bytes())
     say(f"Edit {folder / 'submission.py'}. Next: {shell_words('hvbench', 'submission', 'check', folder.resolve())}")

@@ -6,6 +6,7 @@ import typer
 
 from hvbench import units
 from hvbench.cli.common import Json, RunPath, print_json, progress_aside
+from hvbench.cli.force import Force
 from hvbench.errors import UserError
 from hvbench.terminal import say
 
@@ -16,19 +17,25 @@ def trace(
         Path | None, typer.Option("--output", "-o", help="Default: trace.json in RUN. A name in .gz is compressed.")
     ] = None,
     steps: Annotated[str | None, typer.Option(metavar="FIRST-LAST", help="Only these steps, as in 1000-1200.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Export steps and counters as a Chrome trace, for Perfetto or chrome://tracing."""
-    from hvbench.reports.trace import Trace
+    from hvbench.outputs import Output
+    from hvbench.reports.trace import TRACE, Trace
+    from hvbench.rundir.layout import RunDirectory
+    from hvbench.rundir.manifest import read_launches
     from hvbench.rundir.reader import read_run
 
     ends = re.fullmatch(r"(\d{1,12})[-:](\d{1,12})", steps or "")
     if steps is not None and not ends:
         raise UserError(f"--steps {steps} is not a range. Write it like 1000-1200.")
-    path = output or run / "trace.json"
-    with progress_aside(as_json):
-        events = Trace(read_run(run), range(int(ends[1]), int(ends[2]) + 1) if ends else None).write(path)
+    read_launches(RunDirectory(run))  # That it is no run says more than a fault of the output in it.
+    destination = Output(output or run / "trace.json", TRACE, inputs=[run], force=force)
+    destination.refuse_beside_json(as_json)
+    with progress_aside(as_json or destination.is_standard_output):
+        events = Trace(read_run(run), range(int(ends[1]), int(ends[2]) + 1) if ends else None).write(destination)
+        if not as_json:
+            say(f"Wrote {units.counted(events, 'event')} to {destination.path}. Open it at https://ui.perfetto.dev.")
     if as_json:
-        print_json({"path": str(path), "events": events, "bytes": path.stat().st_size})
-    else:
-        say(f"Wrote {units.counted(events, 'event')} to {path}. Open it at https://ui.perfetto.dev.")
+        print_json({"path": str(destination.path), "events": events, "bytes": destination.size_bytes})

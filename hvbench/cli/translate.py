@@ -1,3 +1,5 @@
+import glob
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Assignments, CheckpointChoice, Json, RunPath, print_json, progress_aside, settings_from
+from hvbench.cli.force import Force
 from hvbench.errors import UserError
 from hvbench.terminal import say
 
@@ -17,10 +20,12 @@ def translate(
     output: Annotated[Path | None, typer.Option(help="Write the translations here. Default: standard output.")] = None,
     checkpoint: CheckpointChoice = "latest",
     assignments: Assignments = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Translate sentences by beam search: one line out for each line in."""
     from hvbench.data.text_files import decode_lines, read_lines
+    from hvbench.outputs import Output, Purpose
     from hvbench.process_settings import tune_process
     from hvbench.quiet_tensorflow import import_tensorflow
     from hvbench.rundir.layout import RunDirectory
@@ -31,8 +36,11 @@ def translate(
         raise UserError(f"{run} is a {config.model.name} run; only a transformer translates.")
     if config.data.path is None:
         raise UserError(f"{run} was trained on synthetic data, so it has no vocabulary. Train it with --data.")
-    if output and (output.is_dir() or not output.parent.is_dir() or (source and output.resolve() == source.resolve())):
-        raise UserError(f"--output {output} must be a file in an existing folder, and not the input.")
+    destination = None
+    if output:
+        inputs = [source or Path("/dev/stdin"), run, *_files_of(checkpoint)]
+        destination = Output(output, Purpose("a translation"), inputs=inputs, force=force)
+        destination.refuse_beside_json(as_json)
     with progress_aside(True):
         if source is None and sys.stdin.isatty():
             say("Type one sentence a line, then Ctrl-D.")
@@ -44,10 +52,17 @@ def translate(
         from hvbench.training.translation import translate_lines
 
         translations = translate_lines(RunDirectory(run), config, checkpoint, lines)
-    if output:
-        output.write_text("".join(f"{translation}\n" for translation in translations), encoding="utf-8")
+    if destination:
+        destination.write("".join(f"{translation}\n" for translation in translations))
     if as_json:
         print_json([{"source": line, "translation": text} for line, text in zip(lines, translations, strict=True)])
     elif output is None:
         for translation in translations:
             say(translation)
+
+
+def _files_of(checkpoint: str) -> list[Path]:
+    """Of a checkpoint that was given by its path, which may lie outside the run: its prefix, a file or a folder."""
+    path = Path(checkpoint)
+    prefix = glob.escape(re.sub(r"\.(index|data-\d+-of-\d+)$", "", path.name))
+    return [path, *path.parent.glob(f"{prefix}.index"), *path.parent.glob(f"{prefix}.data-*")]

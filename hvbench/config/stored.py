@@ -6,12 +6,20 @@ What the user gives now is still checked in full.
 import sys
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic import ValidationError
 
 from hvbench.config.lenient import LenientReader
-from hvbench.config.load import HYPERPARAMETERS, Settings, documented_keys, load_config, nest, overlay, validate
+from hvbench.config.load import (
+    HYPERPARAMETERS,
+    Settings,
+    describe_problem,
+    documented_keys,
+    load_config,
+    nest,
+    overlay,
+    validate,
+)
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import Matrix, sweep_config
 from hvbench.errors import UserError
@@ -37,16 +45,21 @@ class StoredConfig:
         return _note([*self.unknown_keys, *self.unknown_values])
 
 
+@dataclass(frozen=True)
+class _Fault:
+    key: str
+    message: str
+
+
 def read_stored(settings: Settings) -> StoredConfig:
     """For reading a run's records. It refuses nothing."""
     reader = LenientReader(unknown_keys=[key for key in settings if not _is_known(key)])
-    config = reader.run_config(nest({key: value for key, value in settings.items() if _is_known(key)}))
+    config = reader.run_config(nest(_known(settings)))
     return StoredConfig(config, reader.unknown_keys, reader.unknown_values)
 
 
 def config_to_score(stored: Settings, changes: Settings) -> RunConfig:
     """The stored config with the user's `changes`, for `evaluate` and `translate`."""
-    nest(changes)
     return _checked(overlay(stored, changes), stored, changes, _NEEDED_TO_SCORE)
 
 
@@ -77,42 +90,43 @@ def usable_definition(definition: Settings) -> Settings:
 
 
 def _checked(settings: Settings, stored: Settings, given_now: Settings, needed: tuple[str, ...]) -> RunConfig:
-    """Only faults that `stored` has too are let through."""
-    nest(given_now)
-    known = {key: value for key, value in settings.items() if _is_known(key)}
-    stored_faults = _faults({key: value for key, value in stored.items() if _is_known(key)})
-    for fault in _faults(known):
-        if fault not in stored_faults or fault.key in given_now:
-            return validate(_without(known, {fault.key for fault in stored_faults} - given_now.keys()))
+    """Only faults that `stored` has too are let through, and no unknown value in a section that is `needed`."""
+    nest(given_now)  # Refuses an unknown key.
+    stored_faults = _faults(stored)
+    new_faults = [fault for fault in _faults(settings) if fault not in stored_faults or fault.key in given_now]
+    if new_faults:
+        raise UserError(" ".join(fault.message for fault in new_faults[:5]))
     result = read_stored(settings)
     for key in result.unknown_values:
         if key.partition(".")[0] in needed:
-            name = settings.get(f"{key}.name", settings.get(key, ""))
-            raise UserError(f"This version of hvbench does not know the run's {key} {name!s:.80}. Upgrade hvbench.")
-    _warn(_note([*dict.fromkeys([*read_stored(stored).unknown_keys, *result.unknown_keys]), *result.unknown_values]))
-    return result.config or validate(known)
-
-
-@dataclass(frozen=True)
-class _Fault:
-    key: str
-    message: str
+            value = settings.get(f"{key}.name", settings.get(key, ""))
+            raise UserError(f"This version of hvbench cannot use the run's {key} {value!s:.80}. Upgrade hvbench.")
+    unknown_keys = dict.fromkeys([*(key for key in stored if not _is_known(key)), *result.unknown_keys])
+    _warn(_note([*unknown_keys, *result.unknown_values]))
+    return result.config or validate(_known(settings))
 
 
 def _faults(settings: Settings) -> list[_Fault]:
     try:
-        RunConfig.model_validate(nest(settings))
+        RunConfig.model_validate(nest(_known(settings)))
     except ValidationError as error:
-        return [_Fault(_key_at(problem["loc"], settings), problem["msg"]) for problem in error.errors()]
+        faults = []
+        for problem in error.errors():
+            location = [str(part) for part in problem["loc"]]
+            faults.append(_Fault(_key_at(location, settings), describe_problem(dict(problem), location)))
+        return faults
     return []
 
 
-def _key_at(location: tuple[Any, ...], settings: Settings) -> str:
+def _key_at(location: list[str], settings: Settings) -> str:
     """Pydantic puts the variant's name into a location, as in (model, transformer, heads)."""
-    parts = [str(part) for part in location]
-    if len(parts) > 1 and parts[1] == settings.get(f"{parts[0]}.name"):
-        del parts[1]
-    return ".".join(parts[:2])
+    if len(location) > 1 and location[1] == settings.get(f"{location[0]}.name"):
+        return ".".join([location[0], *location[2:3]])
+    return ".".join(location[:2])
+
+
+def _known(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if _is_known(key)}
 
 
 def _is_known(key: str) -> bool:

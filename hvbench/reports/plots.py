@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 from hvbench.analysis.learning import timed_evaluations
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
+from hvbench.outputs import Output, Purpose, marked
 from hvbench.reports.drawing import (
     Canvas,
     axis_unit,
@@ -31,6 +32,8 @@ from hvbench.rundir import tables
 
 _MAX_BARS = 120
 _MAX_LABELLED_RANKS = 16
+_SCHEDULE_MARK = "Drawn by hvbench schedule"
+_MAKER_FIELDS = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
 _SPLIT_STYLES = (("validation", ORANGE, "o"), ("test", GREEN, "D"))
 
 
@@ -232,13 +235,24 @@ def draw_plots(canvas: Canvas) -> list[Plot]:
     return plots
 
 
-def save_schedule_plot(config: RunConfig, global_batch: int, path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise UserError(f"--plot {path} must end in .png, .svg or .pdf.")
+def _is_our_schedule_plot(path: Path) -> bool:
+    """A PDF has its metadata at the end, and the other formats at the start."""
+    mark = _SCHEDULE_MARK.encode()
+    return marked(start=b".*" + mark)(path) or marked(end=mark + b".*")(path)
+
+
+SCHEDULE_PLOT = Purpose("a plot of a schedule", _is_our_schedule_plot)
+
+
+def save_schedule_plot(config: RunConfig, global_batch: int, output: Output) -> None:
+    suffix = output.path.suffix.lower()
+    if suffix not in _MAKER_FIELDS:
+        raise UserError(f"--plot {output.path} must end in .png, .svg or .pdf.")
     steps = landmarks(config.schedule, config.steps, count=600)
     with house_style():
         figure = Figure((7, 3.5), dpi=150, layout="constrained")
         axes = figure.subplots()
         _draw_rates(axes, np.array(steps), np.array([config.schedule.rate(step, global_batch) for step in steps]))
         axes.set_title(f"Learning rate: {config.schedule.name}")
-        figure.savefig(path)
+        with output.writing() as partial:
+            figure.savefig(partial, format=suffix[1:], metadata={_MAKER_FIELDS[suffix]: _SCHEDULE_MARK})

@@ -1,70 +1,67 @@
 """Writing report.html, report.md and report.json into the directory that they are about."""
 
 import base64
-import re
+import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
-from markupsafe import Markup
 
 from hvbench import __version__, units
 from hvbench.analysis.findings import Findings, analyse, study_of
-from hvbench.errors import explain
-from hvbench.files import write_atomically
 from hvbench.json_text import to_json
 from hvbench.reports.answers import answers
 from hvbench.reports.drawing import Canvas
 from hvbench.reports.labels import ACCOUNT_LABELS, COLOURS
+from hvbench.reports.markup import html_with_code, markdown_text, markdown_with_code
 from hvbench.reports.outline import Outline, outline
 from hvbench.reports.plots import Plot, draw_plots
+from hvbench.reports.report_files import PAGE, PLOTS_FOLDER, ReportFolder
 from hvbench.rundir.reader import Run
-from hvbench.terminal import printable, say
-
-PLOTS_FOLDER = "report-plots"
-_CODE = re.compile(r"(`[^`]+`|--(?:set|mode|data|checkpoint|steps) [\w.=]*\w|--resume|--benchmark)")
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def publish_report(run: Run, checkpoint: dict[str, Any]) -> tuple[Findings, Outline, Path | None]:
+class Published(NamedTuple):
+    findings: Findings
+    outline: Outline
+    files: list[Path]
+    """Those that were written."""
+
+    @property
+    def page(self) -> Path | None:
+        return next((file for file in self.files if file.name == PAGE), None)
+
+
+def publish_report(run: Run, checkpoint: dict[str, Any], folder: ReportFolder | None = None) -> Published:
+    """By default into the run directory, around any files of the user's that are in the way."""
     study = study_of(run)
     findings = analyse(study) | {"checkpoint": checkpoint}
     findings["answers"] = answers(findings)
     plots = draw_plots(Canvas(run, study.timed, study.links, findings))
-    report = outline(findings)
-    return findings, report, write_report(run.path, findings, report, plots, _wall_clock(findings))
+    return write_report(folder or ReportFolder(run.path), findings, outline(findings), plots, _time_bar(findings))
 
 
 def write_report(
-    folder: Path,
+    folder: ReportFolder,
     findings: Findings,
     report: Outline,
     plots: list[Plot],
-    wall_clock: list[dict[str, Any]] | None = None,
-    more: dict[str, str] | None = None,
-) -> Path | None:
-    """The page, unless the folder cannot be written. `more` are other files, by name."""
-    context = {"report": report, "plots": plots, "wall_clock": wall_clock, "version": __version__}
-    files: dict[str, str | bytes] = {
-        **(more or {}),
+    time_bar: list[dict[str, Any]] | None = None,
+    sheets: dict[str, str] | None = None,
+) -> Published:
+    """`sheets` are CSV files, by name."""
+    context = {"report": report, "plots": plots, "time_bar": time_bar, "version": __version__}
+    contents: dict[str, str | bytes] = {
+        **(sheets or {}),
         "report.json": to_json(findings) + "\n",
-        "report.html": _templates(html=True).get_template("report.html").render(context),
+        PAGE: _templates(html=True).get_template("report.html").render(context),
         "report.md": _templates(html=False).get_template("report.md").render(context, plots_folder=PLOTS_FOLDER),
     }
-    files |= {f"{PLOTS_FOLDER}/{plot.name}.svg": plot.svg for plot in plots}
-    try:
-        if (folder / PLOTS_FOLDER).is_symlink():  # In someone else's run, it could lead anywhere.
-            (folder / PLOTS_FOLDER).unlink()
-        (folder / PLOTS_FOLDER).mkdir(exist_ok=True)
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-    except OSError as error:
-        say(f"Warning: the report's files were not written. {explain(error)} Copy the run to where you can write.")
-        return None
-    return folder / "report.html"
+    for plot in plots:
+        contents[f"{PLOTS_FOLDER}/{plot.name}.svg"] = plot.svg
+    return Published(findings, report, folder.write(contents))
 
 
-def _wall_clock(findings: Findings) -> list[dict[str, Any]]:
+def _time_bar(findings: Findings) -> list[dict[str, Any]]:
     parts = findings["time_account"]
     total_s = sum(filter(None, parts.values())) or 1.0
     return [
@@ -79,27 +76,18 @@ def _wall_clock(findings: Findings) -> list[dict[str, Any]]:
     ]
 
 
-def _markdown_text(value: object) -> str:
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(" ".join(str(value).split())))
-
-
-def _with_code(text: str) -> Markup:
-    """Flags and commands in code type, so that they stand out and are easy to copy."""
-    parts = enumerate(_CODE.split(text))
-    return Markup().join(Markup("<code>{}</code>").format(part.strip("`")) if n % 2 else part for n, part in parts)
-
-
+@functools.cache
 def _templates(html: bool) -> jinja2.Environment:
     """Every value that a template prints is escaped for its format."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hvbench.reports"),
         autoescape=html,
-        finalize=None if html else _markdown_text,
+        finalize=None if html else markdown_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["with_code"] = _with_code
+    environment.filters["with_code"] = html_with_code if html else markdown_with_code
     environment.filters["data_url"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
     return environment

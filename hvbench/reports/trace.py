@@ -3,6 +3,8 @@
 import gzip
 import json
 import math
+import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import pandas as pd
 
 from hvbench.analysis.steps import sample_rates
 from hvbench.errors import UserError
-from hvbench.files import replacing
+from hvbench.outputs import Output, Purpose
 from hvbench.reports.labels import PHASE_LABELS
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -38,6 +40,22 @@ _TRACKS = (
     (tables.GPUS, "memory_used_bytes", False, 1e-9, "GPU {:.0f} memory GB"),
 )
 
+_OPENING = '{"displayTimeUnit":"ms","traceEvents":['
+
+
+def _is_our_trace(path: Path) -> bool:
+    """Other profilers write the same format, so the first events must be spelt as ours are."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            start = file.read(4096)
+    except (OSError, EOFError, zlib.error):
+        return False
+    first_host = rb'\n\{"ph":"M","name":"process_name","pid":1,"args":\{"name":'
+    return bool(re.match(re.escape(_OPENING.encode()) + first_host, start))
+
+
+TRACE = Purpose("a trace", _is_our_trace)
+
 
 class Trace:
     def __init__(self, run: Run, steps: range | None) -> None:
@@ -53,16 +71,17 @@ class Trace:
         names = dict.fromkeys(host.name for launch in run.launches.values() for host in launch.hosts)
         self._process_of = {name: number for number, name in enumerate(names, 1)}
 
-    def write(self, path: Path) -> int:
-        """The number of events."""
+    def write(self, output: Output) -> int:
+        """Returns the number of events."""
         most = (1 + len(tables.PHASES)) * len(self._steps) + sum(len(self._within(self._run[t[0]])) for t in _TRACKS)
         if most > MAX_EVENTS:
             raise UserError(
                 f"That is about {most:,} events, over the {MAX_EVENTS:,} that viewers manage. Give --steps."
             )
-        count, opener = 0, gzip.open if path.suffix == ".gz" else open
-        with replacing(path) as partial, opener(partial, "wt") as file, Progress("event", most) as progress:
-            file.write('{"displayTimeUnit":"ms","traceEvents":[')
+        count = 0
+        opener = gzip.open if output.path.suffix == ".gz" else open
+        with output.writing() as partial, opener(partial, "wt") as file, Progress("event", most) as progress:
+            file.write(_OPENING)
             for count, event in enumerate(self._events(), 1):
                 file.write("," * (count > 1) + "\n" + json.dumps(event, separators=(",", ":"), allow_nan=False))
                 if count % 20_000 == 0:

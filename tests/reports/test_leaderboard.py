@@ -14,6 +14,7 @@ from hvbench.analysis.tuning.targets import targets_from
 from hvbench.analysis.tuning.trials import Trial
 from hvbench.config.target import TargetConfig
 from hvbench.errors import UserError
+from hvbench.reports.report_files import ReportFolder
 from hvbench.reports.tuning.publish import publish_tunings
 from hvbench.rundir.sweep import Point
 
@@ -49,7 +50,7 @@ def published(monkeypatch, tmp_path):
 
     def publish(*groups):
         monkeypatch.setattr(findings, "read_trials", lambda _: [trial for group in groups for trial in group])
-        return publish_tunings(tmp_path, [Tuning()])[:2]
+        return publish_tunings(ReportFolder(tmp_path), [Tuning()])[:2]
 
     return publish
 

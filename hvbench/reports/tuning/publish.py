@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from hvbench.analysis.findings import Findings
 from hvbench.analysis.tuning.findings import analyse_tunings
-from hvbench.reports.outline import Outline
-from hvbench.reports.publish import write_report
+from hvbench.reports.publish import Published, write_report
+from hvbench.reports.report_files import ReportFolder
 from hvbench.reports.spreadsheet import to_csv
 from hvbench.reports.tuning.outline import tuning_outline
 from hvbench.reports.tuning.plots import draw_tuning_plots
@@ -15,12 +14,14 @@ _LEADERBOARD = ["ruleset", "rank", "algorithm", "score", "score_low", "score_hig
 _LEADERBOARD += ["slowest_s", "ratio", "steps", "trials", "trials_reached", "hyperparameters"]
 
 
-def publish_tunings(folder: Path | None, sweeps: list[SweepDirectory]) -> tuple[Findings, Outline, Path | None]:
+def publish_tunings(folder: ReportFolder | None, sweeps: list[SweepDirectory]) -> Published:
     """Without a `folder`, nothing is written."""
-    findings = analyse_tunings(folder or Path(), sweeps)
+    if folder:
+        folder.check(["trials.csv", "leaderboard.csv"])
+    findings = analyse_tunings(folder.path if folder else Path(), sweeps)
     report = tuning_outline(findings)
     if folder is None:
-        return findings, report, None
+        return Published(findings, report, [])
     rows = [
         {"ruleset": board["ruleset"], "workload": workload} | row | result
         for board in findings["leaderboards"]
@@ -28,5 +29,6 @@ def publish_tunings(folder: Path | None, sweeps: list[SweepDirectory]) -> tuple[
         for workload, result in row["workloads"].items()
     ]
     sheets = {"trials.csv": to_csv(list(findings["trials"][0]), findings["trials"])}
-    sheets |= {"leaderboard.csv": to_csv(_LEADERBOARD, rows)} if rows else {}
-    return findings, report, write_report(folder, findings, report, draw_tuning_plots(findings), more=sheets)
+    if rows:
+        sheets["leaderboard.csv"] = to_csv(_LEADERBOARD, rows)
+    return write_report(folder, findings, report, draw_tuning_plots(findings), sheets=sheets)
