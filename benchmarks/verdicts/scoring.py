@@ -38,7 +38,9 @@ class Outcome:
     def step_and_saving_s(self) -> float:
         """With saving, except for the save that every run ends with."""
         saves = [line.split(",") for line in (self.run / "launch-0/host-0/saves.csv").read_text().splitlines()[1:-1]]
-        with_saving = 1 + sum(float(save[2]) for save in saves) / self.report["wall_clock"]["training_s"]
+        account = self.report["time_account"]
+        outside_steps_s = sum(account[key] for key in ("startup_s", "evaluation_s", "saving_s", "other_s"))
+        with_saving = 1 + sum(float(save[2]) for save in saves) / (self.report["run"]["wall_s"] - outside_steps_s)
         return with_saving * self.step_s
 
 

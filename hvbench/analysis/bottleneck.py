@@ -1,4 +1,4 @@
-"""What limits the run: the dearest suspect if it costs enough, and otherwise the computing itself."""
+"""What limits the run: the dearest suspect if it costs enough, and otherwise compute if the records show that."""
 
 import dataclasses
 import math
@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from hvbench import units
+from hvbench.analysis.alerts import Alert
+from hvbench.analysis.computing import computing
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.slowdowns import Part, when
-from hvbench.analysis.steps import mean_of
-from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, per_step
+from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding
 from hvbench.analysis.suspects.storage import saving
 from hvbench.analysis.without_phases import from_samples_alone
 from hvbench.rundir.manifest import Launch
 
 _WORTH_MENTIONING_SHARE = 0.05
-_DEVICE_BUSY_SHARE = 0.7
 
 
 def bottleneck(
@@ -24,38 +24,65 @@ def bottleneck(
 ) -> dict[str, Any]:
     if evidence is None:
         return _verdict(from_samples_alone(launch, measured, step_s), step_s, None) | {"others": []}
-    findings, steps = _added_up(evidence, parts), len(evidence.step)
-    cycle_s = evidence.mean_step_s + evidence.saving_s.mean()
-    if significant := [finding for finding in findings if finding.cost_s >= SIGNIFICANT_SHARE * cycle_s]:
-        findings.remove(worst := min(significant, key=lambda finding: finding.is_inherent))
-        main = _verdict(worst, cycle_s, steps)
+    findings = _added_up(evidence, parts)
+    cycle_s = evidence.mean_cycle_s
+    significant = [finding for finding in findings if finding.avoidable_s >= SIGNIFICANT_SHARE * cycle_s]
+    if significant:
+        main = min(significant, key=lambda finding: (finding.is_inherent, -finding.avoidable_s))
     elif np.isnan(evidence.exchange_s).all():
-        main = _verdict(from_samples_alone(launch, measured, step_s), cycle_s, steps)
+        main = from_samples_alone(launch, measured, step_s)
     else:
-        main = _verdict(_computing(evidence), cycle_s, steps)
-    others = [finding for finding in findings if finding.cost_s >= _WORTH_MENTIONING_SHARE * cycle_s]
-    return main | {"others": [_verdict(finding, cycle_s, steps) for finding in others]}
+        main = computing(evidence)
+    others = [
+        finding for finding in findings if finding is not main and finding.cost_s >= _WORTH_MENTIONING_SHARE * cycle_s
+    ]
+    steps = len(evidence.step)
+    return _verdict(main, cycle_s, steps) | {"others": [_verdict(finding, cycle_s, steps) for finding in others]}
+
+
+def with_alerts_first(verdict: dict[str, Any], alerts: list[Alert]) -> dict[str, Any]:
+    """What went wrong opens the summary. More compute would not help a run that hung or diverged."""
+    alerts = [alert for alert in alerts if alert.kind != "not_learning"]
+    if not alerts:
+        return verdict
+    opening = " ".join(alert.summary for alert in alerts)
+    fatal = next((alert for alert in alerts if alert.voids_the_work), None)
+    if fatal and verdict["cause"] == "compute":
+        advice = "Mend that and run again, to learn what limits a healthy run."
+        return verdict | _verdict(Finding("unknown", math.nan, opening, advice, fatal.ranks), math.nan, None)
+    return verdict | {"summary": f"{opening} As for the speed of its steps: {verdict['summary']}"}
 
 
 def _added_up(whole: Evidence, parts: list[Part]) -> list[Finding]:
     """Each cause's cost over all parts, in the words of the part where it cost most. The dearest first."""
-    by_cause: dict[str, list[tuple[float, Finding, Part]]] = {}
+    by_cause: dict[str, list[tuple[Finding, Part]]] = {}
     for part in parts:
-        for finding in (finding for finding in part.findings if finding.cause != "checkpoint"):
-            weight = len(part.evidence.step) / len(whole.step)
-            by_cause.setdefault(finding.cause, []).append((weight * finding.cost_s, finding, part))
-    findings = list(filter(None, [saving(whole)]))  # Saves lie between steps, and so in no part.
-    for found in by_cause.values():
-        worst_s, finding, part = max(found, key=lambda entry: entry[0])
-        ranks = sorted({rank for cost_s, other, _ in found if cost_s >= worst_s / 2 for rank in other.ranks})
-        stretch = "" if part is parts[0] else f"{when(part.evidence, parts[0].evidence)}. In that part of the run: "
-        changes = {
-            "cost_s": sum(cost_s for cost_s, *_ in found),
-            "ranks": ranks,
-            "evidence": stretch + finding.evidence,
-        }
-        findings.append(dataclasses.replace(finding, **changes))  # type: ignore[arg-type]
+        weight = len(part.evidence.step) / len(whole.step) if len(whole.step) else 0.0
+        for finding in part.findings:
+            weighted = dataclasses.replace(
+                finding, cost_s=weight * finding.cost_s, ordinary_s=weight * finding.ordinary_s
+            )
+            by_cause.setdefault(finding.cause, []).append((weighted, part))
+    # Saves lie between steps, and so in no part.
+    findings = [_merged(found, parts[0]) for cause, found in by_cause.items() if cause != "checkpoint"]
+    if saves := saving(whole):
+        findings.append(saves)
     return sorted(findings, key=lambda finding: -finding.cost_s)
+
+
+def _merged(found: list[tuple[Finding, Part]], normal: Part) -> Finding:
+    """One finding from those on the same cause in several parts of the run."""
+    worst, part = max(found, key=lambda entry: entry[0].cost_s)
+    findings = [finding for finding, _ in found]
+    ranks = {rank for finding in findings if finding.cost_s >= worst.cost_s / 2 for rank in finding.ranks}
+    stretch = "" if part is normal else f"{when(part.evidence, normal.evidence)}. In that part of the run: "
+    return dataclasses.replace(
+        worst,
+        cost_s=sum(finding.cost_s for finding in findings),
+        ordinary_s=sum(finding.ordinary_s for finding in findings),
+        ranks=sorted(ranks),
+        evidence=stretch + worst.evidence,
+    )
 
 
 def _verdict(finding: Finding, cycle_s: float, steps: int | None) -> dict[str, Any]:
@@ -72,29 +99,3 @@ def _verdict(finding: Finding, cycle_s: float, steps: int | None) -> dict[str, A
         "advice": finding.advice,
         "summary": " ".join(filter(None, (finding.evidence, price, finding.advice))),
     }
-
-
-def _computing(evidence: Evidence) -> Finding:
-    launch, work_s = evidence.launch, mean_of(evidence.work_s)
-    if np.isnan(evidence.input_s).all() and not _device_was_busy(evidence):
-        text = "The wait for input is inside the step, where it was not timed, and the device was not seen to be busy."
-        return Finding("unknown", math.nan, text, "Try `dataset.prefetch(tf.data.AUTOTUNE)`, and `hvbench compare`.")
-    text = (
-        f"Computing and applying gradients takes {per_step(evidence, work_s)}, and nothing else wastes "
-        f"{SIGNIFICANT_SHARE:.0%} of the time."
-    )
-    if evidence.on_gpus and launch.precision == "float32" and launch.source == "train":
-        advice = "Use the tensor cores: --set precision=auto."
-    elif launch.touched_rows:
-        advice = "Measure what more ranks would give with `hvbench sweep`."
-    else:
-        advice = f"See what more hardware would give: `hvbench predict RUN --ranks {2 * len(launch.ranks)}`."
-    return Finding("compute", work_s, text, advice)
-
-
-def _device_was_busy(evidence: Evidence) -> bool:
-    if evidence.on_gpus:
-        used = [gpu["utilization_mean_pct"] or 0 for gpu in evidence.measured["gpus"]]
-        return min(used, default=0) >= 100 * _DEVICE_BUSY_SHARE
-    # A small model keeps only one thread busy, however many it has.
-    return mean_of(evidence.compute_cpu_s) >= _DEVICE_BUSY_SHARE * mean_of(evidence.compute_s)

@@ -17,7 +17,7 @@ _MAX_LAG_SAMPLES = 40_000
 
 def _pearson(first: np.ndarray, second: np.ndarray) -> float | None:
     both = ~(np.isnan(first) | np.isnan(second))
-    if both.sum() < _MIN_POINTS or first[both].std() == 0 or second[both].std() == 0:
+    if both.sum() < _MIN_POINTS or np.ptp(first[both]) == 0 or np.ptp(second[both]) == 0:
         return None
     return float(np.corrcoef(first[both], second[both])[0, 1])
 
@@ -30,7 +30,8 @@ def correlation(timed: TimedSteps, samples: pd.DataFrame) -> dict[str, Any] | No
     result["resolved"] = bool(np.median(step_s) >= MIN_SAMPLES_PER_STEP * period_s)
     if not result["resolved"]:
         return result
-    result["step_time_r"] = _pearson(step_s, timed.increase_per_step(samples, "sent_bytes") / step_s)
+    # Not with the interface's rate or bytes in a step: both follow from the step's length, whatever the network does.
+    result["step_time_r"] = _pearson(step_s, timed.chief["exchanged_bytes"].to_numpy())
     edges_s = timed.chief["time_s"].to_numpy()[:, None] + step_s[:, None] * np.linspace(0, 1, _FOLD_BINS + 1)
     sent_bytes = np.diff(timed.counter_at(samples, "sent_bytes", edges_s), axis=1)
     whole = ~np.isnan(sent_bytes).any(axis=1)

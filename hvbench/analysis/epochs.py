@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from hvbench.analysis.learning import timed_evaluations
+from hvbench.analysis.learning import THROUGH_TABLES_SCORES, timed_evaluations
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
-_SCORES = ["examples", "loss", "accuracy", "sparse_accuracy", "auc", "wmape", "duration_s"]
+_SCORES = ["examples", "loss", "accuracy", "sparse_accuracy", "auc", "wmape", "duration_s", *THROUGH_TABLES_SCORES]
 
 
 def epochs(run: Run) -> list[dict[str, Any]]:

@@ -14,6 +14,8 @@ from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
+_BUSY_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -33,13 +35,21 @@ class Evidence:
     overlap_cpu_s: np.ndarray
     saving_s: np.ndarray
     """After the step."""
+    between_loops_s: np.ndarray
+    """After the step, and outside any step, evaluation or save of a user's own program."""
 
     # A column for each rank.
     input_s: np.ndarray
+    user_code_s: np.ndarray
+    """In a user's own program, time that is certainly not training."""
+    busy_after_log_s: np.ndarray
+    """Such time with the cores busy, which is training after all if the loop logs too early."""
     work_s: np.ndarray
-    """All that is not waiting for input or for the exchange."""
+    """All that is not `user_code_s`, or waiting for input or for the exchange."""
     compute_s: np.ndarray
     compute_cpu_s: np.ndarray
+    update_s: np.ndarray
+    update_cpu_s: np.ndarray
     wait_cpu_s: np.ndarray
     work_done: np.ndarray
     """Operations, or else tokens or examples."""
@@ -72,6 +82,16 @@ class Evidence:
     def mean_step_s(self) -> float:
         return mean_of(self.step_s)
 
+    @cached_property
+    def mean_cycle_s(self) -> float:
+        """A mean step, with its share of the saves and of the time between epochs."""
+        return self.mean_step_s + mean_of(self.saving_s + self.between_loops_s)
+
+    def delay_by(self, waits_s: np.ndarray) -> float:
+        """What the ranks' waits before their work cost a step. One holds up all, unless another was still working."""
+        work_s = np.nan_to_num(self.work_s)
+        return mean_of((work_s + waits_s).max(axis=1) - work_s.max(axis=1))
+
     def means(self, name: str) -> np.ndarray:
         """Of each column."""
         return np.array([mean_of(column) for column in getattr(self, name).T])
@@ -79,6 +99,18 @@ class Evidence:
     @property
     def on_gpus(self) -> bool:
         return self.launch.ranks[0].device == "gpu"
+
+    @property
+    def gpus_in_use(self) -> list[dict[str, Any]]:
+        """A host's other GPUs are sampled too."""
+        gpus = self.measured["gpus"]
+        return [gpu for gpu in gpus if gpu["ranks"]] or gpus
+
+    @property
+    def gpu_busy_share(self) -> float | None:
+        """The utilisation of the least busy GPU in use, over the whole run. None unless it was read for all."""
+        readings = [gpu["utilization_mean_pct"] for gpu in self.gpus_in_use]
+        return None if not readings or None in readings else min(readings) / 100
 
     def host_of(self, rank: int) -> str:
         return self.launch.hosts[self.launch.ranks[rank].host].name
@@ -102,6 +134,9 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         own["allowed_cores"] < len(rank.allowed_cpus) for own, rank in zip(processes, launch.ranks, strict=True)
     )
     work_done = next((c for c in ("flops", "target_tokens") if timed.by_rank[c].notna().any()), "examples")
+    outside_training_s = np.nan_to_num(timed.matrix("user_code_s"))
+    is_busy = timed.matrix("user_code_cpu_s") > _BUSY_SHARE * outside_training_s
+    user_code_s = np.where(is_busy, 0.0, outside_training_s)
     evidence = Evidence(
         launch,
         measured,
@@ -113,10 +148,15 @@ def gather_evidence(run: Run, timed: TimedSteps, links: dict[str, Link], measure
         overlap_window_s=timed.of_slowest_rank("overlap_window_s"),
         overlap_cpu_s=timed.of_slowest_rank("overlap_cpu_s"),
         saving_s=_saving_s(run, timed),
+        between_loops_s=_between_loops_s(run, timed),
         input_s=input_s,
-        work_s=step_s - np.nan_to_num(input_s) - timed.matrix("wait_s"),
+        user_code_s=user_code_s,
+        busy_after_log_s=outside_training_s - user_code_s,
+        work_s=step_s - np.nan_to_num(input_s) - user_code_s - timed.matrix("wait_s"),
         compute_s=timed.matrix("compute_s"),
         compute_cpu_s=timed.matrix("compute_cpu_s"),
+        update_s=timed.matrix("update_s"),
+        update_cpu_s=timed.matrix("update_cpu_s"),
         wait_cpu_s=timed.matrix("wait_cpu_s"),
         work_done=timed.matrix(work_done),
         cpu_s=rises(processes, "user_s") + rises(processes, "system_s"),
@@ -143,6 +183,19 @@ def _saving_s(run: Run, timed: TimedSteps) -> np.ndarray:
     chief, saves = timed.chief, run[tables.SAVES]
     along_the_way = saves[saves["step"] <= saves["launch"].map(chief.groupby("launch")["step"].max())]
     return (chief["step"] + 1).map(along_the_way.groupby("step")["duration_s"].sum()).fillna(0).to_numpy()
+
+
+def _between_loops_s(run: Run, timed: TimedSteps) -> np.ndarray:
+    chief = timed.chief
+    if timed.launch.source != "api":
+        return np.zeros(len(chief))
+    span_steps = chief["span_steps"].fillna(1)
+    next_start_s = chief.groupby("launch")["time_s"].shift(-1)
+    gap_s = next_start_s - chief["time_s"] - chief["step_s"] * span_steps
+    for table in (tables.EVALUATIONS, tables.SAVES):
+        gap_s -= (chief["step"] + 1).map(run[table].groupby("step")["duration_s"].sum()).fillna(0)
+    # Times are stored to the microsecond.
+    return (gap_s.where(gap_s > 1e-5, 0.0) / span_steps).to_numpy()
 
 
 def _gpu_throttled_s(run: Run, timed: TimedSteps) -> np.ndarray:

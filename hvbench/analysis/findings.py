@@ -1,13 +1,14 @@
 """All findings on a run, in the shape of report.json."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from hvbench.analysis import energy, hardware_use, timing
-from hvbench.analysis.bottleneck import bottleneck
+from hvbench.analysis.alerts import alerts_on
+from hvbench.analysis.bottleneck import bottleneck, with_alerts_first
 from hvbench.analysis.epochs import epochs
 from hvbench.analysis.evidence import Evidence, gather_evidence
 from hvbench.analysis.learning import learning
@@ -55,7 +56,10 @@ def study_of(run: Run) -> Study:
 
 def analyse(study: Study) -> Findings:
     run, timed, evidence, measured = study.run, study.timed, study.evidence, study.measured
-    overview, clock, speed, learnt = _overview(run), timing.wall_clock(run), timing.throughput(timed), learning(run)
+    overview = _overview(run)
+    speed = timing.throughput(timed)
+    learnt = learning(run)
+    alerts = alerts_on(run, learnt)
     parts = parts_of(evidence) if evidence else []
     machines = [hosts[0] for hosts in hardware_use.hosts_by_machine(run.last)]
     timed_exchange = evidence if timed.has_phases and len(run.last.hosts) > 1 else None
@@ -65,12 +69,12 @@ def analyse(study: Study) -> Findings:
     }
     findings = {
         "run": overview,
-        "wall_clock": clock,
-        "time_account": timing.time_account(run, clock),
+        "alerts": [asdict(alert) for alert in alerts],
+        "time_account": timing.time_account(run),
         "step_time": timing.step_time(timed)
         | {"judged_for_slowdowns": bool(evidence and long_enough(evidence.step_s))},
         "throughput": speed | hardware_use.flop_utilisation(timed, speed["flops_per_s"]),
-        "bottleneck": bottleneck(run.last, evidence, measured, timed.mean_s, parts),
+        "bottleneck": with_alerts_first(bottleneck(run.last, evidence, measured, timed.mean_s, parts), alerts),
         "slowdowns": [slowdown(part, parts[0]) for part in parts[1:]],
         "learning": learnt,
         "epochs": epochs(run),
@@ -140,16 +144,21 @@ def _learning_rate(run: Run) -> dict[str, Any]:
             "last": rates.iloc[-1],
         }
     if run.config is None:
-        return observed | dict.fromkeys(("schedule", "warmup_steps", "explanation"))
+        return observed | dict.fromkeys(("schedule", "warmup_steps", "explanation", "chosen_for"))
     if run.config.optimizer.name == "submission":
-        return observed | {"schedule": "submission", "warmup_steps": None, "explanation": None}
+        return observed | {"schedule": "submission", "warmup_steps": None, "explanation": None, "chosen_for": None}
     schedule = run.config.schedule
     explanation = schedule.explain(run.config.batch.global_amount(len(run.last.ranks)))
     for before, after in itertools.pairwise(run.launches.values()):
         if any(before.config.get(key) != value for key, value in after.config.items() if key.startswith("schedule.")):
             explanation += f" Its settings were changed on resuming at step {after.start_step:,}."
     warmup_steps = getattr(schedule, "warmup_steps", 0)
-    return observed | {"schedule": schedule.name, "warmup_steps": warmup_steps, "explanation": explanation}
+    return observed | {
+        "schedule": schedule.name,
+        "warmup_steps": warmup_steps,
+        "explanation": explanation,
+        "chosen_for": schedule.chosen_for,
+    }
 
 
 def _data(run: Run) -> dict[str, Any] | None:

@@ -1,9 +1,12 @@
 """What a run is doing now, from its last few seconds of records."""
 
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
+from hvbench.analysis.alerts import alerts_on
+from hvbench.analysis.learning import learning
 from hvbench.analysis.steps import counters
 from hvbench.json_text import plain
 from hvbench.rundir import tables
@@ -21,17 +24,20 @@ def latest(run: Run, now_s: float) -> dict[str, Any]:
     done = int(chief["step"].max()) + 1 if len(chief) else None
     step_s, planned = chief["step_s"].mean(), run.config and run.config.steps
     running = launch.status == "running"
+    alerts = alerts_on(run, learning(run))
+    advances = running and not any(alert.kind in ("hang", "standstill") for alert in alerts)
     return plain(
         {
             "name": run.path.resolve().name,
             "status": launch.status,
             "message": launch.message,
+            "alerts": [asdict(alert) for alert in alerts],
             "synthetic_data": launch.synthetic_data,
             "steps": done,
             "planned_steps": planned,
             "step_s": step_s,
             "loss": chief["global_loss"].mean(),
-            "remaining_s": (planned - done) * step_s if running and planned and done else None,
+            "remaining_s": (planned - done) * step_s if advances and planned and done else None,
             "hosts": [
                 _host(run, host.name, recent[recent["host"] == host.name], now_s if running else None)
                 for host in launch.hosts

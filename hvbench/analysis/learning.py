@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from hvbench.analysis.learning_failures import divergence, lack_of_learning
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
@@ -18,6 +19,7 @@ _PLAIN_RISE = 1.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_CHANGE = 0.1
+THROUGH_TABLES_SCORES = ("through_tables", "dense_loss", "dense_accuracy", "dense_auc", "dense_wmape")
 _SCORES = (
     "loss",
     "accuracy",
@@ -29,6 +31,7 @@ _SCORES = (
     "auc",
     "wmape",
     "sparse_accuracy",
+    *THROUGH_TABLES_SCORES,
 )
 
 
@@ -43,25 +46,33 @@ def timed_evaluations(run: Run) -> pd.DataFrame:
 
 
 def learning(run: Run) -> dict[str, Any]:
-    evaluations, steps = timed_evaluations(run), run[tables.STEPS]
-    validation, test = (
-        evaluations[evaluations["split"] == split].drop_duplicates("step", keep="last")
-        for split in ("validation", "test")
-    )
-    chief = steps.loc[steps["rank"] == 0, ["step", "global_loss", "loss_scale", "skipped"]]
+    evaluations = timed_evaluations(run).drop_duplicates(["split", "step"], keep="last")
+    validation = _scored_like_the_last(evaluations[evaluations["split"] == "validation"])
+    test = evaluations[evaluations["split"] == "test"]
+    steps = run[tables.STEPS]
+    chief = steps.loc[steps["rank"] == 0, ["step", "global_loss", "skipped"]]
     training = chief["global_loss"].dropna()
     finite = validation[np.isfinite(validation["loss"])]
     best = finite.loc[finite["loss"].idxmin()] if len(finite) else None
-    # Our own evaluations always have a loss, so an empty one diverged. A log may just have other scores.
-    verdict, reason = _verdict(
-        run, validation.dropna(subset="loss") if run.last.source == "import" else validation, chief
-    )
-    judged = len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.synthetic_data
-    has_not_risen = judged and _has_risen(finite["loss"].to_numpy()) is False
+
+    # The evaluations of `train` always have a loss, so an empty one diverged. Other programs may not give theirs.
+    with_loss = validation if run.last.source == "train" else validation.dropna(subset="loss")
+    verdict, reason = _verdict(run, with_loss, chief)
+    if failure := divergence(run, with_loss):
+        verdict, reason = "diverged", failure.reason
+    elif verdict != "diverged" and (failure := lack_of_learning(run, validation, test)):
+        verdict, reason = "not_learning", failure.reason
+
+    overfitting = None
+    if verdict == "overfitting":
+        overfitting = True
+    elif len(finite) >= MIN_VALIDATIONS and verdict != "diverged" and not run.last.synthetic_data:
+        overfitting = False if _has_risen(finite["loss"].to_numpy()) is False else None
     return {
         "verdict": verdict,
         "reason": reason,
-        "overfitting": None if verdict != "overfitting" and not has_not_risen else verdict == "overfitting",
+        "failed_step": failure.step if failure else None,
+        "overfitting": overfitting,
         "best_step": None if best is None else int(best["step"]),
         "best_validation_loss": None if best is None else best["loss"],
         "validation": _latest(validation),
@@ -69,6 +80,14 @@ def learning(run: Run) -> dict[str, Any]:
         "training_loss": training.tail(max(1, min(100, len(training) // 10))).mean(),
         "skipped_steps": int(chief["skipped"].sum()) if run.config else None,
     }
+
+
+def _scored_like_the_last(validation: pd.DataFrame) -> pd.DataFrame:
+    """A sparse network's scores through its tables and with every neuron are not on one curve."""
+    if validation.empty:
+        return validation
+    way = validation["through_tables"].astype(object).fillna("")
+    return validation[way == way.iloc[-1]]
 
 
 def _latest(evaluations: pd.DataFrame) -> dict[str, Any]:
@@ -79,11 +98,6 @@ def _latest(evaluations: pd.DataFrame) -> dict[str, Any]:
 
 
 def _verdict(run: Run, validation: pd.DataFrame, chief: pd.DataFrame) -> tuple[str, str]:
-    unscaled = chief["loss_scale"].fillna(1) == 1
-    if len(chief) and (chief["skipped"] == 1).iloc[-1] and unscaled.iloc[-1]:
-        return "diverged", "The last gradients were NaN or infinite. Lower schedule.learning_rate."
-    if run.config is None and np.isinf(chief["global_loss"].dropna().tail(1)).any():
-        return "diverged", "The last training loss is not finite. Lower the learning rate."
     if run.last.synthetic_data:
         return "unknown", "The data was synthetic, so the loss says nothing about quality. Train with --data PATH."
     if run.config and run.config.benchmark:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hvbench import units
+from hvbench.analysis.calibration import differences_from_run, require_fitting
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.exchange_model import Exchange, Overlap, payload_share
 from hvbench.analysis.findings import Study
@@ -56,7 +57,10 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
             f"{study.run.path} has no timed steps that are split into compute and exchange, and a prediction rests on "
             "those. Record some with `hvbench train`, or with `hvbench.record` and its `allreduce`."
         )
-    model, launch = _Model(study, evidence, what_if), evidence.launch
+    launch = evidence.launch
+    model = _Model(study, evidence, what_if)
+    if what_if.calibration:
+        require_fitting(what_if.calibration, launch, model.gradient_bytes)
     if launch.touched_rows and (model.ranks != len(launch.ranks) or model.passes != 1 or what_if.fp16 is not None):
         raise UserError(
             f"{study.run.path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "
@@ -66,6 +70,7 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
     step_s, alone_s = sum(middle.values()), model.one_rank_s()
     low_s, high_s = sum(low.values()), sum(high.values())
     work_ratio = model.passes * model.ranks / len(evidence.launch.ranks)
+    differences = differences_from_run(what_if.calibration, launch) if what_if.calibration else []
     return {
         "step_s": step_s,
         "low_s": low_s,
@@ -82,7 +87,7 @@ def predict(study: Study, what_if: WhatIf) -> dict[str, Any]:
         "link_bits_per_s": 8 * model.payload_bytes_per_s / model.payload_share if model.hosts > 1 else None,
         "extrapolation": model.is_extrapolation,
         "synthetic_data": evidence.launch.synthetic_data,
-        "assumptions": model.assumptions(),
+        "assumptions": differences + model.assumptions(),
     }
 
 
@@ -124,7 +129,7 @@ class _Model:
         self._batch_factor = _batch_factor(launch, what_if.batch)
         self.passes = self._batch_factor * (what_if.accumulation or passes_now) / passes_now
 
-        self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s)
+        self._busy_s = evidence.work_s + np.nan_to_num(evidence.input_s) + evidence.user_code_s
         self.drift = max(_LEAST_DRIFT, float(np.nan_to_num(margin(estimate(self._busy_s.max(axis=1))))))
         self._bytes_factor = 1.0 if what_if.fp16 in (None, launch.is_compressed) else 0.5 if what_if.fp16 else 2.0
         self._slow = laggards(evidence)
@@ -143,6 +148,7 @@ class _Model:
 
         value_bytes = FLOAT32_BYTES // 2 if launch.is_compressed else FLOAT32_BYTES
         gradient_bytes = evidence.measured["network"]["gradient_bytes"] or value_bytes * (launch.parameters or 0)
+        self.gradient_bytes = gradient_bytes
         self.payload_share = payload_share(calibration.collectives if calibration else launch.collectives)
         self._known = Exchange.of_netbench(calibration, gradient_bytes) if calibration else self._own(gradient_bytes)
         # What the model of overlap misses in this run, such as the pauses between buckets, it will miss in others too.

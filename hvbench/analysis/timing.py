@@ -48,33 +48,37 @@ def launch_wall_s(run: Run) -> dict[int, float]:
     return {number: (launch.ended_s or launch.started_s) - launch.started_s for number, launch in run.launches.items()}
 
 
-def wall_clock(run: Run) -> dict[str, float | None]:
-    """On rank 0. The parts add up to the run's wall time; steps that a kill threw away are in `other_s`."""
-    steps, wall_s = run[tables.STEPS], launch_wall_s(run)
-    chief = steps.loc[steps["rank"] == 0, ["launch", "time_s", "step_s", "span_steps"]]
-    first_step_s = chief.groupby("launch")["time_s"].min()
-    parts = {
-        "startup_s": sum(start_s - run.launches[number].started_s for number, start_s in first_step_s.items()),
-        "training_s": (chief["step_s"] * chief["span_steps"].fillna(1)).sum(),
-        "evaluation_s": run[tables.EVALUATIONS]["duration_s"].sum(),
-        "saving_s": run[tables.SAVES]["duration_s"].sum(),
-    }
-    if run.last.source in ("monitor", "import"):
-        parts = dict.fromkeys(parts) | {"training_s": parts["training_s"] or None}
-    elif chief.empty:
-        parts["startup_s"] = wall_s[max(wall_s)] - parts["evaluation_s"] - parts["saving_s"]
-    return parts | {"other_s": max(0.0, sum(wall_s.values()) - sum(filter(None, parts.values())))}
-
-
-def time_account(run: Run, clock: dict[str, float | None]) -> dict[str, float | None]:
-    """The wall clock again, with training divided as a mean rank spent it, warm-up included.
-
-    `unsplit_s` is training whose phases were not recorded.
-    """
+def time_account(run: Run) -> dict[str, float | None]:
+    """The parts of the wall time on rank 0. Steps that a kill threw away are in `other_s`."""
     steps = run[tables.STEPS]
-    columns = steps[["step_s", *tables.PHASES]].assign(busy_s=steps["step_s"] - steps["wait_s"]).groupby(steps["step"])
-    means = columns.mean()
-    communication_s = (means["step_s"] - columns["busy_s"].max()).clip(0, means["wait_s"])
+    chief = steps.loc[steps["rank"] == 0, ["launch", "time_s", "step_s", "span_steps"]]
+    training_s = float((chief["step_s"] * chief["span_steps"].fillna(1)).sum())
+    wall_s = launch_wall_s(run)
+    startup_s = evaluation_s = saving_s = None
+    if run.last.source in ("train", "api"):
+        evaluation_s = run[tables.EVALUATIONS]["duration_s"].sum()
+        saving_s = run[tables.SAVES]["duration_s"].sum()
+        first_step_s = chief.groupby("launch")["time_s"].min()
+        startup_s = sum(start_s - run.launches[number].started_s for number, start_s in first_step_s.items())
+        if chief.empty:
+            startup_s = wall_s[max(wall_s)] - evaluation_s - saving_s
+    accounted_s = training_s + sum(filter(None, (startup_s, evaluation_s, saving_s)))
+    return {
+        "startup_s": startup_s,
+        **_parts_of_training(steps, training_s),
+        "evaluation_s": evaluation_s,
+        "saving_s": saving_s,
+        "other_s": max(0.0, sum(wall_s.values()) - accounted_s),
+    }
+
+
+def _parts_of_training(steps: pd.DataFrame, training_s: float) -> dict[str, float]:
+    """As a mean rank spent it, warm-up included. `unsplit_s` is training whose phases were not recorded."""
+    columns = steps[["step_s", "user_code_s", *tables.PHASES]].assign(busy_s=steps["step_s"] - steps["wait_s"])
+    by_step = columns.groupby(steps["step"])
+    means = by_step.mean()
+    communication_s = (means["step_s"] - by_step["busy_s"].max()).clip(0, means["wait_s"])
+    user_code_s = means["user_code_s"].fillna(0).where(means["other_s"].notna())
     parts = pd.DataFrame(
         {
             "input_s": means["input_s"],
@@ -82,16 +86,11 @@ def time_account(run: Run, clock: dict[str, float | None]) -> dict[str, float | 
             "straggler_wait_s": means["wait_s"] - communication_s,
             "communication_s": communication_s,
             "update_s": means["update_s"],
-            "recording_s": means["other_s"],
+            "user_code_s": user_code_s,
+            "recording_s": means["other_s"] - user_code_s,
         }
     ).sum(min_count=1)
-    training_s = clock["training_s"] or 0.0
-    # The ranks' steps end a little apart, and the wall clock is rank 0's.
+    # The ranks' steps end a little apart, and the wall time is rank 0's.
     parts *= training_s / (means["step_s"].sum() or np.nan)
     unsplit_s = training_s - parts.sum()
-    return {
-        "startup_s": clock["startup_s"],
-        **parts.to_dict(),
-        "unsplit_s": unsplit_s if unsplit_s > 1e-4 * training_s else 0.0,
-        **{key: clock[key] for key in ("evaluation_s", "saving_s", "other_s")},
-    }
+    return {**parts.to_dict(), "unsplit_s": unsplit_s if unsplit_s > 1e-4 * training_s else 0.0}

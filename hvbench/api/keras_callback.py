@@ -2,10 +2,12 @@
 
 import atexit
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
@@ -20,8 +22,8 @@ from hvbench.training.devices import device_in_use
 Logs = dict[str, Any] | None
 
 _NOTE = (
-    "Keras times input, compute and update as one, and its training loss is the mean since the epoch began. "
-    "Other callbacks' time, saving included, is not told apart."
+    "Keras computes and applies gradients in one call, and its training loss is the mean since the epoch began. "
+    "Other callbacks, also those that save, count as your own code."
 )
 
 
@@ -56,23 +58,58 @@ class KerasCallback(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._ended_s = self._now_s()
+        self._recording_s = 0.0
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        self._watch, self._first_batch = Stopwatch(self._now_s, self._ended_s), batch
+        self._first_batch = batch
+        self._watch = Stopwatch(self._now_s, self._ended_s)
         self._watch.lap("other_s")
+        if keras.backend.backend() == "tensorflow" and self.model.train_function != self._timed_train_function:
+            self._train_function = self.model.train_function
+            self.model.train_function = self._timed_train_function
+
+    def _timed_train_function(self, iterator: Any) -> Logs:
+        """Keras fetches the batch inside this call, where no callback can tell waiting from computing."""
+        self.model.train_function = self._train_function  # At once, because `fit` may raise without telling us.
+        if not hasattr(iterator, "get_next_as_optional"):  # `train_on_batch` passes a generator.
+            return self._train_function(iterator)
+        self._watch.lap("other_s")
+        fetch: Callable[[], Any] = iterator.get_next_as_optional
+
+        def timed_fetch() -> Any:
+            batch = fetch()
+            if tf.executing_eagerly():  # With steps_per_execution, batches are fetched inside a graph.
+                self._watch.lap("input_s")
+            return batch
+
+        iterator.get_next_as_optional = timed_fetch
+        try:
+            logs = self._train_function(iterator)
+        finally:
+            vars(iterator).pop("get_next_as_optional", None)
+        if logs and "loss" in logs:
+            float(logs["loss"])  # This waits for a GPU.
+        self._ended_s = self._watch.lap("compute_s")
+        return logs
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        started_s = self._now_s()
+        if "compute_s" not in self._watch.row:  # A `fit` that does not go through the timed function.
+            self._ended_s = self._watch.lap("compute_s")
+        self._record_step(batch, logs)
+        self._recording_s = self._now_s() - started_s
+
+    def _record_step(self, batch: int, logs: Logs) -> None:
         assert self._recorder is not None
-        loss = float(logs["loss"]) if logs and "loss" in logs else None  # This also waits for a GPU.
-        self._ended_s = self._watch.lap("compute_s")
         last_batch = min(batch, (self.params["steps"] or batch + 1) - 1)
         span = max(1, last_batch - self._first_batch + 1)  # Several with steps_per_execution.
         self._steps_done += span
-        row = {name: value if name == "time_s" else value / span for name, value in self._watch.row.items()}
+        times = self._watch.row | {"user_code_s": max(0.0, self._watch.row.get("other_s", 0.0) - self._recording_s)}
+        row = {name: value if name == "time_s" else value / span for name, value in times.items()}
         examples = None if last_batch + 1 == self.params["steps"] else self._batch_size  # The last may be short.
         place = {"step": self._steps_done - 1, "span_steps": span, "rank": 0, "examples": examples}
         results = {
-            "loss": tables.stored_loss(loss),
+            "loss": tables.stored_loss(float(logs["loss"])) if logs and "loss" in logs else None,
             "learning_rate": float(self.model.optimizer.learning_rate),
             "exchanged_bytes": 0,
         }
@@ -92,7 +129,7 @@ class KerasCallback(keras.callbacks.Callback):
             )
             values = {
                 name: None if v is None else float(v)
-                for name, v in (("loss", scores.get("loss")), ("accuracy", accuracy))
+                for name, v in (("loss", tables.stored_loss(scores.get("loss"))), ("accuracy", accuracy))
             }
             timing = {"time_s": started_s, "duration_s": self._now_s() - started_s, "step": self._steps_done}
             self._recorder.record(tables.EVALUATIONS, {**timing, "split": "validation", **values})

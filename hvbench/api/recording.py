@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, SupportsFloat, TypeVar
 
@@ -45,6 +46,12 @@ def _peers_of_this_program() -> Peers:
     return Peers(device_in_use())
 
 
+@dataclass(frozen=True)
+class _Moment:
+    time_s: float
+    cpu_s: float
+
+
 class Recording:
     """What `hvbench.record` gives. Every rank must take the same number of steps."""
 
@@ -53,7 +60,10 @@ class Recording:
         self._watch: Stopwatch | None = None
         self._row: dict[str, float | None] = {}
         self._scores: dict[str, float | None] | None = None
-        self._steps_done, self._ended_s = 0, math.nan
+        self._steps_done = 0
+        self._ended_s = math.nan
+        self._trained_until: _Moment | None = None
+        """When this turn of the loop last logged, evaluated or saved. What follows is the user's own code."""
         self._times_exchange = peers.size == 1
         self._shipped, self._ship_at_step = (0, time.monotonic()), 1
 
@@ -65,10 +75,11 @@ class Recording:
     def steps(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Loop over this in place of `batches`: each turn is a step. Call it again for each epoch."""
         self._end_step()  # One that a `break` left open.
-        now_s, source = self._recorder.clock.now_s, iter(batches)
-        self._ended_s = now_s()
+        source = iter(batches)
+        self._ended_s = self._recorder.clock.now_s()
+        user_code: dict[str, float] = {"user_code_s": 0.0, "user_code_cpu_s": 0.0}
         while True:
-            watch = Stopwatch(now_s, self._ended_s)
+            watch = Stopwatch(self._recorder.clock.now_s, self._ended_s)
             self._ship_when_due()
             watch.lap("other_s")
             try:
@@ -76,13 +87,17 @@ class Recording:
             except StopIteration:
                 return
             watch.lap("input_s")
-            self._watch, self._row = watch, {"examples": _leading_length(batch)}
+            self._watch = watch
+            self._row = {"examples": _leading_length(batch), **user_code}
+            self._trained_until = None
             try:
                 yield batch
             except GeneratorExit:
                 # After a `break`. An exception gets here too, and must not record a step that never ended.
                 self._end_step(only_if_exchanged=True)
                 raise
+            # It delays the next exchange, so it counts as the start of the next step.
+            user_code = self._user_code_of_this_turn()
             self._end_step()
 
     def allreduce(self, gradients: Sequence[Any], **options: Any) -> list[Any]:
@@ -111,7 +126,10 @@ class Recording:
         examples: SupportsFloat | None = None,
         target_tokens: SupportsFloat | None = None,
     ) -> None:
-        """This rank's figures for the current step. `examples` is the batch's first dimension unless given."""
+        """This rank's figures for the current step. Call it after the update: what follows is timed as your own code.
+
+        `examples` is the batch's first dimension unless given.
+        """
         if self._watch is None or not tf.executing_eagerly():
             raise UserError(
                 "Call log inside the loop over steps(), outside tf.function and before evaluating or saving."
@@ -119,6 +137,9 @@ class Recording:
         given = {"loss": loss, "learning_rate": learning_rate, "examples": examples, "target_tokens": target_tokens}
         self._row |= {name: float(value) for name, value in given.items() if value is not None}
         self._row["loss"] = tables.stored_loss(self._row.get("loss"))
+        # An exchange that we do not see may still be to come, and waiting for it is not the user's code.
+        if self._times_exchange:
+            self._trained_until = _Moment(_lap_work(self._watch), time.process_time())
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -134,7 +155,8 @@ class Recording:
             raise UserError(f"accuracy is from 0 to 1, not {float(accuracy):g}. Divide a percentage by 100.")
         with self.evaluating() if self._scores is None else contextlib.nullcontext():
             assert self._scores is not None
-            self._scores |= {"loss": float(loss), "accuracy": None if accuracy is None else float(accuracy)}
+            self._scores["loss"] = tables.stored_loss(float(loss))
+            self._scores["accuracy"] = None if accuracy is None else float(accuracy)
 
     def saving(self) -> contextlib.AbstractContextManager[None]:
         """The same for writing a checkpoint."""
@@ -147,6 +169,7 @@ class Recording:
         started_s = self._recorder.clock.now_s()
         yield
         self._ended_s = self._recorder.clock.now_s()
+        self._trained_until = _Moment(self._ended_s, time.process_time())
         self._recorder.sample_now()
         if self._peers.is_chief:
             timing = {"time_s": started_s, "duration_s": self._ended_s - started_s, "step": self._steps_done}
@@ -159,14 +182,25 @@ class Recording:
     def _exchanged(self, parameters: int, size_bytes: int) -> None:
         self._lap("wait_s")
         self._times_exchange = True
+        self._trained_until = None
         for name, amount in (("parameters", parameters), ("exchanged_bytes", size_bytes * (self._peers.size > 1))):
             self._row[name] = (self._row.get(name) or 0) + amount
 
+    def _user_code_of_this_turn(self) -> dict[str, float]:
+        """The columns for the time since this turn of the loop last logged, evaluated or saved."""
+        if self._trained_until is None:
+            return {"user_code_s": 0.0, "user_code_cpu_s": 0.0}
+        return {
+            "user_code_s": self._recorder.clock.now_s() - self._trained_until.time_s,
+            "user_code_cpu_s": time.process_time() - self._trained_until.cpu_s,
+        }
+
     def _end_step(self, only_if_exchanged: bool = False) -> None:
-        watch, self._watch = self._watch, None
+        watch = self._watch
+        self._watch = None
         if watch is None or (only_if_exchanged and "wait_s" not in watch.row):
             return
-        self._ended_s = watch.lap("update_s" if "wait_s" in watch.row else "compute_s")
+        self._ended_s = self._trained_until.time_s if self._trained_until else _lap_work(watch)
         row = {"wait_s": 0.0, "update_s": 0.0, "exchanged_bytes": 0} | watch.row | self._row
         if not self._times_exchange:  # Its exchange is somewhere inside, where we cannot see it.
             row |= dict.fromkeys(("compute_s", "compute_cpu_s", "wait_s", "update_s", "exchanged_bytes"))
@@ -186,6 +220,11 @@ class Recording:
         (step, then_s), self._shipped = self._shipped, (self._steps_done, time.monotonic())
         steps = SHIP_EVERY_S * (self._steps_done - step) / (self._shipped[1] - then_s)
         self._ship_at_step = self._steps_done + self._peers.all_gather(max(1, round(steps)))[0]
+
+
+def _lap_work(watch: Stopwatch) -> float:
+    """A step computes until its exchange, and updates after it. Gives the time of the lap."""
+    return watch.lap("update_s" if "wait_s" in watch.row else "compute_s")
 
 
 def _then(tensors: list[tf.Tensor], action: Callable[[], None]) -> list[tf.Tensor]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 # A phase that took long on little CPU time was waiting for something.
-_CPU_COLUMNS = {"compute_s": "compute_cpu_s", "wait_s": "wait_cpu_s"}
+_CPU_COLUMNS = {"compute_s": "compute_cpu_s", "wait_s": "wait_cpu_s", "update_s": "update_cpu_s"}
 
 
 class Stopwatch:

@@ -6,12 +6,14 @@ from rich.console import Group
 from rich.text import Text
 
 from hvbench import units
+from hvbench.reports.labels import status_label
 from hvbench.terminal import printable, text_table
 
 _SILENT_S = 10.0
 _BAR_WIDTH = 20
 # Told apart by their characters too, for terminals without colour.
 _BAR_PARTS = (
+    ("other_s", "o", "white"),
     ("input_s", "i", "magenta"),
     ("compute_s", "#", "blue"),
     ("wait_s", ".", "yellow"),
@@ -34,25 +36,28 @@ def screen(now: dict[str, Any], max_hosts: int | None = None) -> Group:
         "Silent for": lambda host: units.duration(host["silent_s"]) if _is_silent(host, now) else "",
     }
     filled = {title: cells for title, cell in columns.items() if any(cells := [cell(host) for host in hosts])}
-    notes = ["i input  # compute  . exchange and waiting  u update"] * ("Slowest rank's step" in filled)
+    notes = ["o between steps  i input  # compute  . exchange and waiting  u update"] * (
+        "Slowest rank's step" in filled
+    )
     if len(hosts) < len(now["hosts"]):
         notes.append(
             f"{len(hosts)} of {len(now['hosts'])} hosts: the silent ones, then those that the others wait for."
         )
     table = text_table(list(filled), zip(*filled.values(), strict=True))
-    return Group(Text(printable(_headline(now)), "bold"), table, *(Text(note, "dim") for note in notes))
+    alerts = [Text(printable(alert["summary"]), "yellow") for alert in now["alerts"]]
+    return Group(Text(printable(_headline(now)), "bold"), *alerts, table, *(Text(note, "dim") for note in notes))
 
 
 def _headline(now: dict[str, Any]) -> str:
     planned = f"/{now['planned_steps']:,}" if now["planned_steps"] else ""
     parts: list[Any] = [
-        f"{now['name']}: {now['status']}",
+        f"{now['name']}: {status_label(now['status'], now['alerts'])}",
         now["steps"] and f"step {now['steps']:,}{planned}",
         now["step_s"] and f"{units.duration(now['step_s'])}/step",
         now["loss"] is not None and f"loss {now['loss']:.4f}",
         now["remaining_s"] and f"ETA {units.duration(now['remaining_s'])}",
         now["synthetic_data"] and "synthetic data",
-        now["message"],
+        now["status"] != "failed" and now["message"],
     ]
     return "  ".join(filter(None, parts))
 

@@ -6,11 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from hvbench import units
+from hvbench.analysis.alerts import NO_CAUSE
 from hvbench.analysis.findings import Findings
-from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS
+from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS, status_label
 
 _SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
 _MOST_EPOCHS, _MOST_INTERRUPTIONS = 30, 5
+_EPOCH_SCORES = {
+    "loss": ("loss", "{:.4f}"),
+    "accuracy": ("accuracy", "{:.2%}"),
+    "sparse_accuracy": ("sparse accuracy", "{:.2%}"),
+    "dense_accuracy": ("dense accuracy", "{:.2%}"),
+    "auc": ("AUC", "{:.4f}"),
+    "wmape": ("WMAPE", "{:.4f}"),
+    "examples": ("examples", "{:,}"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ def outline(findings: Findings) -> Outline:
     appendix = [_launches(findings), _software(findings), _config(findings)]
     return Outline(
         title=run["name"],
-        status=run["status"],
+        status=status_label(run["status"], findings["alerts"]),
         subtitle=_subtitle(run),
         notices=_notices(findings),
         figures=_figures(findings),
@@ -83,14 +93,18 @@ def _notices(findings: Findings) -> list[str]:
         if saved is None or run["source"] != "train"
         else f" --resume continues from the checkpoint of step {saved:,}."
     )
+    texts = [alert["summary"] for alert in findings["alerts"]]
+    if run["status"] == "failed":
+        # The alert with the failure's message gives way to a notice that also says how to resume.
+        notice = f"Failed{at}. {run['message'] or NO_CAUSE}{_memory_hint(findings)}{resume}"
+        texts = [notice if text.endswith(run["message"] or NO_CAUSE) else text for text in texts]
     notices = [
         (run["status"] == "running", f"Still running{at}."),
         (run["status"] == "stopped", f"Stopped on request{at}.{resume}"),
-        (run["status"] == "failed", f"Failed{at}. {run['message'] or ''}{_memory_hint(findings)}{resume}"),
         (run["synthetic_data"], "Trained on synthetic data: timing is valid, quality is not."),
         (run["benchmark"], "A benchmark: nothing was evaluated or saved."),
     ]
-    return [text for applies, text in notices if applies] + _interruptions(findings) + run["notes"]
+    return texts + [text for applies, text in notices if applies] + _interruptions(findings) + run["notes"]
 
 
 def _interruptions(findings: Findings) -> list[str]:
@@ -137,6 +151,8 @@ def _figures(findings: Findings) -> list[tuple[str, str]]:
     quality = [
         ("Test BLEU", test["bleu"], "{:.1f}", test["step"]),
         ("Test AUC", test["auc"], "{:.4f}", test["step"]),
+        # Where a run has both, this is the accuracy of the network as it is used.
+        ("Test accuracy", test["sparse_accuracy"], "{:.2%}", test["step"]),
         ("Test accuracy", test["accuracy"], "{:.2%}", test["step"]),
         ("Test WMAPE", test["wmape"], "{:.4f}", test["step"]),
         ("Validation loss", validation["loss"], "{:#.4g}", validation["step"]),
@@ -166,33 +182,34 @@ def _monitoring(costs: list[dict[str, Any]]) -> str:
 def _epochs(findings: Findings) -> Table:
     epochs = findings["epochs"]
     shown = epochs[:: -(-len(epochs) // _MOST_EPOCHS) or 1][:-1] + epochs[-1:]
-    forms = {
-        "loss": "{:.4f}",
-        "accuracy": "{:.2%}",
-        "sparse_accuracy": "{:.2%}",
-        "auc": "{:.4f}",
-        "wmape": "{:.4f}",
-        "examples": "{:,}",
-    }
     columns = {
-        f"{split.capitalize()} {key.upper() if key in ('auc', 'wmape') else key.replace('_', ' ')}": [
-            units.NOT_MEASURED if value is None else form.format(value) for value in values
-        ]
-        for split in ("train", "validation", "test")
-        for key, form in forms.items()
-        for values in [[(epoch[split] or {}).get(key) for epoch in shown]]
-        if any(value is not None for value in values)
-        and (key != "examples" or (split == "test" and len(set(values)) > 1))
-    }
-    columns = {"Epoch": [units.figure(epoch["epoch"]) for epoch in shown]} | {
+        "Epoch": [units.figure(epoch["epoch"]) for epoch in shown],
         "Training time": [units.duration(epoch["training_s"]) for epoch in shown],
-        **columns,
-        "Test time": [units.duration((epoch["test"] or {}).get("duration_s")) for epoch in shown],
     }
+    for split in ("train", "validation", "test"):
+        columns |= _score_columns(split, [epoch[split] or {} for epoch in shown], findings["run"]["global_batch"])
+    columns["Test time"] = [units.duration((epoch["test"] or {}).get("duration_s")) for epoch in shown]
     note = "Training scores are of the batches as they were trained on, over the active neurons."
     return Table(
         "Epochs", list(columns), [list(row) for row in zip(*columns.values(), strict=True)], note, is_main=True
     )
+
+
+def _score_columns(split: str, scores: list[dict[str, Any]], global_batch: int | None) -> dict[str, list[str]]:
+    """By title, the cells of each score that the split has and that says something new."""
+    columns = {}
+    for key, (title, form) in _EPOCH_SCORES.items():
+        values = [row.get(key) for row in scores]
+        known = [value for value in values if value is not None]
+        if not known or (key == "sparse_accuracy" and values == [row.get("accuracy") for row in scores]):
+            continue
+        # An epoch ends with a whole batch, so its examples differ by that much in any run.
+        usual_spread = (global_batch or 0) if split == "train" else 0
+        if key == "examples" and max(known) - min(known) <= usual_spread:
+            continue
+        cells = [units.NOT_MEASURED if value is None else form.format(value) for value in values]
+        columns[f"{split.capitalize()} {title}"] = cells
+    return columns
 
 
 def _ranks(findings: Findings) -> Table:

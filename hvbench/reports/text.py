@@ -21,10 +21,10 @@ def print_report(report: Outline) -> None:
         screen.print(Text("\n".join(indent + line for line in lines), style), soft_wrap=True)
 
     paragraph(f"{report.title}: {report.status}", "bold")
-    paragraph(report.subtitle)
-    paragraph("   ".join(f"{label}: {value}" for label, value in report.figures))
     for notice in report.notices:
         paragraph(notice, "yellow")
+    paragraph(report.subtitle)
+    paragraph("   ".join(f"{label}: {value}" for label, value in report.figures))
     for table in (table for table in report.tables if table.is_main):
         paragraph()
         paragraph(table.title, "bold")

@@ -17,8 +17,10 @@ def test_warm_up_saving_and_time_between_launches_are_not_step_time(tmp_path):
     assert [findings["step_time"][key] for key in ("mean_s", "p95_s", "timed_steps")] == pytest.approx([1.1, 1.1, 80])
     assert findings["throughput"]["examples_per_s"] == pytest.approx(200 / 1.1)
     assert findings["throughput"]["target_tokens_per_s"] is None
-    expected = {"startup_s": 2 * STARTUP_S, "training_s": 130, "evaluation_s": 0, "saving_s": 12, "other_s": 0}
-    assert findings["wall_clock"] == pytest.approx(expected, abs=1e-3)
+    expected = {"startup_s": 2 * STARTUP_S, "compute_s": 120, "communication_s": 10, "saving_s": 12}
+    parts = {key: seconds for key, seconds in findings["time_account"].items() if (seconds or 0) > 1e-3}
+    assert parts == pytest.approx(expected, abs=1e-3)
+    assert "wall_clock" not in findings
     assert (findings["run"]["wall_s"], findings["run"]["steps"]) == (pytest.approx(152), 100)
     assert findings["monitoring"][1]["core_share"] == pytest.approx(0.004, rel=1e-3)
 
@@ -70,6 +72,16 @@ def test_the_lag_and_the_fold_find_where_the_traffic_is(tmp_path, lag_s):
     assert correlation["lag_s"] == pytest.approx(lag_s, abs=0.01) and correlation["exchange_r"] > 0.99
     folded = np.array(correlation["folded_bytes_per_s"])
     assert folded[int((3.57 + lag_s) % 4.07 / 4.07 * 40)] == pytest.approx(150e6, rel=0.05) and folded[15] == 0
+
+
+def test_step_time_is_not_correlated_with_a_rate_that_follows_from_it(tmp_path):
+    uneven = {"compute_s": (3.0,) * 4, "changed": (range(0, 50, 2), {"compute_s": (4.0,) * 4})}
+    assert findings_of(tmp_path, **uneven)["network"]["correlation"]["step_time_r"] is None
+
+    for file in tmp_path.glob("launch-0/*/steps*"):
+        steps = pd.read_csv(file)
+        steps.assign(exchanged_bytes=np.where(steps["step"] % 2, 1e8, 2e8)).to_csv(file, index=False)
+    assert analyse(study_of(read_run(tmp_path)))["network"]["correlation"]["step_time_r"] == pytest.approx(1)
 
 
 def test_steps_shorter_than_the_sampling_are_not_correlated(tmp_path):

@@ -65,17 +65,45 @@ def test_more_ranks_are_an_extrapolation_whose_efficiency_falls_and_whose_range_
     assert cli.text("predict", runs["capped"], "--hosts", 8).startswith("Extrapolated to 16 ranks on 8 hosts")
 
 
+def write_netbench(folder, largest_bytes=1 << 26, **changes):
+    unused = dict.fromkeys(("repeats", "low_s", "high_s", "algbw_bytes_per_s", "busbw_bytes_per_s"), 1)
+    sizes = [{"bytes": n, "time_s": 0.005 + n / 50e6, "cpu_s": n / 1e9} | unused for n in (4, largest_bytes)]
+    result = {"format": "hvbench-netbench", "ranks": 2, "hosts": ["x", "y"], "device": "cpu", "collectives": "gloo"}
+    file = folder / "net.json"
+    file.write_text(json.dumps(result | {"cycle_time_s": 0.005, "latency_s": 0.005, "sizes": sizes} | changes))
+    return file
+
+
 def test_netbench_replaces_what_a_single_rank_must_assume(cli, runs, tmp_path):
     assert "10 Gbit/s is assumed" in cli.text("predict", runs["alone"], "--ranks", 2)
-    unused = dict.fromkeys(("repeats", "low_s", "high_s", "algbw_bytes_per_s", "busbw_bytes_per_s"), 1)
-    sizes = [{"bytes": n, "time_s": 0.005 + n / 50e6, "cpu_s": n / 1e9} | unused for n in (4, 1 << 26)]
-    result = {"format": "hvbench-netbench", "ranks": 2, "hosts": ["x", "y"], "device": "cpu", "collectives": "gloo"}
-    (file := tmp_path / "net.json").write_text(
-        json.dumps(result | {"cycle_time_s": 0.005, "latency_s": 0.005, "sizes": sizes})
-    )
-    predicted = cli.json("predict", runs["alone"], "--calibration", file)
+    predicted = cli.json("predict", runs["alone"], "--calibration", write_netbench(tmp_path))
     assert (predicted["hosts"], predicted["step_s"]) == (2, pytest.approx(3.005, rel=0.002))
     assert "assumed" not in " ".join(predicted["assumptions"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, "2 ranks on x, y, and the run had 4 ranks on a, b"),
+        ({"hosts": ["a", "b"]}, "2 ranks on a, b, and the run had 4 ranks on a, b"),
+        ({"collectives": "mpi"}, "over mpi, and the run over gloo"),
+    ],
+)
+def test_a_calibration_of_another_cluster_is_named_as_that(cli, runs, tmp_path, changes, words):
+    assert words in cli.text("predict", runs["free"], "--calibration", write_netbench(tmp_path, **changes))
+
+
+def test_a_calibration_of_the_runs_own_cluster_needs_no_remark(cli, runs, tmp_path):
+    file = write_netbench(tmp_path, hosts=["b", "a"], ranks=4)
+    assert cli.json("predict", runs["free"], "--calibration", file)["assumptions"] == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [({"device": "gpu"}, "measured on GPUs, and the run trained on CPUs"), ({"largest_bytes": 4096}, "--max-size")],
+)
+def test_a_calibration_that_says_nothing_about_the_run_is_refused(cli, runs, tmp_path, changes, words):
+    assert words in cli.error("predict", runs["free"], "--calibration", write_netbench(tmp_path, **changes))
 
 
 @pytest.mark.parametrize(

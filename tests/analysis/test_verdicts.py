@@ -4,11 +4,12 @@ import pytest
 
 from hvbench.analysis.findings import analyse, study_of
 from hvbench.analysis.slowdowns import slow_stretches
-from hvbench.rundir.manifest import LinkFacts
+from hvbench.rundir.manifest import GpuFacts, LinkFacts
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import EPOCH_S, STARTUP_S, findings_of
+from tests.support.made_up_run import EPOCH_S, STARTUP_S, findings_of, write_launch
 
 ONE_SLOW = {"compute_s": (1.0, 1.0, 1.6, 1.0)}
+WORKING_GPU = {"utilization_pct": 97, "power_w": 230.0}
 
 
 def queueing(shares):
@@ -28,6 +29,10 @@ def slow_cycle(launch):
 def second_interface(launch):
     for host in launch.hosts:
         host.links += [LinkFacts(name=name, advertised_bits_per_s=25e9) for name in ("ens5", "docker0")]
+
+
+def spare_gpu(launch):
+    launch.hosts[0].gpus.append(GpuFacts(index=1))
 
 
 def own_cores(launch):
@@ -88,8 +93,13 @@ CASES = {
         "SIGSTOP",
     ),
     "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [0, 1, 2, 3], "keep 1.0 cores busy"),
-    "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], ""),
-    "neighbours that give way": ({"foreign_cores": 1.0, "process": queueing((0.01,) * 4)}, "compute", [], ""),
+    "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], "keeps 1.1 cores busy"),
+    "neighbours that give way": (
+        {"foreign_cores": 1.0, "process": queueing((0.01,) * 4)},
+        "compute",
+        [],
+        "takes 1 s of a 1.1 s step",
+    ),
     "slow input": ({"input_s": (0.0, 0.8, 0.0, 0.0)}, "input", [1], "HVBENCH_CACHE"),
     "heavy saving": ({"pause_every": 2}, "checkpoint", [], "--set checkpoint.every_steps=200"),
     "a full link": ({"exchange_s": 1.3, "link_bits_per_s": 1e9}, "link", [], "--set batch.accumulation=16"),
@@ -118,7 +128,7 @@ CASES = {
         {"exchange_s": 0.4, "queue_bytes": 900_000, "exchange_cpu_s": 0.36},
         "compute",
         [],
-        "",
+        "The exchange takes another 29% of the step",
     ),
     "hot GPUs": ({"gpu": {"throttle_reasons": 0x40}}, "gpu_throttle", [0, 2], "cooling"),
     "one hot GPU": (
@@ -130,7 +140,20 @@ CASES = {
     "hot GPUs with unknown clocks": ({"gpu": {"throttle_reasons": 0x40}}, "gpu_throttle", [0, 2], "the most that it"),
     "a slow GPU": ({"compute_s": (1.0, 1.7), "gpu": {"throttle_reasons": 0}}, "straggler", [1], "No throttling"),
     "a slow GPU, unread": ({"compute_s": (1.0, 1.7), "gpu": {"power_w": 90}}, "straggler", [1], "were not read"),
-    "the usual power cap": ({"gpu": {"throttle_reasons": 0x5, "sm_clock_mhz": 1250}}, "compute", [], ""),
+    "the usual power cap": (
+        {"gpu": {"throttle_reasons": 0x5, "sm_clock_mhz": 1250, "utilization_pct": 96}},
+        "compute",
+        [],
+        "busy for 96%",
+    ),
+    "busy GPUs beside idle cores": ({"gpu": WORKING_GPU, "cpu_share": (0.05,) * 4}, "compute", [], "busy for 97%"),
+    "busy GPUs beside a spare one": ({"gpu": WORKING_GPU, "facts": spare_gpu}, "compute", [], "busy for 97%"),
+    "GPUs that stand idle": ({"gpu": {"utilization_pct": 30}}, "unknown", [], "stands idle for 670 ms"),
+    "GPUs that were not read": ({"gpu": {"temperature_c": 40}}, "unknown", [], "utilisation was not recorded"),
+    "GPUs that do little": ({"gpu": WORKING_GPU | {"power_w": 43.0}}, "unknown", [], "does little"),
+    "ranks that sleep in compute": ({"cpu_share": (0.4,) * 4}, "unknown", [], "use no core for 600 ms"),
+    "no CPU time": ({"sampled": False}, "unknown", [], "CPU time in it was not recorded"),
+    "CPU time without a sidecar": ({"sampled": False, "cpu_share": (1,) * 4}, "compute", [], "1.0 cores busy"),
     "a lowered power cap": (
         {"gpu": {"throttle_reasons": 0x4, "sm_clock_mhz": 600}},
         "gpu_throttle",
@@ -145,7 +168,17 @@ def test_the_cause_its_ranks_and_its_words(tmp_path, case):
     settings, cause, ranks, words = CASES[case]
     bottleneck = findings_of(tmp_path, **settings)["bottleneck"]
     assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks), bottleneck
-    assert words in bottleneck["summary"] and "nan" not in bottleneck["summary"]
+    assert words in bottleneck["summary"]
+    assert "nan" not in bottleneck["summary"]
+
+
+def test_an_ordinary_exchange_is_listed_at_its_whole_cost(tmp_path):
+    bottleneck = findings_of(tmp_path, exchange_s=0.35, exchange_cpu_s=0.34)["bottleneck"]
+    assert bottleneck["cause"] == "compute"
+    assert "nothing else" not in bottleneck["summary"]
+    (other,) = bottleneck["others"]
+    assert other["cause"] == "communication"
+    assert other["share"] == pytest.approx(0.35 / 1.35, abs=1e-3)
 
 
 def test_the_account_covers_the_wall_clock_and_prices_the_cause(tmp_path):
@@ -248,15 +281,61 @@ def test_a_leak_is_told_from_a_cache_that_fills(tmp_path, rss_bytes, growing):
 
 
 def of_a_users_loop(path, edit, **settings):
-    findings_of(path, facts=lambda launch: setattr(launch, "source", "api"), **settings)
+    write_launch(path, facts=lambda launch: setattr(launch, "source", "api"), **settings)
     for file in path.glob("launch-0/*/steps*"):
         edit(pd.read_csv(file)).to_csv(file, index=False)
 
 
-def test_a_loop_that_keeps_its_own_allreduce_is_told_what_is_missing(tmp_path, cli):
+def test_a_loop_that_keeps_its_own_allreduce_is_told_what_is_missing(tmp_path):
     of_a_users_loop(tmp_path, lambda steps: steps.drop(columns=["compute_s", "wait_s", "update_s", "exchanged_bytes"]))
-    bottleneck = cli.json("report", tmp_path)["bottleneck"]
-    assert bottleneck["cause"] == "unknown" and "`allreduce`" in bottleneck["advice"]
+    bottleneck = analyse(study_of(read_run(tmp_path)))["bottleneck"]
+    assert bottleneck["cause"] == "unknown"
+    assert "`allreduce`" in bottleneck["advice"]
+
+
+def sleeping_in(phase, ranks=range(4), **more_columns):
+    """Moves 0.6 s of the ranks' compute into another phase, and lets the other ranks wait for as long."""
+
+    def edit(steps):
+        elsewhere = phase if steps["rank"].iloc[0] in ranks else "wait_s"
+        steps = steps.assign(compute_s=steps["compute_s"] - 0.6, compute_cpu_s=0.4)
+        steps[elsewhere] += 0.6
+        return steps.assign(**more_columns) if elsewhere == phase else steps
+
+    return edit
+
+
+def without_input(steps):
+    return steps.drop(columns="input_s")
+
+
+def with_long_breaks_between_epochs(steps):
+    return steps.assign(time_s=steps["time_s"] + 8 * (steps["step"] // 10))
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause", "ranks", "words"),
+    [
+        (sleeping_in("other_s", user_code_s=0.6, user_code_cpu_s=0.0), "user_code", [0, 1, 2, 3], "takes 600 ms"),
+        (sleeping_in("other_s", [2], user_code_s=0.6, user_code_cpu_s=0.0), "user_code", [2], "rank 2 on b"),
+        (sleeping_in("other_s", user_code_s=0.6, user_code_cpu_s=0.6), "unknown", [], "`run.log` after the update"),
+        (sleeping_in("update_s", update_cpu_s=0.0), "unknown", [], "in the update phase"),
+        (sleeping_in("update_s", update_cpu_s=0.6), "compute", [], "takes 1 s"),
+        (sleeping_in("other_s"), "unknown", [], "only 36% of the time"),
+        (without_input, "unknown", [], "steps_per_execution=1"),
+        (with_long_breaks_between_epochs, "user_code", [], "Between epochs, 24 s"),
+    ],
+)
+def test_time_in_a_users_loop_that_is_not_compute(tmp_path, edit, cause, ranks, words):
+    of_a_users_loop(tmp_path, edit, cpu_share=(1,) * 4)
+    bottleneck = analyse(study_of(read_run(tmp_path)))["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks), bottleneck
+    assert words in bottleneck["summary"]
+
+
+def test_an_update_whose_cpu_time_was_not_recorded_is_judged_by_the_samples(tmp_path):
+    of_a_users_loop(tmp_path, sleeping_in("update_s"), process=lambda rank, age_s: {"user_s": 0.37 * age_s})
+    assert "in the update phase" in analyse(study_of(read_run(tmp_path)))["bottleneck"]["summary"]
 
 
 def test_a_save_on_rank_0_alone_is_not_the_others_wait(tmp_path):

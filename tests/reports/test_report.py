@@ -6,15 +6,26 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from hvbench import units
+from hvbench.analysis.findings import analyse, study_of
+from hvbench.checkpoints.describe import size_if_any
+from hvbench.reports.answers import answers
 from hvbench.reports.drawing import thinned
+from hvbench.reports.outline import outline
+from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import write_launch
 
 HOSTILE = "<img src=x onerror=alert(1)>|[x](y) $\\frac$ [red]\x1b[2J"
 WAITING_GPU = {"utilization_pct": 100, "power_w": 43.0, "memory_used_bytes": 15 * 10**9}
 
 
-def answers_of(cli, path):
-    return {item["id"]: f"{item['answer']} {item['detail']}" for item in cli.json("report", path)["answers"]}
+def findings_with_answers(path):
+    """What the report says, without the time that its plots take."""
+    findings = analyse(study_of(read_run(path))) | {"checkpoint": size_if_any(path)}
+    return findings | {"answers": answers(findings)}
+
+
+def answers_of(path):
+    return {item["id"]: f"{item['answer']} {item['detail']}" for item in findings_with_answers(path)["answers"]}
 
 
 def test_the_json_has_the_promised_keys_and_is_also_written(cli, tmp_path):
@@ -44,16 +55,15 @@ def test_the_json_has_the_promised_keys_and_is_also_written(cli, tmp_path):
     ]
 
 
-def test_gpus_at_100_percent_behind_a_full_link_are_not_called_fully_used(cli, tmp_path):
+def test_gpus_at_100_percent_behind_a_full_link_are_not_called_fully_used(tmp_path):
     settings = {"gpu": WAITING_GPU, "compute_s": (0.4,) * 4, "exchange_s": 1.3, "link_bits_per_s": 1e9}
-    answers = answers_of(
-        cli, write_launch(tmp_path, **settings, validation=[(10, 3.0), (20, 2.5), (30, 2.2), (40, 2.0)])
-    )
-    assert answers["hardware"].startswith("No, the GPUs worked 24%") and "43 W of 250 W" in answers["hardware"]
-    assert answers["network"].startswith("Yes, the link is full")
-    assert answers["fully_trained"].startswith("No, it is still improving")
-    assert answers["step"].startswith("1.7 s on average")
-    assert answers["correlation"].startswith("Traffic comes once a step")
+    said = answers_of(write_launch(tmp_path, **settings, validation=[(10, 3.0), (20, 2.5), (30, 2.2), (40, 2.0)]))
+    assert said["hardware"].startswith("No, the GPUs worked 24%")
+    assert "43 W of 250 W" in said["hardware"]
+    assert said["network"].startswith("Yes, the link is full")
+    assert said["fully_trained"].startswith("No, it is still improving")
+    assert said["step"].startswith("1.7 s on average")
+    assert said["correlation"].startswith("Traffic comes once a step")
 
 
 @pytest.mark.parametrize(
@@ -67,11 +77,14 @@ def test_any_remains_of_a_run_give_a_report(cli, tmp_path, settings, lost):
     for file in tmp_path.glob(f"launch-0/{lost}"):
         file.unlink()
     printed = cli.text("report", tmp_path)
-    assert printed.count("?") >= 10 and "nan" not in printed and "None" not in printed
+    assert printed.count("?") >= 10
+    assert "nan" not in printed
+    assert "None" not in printed
 
 
-def test_a_kill_with_memory_full_says_so(cli, tmp_path):
-    assert "Memory was full on a" in cli.text("report", write_launch(tmp_path, ended=False, memory_bytes=10**9))
+def test_a_kill_with_memory_full_says_so(tmp_path):
+    findings = findings_with_answers(write_launch(tmp_path, ended=False, memory_bytes=10**9))
+    assert "Memory was full on a" in outline(findings).notices[0]
 
 
 def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):

@@ -7,9 +7,11 @@ from hvbench.analysis.suspects.exchange import exchange
 from hvbench.analysis.suspects.finding import Finding
 from hvbench.analysis.suspects.slow_ranks import cpu_contention, gpu_throttle, straggler
 from hvbench.analysis.suspects.storage import saving, slow_input
+from hvbench.analysis.suspects.user_code import user_code
 
 SUSPECTS: tuple[Callable[[Evidence], Finding | None], ...] = (
     slow_input,
+    user_code,
     gpu_throttle,
     cpu_contention,
     straggler,

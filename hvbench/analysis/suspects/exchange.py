@@ -79,13 +79,16 @@ def _idle_link(evidence: Evidence, exchange_s: float, text: str) -> Finding:
         text += f" Even one number takes {units.duration(latency_s)} to exchange."
 
     # CPUs must copy and add the gradients themselves. That is a fault only once it outweighs the rest of the step.
-    own_s = exchange_s * (1 - stretched_share(evidence))
+    unstretched_share = 1 - stretched_share(evidence)
+    cost_s = exchange_s * unstretched_share
     displaced_s = displaced_compute_s(evidence)
     if evidence.on_gpus or exchange_s + displaced_s > evidence.mean_step_s / 2:
-        cost_s = own_s + displaced_s * (1 - stretched_share(evidence))
+        cost_s += displaced_s * unstretched_share
+        ordinary_s = 0.0
     else:
-        cost_s = (min(own_s, latency_s) if math.isnan(work_s) else own_s - work_s) - min(latency_s, _USUAL_LATENCY_S)
-    return Finding("communication", cost_s, text, _advice_for_idle_link(evidence, exchange_s))
+        copying_s = max(0.0, cost_s - latency_s) if math.isnan(work_s) else work_s
+        ordinary_s = min(cost_s, copying_s + min(latency_s, _USUAL_LATENCY_S))
+    return Finding("communication", cost_s, text, _advice_for_idle_link(evidence, exchange_s), ordinary_s=ordinary_s)
 
 
 def _advice_for_idle_link(evidence: Evidence, exchange_s: float) -> str:

@@ -23,6 +23,12 @@ class Finding:
     ranks: list[int] = field(default_factory=list)
     is_inherent: bool = False
     """It comes with the job's size, and gives way to any fault that matters."""
+    ordinary_s: float = 0.0
+    """The part of `cost_s` that a healthy job has too. It is reported, and does not make this the bottleneck."""
+
+    @property
+    def avoidable_s(self) -> float:
+        return self.cost_s - self.ordinary_s
 
 
 def listed(names: Iterable[object]) -> str:

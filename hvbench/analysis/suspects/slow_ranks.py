@@ -139,7 +139,7 @@ def _why(evidence: Evidence, slow: Laggards) -> tuple[str, str]:
         if (seconds := np.subtract(*mean_and_others(name))) >= half_the_gap_s:
             return f"It was {reason} in {min(1, seconds / evidence.mean_step_s):.0%} of the samples.", advice
     if evidence.on_gpus:
-        names = {gpu["name"] for gpu in evidence.measured["gpus"]} - {None}
+        names = {gpu["name"] for gpu in evidence.gpus_in_use} - {None}
         unread = np.isnan(evidence.means("gpu_throttled_s")[slow.ranks]).any()
         why = "Its throttle reasons were not read." if unread else "No throttling explains it."
         why = f"The GPUs differ: {listed(sorted(names))}." if len(names) > 1 else why

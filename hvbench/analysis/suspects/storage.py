@@ -12,11 +12,9 @@ _HARMLESS_SAVING_SHARE = 0.02
 
 
 def slow_input(evidence: Evidence) -> Finding | None:
-    input_s, work_s = evidence.input_s, np.nan_to_num(evidence.work_s)
-    if np.isnan(input_s).all():
+    if np.isnan(evidence.input_s).all():
         return None
-    # One rank's wait holds up all, unless another was still working anyway.
-    cost_s = float(((work_s + input_s).max(axis=1) - work_s.max(axis=1)).mean())
+    cost_s = evidence.delay_by(evidence.input_s)
     means_s = evidence.means("input_s")
     ranks = where(means_s >= means_s.max() / 2)
     text = f"Waiting for the next batch takes {per_step(evidence, means_s.max())} on {ranks_text(evidence, ranks)}."

@@ -75,7 +75,8 @@ def _trial(sweep: SweepDirectory, planned: PlannedRun) -> Trial:
         run = read_run(path, only=(tables.STEPS, tables.EVALUATIONS))
     except (UserError, OSError) as error:
         return Trial(point, sweep.path, "failed", explain(error), path)
-    assert run.config
+    if run.config is None:
+        return Trial(point, sweep.path, "failed", "This version of hvbench cannot read its config.", path)
     reached = (time_to_target(run) or {}).get("validation") or {"time_s": None, "step": None}
     if reached["time_s"] is not None:
         outcome = "reached"

@@ -7,13 +7,30 @@ from hvbench import units
 from hvbench.analysis.findings import Findings
 from hvbench.reports.answers.wording import CANNOT_TELL, Answer
 
+_SCORE_FORMS = {
+    "loss": "loss {:.4f}",
+    "accuracy": "accuracy {:.2%}",
+    "bleu": "BLEU {:.1f}",
+    "auc": "AUC {:.4f}",
+    "wmape": "WMAPE {:.4f}",
+}
+
+
+def _listed_scores(scores: dict[str, Any], prefix: str = "") -> str:
+    values = {key: scores.get(prefix + key) for key in _SCORE_FORMS}
+    return ", ".join(_SCORE_FORMS[key].format(value) for key, value in values.items() if value is not None)
+
 
 def _scores(split: str, scores: dict[str, Any]) -> str:
-    forms = {"loss": "loss {:.4f}", "accuracy": "accuracy {:.2%}", "bleu": "BLEU {:.1f}", "auc": "AUC {:.4f}"}
-    forms |= {"wmape": "WMAPE {:.4f}", "sparse_accuracy": "accuracy through the tables {:.2%}"}
-    known = [form.format(scores[key]) for key, form in forms.items() if scores[key] is not None]
+    if not (text := _listed_scores(scores)):
+        return ""
+    if scores["through_tables"]:
+        dense = _listed_scores(scores, "dense_")
+        text += " through the tables" + (f" (with every neuron: {dense})" if dense else "")
+    elif scores["sparse_accuracy"] is not None:
+        text = f"accuracy through the tables {scores['sparse_accuracy']:.2%} (with every neuron: {text})"
     after = f", after {units.duration(scores['training_s'])} of training" if scores["training_s"] else ""
-    return f" {split} at step {scores['step']:,}{after}: {', '.join(known)}." if known else ""
+    return f" {split} at step {scores['step']:,}{after}: {text}."
 
 
 def _was_never_validated(findings: Findings) -> bool:
@@ -35,6 +52,7 @@ def fully_trained(findings: Findings) -> Answer | None:
         "converged": "Yes, at this learning rate it has levelled off.",
         "overfitting": "Yes, and past its best.",
         "diverged": "No, it diverged.",
+        "not_learning": "No, it has learned next to nothing.",
         "unknown": CANNOT_TELL,
     }
     answer, detail = answers[learning["verdict"]], learning["reason"]
@@ -54,6 +72,8 @@ def overfitting(findings: Findings) -> Answer | None:
     if learning["verdict"] == "overfitting":
         how = ": --checkpoint best" if findings["run"]["source"] == "train" else ""
         return "Yes.", f"{learning['reason']} Use the best checkpoint{how}."
+    if learning["verdict"] in ("diverged", "not_learning"):
+        return CANNOT_TELL, "The training itself went wrong."
     if learning["overfitting"] is None:
         return CANNOT_TELL, learning["reason"]
     at_the_end = learning["best_step"] == learning["validation"]["step"]

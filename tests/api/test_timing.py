@@ -1,0 +1,68 @@
+"""Where the Python API books the time of real loops. A sleep takes at least its time, however busy the machine is."""
+
+import math
+import time
+
+import numpy as np
+import pytest
+
+import hvbench
+from hvbench.analysis.findings import analyse, study_of
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+
+SLEEP_S = 0.03
+
+
+def test_a_sleep_after_log_is_the_users_code_and_not_the_update(tmp_path):
+    import tensorflow as tf
+
+    with hvbench.record(tmp_path) as run:
+        for _ in run.steps(range(12)):
+            run.allreduce([tf.ones([2])])
+            run.log(loss=1.0)
+            time.sleep(SLEEP_S)
+    steps = read_run(tmp_path)[tables.STEPS]
+    assert steps["user_code_s"][1:].min() >= SLEEP_S
+    assert steps["update_s"].min() < SLEEP_S
+    assert steps[list(tables.PHASES)].sum(axis=1).to_numpy() == pytest.approx(steps["step_s"], abs=1e-5)
+    assert analyse(study_of(read_run(tmp_path)))["bottleneck"]["cause"] == "user_code"
+
+
+def test_what_lies_between_log_and_the_exchange_is_compute(tmp_path):
+    import tensorflow as tf
+
+    with hvbench.record(tmp_path) as run:
+        for _ in run.steps(range(3)):
+            run.log(loss=1.0)
+            time.sleep(SLEEP_S)
+            run.allreduce([tf.ones([2])])
+    steps = read_run(tmp_path)[tables.STEPS]
+    assert steps["compute_s"].min() >= SLEEP_S
+    assert steps["user_code_s"].max() == 0
+
+
+@pytest.mark.filterwarnings("ignore:`shuffle=True`")
+def test_keras_times_slow_input_and_other_callbacks_and_notices_nan(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    def batches():
+        for step in range(12):
+            time.sleep(3 * SLEEP_S)
+            yield np.full((4, 2), math.nan if step >= 8 else 1.0), np.ones((4, 1))
+
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=(tf.TensorSpec([4, 2]), tf.TensorSpec([4, 1])))
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    slow_callback = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: time.sleep(SLEEP_S))
+    model.fit(dataset.with_options(options), callbacks=[slow_callback, hvbench.KerasCallback(tmp_path)], verbose=0)
+
+    run = read_run(tmp_path)
+    assert run[tables.STEPS]["input_s"].min() >= 3 * SLEEP_S
+    assert run[tables.STEPS]["user_code_s"][1:].min() >= SLEEP_S
+    bottleneck = analyse(study_of(run))["bottleneck"]
+    assert bottleneck["cause"] == "input"
+    assert bottleneck["summary"].startswith("The run diverged. From step 8 on")
