@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hvbench.analysis.job_gpus import spare_gpus
 from hvbench.analysis.steps import counters, readings
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts
@@ -34,18 +35,39 @@ def _integral_j(times_s: np.ndarray, watts: np.ndarray, since_s: float) -> float
 
 
 def _energy_j(run: Run, machines: list[HostFacts], since_s: float) -> dict[str, float | None]:
+    gpu_j = _total_j(_gpus_j(run, since_s))
+    cpu_j = _total_j(_cpu_packages_j(run, machines, since_s))
+    measured_j = None if gpu_j is None and cpu_j is None else (gpu_j or 0) + (cpu_j or 0)
+    return {"gpu_j": gpu_j, "cpu_j": cpu_j, "measured_j": measured_j}
+
+
+def _total_j(parts_j: list[float | None]) -> float | None:
     """A kind of device counts only if each of them was measured."""
-    hosts = {host.name: host for launch in run.launches.values() for host in launch.hosts}.values()
-    used = [(host.name, gpu.index) for host in hosts for gpu in host.gpus if gpu.ranks or run.last.source != "train"]
-    gpus = [gpu_energy_j(run, run.samples(tables.GPUS, *key), since_s) for key in used]
-    packages = [[own for (name, _), own in run.series(tables.ENERGY).items() if name == host.name] for host in machines]
-    cpus = [_counted_j(own, since_s) for of_host in packages for own in of_host] if all(packages) else []
-    gpu_j, cpu_j = (sum(filter(None, parts)) if parts and None not in parts else None for parts in (gpus, cpus))
-    return {
-        "gpu_j": gpu_j,
-        "cpu_j": cpu_j,
-        "measured_j": None if gpu_j is cpu_j is None else (gpu_j or 0) + (cpu_j or 0),
-    }
+    if not parts_j or None in parts_j:
+        return None
+    return sum(filter(None, parts_j))
+
+
+def _gpus_j(run: Run, since_s: float) -> list[float | None]:
+    """The energy of each GPU that the job used."""
+    hosts = {host.name: host for launch in run.launches.values() for host in launch.hosts}
+    parts_j = []
+    for host in hosts.values():
+        spare = spare_gpus(run, host)
+        for gpu in host.gpus:
+            if gpu.ranks or (run.last.source != "train" and gpu.index not in spare):
+                parts_j.append(gpu_energy_j(run, run.samples(tables.GPUS, host.name, gpu.index), since_s))
+    return parts_j
+
+
+def _cpu_packages_j(run: Run, machines: list[HostFacts], since_s: float) -> list[float | None]:
+    parts_j: list[float | None] = []
+    for host in machines:
+        packages = [samples for (name, _), samples in run.series(tables.ENERGY).items() if name == host.name]
+        if not packages:
+            return []
+        parts_j += [_counted_j(samples, since_s) for samples in packages]
+    return parts_j
 
 
 def energy(run: Run, machines: list[HostFacts]) -> dict[str, float | None]:
@@ -61,6 +83,8 @@ def after_best(run: Run, machines: list[HostFacts], best_step: int | None, steps
     since_s = (best["time_s"] + best["duration_s"].fillna(0)).iloc[-1]
     spans_s = ((launch.ended_s or 0.0) - max(since_s, launch.started_s) for launch in run.launches.values())
     on_one_clock = run.last.source != "import"
+    if not on_one_clock and evaluations["step"].max() == steps - 1:
+        steps -= 1  # This log gives an evaluation the number of its step, and not the count of steps done.
     return {
         "steps": max(0, steps - int(best["step"].iloc[-1])),
         "time_s": sum(max(0.0, span_s) for span_s in spans_s) if len(run[tables.STEPS]) else None,

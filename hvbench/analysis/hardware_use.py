@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from hvbench.analysis.energy import gpu_energy_j
+from hvbench.analysis.job_gpus import spare_gpus
 from hvbench.analysis.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts, HostFacts, Launch, RankFacts
@@ -33,21 +34,25 @@ def throttled(samples: pd.DataFrame, gpu: GpuFacts) -> pd.Series:
 
 def gpus(run: Run, timed: TimedSteps) -> list[dict[str, Any]]:
     """Means are over the timed steps; peaks and energy over the whole run."""
-    return [_gpu(run, timed, host.name, gpu) for host in timed.launch.hosts for gpu in host.gpus]
+    found = []
+    for host in timed.launch.hosts:
+        spare = spare_gpus(run, host)
+        found += [_gpu(run, timed, host.name, gpu) | {"spare": gpu.index in spare} for gpu in host.gpus]
+    return found
 
 
 def _gpu(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts) -> dict[str, Any]:
-    own = run.samples(tables.GPUS, host, gpu.index)
-    training = timed.during(own)
+    samples = run.samples(tables.GPUS, host, gpu.index)
+    training = timed.during(samples)
     reasons = throttled(training, gpu).dropna()
     seen = [int(bits) for bits in reasons.unique()]
     return {"host": host, **gpu.model_dump()} | {
         "utilization_mean_pct": training["utilization_pct"].mean(),
         "sm_activity_mean_pct": training["sm_activity_pct"].mean(),
         "power_mean_w": training["power_w"].mean(),
-        "memory_peak_bytes": own["memory_used_bytes"].max(),
-        "temperature_peak_c": own["temperature_c"].max(),
-        "energy_j": gpu_energy_j(run, own),
+        "memory_peak_bytes": samples["memory_used_bytes"].max(),
+        "temperature_peak_c": samples["temperature_c"].max(),
+        "energy_j": gpu_energy_j(run, samples),
         "throttled_share": (reasons != 0).mean(),
         "throttled_by": [name for bits, name in THROTTLE_REASONS.items() if any(bits & one for one in seen)],
         "throttled_clock_mhz": training["sm_clock_mhz"].loc[reasons.index[reasons != 0]].mean(),

@@ -1,5 +1,6 @@
 """For each host, the interface that carries its gradients, and when bytes queued for it."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,10 @@ _MIN_QUEUE_BYTES = 65_536
 # Bytes on their way are no queue. A long path holds one round trip's worth.
 _ROUND_TRIPS_IN_FLIGHT = 3
 _CARRIES_GRADIENTS = 0.25
+# As Linux, AIX and the BSDs, and Windows name it, with or without an alias.
+_LOOPBACK = re.compile(r"lo\d*(?::\w+)?|.*loopback.*", re.IGNORECASE)
+# Bridges and tunnels. Their traffic stays on the host, or leaves it through another interface.
+_VIRTUAL = ("docker", "br-", "virbr", "veth", "vmnet", "vboxnet", "lxc", "cni", "cali", "flannel", "tun", "tap")
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Link:
         return timed.seconds_per_step(own, queued) - timed.increase_per_step(own, "receiver_limited_s")
 
 
+def is_local(interface: str) -> bool:
+    """Whether an interface is not the host's way to the network, whatever speed it advertises."""
+    return bool(_LOOPBACK.fullmatch(interface)) or interface.startswith(_VIRTUAL)
+
+
 def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.0) -> dict[str, Link]:
     """By host. One interface each, because a sum would count bonds and bridges twice."""
     found = (_link_of(run, timed, host, expected_bytes_per_s) for host in timed.launch.hosts)
@@ -48,23 +58,29 @@ def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.
 
 def _link_of(run: Run, timed: TimedSteps, host: HostFacts, expected_bytes_per_s: float) -> Link | None:
     def busiest(by_name: dict[str, pd.DataFrame]) -> tuple[float, str]:
-        return max(((timed.rate(own, "sent_bytes") or 0.0, name) for name, own in by_name.items()), default=(0.0, ""))
+        rates = ((timed.rate(samples, "sent_bytes") or 0.0, name) for name, samples in by_name.items())
+        return max(rates, default=(0.0, ""))
 
-    interfaces, connections = (_by_name(run, table, host.name) for table in (tables.NICS, tables.CONNECTIONS))
+    interfaces = _by_name(run, tables.NICS, host.name)
+    connections = _by_name(run, tables.CONNECTIONS, host.name)
     if ports := _by_name(run, tables.INFINIBAND, host.name):  # One job stripes over all of them.
         together = pd.concat(ports.values()).groupby(["launch", "time_s"], as_index=False)
         interfaces[FABRIC] = together[["sent_bytes"]].sum(min_count=1)
+    outward = {}
     if len(timed.launch.hosts) > 1 or not timed.on_one_clock:
-        interfaces.pop("lo", None)
+        interfaces = {name: samples for name, samples in interfaces.items() if not _LOOPBACK.fullmatch(name)}
+        outward = {name: samples for name, samples in interfaces.items() if not is_local(name)}
     if not interfaces:
         return None
-    own_bytes_per_s, name = busiest(connections)
-    over_tcp = name in interfaces and own_bytes_per_s > _CARRIES_GRADIENTS * expected_bytes_per_s
-    name = name if over_tcp else busiest(interfaces)[1]
+    ranks_bytes_per_s, name = busiest(connections)
+    if name in interfaces and ranks_bytes_per_s > _CARRIES_GRADIENTS * expected_bytes_per_s:
+        ranks_connections = connections[name]
+    else:
+        _, name = busiest(outward or interfaces)
+        ranks_connections = run[tables.CONNECTIONS].iloc[:0]
     facts = [link for link in host.links if link.name == name or (name == FABRIC and ":" in link.name)]
     advertised = sum(link.advertised_bits_per_s or 0 for link in facts) or None
-    own = connections[name] if over_tcp else run[tables.CONNECTIONS].iloc[:0]
-    return Link(host.name, name, advertised, interfaces[name], own)
+    return Link(host.name, name, advertised, interfaces[name], ranks_connections)
 
 
 def _by_name(run: Run, table: tables.Table, host: str) -> dict[str, pd.DataFrame]:

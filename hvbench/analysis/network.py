@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hvbench.analysis.correlation import correlation
-from hvbench.analysis.links import FABRIC, Link
+from hvbench.analysis.links import FABRIC, Link, is_local
 from hvbench.analysis.steps import TimedSteps, mean_of, sample_rates
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
@@ -15,8 +15,6 @@ from hvbench.rundir.reader import Run
 FLOAT32_BYTES = 4
 _BYTES_TOLERANCE = 0.1
 _PACKET_BYTES = 1448
-# These advertise 10 Gbit/s and lead nowhere.
-_LOCAL_INTERFACES = ("lo", "docker", "br-", "virbr", "veth", "cni", "cali", "flannel", "tun", "tap")
 
 
 def ring_share(ranks: int) -> float:
@@ -118,6 +116,6 @@ def _faster_interface(launch: Launch, busiest: dict[str, Any]) -> dict[str, Any]
     if not busiest.get("advertised_bits_per_s") or busiest["interface"] == FABRIC:
         return None
     rates = [{link.name: link.advertised_bits_per_s or 0.0 for link in host.links} for host in launch.hosts]
-    names = [name for name in rates[0] if not name.startswith(_LOCAL_INTERFACES) and ":" not in name]
+    names = [name for name in rates[0] if not is_local(name) and ":" not in name]
     rate, name = max(((min(own.get(name, 0.0) for own in rates), name) for name in names), default=(0.0, ""))
     return {"name": name, "advertised_bits_per_s": rate} if rate >= 2 * busiest["advertised_bits_per_s"] else None

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from hvbench import units
 from hvbench.errors import UserError
-from hvbench.importers import nmon, openseq2seq, sar, smi_dmon, smi_query, smi_table, tensorboard, timeline
+from hvbench.importers import nccl, nmon, openseq2seq, sar, smi_dmon, smi_query, smi_table, tensorboard, timeline
 from hvbench.importers.capture import Capture
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
@@ -28,6 +28,7 @@ FORMATS: dict[str, Format] = {
     "horovod-timeline": timeline,
     "nmon": nmon,
     "openseq2seq": openseq2seq,
+    "nccl": nccl,
     "nvidia-smi-table": smi_table,
     "nvidia-smi-csv": smi_query,
     "nvidia-smi-dmon": smi_dmon,
@@ -79,10 +80,12 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _kinds(source: Source, options: Options) -> Iterator[str]:
-    found = False
+    found = []
     for kind, reader in FORMATS.items():
+        if kind == "nccl" and "openseq2seq" in found:
+            continue  # That reader takes NCCL's lines too.
         if reader.recognises(source):
-            found = True
+            found.append(kind)
             yield kind
             if kind in _WHOLE_FILES:
                 return
@@ -97,6 +100,6 @@ def _why_unknown(source: Source) -> str:
     if not source.opening.strip():
         return "is empty."
     return (
-        "is not an OpenSeq2Seq log, nvidia-smi's table, CSV or dmon output, an nmon file, the text of `sar -n DEV`, "
-        "a TensorBoard event file or a Horovod timeline."
+        "is not an OpenSeq2Seq log, NCCL's log, nvidia-smi's table, CSV or dmon output, an nmon file, the text of "
+        "`sar -n DEV`, a TensorBoard event file or a Horovod timeline."
     )

@@ -5,9 +5,31 @@ import statistics
 
 import numpy as np
 
-from hvbench.importers.capture import Capture, History, Record
+from hvbench.importers.capture import Capture, History, Record, Span
 
 _TIMES = ("step_s", "allreduce_s", "exchanged_bytes")
+
+
+def time_steps(rows: list[Record], in_epochs: bool) -> list[Record]:
+    """Turns rows that were logged at their `time_s` into rows that stand for all steps since the row before."""
+    timed = [dict(row) for row in rows]
+    if timed and not in_epochs:
+        timed[0]["span_steps"] = 1
+    for before, logged, row in zip(rows, rows[1:], timed[1:], strict=False):
+        if not in_epochs:
+            row["span_steps"] = logged["step"] - before["step"]
+        if logged["time_s"] > before["time_s"]:
+            row["time_s"] = before["time_s"]
+            row["step_s"] = None if in_epochs else (logged["time_s"] - before["time_s"]) / row["span_steps"]
+    return timed
+
+
+def steps_beyond(steps: list[Record], evaluations: list[Record]) -> list[Record]:
+    """A row for each evaluation after the last logged step: the training went on, though its loss was not logged."""
+    # An evaluation may carry the count of steps done, which is one more than the last step's number.
+    steps_done = max(row["step"] for row in steps) + 1
+    times_s = {row["step"]: row["time_s"] for row in reversed(evaluations) if row["step"] > steps_done}
+    return [{"step": step, "time_s": time_s} for step, time_s in sorted(times_s.items())]
 
 
 def merged(captures: list[Capture], notes: list[str]) -> History:
@@ -19,6 +41,10 @@ def merged(captures: list[Capture], notes: list[str]) -> History:
         sources = [capture for capture in sources if not capture.history.in_epochs]
     if len(sources) <= 1:
         return sources[0].history if sources else History()
+    trained = [row for capture in sources for row in capture.history.steps]
+    for history in (capture.history for capture in sources):
+        if trained and not history.steps and (beyond := steps_beyond(trained, history.evaluations)):
+            history.steps = time_steps(beyond, history.in_epochs)
     histories = sorted((capture.history for capture in sources), key=_precedence)
     stepping = [history for history in histories if history.steps]
     if len(stepping) > 1:
@@ -39,20 +65,19 @@ def _merged_steps(histories: list[History]) -> History:
     rows: dict[int, Record] = {}
     for history in reversed(histories):
         for row in history.steps:
-            own = {column: value for column, value in row.items() if value is not None and column not in _TIMES}
-            rows[row["step"]] = rows.get(row["step"], {}) | own
+            logged = {column: value for column, value in row.items() if value is not None and column not in _TIMES}
+            rows[row["step"]] = rows.get(row["step"], {}) | logged
     steps = [row for _, row in sorted(rows.items())]
     if histories[0].in_epochs:
-        spans = [history.span for history in histories if history.span]
-        return History(steps, [], (min(spans)[0], max(end_s for _, end_s in spans)), in_epochs=True)
+        return _without_pauses(steps, sorted(history.span for history in histories if history.span))
     ends = [[row["step"] for row in history.steps] for history in histories]
     first = min(histories, key=lambda history: (not history.dated, history.steps[0]["step"]))
     started_s = now_s = first.steps[0]["time_s"]
     before = -1
     for row in steps:
         row["span_steps"] = 1
-        for history, own_ends in zip(histories, ends, strict=True):
-            cover = history.steps[min(bisect.bisect_left(own_ends, row["step"]), len(own_ends) - 1)]
+        for history, last_steps in zip(histories, ends, strict=True):
+            cover = history.steps[min(bisect.bisect_left(last_steps, row["step"]), len(last_steps) - 1)]
             opens_after = cover["step"] - cover["span_steps"]
             if opens_after < row["step"] <= cover["step"] and row.get("step_s") is None:
                 row |= {column: cover[column] for column in _TIMES if cover.get(column) is not None}
@@ -60,6 +85,20 @@ def _merged_steps(histories: list[History]) -> History:
         row["time_s"], before = now_s, row["step"]
         now_s += row["span_steps"] * row.get("step_s", 0)
     return History(steps, [], (started_s, now_s), first.dated)
+
+
+def _without_pauses(epochs: list[Record], spans: list[Span]) -> History:
+    """Epochs have no step time to lay end to end, so the time in which no file was written is taken out."""
+    pauses = []
+    reached_s = spans[0][1]
+    for start_s, end_s in spans[1:]:
+        if start_s > reached_s:
+            pauses.append((start_s, start_s - reached_s))
+        reached_s = max(reached_s, end_s)
+    for row in epochs:
+        row["time_s"] -= sum(pause_s for resumed_s, pause_s in pauses if resumed_s <= row["time_s"])
+    paused_s = sum(pause_s for _, pause_s in pauses)
+    return History(epochs, [], (spans[0][0], reached_s - paused_s), in_epochs=True)
 
 
 def _merged_evaluations(histories: list[History], timed: History) -> list[Record]:

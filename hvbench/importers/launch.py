@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hvbench import units
+from hvbench.importers.attempts import of_last_attempt
 from hvbench.importers.capture import Capture, History
 from hvbench.importers.clocks import align
 from hvbench.importers.formats import read_file, read_folder
@@ -25,7 +26,7 @@ def import_files(arguments: list[str], run: RunDirectory, options: Options, comm
     """Each argument is a file or folder, alone or as HOST=PATH."""
     require_unused(run)
     notes: list[str] = []
-    captures = _read(arguments, options, notes)
+    captures = of_last_attempt(_read(arguments, options, notes), notes)
     notes += [f"{capture.path}: {note}" for capture in captures for note in capture.notes]
     hosts, hosts_known = place_samples(captures, options, notes)
     history = merged(captures, notes)

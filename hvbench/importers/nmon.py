@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from hvbench import units
 from hvbench.importers.capture import Capture, Machine, uneven_notes
+from hvbench.importers.local_time import SteadyClock
 from hvbench.importers.options import Options
 from hvbench.importers.series import Readings
 from hvbench.importers.source import NothingUsable, Source
@@ -20,6 +21,8 @@ _WANTED = re.compile(r'"?(?:AAA|ZZZZ|CPU_ALL|MEM|NET|DISK(?:READ|WRITE)\d*)\b|"?
 _SNAPSHOT = re.compile(r"T\d{1,9}")
 _STACKED_DISK = re.compile(r"(?:dm-|md|loop|z?ram|bcache|drbd)\d.*")
 _PARTITION = re.compile(r"(.*\d)p\d+|([a-z]+)\d+")
+_AIX_TOTAL = "Real total(MB)"
+_AIX_FREE = "Real free(MB)"
 _CPU_COLUMNS = ("busy_s", "idle_s", "iowait_s", "steal_s", "memory_used_bytes", "memory_available_bytes")
 
 _midnight_s = lru_cache(maxsize=4)(epoch_s)
@@ -52,6 +55,7 @@ class _Recording:
         self.sections: dict[str, _Section] = {}
         self.times_s: dict[int, float] = {}
         self.uneven = 0
+        self.clock = SteadyClock()
 
     def take(self, cells: list[str]) -> None:
         name, label, *rest = cells
@@ -73,12 +77,13 @@ class _Recording:
 
     def intervals(self) -> Iterator[tuple[int, float, float]]:
         """A snapshot's rates are means since the one before, or since nmon started."""
-        starts_s = {}
+        local_s = dict(self.times_s)
         if CLOCK.fullmatch(self.about.get("time", "")) and "date" in self.about:
-            starts_s[0] = _midnight_s(self.about["date"]) + seconds_of_day(self.about["time"])
-        for snapshot, end_s in sorted(self.times_s.items()):
-            if (start_s := self.times_s.get(snapshot - 1, starts_s.get(snapshot - 1))) is not None:
-                yield snapshot, start_s, end_s
+            local_s.setdefault(0, _midnight_s(self.about["date"]) + seconds_of_day(self.about["time"]))
+        times_s = {snapshot: self.clock(local_s[snapshot]) for snapshot in sorted(local_s)}
+        for snapshot, end_s in times_s.items():
+            if snapshot - 1 in times_s:
+                yield snapshot, times_s[snapshot - 1], end_s
 
 
 def recognises(source: Source) -> bool:
@@ -86,20 +91,26 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    machines, snapshots, uneven = [], 0, 0
+    machines = []
+    notes = []
+    snapshots = 0
+    uneven = 0
     for recording in _recordings(source):
         try:
             machine = _machine(recording)
         except ValueError as error:
             raise NothingUsable(f"{source.path} has a damaged AAA line: {error}.") from None
-        machines += [machine] if machine.span else []
-        snapshots, uneven = snapshots + len(recording.times_s), uneven + recording.uneven
+        if machine.span:
+            machines.append(machine)
+        notes += recording.clock.notes
+        snapshots += len(recording.times_s)
+        uneven += recording.uneven
     if not machines:
         raise NothingUsable(f"{source.path} is an nmon file, but holds no interval of CPU, network or disk readings.")
     filled = [key for machine in machines for key, series in machine.samples.items() if len(series)]
     parts = [name for table, name in ((tables.CPU, "CPU"), (tables.DISK, "disks")) if (table, None) in filled]
     parts += [units.counted(count, "interface")] if (count := sum(table is tables.NICS for table, _ in filled)) else []
-    notes = uneven_notes(uneven)
+    notes += uneven_notes(uneven)
     return Capture(f"{units.counted(snapshots, 'snapshot')} of {', '.join(parts)}", machines, notes=notes)
 
 
@@ -147,8 +158,9 @@ def _machine(recording: _Recording) -> Machine:
     disks = {name: _whole_disks(section.titles) for name, section in recording.sections.items() if "DISK" in name}
     for snapshot, start_s, end_s in recording.intervals():
         memory, network = recording.at("MEM", snapshot), recording.at("NET", snapshot)
-        if "memtotal" in memory:
-            facts.memory_bytes = round(memory["memtotal"] * MIB)
+        total_mib = memory.get("memtotal", memory.get(_AIX_TOTAL))
+        if total_mib is not None:
+            facts.memory_bytes = round(total_mib * MIB)
         cpu = _cpu_rates(recording.at("CPU_ALL", snapshot), facts.cores)
         machine.series(tables.CPU, None, _CPU_COLUMNS).integrate(start_s, end_s, cpu, _memory_levels(memory))
         for name in interfaces:
@@ -174,10 +186,15 @@ def _cpu_rates(shares_pct: dict[str, float], cores: int | None) -> Readings:
 
 
 def _memory_levels(memory_mib: dict[str, float]) -> Readings:
-    if not {"memtotal", "memfree", "cached", "buffers"} <= memory_mib.keys():
+    if {"memtotal", "memfree", "cached", "buffers"} <= memory_mib.keys():
+        total_mib = memory_mib["memtotal"]
+        available_mib = memory_mib["memfree"] + memory_mib["cached"] + memory_mib["buffers"]
+    elif {_AIX_TOTAL, _AIX_FREE} <= memory_mib.keys():
+        total_mib = memory_mib[_AIX_TOTAL]
+        available_mib = memory_mib[_AIX_FREE]
+    else:
         return {}
-    available = memory_mib["memfree"] + memory_mib["cached"] + memory_mib["buffers"]
-    return {"memory_used_bytes": (memory_mib["memtotal"] - available) * MIB, "memory_available_bytes": available * MIB}
+    return {"memory_used_bytes": (total_mib - available_mib) * MIB, "memory_available_bytes": available_mib * MIB}
 
 
 def _whole_disks(names: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from hvbench import units
 from hvbench.importers.capture import Capture, History, Record
+from hvbench.importers.nccl import JobMessages, ranks_summary
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
 from hvbench.importers.values import epoch_s
@@ -15,7 +16,7 @@ from hvbench.importers.values import epoch_s
 _SIGN = re.compile(
     r"\*\*\* +(?:Using horovod|Starting training|Restored checkpoint|Total trainable|Building graph|Training config"
     r"|(?:Epoch \d+, g|G)lobal step \d|Validation loss:|Running evaluation|Train Source\[|\*+EVAL Source\[)"
-    r"|^TensorBoard \S+ at http| NCCL INFO .*nranks ",
+    r"|^TensorBoard \S+ at http",
     re.M,
 )
 _SAMPLE = re.compile(r"(?:Source|Target|Prediction)\[\d+\]:")
@@ -34,7 +35,6 @@ class _Log:
         self.steps: list[Record] = []
         self.evaluations: list[Record] = []
         self.settings: dict[str, str] = {}
-        self.hosts: dict[int, str] = {}
         self.started_s: float | None = None
         self.finished = False
         self.position: int | None = None
@@ -100,25 +100,12 @@ class _Log:
     def rank(self, match: re.Match[str]) -> None:
         self.capture.ranks = max(self.capture.ranks or 0, int(match[1]) + 1)
 
-    def nccl_rank(self, match: re.Match[str]) -> None:
-        self.hosts[int(match[2])] = match[1]
-        self.capture.ranks = max(self.capture.ranks or 0, int(match[3]))
-        self.capture.collectives, self.capture.on_gpus = "nccl", True
-
-    def gpu(self, match: re.Match[str]) -> None:
-        self.capture.on_gpus = True
-        self.capture.config["import.gpu_name"] = match[1]
-
     def date(self, match: re.Match[str]) -> None:
         if not self.steps:
             self.started_s = epoch_s(match[1])
 
     def finish(self, match: re.Match[str]) -> None:
-        self.finished, self.capture.ending = True, None
-
-    def failure(self, match: re.Match[str]) -> None:
-        if not self.finished and not self.capture.ending:
-            self.capture.ending = "stopped" if "KeyboardInterrupt" in match[0] else "failed", match[0][:200]
+        self.finished = True
 
 
 _LINES: dict[str, Callable[[_Log, re.Match[str]], None]] = {
@@ -132,11 +119,8 @@ _LINES: dict[str, Callable[[_Log, re.Match[str]], None]] = {
     r"'(batch_size_per_gpu|dtype|eval_steps|print_loss_steps|iter_size)': ([^,}]{1,20})[,}]": _Log.setting,
     r"Total trainable parameters: (\d[\d,]{0,19})": _Log.parameters,
     r"Building graph in Horovod rank: (\d{1,5})\b": _Log.rank,
-    r"^([\w.-]+):\d+:\d+ \[\d+\] NCCL INFO .*\brank (\d{1,5}) nranks (\d{1,5})\b": _Log.nccl_rank,
-    r"physical GPU \(device: \d+, name: ([^,]+),": _Log.gpu,
     r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.\d+: [IWE] ": _Log.date,
     r"\*\*\* Finished training": _Log.finish,
-    r"^(?:KeyboardInterrupt|tensorflow\.\S+Error: |mpirun (?:noticed|detected) that ).*": _Log.failure,
 }
 _PATTERNS = [(re.compile(pattern), take) for pattern, take in _LINES.items()]
 
@@ -147,11 +131,13 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, options: Options) -> Capture:
     log = _Log()
+    messages = JobMessages(log.capture)
     for number, line in source.lines():
         # Sample sentences are most of a log, and can say anything.
         line = line[: sample.start()] if (sample := _SAMPLE.search(line)) else line
         if source.unterminated and re.search(r"(?:loss|score): +[-\d]*(?:[.,]\d{0,3})?$", line):
             line = line.rpartition(":")[0]
+        messages.take(line)
         for pattern, take in _PATTERNS if len(line) > 12 else ():
             if match := pattern.search(line):
                 try:
@@ -159,14 +145,15 @@ def read(source: Source, options: Options) -> Capture:
                 except ValueError as error:
                     raise source.fault(number, error) from None
     capture = log.capture
+    messages.settle_ranks()
+    if log.finished:
+        capture.ending = None  # An error while the ranks shut down is no failure of the training.
     if not (log.steps or log.evaluations or capture.parameters or capture.ranks or log.settings or capture.ending):
         raise NothingUsable(
             f"{source.path} holds no training steps and no facts about a job, only start-up messages. "
             "Give the output of run.py, which has lines such as '*** Global step 100:'."
         )
     capture.history = _history(log)
-    if capture.ranks and log.hosts.keys() == set(range(capture.ranks)):
-        capture.rank_hosts = [log.hosts[rank] for rank in range(capture.ranks)]
     capture.precision = _PRECISIONS.get(log.settings.get("dtype", ""))
     if batch_size := log.count("batch_size_per_gpu"):
         capture.config["batch.size"] = batch_size
@@ -203,8 +190,7 @@ def _summary(capture: Capture) -> str:
     parts = [f"steps {steps[0]['step']:,} to {steps[-1]['step']:,}" if steps else "no steps"]
     parts += [units.counted(len(evaluations), "evaluation")] if evaluations else []
     parts += [units.counted(capture.parameters, "parameter")] if capture.parameters else []
-    hosts = f" on {units.counted(len(set(capture.rank_hosts)), 'host')}" if capture.rank_hosts else ""
-    parts += [units.counted(capture.ranks, "rank") + hosts] if capture.ranks else []
+    parts += [ranks_summary(capture)] if capture.ranks else []
     return ", ".join(parts)
 
 

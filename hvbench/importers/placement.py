@@ -19,13 +19,14 @@ class Host:
         short, long = sorted((self.name.lower(), name.lower()), key=len)
         return bool(short) and (short == long or long.startswith(f"{short}."))
 
-    def contradicts(self, machine: Machine) -> bool:
-        sizes = {gpu.index: gpu.memory_total_bytes for gpu in machine.facts.gpus if gpu.memory_total_bytes}
-        return any(
-            gpu.memory_total_bytes and sizes.get(gpu.index, gpu.memory_total_bytes) != gpu.memory_total_bytes
-            for _, other in self.seen
-            for gpu in other.facts.gpus
-        )
+    def contradicts(self, capture: Capture, machine: Machine) -> bool:
+        """Whether the machine cannot be this host, by its GPUs or by what its own file shows."""
+        for other_capture, other in self.seen:
+            if other_capture is capture and other.host_number != machine.host_number:
+                return True
+            if machine.has_other_gpus_than(other):
+                return True
+        return False
 
     def facts(self) -> HostFacts:
         facts, gpus = HostFacts(name=self.name), dict[int, GpuFacts]()
@@ -45,6 +46,10 @@ def place_samples(captures: list[Capture], options: Options, notes: list[str]) -
     """The hosts, and whether their number is known."""
     hosts = _job_hosts(captures, options, notes)
     fixed = bool(hosts)
+    for capture in captures:
+        host_count = len({machine.host_number for machine in capture.machines})
+        if capture.host and host_count > 1:
+            raise UserError(f"{capture.path} shows the GPUs of {host_count} hosts. Give it without {capture.host}=.")
     everything = [(capture, machine) for capture in captures for machine in capture.machines]
     strays = []
     # The user's names first, so that a name in a file cannot take their place.
@@ -72,7 +77,7 @@ def place_samples(captures: list[Capture], options: Options, notes: list[str]) -
         if machine.snapshots and machine.timing == "ordered":
             notes.append(f"{capture.path}: Its tables are read as one host's. If each is another's, give --hosts.")
         host = _likeliest(capture, machine, hosts, fixed)
-        if host.contradicts(machine):
+        if host.contradicts(capture, machine):
             notes.append(f"{capture.path}: Its GPUs are not those that another file shows on the same host.")
         host.seen.append((capture, machine))
         placed.append((capture, machine, host))
@@ -81,11 +86,14 @@ def place_samples(captures: list[Capture], options: Options, notes: list[str]) -
     for host in hosts:
         host.name = host.name or next(free_names)
     for capture, machine, host in placed:
-        if machine.facts.name or len(hosts) > 1:
-            own = (
-                f"It is from {machine.facts.name}, not a host of the job" if machine.facts.name else "It names no host"
-            )
-            notes.append(f"{capture.path}: {own}, and is read as {host.name}'s. Give it as HOST=FILE to choose.")
+        if len({other.host_number for other in capture.machines}) > 1:
+            source = machine.facts.name or f"Its set of GPUs number {machine.host_number + 1}"
+            notes.append(f"{capture.path}: {source} is read as {host.name}.")
+        elif machine.facts.name or len(hosts) > 1:
+            source = "It names no host"
+            if machine.facts.name:
+                source = f"It is from {machine.facts.name}, not a host of the job"
+            notes.append(f"{capture.path}: {source}, and is read as {host.name}'s. Give it as HOST=FILE to choose.")
     if not fixed and len(hosts) > 1:
         notes.append(f"The files come from {len(hosts)} hosts, taken to be all the job's. If not, give --hosts.")
     return hosts, fixed or len(hosts) > 1
@@ -120,21 +128,16 @@ def _likeliest(capture: Capture, machine: Machine, hosts: list[Host], fixed: boo
     def rivals(host: Host) -> list[Machine]:
         return [seen for other, seen in host.seen if other.kind == capture.kind]
 
-    if fixed:
-        return min(hosts, key=lambda host: (host.contradicts(machine), len(rivals(host))))
     for host in hosts:
-        if not host.contradicts(machine) and not any(_simultaneous(machine, rival) for rival in rivals(host)):
+        if any(machine.gpus and c is capture and seen.host_number == machine.host_number for c, seen in host.seen):
+            return host
+    if fixed:
+        return min(hosts, key=lambda host: (host.contradicts(capture, machine), len(rivals(host))))
+    for host in hosts:
+        if not host.contradicts(capture, machine) and not any(map(machine.is_simultaneous_with, rivals(host))):
             return host
     hosts.append(Host())
     return hosts[-1]
-
-
-def _simultaneous(first: Machine, second: Machine) -> bool:
-    """Whether both sampled the same device at the same time."""
-    if not (first.timing == second.timing == "dated" and first.samples.keys() & second.samples.keys()):
-        return False
-    one, other = first.span, second.span
-    return bool(one and other and max(one[0], other[0]) < min(one[1], other[1]))
 
 
 def place_ranks(count: int | None, hosts: list[Host], captures: list[Capture], options: Options) -> list[RankFacts]:

@@ -1,12 +1,13 @@
 """Writing imported steps and samples as a launch's tables."""
 
+import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from hvbench.importers.capture import History
+from hvbench.importers.capture import History, Record
 from hvbench.importers.placement import Host
 from hvbench.importers.series import Series
 from hvbench.rundir import tables
@@ -19,8 +20,8 @@ _ROWS_PER_WRITE = 10_000
 
 def write_records(launch_folder: Path, history: History, hosts: list[Host], notes: list[str]) -> None:
     files: list[tuple[int, Table, Iterable[Row]]] = [
-        (0, tables.STEPS, (row | {"rank": 0} for row in history.steps)),
-        (0, tables.EVALUATIONS, history.evaluations),
+        (0, tables.STEPS, (_with_stored(row, "global_loss") | {"rank": 0} for row in history.steps)),
+        (0, tables.EVALUATIONS, (_with_stored(row, "loss") for row in history.evaluations)),
     ]
     total = len(history.steps) + len(history.evaluations)
     for number, host in enumerate(hosts):
@@ -40,6 +41,10 @@ def write_records(launch_folder: Path, history: History, hosts: list[Host], note
                     progress.update(done := done + len(batch))
 
 
+def _with_stored(row: Record, loss_column: str) -> Record:
+    return row | {loss_column: tables.stored_loss(row.get(loss_column))}
+
+
 def _by_device(host: Host, notes: list[str]) -> dict[tuple[Table, str | int | None], list[Series]]:
     """Two tools' counters for the same time cannot be interleaved, so the one with more samples is kept."""
     kept = defaultdict[tuple[Table, str | int | None], list[Series]](list)
@@ -56,10 +61,14 @@ def _by_device(host: Host, notes: list[str]) -> dict[tuple[Table, str | int | No
 
 
 def _rows(table: Table, device: str | int | None, every: list[Series]) -> Iterator[Row]:
-    label = {"index" if table is tables.GPUS else "name": device}
+    """One device's rows from all its series, in order of time."""
+    if table is tables.GPUS:
+        rows = heapq.merge(*(series.rows() for series in every), key=lambda row: row["time_s"])
+        yield from ({**row, "index": device} for row in rows)
+        return
     end_s = None
     for series in sorted(every, key=lambda series: series.time_s[0]):
-        if end_s is not None and table is not tables.GPUS:
-            yield {"time_s": float(end_s + series.time_s[0]) / 2, **label}  # The counters start again.
-        yield from ({**row, **label} for row in series.rows())
+        if end_s is not None:
+            yield {"time_s": float(end_s + series.time_s[0]) / 2, "name": device}  # The counters start again.
+        yield from ({**row, "name": device} for row in series.rows())
         end_s = series.time_s[-1]

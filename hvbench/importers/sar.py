@@ -4,9 +4,10 @@ import re
 
 from hvbench import units
 from hvbench.importers.capture import Capture, Machine
+from hvbench.importers.local_time import DayClock, SteadyClock
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
-from hvbench.importers.values import CLOCK, GIB, KIB, MIB, Clock, epoch_s, is_ambiguous, number, times
+from hvbench.importers.values import CLOCK, GIB, KIB, MIB, epoch_s, is_ambiguous, number, times
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts, LinkFacts
 
@@ -20,15 +21,19 @@ class _Report:
     """What follows one banner."""
 
     def __init__(self, banner: re.Match[str] | None = None) -> None:
-        self.machine, self.notes, self.intervals = Machine(timing="relative"), list[str](), 0
-        self._clock = Clock()
+        self.machine = Machine(timing="relative")
+        self.notes: list[str] = []
+        self.intervals = 0
+        self.steady_clock = SteadyClock()
+        self._day_clock = DayClock()
         self._header: list[str] = []
         self._start_s = self._end_s = 0.0
         self._peaks: dict[str, tuple[float, float]] = {}
         if banner:
             self.machine.facts = HostFacts(name=banner[1], cores=int(banner[3]))
             try:
-                self._clock, self.machine.timing = Clock(epoch_s(banner[2], month_first=True)), "dated"
+                self._day_clock = DayClock(epoch_s(banner[2], month_first=True))
+                self.machine.timing = "dated"
             except ValueError as error:
                 self.notes.append(f"Its day is not known: {error}.")
             if is_ambiguous(banner[2]):
@@ -38,14 +43,20 @@ class _Report:
         if {"IFACE", "rxkB/s", "txkB/s"}.issubset(cells):
             # A header has the time at which the next interval starts, unless it only repeats within a table.
             if not self._header:
-                self._start_s = self._end_s = self._clock(clock)
+                self._start_s = self._end_s = self._time_s(clock)
             self._header = cells
         elif "RESTART" in cells or not any(cell[0].isdigit() for cell in cells):
             self._header = []
         elif len(cells) == len(self._header):
-            if (now_s := self._clock(clock)) != self._end_s:
-                self._start_s, self._end_s, self.intervals = self._end_s, now_s, self.intervals + 1
+            now_s = self._time_s(clock)
+            if now_s != self._end_s:
+                self._start_s = self._end_s
+                self._end_s = now_s
+                self.intervals += 1
             self._add(dict(zip(self._header, cells, strict=True)))
+
+    def _time_s(self, clock: str) -> float:
+        return self.steady_clock(self._day_clock(clock))
 
     def end_table(self) -> None:
         self._header = []
@@ -72,25 +83,13 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    reports = [_Report()]
-    for line_number, line in source.lines():
-        if clock := CLOCK.match(line):
-            # Some locales print a zone after the time.
-            cells = re.sub(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)", "", line[clock.end() :]).split()
-            try:
-                if len(cells) > 1:
-                    reports[-1].take(clock[0], cells)
-            except ValueError as error:
-                raise source.fault(line_number, error) from None
-        elif banner := _BANNER.match(line):
-            reports.append(_Report(banner))
-        elif re.match(r"[^\W\d]+[.:]+\s+\S+\s+\d+[.,]\d", line):  # The averages, in any language.
-            reports[-1].end_table()
-    reports = [report for report in reports if report.machine.span]
+    reports = [report for report in _reports(source) if report.machine.span]
     if not reports:
         raise NothingUsable(f"{source.path} is sar's output, but holds no interval of traffic. Use `sar -n DEV`.")
+    notes = []
     for report in reports:
         report.machine.facts.links = report.links()
+        notes += report.notes + report.steady_clock.notes
     names = {name for report in reports for _, name in report.machine.samples}
     intervals = units.counted(sum(report.intervals for report in reports), "interval")
     speeds = {
@@ -99,7 +98,30 @@ def read(source: Source, options: Options) -> Capture:
         for link in report.machine.facts.links
     }
     summary = f"{intervals} of {units.counted(len(names), 'interface')}{''.join(speeds)}"
-    return Capture(summary, [report.machine for report in reports], notes=[n for r in reports for n in r.notes])
+    return Capture(summary, [report.machine for report in reports], notes=notes)
+
+
+def _reports(source: Source) -> list[_Report]:
+    """One for each banner. The lines of several ranks or hosts may be interleaved."""
+    reports = []
+    by_writer: dict[str, _Report] = {}
+    for line_number, line in source.lines():
+        banner = _BANNER.match(line)
+        if banner or source.writer not in by_writer:
+            reports.append(_Report(banner))
+            by_writer[source.writer] = reports[-1]
+        report = by_writer[source.writer]
+        if clock := CLOCK.match(line):
+            # Some locales print a zone after the time.
+            cells = re.sub(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)", "", line[clock.end() :]).split()
+            try:
+                if len(cells) > 1:
+                    report.take(clock[0], cells)
+            except ValueError as error:
+                raise source.fault(line_number, error) from None
+        elif re.match(r"[^\W\d]+[.:]+\s+\S+\s+\d+[.,]\d", line):  # The averages, in any language.
+            report.end_table()
+    return reports
 
 
 def _rate(cell: str) -> float | None:

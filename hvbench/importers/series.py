@@ -22,7 +22,21 @@ class Series:
     @property
     def time_s(self) -> np.ndarray:
         """A view: writing to it moves the samples."""
-        return np.frombuffer(self._cells)[:: 1 + len(self.columns)]
+        return self._matrix()[:, 0]
+
+    def _matrix(self) -> np.ndarray:
+        return np.frombuffer(self._cells).reshape(-1, 1 + len(self.columns))
+
+    def mean(self, column: str) -> float:
+        """The mean of the readings that were taken, or NaN."""
+        values = self._matrix()[:, 1 + self.columns.index(column)]
+        taken = values[~np.isnan(values)]
+        return float(taken.mean()) if taken.size else math.nan
+
+    def sort(self) -> None:
+        if (np.diff(self.time_s) < 0).any():
+            matrix = self._matrix()
+            matrix[:] = matrix[np.argsort(self.time_s, kind="stable")]
 
     def add(self, time_s: float, readings: Readings) -> None:
         self._cells.append(time_s)

@@ -3,13 +3,14 @@
 import csv
 import itertools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 
 from hvbench.errors import UserError
-from hvbench.importers.capture import Capture
+from hvbench.importers.capture import Capture, Gpu
 from hvbench.importers.gpu_log import GpuLog
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
@@ -32,15 +33,21 @@ _LIMITS = {
 }
 _MASKS = ("clocks_event_reasons.active", "clocks_throttle_reasons.active")
 _IDENTITIES = ("pci.bus_id", "gpu_bus_id", "uuid", "gpu_uuid", "serial", "gpu_serial")
+_DESCRIPTIONS = ("name", "gpu_name", *_IDENTITIES, *(field for _, *fields in _LIMITS.values() for field in fields))
+# No query gives these, but users add such a column when they gather several hosts' rows.
+_HOST_COLUMNS = ("hostname", "host", "node")
 _FIELDS = {field for _, *fields in _READINGS.values() for field in fields}
 _DELIMITERS = "\t;|,"
+_DELIMITER = re.compile(f"[{_DELIMITERS}]")
 _HEADER = re.compile(
     rf"(?:^|[,;\t|])[ \"]*(?:{'|'.join(map(re.escape, _FIELDS))}) ?(?:\[\S+\])?[ \"]*(?:[,;\t|]|$)", re.I | re.M
 )
 _BARE_ROW = re.compile(
-    r"^\"?\d{4}/\d\d/\d\d [\d:.]+\"?[,;\t].*|^[^|\n]{0,200}?\d (?:%|MiB|W)\"?[,;\t][ \"]*\d[\d.,]* (?:%|MiB|W)\b.*",
+    r"^\"?\d{4}/\d\d/\d\d [\d:.]+\"?(?=[,;\t]).*[,;\t][ \"]*\d[\d.]*(?: \S+)?\"?(?:[,;\t].*)?$"
+    r"|^[^|\n]{0,200}?\d (?:%|MiB|W)\"?[,;\t][ \"]*\d[\d.,]* (?:%|MiB|W)\b.*",
     re.M,
 )
+_LONE_READING = re.compile(r'"?(?:\d[\d.,]* ?(?:%|MiB|W|MHz|C)?|\[[^]]*\]|N/A)"?')
 _QUERY = re.compile(r"--query-gpu[= ]['\"]?([\w.,]+)")
 _WITH_UNIT = re.compile(r"(.*\d)\s*(%|[A-Za-z]+)")
 
@@ -53,7 +60,13 @@ def recognises(source: Source) -> bool:
 
 def _has_header(source: Source) -> bool:
     opening = source.opening.lower()
-    return any(field in opening for field in _FIELDS) and any(map(_is_header, opening.split("\n")))
+    if not any(field in opening for field in _FIELDS):
+        return False
+    for line, following in itertools.pairwise([*source.opening.split("\n"), ""]):
+        # nvidia-smi's help, too, has a field's name alone on a line.
+        if _is_header(line) and (_DELIMITER.search(line) or _LONE_READING.fullmatch(following)):
+            return True
+    return False
 
 
 def _is_header(line: str) -> bool:
@@ -61,22 +74,27 @@ def _is_header(line: str) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    log = GpuLog()
-    gpu_count, numbers, seen = _gpu_count(source, options), dict[tuple[str, str], int](), set()
-    for position, (line_number, row) in enumerate(_rows(source, options, log)):
+    log = GpuLog(source, options)
+    gpu_count = _gpu_count(source, options)
+    rows_seen: Counter[tuple[str, str]] = Counter()
+    indices: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for line_number, row in _rows(source, options, log):
         try:
-            if identity := next((row[field] for field in _IDENTITIES if field in row), None):
-                index = numbers.setdefault((log.host, identity), sum(host == log.host for host, _ in numbers))
-            else:
-                index = position % (gpu_count or 1)
-            if (own := number(row.get("index", ""))) is not None:
-                index = int(own)
-            facts = {} if (log.host, index) in seen else _facts(row)
-            seen.add((log.host, index))
-            log.add(index, _time_s(row), _quantities(row, _READINGS) | {"throttle_reasons": _mask(row)}, facts)
+            gpu = _gpu(tuple(row.get(field, "") for field in _DESCRIPTIONS))
+            index = number(row.get("index", ""))
+            if index is None:
+                identity = next((row[field] for field in _IDENTITIES if field in row), None)
+                if identity is None and gpu_count is None:
+                    identity = gpu.name
+                if identity is None:
+                    index = rows_seen[log.origin] % (gpu_count or 1)
+                else:
+                    index = indices[log.origin].setdefault(identity, len(indices[log.origin]))
+                rows_seen[log.origin] += 1
+            log.add(int(index), _time_s(row), _quantities(row, _READINGS) | {"throttle_reasons": _mask(row)}, gpu)
         except ValueError as error:
             raise source.fault(line_number, error) from None
-    capture = log.capture(source)
+    capture = log.capture()
     if gpu_count is None:
         capture.notes.append("Its rows name no GPU, so they are read as one GPU's. Add index to --query-gpu.")
     elif gpu_count > 1:
@@ -85,15 +103,22 @@ def read(source: Source, options: Options) -> Capture:
 
 
 def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, _Row]]:
-    header, delimiter = ([], "") if _has_header(source) else _stated_header(source, options)
+    has_header = _has_header(source)
+    header, delimiter = ([], "") if has_header else _stated_header(source, options)
     last_cell = ""
     for line_number, line in source.lines():
-        if log.is_command(line) or line.startswith("#"):
+        if log.take_prose(line) or line.startswith("#"):
             continue
         # Rows far outnumber headers, and only the first header can start with a digit.
-        if not line[0].isdigit() and _is_header(line):
-            delimiter = max(_DELIMITERS, key=line.count) if re.search("[,;\t|]", line) else ";"
+        if has_header and not line[0].isdigit() and _is_header(line):
+            delimiter = max(_DELIMITERS, key=line.count) if _DELIMITER.search(line) else ";"
             header = [re.sub(r" ?\[.*", "", cell).lower() for cell in _cells(line, delimiter)]
+            log.take_heading()
+            continue
+        if len(header) == 1 and not _LONE_READING.fullmatch(line):
+            # Any line would fit a single column, so prose ends it.
+            if has_header:
+                header = []
             continue
         if not header or not re.search(r"\d|N/A", line):
             continue
@@ -104,7 +129,11 @@ def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, 
             log.uneven += len(cells) > 1
             continue
         last_cell = cells[-1]
-        yield line_number, dict(zip(header, cells, strict=False))
+        row = dict(zip(header, cells, strict=False))
+        for column in _HOST_COLUMNS:
+            if column in row:
+                log.name_host(row[column])
+        yield line_number, row
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -140,7 +169,11 @@ def _stated_header(source: Source, options: Options) -> tuple[list[str], str]:
 
 def _gpu_count(source: Source, options: Options) -> int | None:
     """How many GPUs take turns in rows that do not name theirs; None if nothing shows it."""
-    rows = [row for _, row in itertools.islice(_rows(source, options, GpuLog()), 8 * _MAX_GPUS)]
+    log = GpuLog(source, options)
+    by_origin = defaultdict(list)
+    for _, row in itertools.islice(_rows(source, options, log), 8 * _MAX_GPUS):
+        by_origin[log.origin].append(row)
+    rows: list[_Row] = max(by_origin.values(), key=len, default=[])
     if len(rows) < 2 or rows[0].keys() & {"index", *_IDENTITIES}:
         return 1
     try:
@@ -164,12 +197,21 @@ def _time_s(row: _Row) -> float | None:
     return epoch_s(row["timestamp"]) if row.get("timestamp") else None
 
 
-def _facts(row: _Row) -> dict[str, Any]:
-    texts = {fact: row.get(fact) or row.get(f"gpu_{fact}") or "" for fact in ("name", "uuid")}
-    limits = {fact: value for fact, value in _quantities(row, _LIMITS).items() if value is not None}
-    if "memory_total_bytes" in limits:
-        limits["memory_total_bytes"] = round(limits["memory_total_bytes"])
-    return {fact: text for fact, text in texts.items() if text and "N/A" not in text} | limits
+@lru_cache(maxsize=1024)
+def _gpu(descriptions: tuple[str, ...]) -> Gpu:
+    """From a row's cells for _DESCRIPTIONS, in which "[N/A]" and its like stand for what is not known."""
+    cells = zip(_DESCRIPTIONS, descriptions, strict=True)
+    row = {field: cell for field, cell in cells if cell and not cell.startswith("[") and "N/A" not in cell}
+    limits = _quantities(row, _LIMITS)
+    total_bytes = limits.get("memory_total_bytes")
+    bus_id = row.get("pci.bus_id") or row.get("gpu_bus_id")
+    return Gpu(
+        name=row.get("name") or row.get("gpu_name"),
+        bus_id=bus_id and bus_id.lower(),
+        uuid=row.get("uuid") or row.get("gpu_uuid"),
+        memory_total_bytes=None if total_bytes is None else round(total_bytes),
+        power_limit_w=limits.get("power_limit_w"),
+    )
 
 
 def _mask(row: _Row) -> int | None:

@@ -1,20 +1,18 @@
 """The table that plain `nvidia-smi` prints, once or many times, anywhere in a text."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
-from hvbench.importers.capture import Capture
+from hvbench.importers.capture import Capture, Gpu
 from hvbench.importers.gpu_log import GpuLog
 from hvbench.importers.options import Options
 from hvbench.importers.series import Readings
 from hvbench.importers.source import Source
 from hvbench.importers.values import MIB, epoch_s, times
 
-_MAX_SNAPSHOTS = 256
 _BANNER = re.compile(r"\| *NVIDIA-SMI \d")
-_FIRST_ROW = re.compile(r"\|\s*(\d+)\s+([^|]{1,60}?)\s+(?:On|Off|N/A|WDDM|TCC|MCDM)\s*\|\s*[0-9A-Fa-f]+:\w\w:")
+_FIRST_ROW = re.compile(r"\|\s*(\d+)\s+([^|]{1,60}?)\s+(?:On|Off|N/A|WDDM|TCC|MCDM)\s*\|\s*([0-9A-Fa-f]+:\w\w:[\w.]*)")
 _SECOND_ROW = re.compile(r"\|\s*(?:\d+%|N/A|ERR!)([^|]*)\|([^|]*)\|([^|]*)\|")
 _DATE = re.compile(
     r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d (?:[A-Z]+ )?\d{4}$|^\d{4}-\d\d-\d\d[ T][\d:]{8}$"
@@ -23,15 +21,13 @@ _DATE = re.compile(
 
 @dataclass
 class _Table:
-    host: str = ""
-    time_s: float | None = None
-    gpus: dict[int, tuple[Readings, dict[str, Any]]] = field(default_factory=dict)
+    """How far one writer has come in its table. Several ranks' lines may be interleaved."""
 
-    def add_to(self, log: GpuLog) -> GpuLog:
-        log.host = self.host
-        for index, (readings, facts) in self.gpus.items():
-            log.add(index, self.time_s, readings, facts)
-        return log
+    time_s: float | None = None
+    next_time_s: float | None = None
+    indices: set[int] = field(default_factory=set)
+    first_row: re.Match[str] | None = None
+    """Of the GPU whose second row is still to come."""
 
 
 def recognises(source: Source) -> bool:
@@ -39,54 +35,57 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    log, first_tables = GpuLog(), list[_Table]()
-    for table in _tables(source):
-        table.add_to(log)
-        if len(first_tables) <= _MAX_SNAPSHOTS:
-            first_tables.append(table)
-    capture = log.capture(source)
-    if 1 < len(first_tables) <= _MAX_SNAPSHOTS and not any(table.host for table in first_tables):
-        capture.machines[0].snapshots = [table.add_to(GpuLog()).machines()[0] for table in first_tables]
-    return capture
+    log = GpuLog(source, options)
+    tables: dict[str, _Table] = defaultdict(_Table)
+    for line_number, line in source.lines():
+        try:
+            _take(line, tables[source.writer], log)
+        except ValueError as error:
+            raise source.fault(line_number, error) from None
+    return log.capture()
 
 
-def _tables(source: Source) -> Iterator[_Table]:
-    prompts, table, time_s, gpu = GpuLog(), _Table(), None, None
-    for number, line in source.lines():
-        if first := _FIRST_ROW.search(line):
-            gpu = int(first[1]), first[2]
-        elif gpu and (second := _SECOND_ROW.search(line)):
-            if gpu[0] in table.gpus:
-                yield table
-                table = _Table()
-            if not table.gpus:
-                table.host, table.time_s, time_s = prompts.host, time_s, None
-            table.gpus[gpu[0]] = _readings(gpu[1], *second.groups())
-            gpu = None
-        elif _BANNER.search(line):
-            if table.gpus:
-                yield table
-            table, gpu = _Table(), None
-        elif not line.startswith(("|", "+")):
-            prompts.is_command(line)
-            if date := _DATE.search(line):
-                try:
-                    time_s = epoch_s(date[0])
-                except ValueError as error:
-                    raise source.fault(number, error) from None
-    if table.gpus:
-        yield table
+def _take(line: str, table: _Table, log: GpuLog) -> None:
+    if first_row := _FIRST_ROW.search(line):
+        table.first_row = first_row
+    elif table.first_row and (second_row := _SECOND_ROW.search(line)):
+        index = int(table.first_row[1])
+        if index in table.indices:  # A new table whose banner was not pasted.
+            table.indices.clear()
+        if not table.indices:
+            log.take_heading()
+            table.time_s = table.next_time_s
+            table.next_time_s = None
+        table.indices.add(index)
+        log.add(index, table.time_s, _readings(second_row), _gpu(table.first_row, second_row))
+        table.first_row = None
+    elif _BANNER.search(line):
+        table.indices.clear()
+        table.first_row = None
+    elif not line.startswith(("|", "+")):
+        log.take_prose(line)
+        if date := _DATE.search(line):
+            table.next_time_s = epoch_s(date[0])
 
 
-def _readings(name: str, state: str, memory: str, load: str) -> tuple[Readings, dict[str, Any]]:
-    readings = {
+def _readings(second_row: re.Match[str]) -> Readings:
+    state, memory, load = second_row.groups()
+    return {
         "temperature_c": _found(r"(\d+)C", state),
         "power_w": _found(r"(\d+)W\s*/", state),
         "memory_used_bytes": times(_found(r"(\d+)Mi?B\s*/", memory), MIB),
         "utilization_pct": _found(r"(\d+)%", load),
     }
-    total_bytes = times(_found(r"/\s*(\d{1,9})Mi?B", memory), MIB)
-    return readings, {"name": name, "power_limit_w": _found(r"/\s*(\d+)W", state), "memory_total_bytes": total_bytes}
+
+
+def _gpu(first_row: re.Match[str], second_row: re.Match[str]) -> Gpu:
+    total_mib = _found(r"/\s*(\d{1,9})Mi?B", second_row[2])
+    return Gpu(
+        name=first_row[2],
+        bus_id=first_row[3].lower(),
+        memory_total_bytes=None if total_mib is None else round(total_mib * MIB),
+        power_limit_w=_found(r"/\s*(\d+)W", second_row[1]),
+    )
 
 
 def _found(pattern: str, cell: str) -> float | None:

@@ -18,8 +18,13 @@ _OPENING_CHARACTERS = 1_000_000
 _CHUNK_CHARACTERS = 1 << 20
 _LINES_PER_UPDATE = 4096
 _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0]")
-# horovodrun's and mpirun's "[1,0]<stdout>:", with or without a time before it; srun's "0: "; a quoted mail's "> ".
-_PREFIX = re.compile(r"(?:\w{3} \w{3} [ \d:]+)?\[\d+(?:,\d+)?\]<std(?:out|err)>:|\d+: |(?:> ?)+")
+# A rank, as horovodrun and mpirun ("[1,0]<stdout>:", with or without a time), torchrun and srun ("0: ") give it.
+_RANK_PREFIX = re.compile(
+    r"(?:\w{3} \w{3} [ \d:]+)?\[(?:\d+,)?(\d{1,9})\]<std(?:out|err)>:|\[(?:rank|default)(\d{1,9})\]:|(\d{1,9}):(?: |$)"
+)
+# A host, as pdsh and clush give it. Capitals alone are a logger's level.
+_HOST_PREFIX = re.compile(r"(?![A-Z]+:)([A-Za-z][\w.-]*):(?: |$)")
+_FEWEST_NUMBERED_LINES = 4
 
 
 class NothingUsable(UserError):
@@ -41,12 +46,13 @@ class Source:
             self.head = file.read(4096)
         self.unterminated = False
         """Whether the line just read has no newline, so that it may be cut off."""
+        self.writer = ""
+        """The rank or host that a launcher put before the line just read, if any."""
 
     @cached_property
     def opening(self) -> str:
         """The first lines, by which a text format is recognised."""
-        with self._text(shown=False) as (text, _):
-            return "\n".join(filter(None, map(_cleaned, text.read(_OPENING_CHARACTERS).split("\n"))))
+        return "\n".join(filter(None, (self._without_prefix(line)[1] for line in self._first_lines)))
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered from 1, without blank ones, colour codes, launchers' prefixes and surrounding space."""
@@ -55,8 +61,37 @@ class Source:
                 if number % _LINES_PER_UPDATE == 0:
                     report()
                 self.unterminated = not line.endswith("\n")
-                if line := _cleaned(line):
+                writer, line = self._without_prefix(_visible(line))
+                self.writer = "" if self._has_line_numbers else writer
+                if line:
                     yield number, line
+
+    @cached_property
+    def _first_lines(self) -> list[str]:
+        with self._text(shown=False) as (text, _):
+            return list(filter(None, map(_visible, text.read(_OPENING_CHARACTERS).split("\n"))))
+
+    @cached_property
+    def _has_host_prefixes(self) -> bool:
+        """Any sentence may start with a word and a colon, so that is a host only if most lines have one."""
+        prefixed = sum(bool(_HOST_PREFIX.match(line)) for line in self._first_lines)
+        return prefixed > len(self._first_lines) / 2
+
+    @cached_property
+    def _has_line_numbers(self) -> bool:
+        """Whether the prefixes count the lines, and so are no ranks."""
+        writers = (self._without_prefix(line)[0] for line in self._first_lines)
+        numbers = [int(writer) for writer in writers if writer.isdecimal()]
+        return len(numbers) >= _FEWEST_NUMBERED_LINES and numbers[0] > 0 and numbers == sorted(set(numbers))
+
+    def _without_prefix(self, line: str) -> tuple[str, str]:
+        """The rank or host that wrote a line, and what it wrote."""
+        prefix = _RANK_PREFIX.match(line)
+        if prefix is None and self._has_host_prefixes:
+            prefix = _HOST_PREFIX.match(line)
+        if prefix is None:
+            return "", line
+        return next(filter(None, prefix.groups())), line[prefix.end() :].lstrip()
 
     def chunks(self) -> Iterator[str]:
         with self._text() as (text, report):
@@ -83,8 +118,11 @@ class Source:
             yield text, lambda: progress.update(file.tell())
 
 
-def _cleaned(line: str) -> str:
+def _visible(line: str) -> str:
+    """The line without colour codes, a mail's quotation marks and surrounding space."""
     if not (line.isascii() and "\x1b" not in line and "\0" not in line):
         line = _INVISIBLE.sub("", line).replace("\xa0", " ")
     line = line.strip()
-    return line[prefix.end() :].lstrip() if (prefix := _PREFIX.match(line)) else line
+    if line.startswith(">"):
+        return line.lstrip("> ")
+    return line

@@ -1,37 +1,23 @@
-"""TensorBoard's scalars, by the tags that OpenSeq2Seq, Keras and most scripts give them."""
+"""TensorBoard's scalars as the steps and evaluations of a job."""
 
+import bisect
 import math
-import re
 import statistics
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from hvbench import units
 from hvbench.importers.capture import Capture, History, Record
 from hvbench.importers.event_file import is_event_file, scalars
+from hvbench.importers.history import steps_beyond, time_steps
 from hvbench.importers.openseq2seq import bleu_score
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
+from hvbench.importers.tensorboard_tags import meaning_of, split_of_folder
 
-_SPLITS = dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "validation") | {"test": "test"}
-_FILLERS = {"train", "training", "epoch", "batch", "step", "vs", "iterations", "optimization", "score", "metrics"}
-_TRAINING = {
-    "loss": "global_loss",
-    "total loss": "global_loss",
-    "learning rate": "learning_rate",
-    "lr": "learning_rate",
-    "global gradient norm": "gradient_norm",
-    "gradient norm": "gradient_norm",
-    "grad norm": "gradient_norm",
-    "loss scale": "loss_scale",
-}
-_EVALUATION = {
-    "loss": "loss",
-    "bleu": "bleu",
-    **dict.fromkeys(("accuracy", "acc", "categorical accuracy", "sparse categorical accuracy"), "accuracy"),
-}
+# Tags that cover this much of what the widest one does are all good enough to stand for a column.
+_WIDE_SHARE = 0.8
 
 recognises = is_event_file
 
@@ -41,6 +27,7 @@ class _Curve:
     split: str | None
     """None for training."""
     column: str
+    preference: int
     in_epochs: bool
     steps: array = field(default_factory=lambda: array("q"))
     times_s: array = field(default_factory=lambda: array("d"))
@@ -54,10 +41,29 @@ class _Curve:
         self.times_s.append(time_s)
         self.values.append(value)
 
+    @property
+    def width_steps(self) -> int:
+        return int(self.steps[-1] - self.steps[0])
+
+    def extend_by(self, other: "_Curve") -> bool:
+        """Takes over the other's points before this curve's first and after its last. Returns whether it had any."""
+        points = list(zip(other.steps, other.times_s, other.values, strict=True))
+        before = [point for point in points if point[0] < self.steps[0]]
+        after = [point for point in points if point[0] > self.steps[-1]]
+        # A tag whose times do not fit its steps counts something else, such as epochs.
+        if before and before[-1][1] > self.times_s[0]:
+            before = []
+        if after and after[0][1] < self.times_s[-1]:
+            after = []
+        for place, kept in enumerate((self.steps, self.times_s, self.values)):
+            kept[:0] = array(kept.typecode, [point[place] for point in before])
+            kept.extend([point[place] for point in after])
+        return bool(before or after)
+
 
 def read(source: Source, options: Options) -> Capture:
     capture, by_tag = Capture(""), dict[str, _Curve | None]()
-    folder_split = _folder_split(source.path.resolve().parent)
+    folder_split = split_of_folder(source.path.resolve().parent)
     for tag, step, time_s, value in scalars(source, capture.notes):
         if tag not in by_tag:
             by_tag[tag] = _curve(tag, folder_split)
@@ -73,6 +79,7 @@ def read(source: Source, options: Options) -> Capture:
         for curve in curves.values():
             curve.in_epochs = True
     curves = _on_one_axis(curves, options.steps_per_epoch, capture.notes)
+    _place_by_time(curves, capture.notes)
     history = capture.history = _history(list(curves.values()), capture.notes)
     rows = history.steps or history.evaluations
     axis = "epochs" if history.in_epochs else "steps"
@@ -89,12 +96,6 @@ def read(source: Source, options: Options) -> Capture:
     return capture
 
 
-def _folder_split(folder: Path) -> str | None:
-    word = re.split("[-_]", folder.name.lower())[0]
-    # Many a project's folder is called test or dev.
-    return None if word in ("test", "dev") and not (folder.parent / "train").is_dir() else _SPLITS.get(word)
-
-
 def _counting(curve: _Curve) -> list[int]:
     return list(range(len(curve.steps)))
 
@@ -104,19 +105,59 @@ def _pace_s(steps: array, times_s: array, at: int) -> float:
 
 
 def _curve(tag: str, folder_split: str | None) -> _Curve | None:
-    words = re.findall("[a-z]+", tag.lower().replace("loss_optimization/", ""))
-    split = next((_SPLITS[word] for word in words if word in _SPLITS), None if "train" in words else folder_split)
-    name = " ".join(word for word in words if word not in _FILLERS and word not in _SPLITS)
-    column = (_EVALUATION if split else _TRAINING).get(name)
-    return _Curve(split, column, in_epochs=words[0] == "epoch") if column else None
+    meaning = meaning_of(tag, folder_split)
+    if meaning is None:
+        return None
+    return _Curve(meaning.split, meaning.column, meaning.preference, meaning.in_epochs)
+
+
+def _one_for_each_column(curves: dict[str, _Curve], notes: list[str]) -> dict[str, _Curve]:
+    rivals: dict[tuple[str | None, str], dict[str, _Curve]] = defaultdict(dict)
+    for tag, curve in sorted(curves.items(), key=lambda item: item[1].in_epochs):
+        rivals[curve.split, curve.column][tag] = curve
+    return {tag: curves[tag] for tag in (_main_tag(same_column, notes) for same_column in rivals.values())}
+
+
+def _main_tag(curves: dict[str, _Curve], notes: list[str]) -> str:
+    """Of one column's tags, the one that covers the run. Other spellings of its name fill in what it lacks."""
+    # Steps come before epochs, unless their tag was given up early.
+    longest_s = max(curve.times_s[-1] - curve.times_s[0] for curve in curves.values())
+    in_steps = {tag: curve for tag, curve in curves.items() if not curve.in_epochs}
+    if any(curve.times_s[-1] - curve.times_s[0] >= longest_s / 2 for curve in in_steps.values()):
+        curves = in_steps
+    else:
+        curves = {tag: curve for tag, curve in curves.items() if curve.in_epochs} or curves
+    widest_steps = max(curve.width_steps for curve in curves.values())
+    wide = [tag for tag, curve in curves.items() if curve.width_steps >= _WIDE_SHARE * widest_steps]
+    main = min(wide, key=lambda tag: (curves[tag].preference, -len(curves[tag].steps)))
+    for tag, curve in curves.items():
+        # A lone point is a summary, such as the mean loss of the whole run.
+        is_other_spelling = tag != main and curve.preference == curves[main].preference and len(curve.steps) > 1
+        if is_other_spelling and curves[main].extend_by(curve):
+            notes.append(f"{tag} fills in the steps that {main} does not reach.")
+    return main
+
+
+def _place_by_time(curves: dict[str, _Curve], notes: list[str]) -> None:
+    """Many scripts log the loss by step and the scores by epoch. The scores' times then tell their steps."""
+    training = [curve for curve in curves.values() if curve.split is None and not curve.in_epochs]
+    if not training:
+        return
+    ruler = max(training, key=lambda curve: curve.width_steps)
+    for tag, curve in curves.items():
+        counts_up = len(curve.steps) > 1 and curve.width_steps == len(curve.steps) - 1
+        if curve.split is None or not counts_up:
+            continue
+        places = [bisect.bisect_right(ruler.times_s, time_s) - 1 for time_s in curve.times_s]
+        steps = [ruler.steps[max(place, 0)] for place in places]
+        if steps[-1] > 2 * (curve.steps[-1] + 1):
+            curve.steps = array("q", steps)
+            notes.append(f"{tag} counts epochs, so each score is set at the last step that was logged before it.")
 
 
 def _on_one_axis(curves: dict[str, _Curve], steps_per_epoch: int | None, notes: list[str]) -> dict[str, _Curve]:
-    """One curve for each column. Those in steps come before those in epochs."""
-    best: dict[tuple[str | None, str], str] = {}
-    for tag, curve in sorted(curves.items(), key=lambda item: item[1].in_epochs):
-        best.setdefault((curve.split, curve.column), tag)
-    chosen = {tag: curves[tag] for tag in best.values()}
+    """One curve for each column, all in steps or all in epochs."""
+    chosen = _one_for_each_column(curves, notes)
     for tag, curve in chosen.items():
         # Keras writes each validation twice, by epoch and by step, but its training loss only by epoch.
         twin = f"epoch_{tag.removeprefix('evaluation_').removesuffix('_vs_iterations')}"
@@ -144,16 +185,9 @@ def _history(curves: list[_Curve], notes: list[str]) -> History:
     steps = [row for _, row in sorted(by_split.pop(None, {}).items())]
     evaluations = [row | {"split": split} for split, rows in by_split.items() for _, row in sorted(rows.items())]
     span = min(curve.times_s[0] for curve in curves), max(curve.times_s[-1] for curve in curves)
-    before: tuple[int, float] | None = None
-    for row in steps:
-        end = row["step"], row["time_s"]
-        if not in_epochs:
-            row["span_steps"] = end[0] - before[0] if before else 1
-        if before and end[1] > before[1]:
-            row["time_s"] = before[1]
-            row["step_s"] = None if in_epochs else (end[1] - before[1]) / row["span_steps"]
-        before = end
-    return History(steps, evaluations, span, in_epochs=in_epochs)
+    if steps:
+        steps += steps_beyond(steps, evaluations)
+    return History(time_steps(steps, in_epochs), evaluations, span, in_epochs=in_epochs)
 
 
 def _scaled(curve: _Curve, notes: list[str]) -> list[float | None]:

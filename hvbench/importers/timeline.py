@@ -15,6 +15,7 @@ from hvbench.importers.source import NothingUsable, Source
 from hvbench.importers.trace import events
 
 _SIGN = re.compile(r'"ph"\s*:\s*"[MBEXi]"')
+_PYTORCH_SIGN = re.compile(r'"(?:schemaVersion|deviceProperties|distributedInfo)"\s*:')
 _LIBRARIES = ("NCCL_", "MPI_", "GLOO_", "CCL_", "DDL_")
 
 _Tensor = tuple[int, str]
@@ -99,6 +100,11 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
+    if _PYTORCH_SIGN.search(source.opening):
+        raise NothingUsable(
+            f"{source.path} is a trace of PyTorch's profiler, which hvbench does not read. "
+            "The only trace that it reads is the timeline that HOROVOD_TIMELINE records."
+        )
     timeline = _Timeline()
     for event in events(source):
         try:

@@ -71,17 +71,3 @@ def seconds_of_day(text: str) -> int:
     if match[4]:
         hours = hours % 12 + (12 if match[4] in "Pp" else 0)
     return hours * 3600 + minutes * 60 + seconds
-
-
-class Clock:
-    """Times of day as seconds that go on rising past midnight."""
-
-    def __init__(self, midnight_s: float = 0.0) -> None:
-        self._midnight_s, self._last_s = midnight_s, 0
-
-    def __call__(self, text: str) -> float:
-        now_s = seconds_of_day(text)
-        if now_s < self._last_s - DAY_S / 2:
-            self._midnight_s += DAY_S
-        self._last_s = now_s
-        return self._midnight_s + now_s

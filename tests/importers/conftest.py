@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from hvbench.analysis.findings import analyse, study_of
 from hvbench.rundir.reader import read_run
 
 
@@ -26,6 +27,9 @@ class Importer:
         self._cli.text("import", *self._arguments(given), "--run-dir", folder)
         return Imported(read_run(folder))
 
+    def report(self, *given):
+        return self._cli.json("report", self(*given).run.path)
+
     def error(self, *given):
         message = self._cli.error("import", *self._arguments(given), "--run-dir", "refused")
         assert not Path("refused").exists()
@@ -38,6 +42,11 @@ class Imported:
         self.notes = "\n".join(self.launch.notes)
         self.hosts = [host.name for host in self.launch.hosts]
         self.wall_s = self.launch.ended_s - self.launch.started_s
+
+    @property
+    def findings(self):
+        """The report's figures, without the second that its plots take."""
+        return analyse(study_of(self.run))
 
     def column(self, table, column, **where):
         """With None for an empty cell."""

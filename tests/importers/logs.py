@@ -3,9 +3,11 @@
 import json
 import struct
 from datetime import UTC, datetime
+from pathlib import Path
 
 import google_crc32c
 
+INPUTS = Path(__file__).with_name("inputs")
 MIB = 2**20
 NOON_S = datetime(2024, 3, 15, 12, tzinfo=UTC).timestamp()
 
@@ -88,6 +90,10 @@ OPENSEQ2SEQ = (
 )
 
 
+def written_by(prefix, text):
+    return "".join(f"{prefix}{line}" for line in text.splitlines(keepends=True))
+
+
 def timeline(steps=3):
     """Each second: 0.3 s of negotiation, 0.1 s in a queue, and 0.2 s of one allreduce for two fused tensors."""
     events = [{"ph": "M", "name": "process_name", "pid": 0, "args": {"start_time_since_epoch_in_micros": NOON_S * 1e6}}]
@@ -106,6 +112,11 @@ def events(*scalars, as_tensors=False):
     def nested(number, content):
         return bytes([number << 3 | 2, len(content)]) + content
 
+    def varint(number):
+        if number < 128:
+            return bytes([number])
+        return bytes([number % 128 + 128]) + varint(number // 128)
+
     def checked(content):
         crc = google_crc32c.value(content)
         return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
@@ -114,18 +125,18 @@ def events(*scalars, as_tensors=False):
     for tag, step, after_s, value in scalars:
         packed = struct.pack("<f", value)
         body = nested(8, b"\x08\x01" + nested(4, packed)) if as_tensors else b"\x15" + packed
-        event = struct.pack("<BdBB", 9, NOON_S + after_s, 16, step) + nested(
-            5, nested(1, nested(1, tag.encode()) + body)
-        )
+        summary = nested(5, nested(1, nested(1, tag.encode()) + body))
+        event = struct.pack("<BdB", 9, NOON_S + after_s, 16) + varint(step) + summary
         records.append(checked(struct.pack("<Q", len(event))) + checked(event))
     return b"".join(records)
 
 
 BY_FORMAT = {
-    "tensorboard": events(("train_loss", 0, 0, 4), ("train_loss", 10, 5, 2)),
+    "tensorboard": events(*(("train_loss", 10 * number, 5 * number, 4 - number) for number in range(4))),
     "horovod-timeline": timeline(),
     "nmon": NMON,
     "openseq2seq": OPENSEQ2SEQ,
+    "nccl": "".join(f"left:1:2 [{rank}] NCCL INFO rank {rank} nranks 4 - Init COMPLETE\n" for rank in range(4)),
     "nvidia-smi-table": table(40, 41, date="Fri Mar 15 12:00:00 2024"),
     "nvidia-smi-csv": QUERY,
     "nvidia-smi-dmon": DMON,

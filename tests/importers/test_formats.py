@@ -36,7 +36,7 @@ def test_a_format_is_known_by_its_content_and_makes_a_run(imported, kind):
     result = imported(BY_FORMAT[kind])
     assert [file.kind for file in result.launch.imported] == [kind]
     assert (result.launch.source, result.launch.status) == ("import", "complete")
-    assert result.wall_s >= 0 and any(len(frame) for frame in result.run.frames.values())
+    assert result.launch.ranks or any(len(frame) for frame in result.run.frames.values())
 
 
 @pytest.mark.parametrize("kind", TEXT_FORMATS)
@@ -57,6 +57,10 @@ def readings(result):
 def test_a_file_cut_off_anywhere_near_its_end_gives_no_wrong_reading(tmp_path, kind):
     content = BY_FORMAT[kind]
     right = readings(taken(tmp_path / "log", content))
-    for length in range(len(content) - 90, len(content)):
+    accepted = []
+    for missing in range(1, 91):
         with contextlib.suppress(UserError):
-            assert readings(taken(tmp_path / "log", content[:length])) <= right, content[:length][-40:]
+            accepted.append(readings(taken(tmp_path / "log", content[:-missing])))
+    # Only the cuts of dmon's short sample reach its first row, and leave nothing to read.
+    assert len(accepted) >= (46 if kind == "nvidia-smi-dmon" else 90)
+    assert set().union(*accepted) <= right

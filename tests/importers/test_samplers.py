@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.importers.logs import DMON, MIB, NMON, NOON_S, QUERY, SAR, table
+from tests.importers.logs import DMON, INPUTS, MIB, NMON, NOON_S, QUERY, SAR, table
 
 BARE = "2024/03/15 12:00:00.000, 90 %, 60.50 W\n2024/03/15 12:00:01.000, 80 %, 61.50 W\n"
 
@@ -128,3 +128,18 @@ def test_real_sar_with_a_restart(imported, shared):
     result = imported(shared / "samples/sar/dev.txt")
     assert result.column("nics", "received_bytes", name="enp6s0") == [0, 0, 659149, 659149, 91707699, None, 0, 0]
     assert result.launch.hosts[0].links[0].advertised_bits_per_s == 1e9
+
+
+@pytest.mark.parametrize(("log", "powers_w"), [(table(40), [40]), (QUERY, [60.5, 61.5, 30.25, 31.25])])
+def test_a_fields_help_is_no_header(imported, log, powers_w):
+    help_text = (INPUTS / "field-help-then-table.txt").read_text().partition("mira@alder:~$ nvidia-smi\n")[0]
+    assert imported(help_text + log).column("gpus", "power_w") == powers_w
+
+
+def test_prose_after_a_query_of_one_field(imported):
+    result = imported("power.draw [W]\n60.50 W\n61.50 W\nThat was run number\n2\n")
+    assert result.column("gpus", "power_w") == [60.5, 61.5]
+
+
+def test_a_dated_line_of_prose_is_no_row_of_a_query(imported):
+    assert imported(f"2024/03/15 12:00:00, starting epoch 1\n{table(40)}").column("gpus", "power_w") == [40]

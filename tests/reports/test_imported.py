@@ -33,14 +33,16 @@ def test_the_arithmetic_exposes_a_link_that_cannot_carry_the_gradients(cli, tmp_
     ("watts", "options", "cause", "words"),
     [
         (43, [*FACTS, "--link", "100gbit"], "communication", "A slow rank would look the same"),
-        (240, [*FACTS, "--link", "100gbit"], "compute", "at least 2% of each step"),
+        (240, [*FACTS, "--link", "100gbit"], "compute", "would then be busy for 2% of each step"),
+        (240, [*FACTS, "--link", "2gbit"], "compute", "would then be busy for 85% of each step"),
         (43, ["--ranks", 1], "unknown", "suggests waiting"),
         (120, ["--ranks", 4], "unknown", "--parameters, --hosts, --step-time, --link"),
     ],
 )
 def test_other_facts_give_other_verdicts(cli, tmp_path, watts, options, cause, words):
     bottleneck = report_on(cli, tmp_path, watts, *options)["bottleneck"]
-    assert bottleneck["cause"] == cause and words in bottleneck["summary"]
+    assert bottleneck["cause"] == cause
+    assert words in bottleneck["summary"]
 
 
 def test_real_logs_mixed_give_a_report_and_no_training_command_takes_them(cli, tmp_path, shared):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from hvbench import units
+from hvbench.analysis import gpu_state
 from hvbench.analysis.findings import Findings
-from hvbench.analysis.without_phases import glimpse, waiting_gpus
 from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
 
 _FULL_USE, _MOSTLY_WORKING = 0.85, 0.8
@@ -35,24 +35,49 @@ def _mean(items: list[dict[str, Any]], key: str) -> float | None:
 
 
 def _gpus(findings: Findings, working: float | None) -> Answer:
-    gpus, waiting = findings["gpus"], waiting_gpus(findings["gpus"])
-    timed = "" if working is None else f"The ranks spent {working:.0%} of a step computing, and the rest waiting. "
-    busy_pct, power_w, limit_w = (_mean(gpus, key) for key in ("utilization_mean_pct", "power_mean_w", "power_limit_w"))
+    """`working` is the share of a step that was timed as compute and update, if the phases were timed."""
+    gpus = gpu_state.of_the_job(findings["gpus"])
+    timed = "" if working is None else f"{working:.0%} of a step was timed as compute and update."
+    busy_pct = _mean(gpus, "utilization_mean_pct")
     if busy_pct is None:
-        return CANNOT_TELL if (working or 1) >= _FULL_USE else "No.", f"{timed}No GPU utilisation was recorded."
-    readings = f"NVML shows {busy_pct:.0f}% utilisation, which also counts waiting inside NCCL"
-    if power_w is not None:
-        readings += f", at {power_w:.0f} W" + (f" of {limit_w:.0f} W" if limit_w else "")
-    if (activity_pct := _mean(gpus, "sm_activity_mean_pct")) is not None:
-        readings += f"; the multiprocessors were active {activity_pct:.0f}% of the time"
-    detail, share = timed + (waiting or f"{readings}.{glimpse(gpus)}"), min(working or 1.0, busy_pct / 100)
+        answer = CANNOT_TELL if (working or 1) >= _FULL_USE else "No."
+        return answer, f"{timed} No GPU utilisation was recorded.".strip()
+
+    idle = gpu_state.idle_text(gpus)
+    waiting = gpu_state.waiting_text(findings["gpus"])
+    sentences = [timed, idle, waiting]
+    if not idle and not waiting:
+        sentences.append(_mean_readings(gpus, busy_pct))
+    sentences += [gpu_state.single_reading_text(gpus), gpu_state.spare_text(findings["gpus"])]
+    detail = " ".join(filter(None, sentences))
+
+    share = min(working or 1.0, busy_pct / 100)
+    if idle:
+        return f"No, {gpu_state.named(list(filter(gpu_state.is_idle, gpus)))} stood idle.", detail
     if share < _FULL_USE:
-        return f"No, the GPUs worked {'at most ' * (working is None)}{share:.0%} of the time.", detail
+        bound = "at most " if working is None else ""
+        return f"No, the GPUs worked {bound}{share:.0%} of the time.", detail
     if waiting:
         return "Probably not: they are busy, but do little.", detail
     if working is None and _mean(gpus, "waiting_share") is None:
         return CANNOT_TELL, f"{detail} Power against its limit would tell working from waiting."
     return f"Yes, the GPUs {'worked' if working else 'were busy'} {share:.0%} of the time.", detail
+
+
+def _mean_readings(gpus: list[dict[str, Any]], busy_pct: float) -> str:
+    text = f"NVML shows {busy_pct:.0f}% utilisation, which also counts waiting inside NCCL"
+    # A mean over GPUs of different power limits would describe none of them.
+    powers = []
+    for limit_w in dict.fromkeys(gpu["power_limit_w"] for gpu in gpus):
+        power_w = _mean([gpu for gpu in gpus if gpu["power_limit_w"] == limit_w], "power_mean_w")
+        if power_w is not None:
+            powers.append(f"{power_w:.0f} W of {limit_w:.0f} W" if limit_w else f"{power_w:.0f} W")
+    if powers:
+        text += f", at {' and '.join(powers)}"
+    activity_pct = _mean(gpus, "sm_activity_mean_pct")
+    if activity_pct is not None:
+        text += f"; the multiprocessors were active {activity_pct:.0f}% of the time"
+    return f"{text}."
 
 
 def _cpus(findings: Findings, working: float | None) -> Answer | None:
@@ -69,7 +94,7 @@ def _cpus(findings: Findings, working: float | None) -> Answer | None:
             "That is all that ran on the host." if whole_hosts else "A process that spins as it waits counts as busy."
         )
     else:
-        detail = f"The run was on CPUs, and spent {working:.0%} of a step computing."
+        detail = f"The run was on CPUs, and {working:.0%} of a step was timed as compute and update."
     if run["collectives"] == "mpi":
         detail += " MPI keeps a core busy while it waits."
     if shared := next((machine["hosts"] for machine in machines if len(machine["hosts"]) > 1), None):

@@ -5,7 +5,8 @@ from typing import Any
 from hvbench import units
 from hvbench.analysis.correlation import MIN_SAMPLES_PER_STEP
 from hvbench.analysis.findings import Findings
-from hvbench.analysis.without_phases import required_rate
+from hvbench.analysis.link_load import LinkLoad
+from hvbench.analysis.links import FABRIC
 from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
 
 _COSTLY_SHARE = 0.1
@@ -30,7 +31,7 @@ def correlation(findings: Findings) -> Answer | None:
         f"the way through, against a mean of {units.bit_rate(sum(folded) / len(folded))}."
     )
     if correlation["step_time_r"] is not None:
-        detail += f" Across steps, step time and mean traffic have r = {correlation['step_time_r']:.2f}."
+        detail += f" Across steps, step time and the bytes exchanged have r = {correlation['step_time_r']:.2f}."
     if r is None:
         return "Too few samples to correlate.", detail
     detail = f"Its correlation with the exchange is r = {r:.2f}, at a lag of {correlation['lag_s']:.2f} s. {detail}"
@@ -45,7 +46,7 @@ def bottleneck(findings: Findings) -> Answer | None:
     if run["ranks"] == 1:
         return "No, a single rank uses no network.", ""
     if network["exchange_s"] is None:
-        return NO_STEPS if run["source"] == "train" else _from_arithmetic(findings)
+        return NO_STEPS if run["source"] == "train" else _without_phases(findings)
     share = network["exchange_s"] / findings["step_time"]["mean_s"]
     cost = f"Exchanging {units.size(network['gradient_bytes'])} of gradients took {share:.0%} of a step."
     if hidden_s := network["hidden_exchange_s"]:
@@ -70,8 +71,13 @@ def bottleneck(findings: Findings) -> Answer | None:
 
 
 def _reconciliation(network: dict[str, Any]) -> str:
+    foreign = units.size(network["foreign_bytes_per_step"])
+    if any(host["own_bytes_per_step"] for host in network["hosts"]):
+        foreign_text = f" {foreign} a step is other programs' traffic."
+    else:
+        foreign_text = f" {foreign} a step is other programs' traffic, if the ranks send only a ring's bytes."
     text = {
-        "foreign_traffic": f" {units.size(network['foreign_bytes_per_step'])} a step is other programs' traffic.",
+        "foreign_traffic": foreign_text,
         "other_algorithm": " The ranks' allreduce is not a ring, or they send more than gradients.",
         "other_path": " That is too little: the gradients are compressed, or take an interface that was not sampled.",
     }.get(network["reconciliation"], "")
@@ -84,15 +90,29 @@ def _reconciliation(network: dict[str, Any]) -> str:
     return text
 
 
-def _from_arithmetic(findings: Findings) -> Answer | None:
+def _without_phases(findings: Findings) -> Answer | None:
     network = findings["network"]
-    sent = ""
-    host = next((host for host in network["hosts"] if host["host"] == network["host"]), None)
-    if host and host["peak_bytes_per_s"] is not None:
-        mean, peak = (units.bit_rate(host[key]) for key in ("mean_bytes_per_s", "peak_bytes_per_s"))
-        sent = f"{host['host']} sent {mean} on {host['interface']} on average, and {peak} at most."
-    detail = f"{required_rate(network, findings['step_time']['mean_s'])} {sent}{_reconciliation(network)}".strip()
+    run = findings["run"]
+    load = LinkLoad.of(network)
+    sentences = [load.measured_text(), load.estimate_text(findings["step_time"]["mean_s"])]
+    detail = " ".join(filter(None, sentences)) + _reconciliation(network)
+    if run["ranks"] and run["hosts_known"] and len(run["hosts"]) == 1:
+        return "No, all ranks are on one host.", detail
     if not detail:
         return None
-    answers = {"link": "Very probably.", "communication": "The exchange probably is.", "compute": "Probably not."}
-    return answers.get(findings["bottleneck"]["cause"], CANNOT_TELL), detail
+    cause = findings["bottleneck"]["cause"]
+    if cause == "link" and load.is_measured_full:
+        return "Yes, the link is full.", detail
+    if cause == "link":
+        gradients = "float32 gradients" if network["gradient_bytes_assumed"] else "the gradients"
+        return f"Probably, if {gradients} go round a ring in every step.", detail
+    if cause == "communication":
+        return "The exchange probably is.", detail
+    if cause == "compute":
+        return "Probably not.", detail
+    if load.has_room:
+        limits = "An exchange can be slow on a link that is not full"
+        if network["interface"] != FABRIC:
+            limits += ", and traffic by RDMA does not show on this interface"
+        return f"Not the link of {network['interface']}: it had room.", f"{detail} {limits}."
+    return CANNOT_TELL, detail

@@ -1,0 +1,141 @@
+"""Several files of one tool's steps: a job that was resumed, a second attempt at it, or jobs that ran side by side."""
+
+import itertools
+import math
+from pathlib import Path
+
+from hvbench import units
+from hvbench.errors import UserError
+from hvbench.importers.capture import Capture, History
+
+# The ranks of one job log a step closer together than this, even on hosts whose clocks differ.
+_SAME_MOMENT_S = 60
+_SAME_LOSS_SHARE = 0.05
+
+
+def of_last_attempt(captures: list[Capture], notes: list[str]) -> list[Capture]:
+    """The captures without those of earlier attempts, and without the steps that a resumed job did again."""
+    given_up: list[Capture] = []
+    for kind in dict.fromkeys(capture.kind for capture in captures):
+        files = [capture for capture in captures if capture.kind == kind and _steps_of(capture.history)]
+        kept = _kept(files, notes)
+        _require_one_job(kept)
+        given_up += [capture for capture in files if capture not in kept]
+    return [capture for capture in captures if capture not in given_up]
+
+
+def _kept(files: list[Capture], notes: list[str]) -> list[Capture]:
+    if all(capture.history.dated for capture in files):
+        files = sorted(files, key=lambda capture: capture.history.span or (0, 0))
+    else:
+        files = sorted(files, key=lambda capture: _steps_of(capture.history)[0])
+    kept: list[Capture] = []
+    for capture in files:
+        earlier = [other for other in kept if _takes_over(capture.history, other.history)]
+        comparable = [other for other in earlier if _on_same_axis(capture.history, other.history)]
+        if comparable:
+            first_step = _steps_of(capture.history)[0]
+            if first_step <= min(_steps_of(other.history)[0] for other in comparable):
+                notes.append(_attempts_note(comparable, capture))
+                kept = [other for other in kept if other not in earlier]
+            else:
+                notes.append(f"{capture.path}: It resumes the job at {_unit(capture.history)} {first_step:,}.")
+                for other in earlier:
+                    _cut_off(other, capture.history, first_step)
+                kept = [other for other in kept if _steps_of(other.history)]
+        kept.append(capture)
+    return kept
+
+
+def _steps_of(history: History) -> list[int]:
+    """The steps of its training or, in a file of scores alone, of its evaluations."""
+    return sorted(row["step"] for row in history.steps or history.evaluations)
+
+
+def _unit(history: History) -> str:
+    return "epoch" if history.in_epochs else "step"
+
+
+def _takes_over(later: History, earlier: History) -> bool:
+    """Whether one file goes on after another, and was not written beside it."""
+    if len(_steps_of(later)) < 2:
+        return False
+    if not later.steps and not _on_same_axis(later, earlier):
+        return False  # Scores may be computed long after the training.
+    if not (later.dated and earlier.dated and later.span and earlier.span):
+        return not _repeats_losses(later, earlier)
+    if later.span[0] >= earlier.span[1]:
+        return True
+    earlier_times_s = {row["step"]: row["time_s"] for row in earlier.steps[1:]}
+    lags_s = [row["time_s"] - earlier_times_s[row["step"]] for row in later.steps[1:] if row["step"] in earlier_times_s]
+    return bool(lags_s) and min(lags_s) > _SAME_MOMENT_S and _logged(later) == _logged(earlier)
+
+
+def _repeats_losses(one: History, other: History) -> bool:
+    """Whether two files have the same training losses for the steps that they share, as an excerpt of a log has."""
+    losses = {row["step"]: row.get("global_loss") for row in other.steps}
+    shared = [row for row in one.steps if row["step"] in losses]
+    return len(shared) > 1 and all(row.get("global_loss") == losses[row["step"]] for row in shared)
+
+
+def _logged(history: History) -> set[str]:
+    return {column for row in history.steps for column in row}
+
+
+def _on_same_axis(one: History, other: History) -> bool:
+    """Whether both count training, or both the scores of the same split, in the same unit."""
+    if one.in_epochs != other.in_epochs or bool(one.steps) != bool(other.steps):
+        return False
+    splits = [{row["split"] for row in history.evaluations} for history in (one, other)]
+    return bool(one.steps or splits[0] & splits[1])
+
+
+def _cut_off(capture: Capture, resumed: History, first_step: int) -> None:
+    """Takes from a file what the resumed job did again, and the crash that it recovered from."""
+    history = capture.history
+    capture.ending = None
+    if history.in_epochs != resumed.in_epochs:
+        return
+    undone = [row for row in history.steps if row["step"] >= first_step]
+    if undone and history.span:
+        history.span = (history.span[0], undone[0]["time_s"])
+    history.steps = [row for row in history.steps if row["step"] < first_step]
+    history.evaluations = [row for row in history.evaluations if row["step"] <= first_step]
+
+
+def _attempts_note(earlier: list[Capture], later: Capture) -> str:
+    paths = ", ".join(capture.path for capture in earlier)
+    order = "started later" if later.history.dated else "was named later"
+    return (
+        f"The files hold two jobs, which both start from the beginning: {paths} ({_extent(earlier)}) and "
+        f"{later.path} ({_extent([later])}). Only the second counts, because it {order}. "
+        "Import the first alone to report on it."
+    )
+
+
+def _extent(captures: list[Capture]) -> str:
+    histories = [capture.history for capture in captures]
+    length_s = sum(history.span[1] - history.span[0] for history in histories if history.span)
+    last_step = max(_steps_of(history)[-1] for history in histories)
+    return f"{units.figure(length_s)} s, to {_unit(histories[0])} {last_step:,}"
+
+
+def _require_one_job(files: list[Capture]) -> None:
+    """Two folders with different validation losses for the same steps hold jobs that ran side by side."""
+    losses = [
+        {row["step"]: row["loss"] for row in file.history.evaluations if row["split"] == "validation" and "loss" in row}
+        for file in files
+    ]
+    for (one, its_losses), (other, other_losses) in itertools.combinations(zip(files, losses, strict=True), 2):
+        if Path(one.path).parent == Path(other.path).parent:
+            continue
+        differing = [
+            step
+            for step in its_losses.keys() & other_losses.keys()
+            if not math.isclose(its_losses[step], other_losses[step], rel_tol=_SAME_LOSS_SHARE)
+        ]
+        if len(differing) > 1:
+            raise UserError(
+                f"{one.path} and {other.path} were written side by side, and have different validation losses at "
+                f"{_unit(one.history)} {min(differing):,}. They are two jobs, or two sets of data. Import one of them."
+            )

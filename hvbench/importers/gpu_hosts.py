@@ -1,0 +1,107 @@
+"""Which of the runs of GPU samples in one file come from the same host."""
+
+from dataclasses import dataclass
+
+from hvbench.importers.capture import Machine
+from hvbench.importers.local_time import SteadyClock
+from hvbench.importers.options import Options
+
+# Two ranks that look at the same GPU at about the same time read values as close as these.
+_ALIKE_WITHIN = {"temperature_c": 2.0, "power_w": 50.0}
+
+
+@dataclass(eq=False)
+class Track:
+    """The samples that one writer took of one set of GPUs, in one go."""
+
+    writer: str
+    machine: Machine
+    clocks: dict[int, SteadyClock]
+    """By the GPU's index."""
+
+    @property
+    def rank(self) -> int:
+        """The rank that the launcher put before its lines, or -1."""
+        return int(self.writer) if self.writer.isdecimal() else -1
+
+
+def grouped_by_host(tracks: list[Track], options: Options, notes: list[str]) -> list[Machine]:
+    """The tracks' machines, each with its `host_number`. A GPU that several ranks show is kept once."""
+    for track in tracks:
+        if track.writer and track.rank < 0:
+            track.machine.facts.name = track.writer
+    stated_hosts = _stated_hosts(tracks, options)
+    groups: list[list[Track]] = []
+    for track in sorted(tracks, key=lambda track: track.rank):
+        group = next((group for group in groups if _belongs_to(group, track, stated_hosts)), None)
+        if group is None:
+            groups.append([track])
+        else:
+            group.append(track)
+
+    names = set()
+    for number, group in enumerate(groups):
+        name = group[0].machine.facts.name
+        if name in names:
+            name = ""  # Other GPUs under the same prompt: the user went on to another host.
+        names.add(name)
+        ranks = list(dict.fromkeys(track.writer for track in group))
+        if len(ranks) > 1 and not name and not stated_hosts:
+            notes.append(
+                f"Ranks {', '.join(ranks)} show alike GPUs, read as one host's. If they are not, give --hosts."
+            )
+        _keep_each_gpu_once(group)
+        for track in group:
+            track.machine.host_number = number
+            track.machine.facts.name = name
+    return [track.machine for group in groups for track in group if track.machine.samples]
+
+
+def _stated_hosts(tracks: list[Track], options: Options) -> dict[int, int]:
+    """Each rank's host by --hosts, with the ranks in blocks. Empty without that option."""
+    if options.hosts is None:
+        return {}
+    ranks = sorted({track.rank for track in tracks})
+    # With no more writers than hosts, the launcher started one on each, as `srun -l nvidia-smi` does.
+    if options.ranks and options.hosts.count < len(ranks) and ranks[-1] < options.ranks:
+        return {rank: rank * options.hosts.count // options.ranks for rank in ranks}
+    return {rank: place * options.hosts.count // len(ranks) for place, rank in enumerate(ranks)}
+
+
+def _belongs_to(group: list[Track], track: Track, stated_hosts: dict[int, int]) -> bool:
+    machine = track.machine
+    first = group[0]
+    if machine.facts.name != first.machine.facts.name:
+        return False
+    if any(machine.has_other_gpus_than(other.machine) for other in group):
+        return False
+    if machine.facts.name:
+        return True
+    same_writer = [other for other in group if other.writer == track.writer]
+    if same_writer:
+        return not any(machine.is_simultaneous_with(other.machine) for other in same_writer)
+    if stated_hosts:
+        return stated_hosts[track.rank] == stated_hosts[first.rank]
+    gpus = {index for other in (*group, track) for index in other.machine.gpus}
+    has_a_gpu_left = len({other.writer for other in group}) < len(gpus)
+    return has_a_gpu_left and _read_alike(machine, first.machine)
+
+
+def _read_alike(machine: Machine, other: Machine) -> bool:
+    for device in machine.samples.keys() & other.samples.keys():
+        for column, tolerance in _ALIKE_WITHIN.items():
+            if abs(machine.samples[device].mean(column) - other.samples[device].mean(column)) > tolerance:
+                return False
+    return True
+
+
+def _keep_each_gpu_once(group: list[Track]) -> None:
+    """Of the ranks that show one GPU, only the one with the longest run of samples keeps it."""
+    writer_of: dict[object, tuple[int, str]] = {}
+    for track in group:
+        for device, series in track.machine.samples.items():
+            if len(series) > writer_of.get(device, (0, ""))[0]:
+                writer_of[device] = (len(series), track.writer)
+    for track in group:
+        samples = track.machine.samples
+        track.machine.samples = {device: samples[device] for device in samples if writer_of[device][1] == track.writer}
