@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlesize": 9.5,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # Spares the search for a place, which finds this one.
     "axes.edgecolor": _RULE,
     "axes.labelcolor": _MUTED,
     "axes.spines.top": False,

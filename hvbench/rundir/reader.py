@@ -1,6 +1,5 @@
 """A run directory as pandas tables, whether the run is finished, running or was killed."""
 
-import io
 import itertools
 import time
 from collections.abc import Collection
@@ -19,16 +18,11 @@ from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import Launch, read_launches
+from hvbench.rundir.table_file import read_table_file
 
 # Another machine's lock may not show here, so records this fresh also mean that the run is alive.
 _FRESH_S = 60.0
-_MAX_LINE_BYTES = 1 << 16
 _MAX_READERS = 4
-_LATEST_S, _LARGEST = 2e11, 1e24
-_MAY_DIVERGE = (
-    *("loss", "global_loss", "cross_entropy", "gradient_norm", "learning_rate", "loss_scale", "wmape"),
-    *("dense_loss", "dense_wmape"),
-)
 
 Series = dict[tuple[str, object], pd.DataFrame]
 
@@ -162,7 +156,12 @@ class _TableReader:
             for file in sorted(host_folder(self.directory.launch(number), host_number).glob(f"{table.name}*.csv"))
             if wanted
         ]
-        parts = list(self.pool.map(lambda found: _read_file(found[0], dtypes, self.last_bytes), files))
+
+        def read_file(found: tuple[Path, int, int]) -> dict[str, pd.Series]:
+            file, launch_number, _ = found
+            return read_table_file(file, table, dtypes, self.launches[launch_number], self.last_bytes)
+
+        parts = list(self.pool.map(read_file, files))
         lengths = [len(part["time_s"]) for part in parts]
         labels = {
             "launch": np.repeat(np.array([number for _, number, _ in files], np.int32), lengths),
@@ -180,48 +179,3 @@ def _joined(parts: list[pd.Series], dtype: str) -> np.ndarray | pd.Categorical:
         return np.concatenate([np.zeros(0), *parts])
     texts = [part.cat.set_categories(part.cat.categories.astype(object)) for part in parts]
     return pd.api.types.union_categoricals(texts) if texts else pd.Categorical([])
-
-
-def _read_file(path: Path, dtypes: dict[str, str], last_bytes: int | None) -> dict[str, pd.Series]:
-    if not path.is_file():
-        raise UserError(f"{path} is not a regular file. Move it away to report on the rest.")
-    with path.open("rb") as file:
-        try:
-            lines = _WholeLines(file, last_bytes)
-            if not lines.header.strip():
-                return {name: pd.Series(dtype=dtype) for name, dtype in dtypes.items()}
-            options = {"dtype": dtypes, "keep_default_na": False, "na_values": ["", "nan"]}
-            frame = pd.read_csv(io.BufferedReader(lines), usecols=lambda name: name in dtypes, **options)
-            frame = frame.dropna(subset="time_s") if frame["time_s"].hasnans else frame
-            for name in frame.columns.difference([*tables.TEXT_COLUMNS, *_MAY_DIVERGE]):
-                if max(frame[name].max(), -frame[name].min()) > (_LATEST_S if name.endswith("_s") else _LARGEST):
-                    raise ValueError(f"{name} is out of range")
-            missing = (name for name in dtypes if name not in frame)  # An earlier release did not write them.
-            return dict(frame.items()) | {name: pd.Series(np.nan, frame.index, dtypes[name]) for name in missing}
-        except (ValueError, KeyError) as error:
-            message = f"{path} is damaged or was edited ({error}). Move it away to report on the rest."
-            raise UserError(message) from None
-
-
-class _WholeLines(io.RawIOBase):
-    """A table's header and rows, without the last line if its writer has not finished it."""
-
-    def __init__(self, file: io.BufferedReader, last_bytes: int | None) -> None:
-        self._file, first_line = file, file.readline(_MAX_LINE_BYTES)
-        if len(first_line) == _MAX_LINE_BYTES:
-            raise ValueError(f"its header is longer than {_MAX_LINE_BYTES:,} bytes")
-        self.header = self._pending = first_line if first_line.endswith(b"\n") else b""
-        size_bytes = file.seek(0, io.SEEK_END)
-        tail_start = file.seek(max(0, size_bytes - _MAX_LINE_BYTES))
-        self._end = tail_start + file.read(size_bytes - tail_start).rfind(b"\n") + 1
-        file.seek(max(len(first_line), size_bytes - (last_bytes or size_bytes), 1) - 1)
-        file.readline(_MAX_LINE_BYTES)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        content = self._pending or self._file.read(max(0, min(len(buffer), self._end - self._file.tell())))
-        content, self._pending = content[: len(buffer)], content[len(buffer) :]
-        buffer[: len(content)] = content
-        return len(content)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -15,7 +16,7 @@ from tests.support.made_up_run import write_launch
 
 @pytest.fixture(scope="module")
 def short_run(tmp_path_factory):
-    path = write_launch(tmp_path_factory.mktemp("run"), steps=4, sampled=False)
+    path = write_launch(tmp_path_factory.mktemp("run"), steps=4, sampled=False, ended=False)
     file = path / "launch-0/host-1/steps-rank-3.csv"
     return path, file, file.read_bytes()
 
@@ -77,3 +78,40 @@ def test_a_run_without_the_later_columns_and_keys_gives_the_same_verdict(tmp_pat
     manifest.write_text(json.dumps({key: value for key, value in launch.items() if key not in later_keys}))
     assert cli.json("report", tmp_path)["bottleneck"]["ranks"] == [2]
     assert cli.json("predict", tmp_path, "--no-straggler")["step_s"] == pytest.approx(1.1, rel=0.01)
+
+
+def _times_in_whole_seconds(content):
+    return re.sub(rb"(?m)^(\d{10})\.\d+", rb"\1", content)
+
+
+@pytest.mark.parametrize(
+    "saved_again",
+    [
+        lambda content: b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n").rstrip(),
+        lambda content: content.rstrip(),
+        lambda content: content.replace(b",", b", "),
+    ],
+    ids=["bom-crlf-and-no-last-line-end", "no-last-line-end", "spaces"],
+)
+def test_tables_that_were_saved_again_read_the_same(tmp_path, saved_again):
+    before = read_run(write_launch(tmp_path, steps=4, validation=[(2, 2.0), (4, 1.0)]))
+    for file in tmp_path.glob("launch-0/*/*.csv"):
+        file.write_bytes(saved_again(file.read_bytes()))
+    after = read_run(tmp_path)
+    for table in tables.TABLES:
+        pd.testing.assert_frame_equal(after[table], before[table])
+
+
+@pytest.mark.parametrize(
+    ("name", "saved_again", "cause"),
+    [
+        ("steps-rank-0.csv", _times_in_whole_seconds, "rounded its times"),
+        ("nics.csv", lambda content: content + b"1700000099.5,eth0,1.23457E+11,0,0,0\n", "rounded its counters"),
+        ("nics.csv", lambda content: content.replace(b"\n", b"\r"), "carriage returns alone"),
+        ("nics.csv", lambda content: content.replace(b",", b";"), "commas between the names"),
+    ],
+)
+def test_a_table_that_a_spreadsheet_spoilt_is_refused_with_the_cause(tmp_path, cli, name, saved_again, cause):
+    file = write_launch(tmp_path, steps=4) / "launch-0/host-0" / name
+    file.write_bytes(saved_again(file.read_bytes()))
+    assert cause in cli.error("report", tmp_path)
