@@ -1,3 +1,4 @@
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -96,15 +97,23 @@ def stats(
     is_text = result["kind"] == "text"
     lengths = ("Source words", "Target words") if is_text else ()
     header = ("Split", {"text": "Pairs", "images": "Images"}.get(result["kind"], "Examples"), "Size", *lengths, "Files")
-    print_table(header, (_row(name, split, is_text) for name, split in splits.items()))
+    print_table(header, (_row(name, split, is_text, Path(result["path"])) for name, split in splits.items()))
     say("\nSizes are uncompressed." + (" Words are mean / 95th percentile / longest." if is_text else ""))
     for name, split in splits.items():
         if split["skipped"]:
             say(f"{name}: {units.counted(split['skipped'], 'pair')} left out because one side is empty.")
+    if result["unused_files"]:
+        say(f"In no split: {textwrap.shorten(', '.join(result['unused_files']), 300, placeholder=' ...')}")
 
 
-def _row(name: str, split: dict[str, Any], is_text: bool) -> list[str]:
+def _short_name(file: Path, folder: Path) -> str:
+    return str(file.relative_to(folder)) if folder in file.parents else file.name
+
+
+def _row(name: str, split: dict[str, Any], is_text: bool, folder: Path) -> list[str]:
     sides = [split[side] for side in ("source_words", "target_words")] if is_text else []
     lengths = [f"{s['mean']:.1f} / {s['p95']} / {s['max']}" if s else units.NOT_MEASURED for s in sides]
-    files = ", ".join(f"{Path(file['path']).name} ({units.size(file['bytes'])})" for file in split["files"])
+    files = ", ".join(
+        f"{_short_name(Path(file['path']), folder)} ({units.size(file['bytes'])})" for file in split["files"]
+    )
     return [name, f"{split['examples']:,}", units.size(split["bytes"]), *lengths, files or "held out of train"]

@@ -7,32 +7,46 @@ import numpy as np
 
 from hvbench.config.models import CIFAR_SIDE
 from hvbench.config.run import DataConfig
+from hvbench.data.choice import Candidate, choose_splits, data_files
 from hvbench.data.digits import CLASSES, Images, image_dataset
-from hvbench.data.splits import Dataset, data_files, open_data, require_path
+from hvbench.data.splits import Dataset, open_data, require_path
 from hvbench.errors import UserError
-from hvbench.rundir.manifest import FileSize
+from hvbench.rundir.manifest import DataFacts, FileSize
 
 _RECORD_BYTES, _MAX_RECORDS = 1 + 3 * CIFAR_SIDE**2, 1_000_000
-_NAMES = {"train": r"data_batch_\d+\.bin", "test": r"test_batch\.bin"}
+_TRAINING_PART = re.compile(r"data_batch_\d+\.bin")
 _UNPACKED_FOLDER = "cifar-10-batches-bin"
 
 
-def cifar_files(path: Path) -> dict[str, list[Path]]:
-    """By split. Naming one of the files, or the folder that the archive was unpacked in, means their folder."""
-    folder = path.parent if path.name.removesuffix(".gz").endswith(".bin") and path.is_file() else path
-    folder = folder / _UNPACKED_FOLDER if (folder / _UNPACKED_FOLDER).is_dir() else folder
-    files = sorted(data_files(folder).items()) if folder.is_dir() else []
-    found = {split: [file for name, file in files if re.fullmatch(form, name)] for split, form in _NAMES.items()}
-    return {split: own for split, own in found.items() if own}
+def _cifar_folder(path: Path) -> Path:
+    """Naming one of the files, or the folder that the archive was unpacked in, means their folder."""
+    if path.is_file() and path.name.removesuffix(".gz").endswith(".bin"):
+        return path.parent
+    if (path / _UNPACKED_FOLDER).is_dir():
+        return path / _UNPACKED_FOLDER
+    return path
 
 
-def load_cifar(config: DataConfig) -> Dataset:
+def cifar_files(path: Path) -> dict[str, Path]:
+    """By name, the files that are called like CIFAR-10's batches."""
+    folder = _cifar_folder(path)
+    if not folder.is_dir():
+        return {}
+    return {name: file for name, file in sorted(data_files(folder).items()) if re.search(r"_batch.*\.bin$", name)}
+
+
+def load_cifar(config: DataConfig, resumed: DataFacts | None = None) -> Dataset:
     path = require_path(config)
-    if "train" not in (files := cifar_files(path)):
+    batches = cifar_files(path)
+    parts = tuple(file for name, file in batches.items() if _TRAINING_PART.fullmatch(name.rpartition("/")[2]))
+    if not parts:
         raise UserError(
             f"{path} has no data_batch_1.bin. Unpack CIFAR-10's binary version there, cifar-10-binary.tar.gz. "
             "The Python version is not read, because opening a pickle runs its code."
         )
+    others = [Candidate.of_file(name, file) for name, file in batches.items() if file not in parts]
+    candidates = [Candidate("train", parts, stem="data_batch"), *others]
+    files = choose_splits(candidates, config, _cifar_folder(path), resumed)
     splits = {}
     for split, paths in files.items():
         records = np.concatenate(list(map(_read_records, paths)))

@@ -1,6 +1,7 @@
 """A translation corpus on disk: which files it has, and which pair belongs to which split."""
 
 import hashlib
+import itertools
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -8,11 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from hvbench.config.run import DataConfig
-from hvbench.data.splits import assign_splits, data_files, require_path, splits_to_hold_out
-from hvbench.data.text_files import Pair, read_parallel, read_tab_separated
+from hvbench.data.column_titles import TitleReader
+from hvbench.data.corpus_files import find_corpus_files
+from hvbench.data.pair_tables import Row, TableLayout, find_layout, read_table
+from hvbench.data.splits import require_path, splits_to_hold_out
+from hvbench.data.text_files import Pair, read_parallel
 from hvbench.errors import UserError
 from hvbench.files import sha256_of
-from hvbench.rundir.manifest import FileSize, SplitFacts
+from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 from hvbench.terminal import Progress
 
 _HELD_OUT_PAIRS = 1000
@@ -21,9 +25,12 @@ _PROGRESS_PAIRS = 10_000
 
 
 class Corpus:
-    def __init__(self, config: DataConfig) -> None:
+    def __init__(self, config: DataConfig, resumed: DataFacts | None = None) -> None:
         self.path = require_path(config)
-        self.files = _find_files(self.path, config)
+        self.files = find_corpus_files(self.path, config, resumed)
+        titles = TitleReader(config.source_language, config.target_language)
+        self._layouts = {split: _layout(files, titles) for split, files in self.files.items()}
+        self._require_one_direction()
         self._languages = (config.source_language, config.target_language)
         self.held_out = splits_to_hold_out(self.files, config)
         self.split_names = [*self.files, *self.held_out]
@@ -35,7 +42,11 @@ class Corpus:
     def content_key(self) -> str:
         """Changes whenever the pairs or their splits could."""
         digests = {split: [sha256_of(file) for file in files] for split, files in sorted(self.files.items())}
-        return hashlib.sha256(repr((digests, self.held_out, self._languages)).encode()).hexdigest()
+        key: tuple[object, ...] = (digests, self.held_out, self._languages)
+        # Earlier releases cached some headers as pairs. Their entries for plain files keep their keys.
+        if any(layout != TableLayout() for layout in self._layouts.values()):
+            key += (self._layouts,)
+        return hashlib.sha256(repr(key).encode()).hexdigest()
 
     @cached_property
     def training_lines(self) -> int:
@@ -75,41 +86,38 @@ class Corpus:
 
     def _read(self, split: str, activity: str, total: int | None) -> Iterator[Pair]:
         files = self.files[split]
-        pairs = read_parallel(*files) if len(files) == 2 else read_tab_separated(files[0], *self._languages)
+        layout = self._layouts[split]
+        if len(files) == 2:
+            pairs: Iterator[Pair] = itertools.islice(read_parallel(*files), 1 if layout.header else 0, None)
+        else:
+            pairs = read_table(files[0], layout)
         with Progress(activity, total, shown=split == "train") as progress:
             for number, pair in enumerate(pairs):
                 if number % _PROGRESS_PAIRS == 0:
                     progress.update(number)
                 yield pair
 
+    def _require_one_direction(self) -> None:
+        tables = {files[0]: self._layouts[split] for split, files in self.files.items() if len(files) == 1}
+        swapped = [file for file, layout in tables.items() if layout.source_column > layout.target_column]
+        unlabelled = [file for file, layout in tables.items() if layout.header is None]
+        if swapped and unlabelled:
+            raise UserError(
+                f"The header of {swapped[0]} puts the target before the source, and {unlabelled[0]} has no header, so "
+                "they might be read in opposite directions. Give it a header too."
+            )
 
-def _find_files(path: Path, config: DataConfig) -> dict[str, list[Path]]:
-    source_ending, target_ending = f".{config.source_language}", f".{config.target_language}"
-    if source_ending == target_ending:
-        raise UserError("data.source_language and data.target_language are the same. They name two files' endings.")
-    if path.is_file():
-        if path.name.removesuffix(".gz").endswith((source_ending, target_ending)):
-            raise UserError(f"{path} is one side of a parallel corpus. Give the folder that holds both: {path.parent}")
-        return {"train": [path]}
-    files = data_files(path)
-    by_stem = {}
-    for stem in {Path(name).stem for name in files if name.endswith((source_ending, target_ending))}:
-        by_stem[stem] = [files.get(stem + ending, path / (stem + ending)) for ending in (source_ending, target_ending)]
-    by_stem = by_stem or {Path(name).stem: [file] for name, file in files.items() if _is_table(name)}
-    if not by_stem:
+
+def _layout(files: list[Path], titles: TitleReader) -> TableLayout:
+    """Parallel files are read as the two columns of a table. Each may begin with its column's title."""
+    if len(files) == 1:
+        return find_layout(files[0], titles)
+    first = tuple(map(str.strip, next(read_parallel(*files), ("", ""))))
+    roles = titles.roles_of(first)
+    if roles == ["target", "source"]:
         raise UserError(
-            f"{path} has no parallel text (train{source_ending} and train{target_ending}) and no tab-separated pairs "
-            f"(.tsv or .txt). It holds: {', '.join(sorted(files)[:8]) or 'no files'}. For other endings, use "
-            "--set data.source_language=ENDING --set data.target_language=ENDING."
+            f"{files[0]} begins with the title {first[0]}, and {files[1]} with {first[1]}. Are the two files swapped?"
         )
-    chosen = {split: by_stem[stem] for split, stem in assign_splits(by_stem, config, path).items()}
-    for file in (file for sides in chosen.values() for file in sides if not file.exists()):
-        raise UserError(
-            f"{file} is missing; a parallel corpus needs both sides. For other languages, set "
-            "data.source_language and data.target_language."
-        )
-    return chosen
-
-
-def _is_table(name: str) -> bool:
-    return name.endswith((".tsv", ".txt")) and not name.lower().startswith(("_", "readme", "license", "licence"))
+    if roles == ["source", "target"]:
+        return TableLayout(header=Row(1, first))
+    return TableLayout()

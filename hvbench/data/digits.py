@@ -9,8 +9,9 @@ import numpy as np
 
 from hvbench.config.models import DIGIT_SIDE
 from hvbench.config.run import DataConfig
+from hvbench.data.choice import Candidate, choose_splits, data_files, require_same_content
 from hvbench.data.idx import read_idx, write_idx
-from hvbench.data.splits import Batch, Dataset, assign_splits, data_files, require_path, splits_to_hold_out
+from hvbench.data.splits import Batch, Dataset, require_path, splits_to_hold_out
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
@@ -36,28 +37,39 @@ class Images:
         return {"pixels": self.pixels[indices], "labels": self.labels[indices].astype(np.int32)}
 
 
-def idx_files(path: Path) -> dict[tuple[str, str], Path]:
-    """By (stem, `images` or `labels`). Naming one of the files means its folder."""
+def idx_files(path: Path) -> dict[tuple[str, str], list[Path]]:
+    """By (stem, `images` or `labels`), each in all its spellings. Naming one of the files means its folder."""
     if path.is_file() and not _FILE_NAME.fullmatch(path.name.removesuffix(".gz")):
         return {}
-    files = data_files(path if path.is_dir() else path.parent)
-    return {(m["stem"], m["kind"]): file for name, file in files.items() if (m := _FILE_NAME.fullmatch(name))}
+    spellings: dict[tuple[str, str], list[Path]] = {}
+    for name, file in data_files(path if path.is_dir() else path.parent).items():
+        match = _FILE_NAME.fullmatch(name)
+        if match:
+            spellings.setdefault((match["stem"], match["kind"]), []).append(file)
+    return spellings
 
 
-def load_digits(config: DataConfig) -> Dataset:
+def load_digits(config: DataConfig, resumed: DataFacts | None = None) -> Dataset:
     path = require_path(config)
-    files = idx_files(path)
-    if not files:
+    spellings = idx_files(path)
+    if not spellings:
         raise UserError(
             f"{path} has no IDX files such as train-images-idx3-ubyte.gz. `hvbench data fetch mnist` downloads them."
         )
-    splits, sizes = {}, {}
-    for split, stem in assign_splits({stem for stem, _ in files}, config, path).items():
-        for kind in ("images", "labels"):
-            if (stem, kind) not in files:
-                raise UserError(f"{path} has no {kind} file for {stem}. Each split needs its images and its labels.")
-        splits[split] = _read_split(files[stem, "images"], files[stem, "labels"])
-        sizes[split] = [FileSize.of(files[stem, kind]) for kind in ("images", "labels")]
+    files_by_stem: dict[str, list[Path]] = {}
+    for (stem, _), files in sorted(spellings.items()):
+        files_by_stem.setdefault(stem, []).append(files[0])
+        for other in files[1:]:
+            require_same_content(files[0], other)
+    candidates = [Candidate(stem, tuple(files)) for stem, files in files_by_stem.items()]
+    splits = {}
+    sizes = {}
+    for split, files in choose_splits(candidates, config, path, resumed).items():
+        if len(files) == 1:
+            lacking = "labels" if "images" in files[0].name else "images"
+            raise UserError(f"{files[0]} has no {lacking} file. Each split needs its images and its labels.")
+        splits[split] = _read_split(*files)
+        sizes[split] = [FileSize.of(file) for file in files]
     return image_dataset(splits, sizes, config)
 
 

@@ -13,14 +13,18 @@ import numpy as np
 from hvbench.data.text_files import read_lines
 from hvbench.errors import UserError
 from hvbench.terminal import say
+from hvbench.units import counted
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_SVM_HEADER = re.compile(r"\s*(\d+)\s+\d+\s+\d+\s*")
+_SVM_HEADER = re.compile(r"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*")
 _SVM_LINE = re.compile(r"\s*([^\s,:]++(?:\s*,\s*[^\s,:]++(?!:))*+(?!:),?)?(.*)", re.DOTALL)
 _SVM_PAIR = re.compile(r"\d{1,18}:[^\s:]+")
 _SVM_PAIRS = re.compile(rf"\s*+(?:{_SVM_PAIR.pattern}+\s*+)*+")
 _COMMENT = re.compile(r"#(?!N/A\b|[A-Z/0]+[!?])")  # Not a spreadsheet's #N/A or #DIV/0!
 _SNIFFED_LINES = 1000
+_LABEL_TITLE = re.compile(r'\s*"?(label|labels|y|target|class|click)"?\s*([,;|\t ]|$)', re.IGNORECASE)
+_EMPTY_ROW = re.compile(r'[\s,;|"]*')
+_FEWEST_COLUMN_NUMBERS = 5
 
 
 class Example(NamedTuple):
@@ -28,6 +32,13 @@ class Example(NamedTuple):
     ids: Sequence[int]
     """Of the features in svm, and the categorical ones in a click log."""
     values: Sequence[float]
+
+
+@dataclass(frozen=True)
+class SvmHeader:
+    examples: int
+    features: int
+    labels: int
 
 
 @dataclass(frozen=True)
@@ -42,20 +53,65 @@ class FeatureFormat:
 
     def read(self, path: Path) -> Iterator[Example]:
         parse = {"svm": self._svm, "csv": self._csv, "click": self._click}[self.name]
-        announced, count = None, 0
-        for number, line in enumerate(read_lines(path), 1):
-            if not line.strip() or _COMMENT.match(line):
-                continue
-            if self.name == "svm" and not count and announced is None and (header := _SVM_HEADER.fullmatch(line)):
-                announced = int(header[1][:18])
-                continue
+        for number, line in self._example_lines(path):
             try:
                 yield parse(line)
             except (ValueError, csv.Error) as error:
                 raise UserError(f"{path}, line {number:,}: {error}.") from None
-            count += 1
-        if announced not in (None, count):
-            say(f"Warning: {path} has {count:,} examples, but its header says {announced:,}. Is it cut short?")
+
+    def _example_lines(self, path: Path) -> Iterator[tuple[int, str]]:
+        lines = _content_lines(path)
+        for number, line in itertools.islice(lines, 1):
+            header = _SVM_HEADER.fullmatch(line) if self.name == "svm" else _LABEL_TITLE.match(line)
+            if not header:
+                yield number, line
+        yield from lines
+
+    def has_hexadecimal_ids(self, path: Path) -> bool:
+        for _, line in itertools.islice(self._example_lines(path), _SNIFFED_LINES):
+            if re.search("[a-fA-F]", "".join(_click_fields(line)[1 + self.input_dim :])):
+                return True
+        return False
+
+    def declared_sizes(self, path: Path) -> SvmHeader | None:
+        _, first_line = next(_content_lines(path), (0, ""))
+        match = _SVM_HEADER.fullmatch(first_line)
+        if self.name == "svm" and match:
+            return SvmHeader(*map(int, match.groups()))
+        return None
+
+    def require_whole(self, path: Path, examples: int, ids: int) -> None:
+        """Refuses a file whose every line can be read, but whose `examples`, with their `ids`, cannot be meant."""
+        if not examples:
+            raise UserError(f"{path} has no examples.")
+        if self.name == "svm":
+            self._require_whole_svm(path, examples, ids)
+            return
+        number, first_line = next(_content_lines(path))
+        fields = re.findall(r'[^\s,;|"]+', first_line)
+        if len(fields) >= _FEWEST_COLUMN_NUMBERS and fields == [str(column) for column in range(len(fields))]:
+            raise UserError(
+                f"{path}, line {number:,}, counts 0, 1, 2 and so on, as pandas numbers columns. If it is a header, "
+                "remove it. If it is an example, write its label as 0.0."
+            )
+
+    def _require_whole_svm(self, path: Path, examples: int, ids: int) -> None:
+        if not ids:
+            raise UserError(f"{path} has labels, but not one index:value. If it is csv, use --set model.format=csv.")
+        header = self.declared_sizes(path)
+        if header is None or examples == header.examples:
+            return
+        counts = f"{path} has {counted(examples, 'example')}, but its header says {header.examples:,}"
+        if examples > header.examples:
+            say(f"Warning: {counts}. All of them are used.")
+            return
+        # An example with no label and no feature is written as a blank line.
+        blank_lines = sum(1 for line in read_lines(path) if not line.strip())
+        if examples + blank_lines < header.examples:
+            raise UserError(
+                f"{counts}, so it is cut short. Get the file again. If it is meant as a sample, correct the header's "
+                "first number or remove the header."
+            )
 
     def _svm(self, line: str) -> Example:
         match = _SVM_LINE.fullmatch(_COMMENT.split(line, 1)[0])
@@ -126,9 +182,14 @@ def _numbers(fields: list[str], kind: str = "a finite number") -> list[float]:
 
 
 def _click_fields(line: str) -> list[str]:
-    return line.split("\t") if "\t" in line else line.split()
+    for separator in ("\t", ";", ","):
+        if separator in line:
+            return line.split(separator)
+    return line.split()
 
 
-def has_hexadecimal_ids(path: Path, dense_features: int) -> bool:
-    lines = (line for line in itertools.islice(read_lines(path), _SNIFFED_LINES) if not _COMMENT.match(line))
-    return any(re.search("[a-fA-F]", "".join(_click_fields(line)[1 + dense_features :])) for line in lines)
+def _content_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """With their numbers, the lines that are neither a comment nor empty. A spreadsheet's empty row has separators."""
+    for number, line in enumerate(read_lines(path), 1):
+        if not _EMPTY_ROW.fullmatch(line) and not _COMMENT.match(line.lstrip()):
+            yield number, line

@@ -8,11 +8,12 @@ import numpy as np
 
 from hvbench.config.networks import AnyNetworkConfig, DlrmConfig
 from hvbench.config.run import DataConfig
+from hvbench.data.choice import Candidate, choose_splits, data_files, require_distinct, single_file
 from hvbench.data.digits import CLASSES, SIDE, Images, idx_files, load_digits
-from hvbench.data.feature_files import FeatureFormat, has_hexadecimal_ids
+from hvbench.data.feature_files import FeatureFormat, SvmHeader
 from hvbench.data.feature_rows import FeatureRows, write_rows
 from hvbench.data.prepare import cached_folder, damaged
-from hvbench.data.splits import Dataset, Split, assign_splits, data_files, require_path
+from hvbench.data.splits import Dataset, Split, require_path
 from hvbench.errors import UserError
 from hvbench.files import sha256_of
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
@@ -31,41 +32,73 @@ class Prepared:
     files: dict[str, Path]
     folders: dict[str, Path]
     log_values: bool
+    headers: dict[str, SvmHeader]
+    """Of the splits whose files have one."""
 
 
-def prepare_features(model: AnyNetworkConfig, config: DataConfig) -> Prepared | None:
+def prepare_features(model: AnyNetworkConfig, config: DataConfig, resumed: DataFacts | None = None) -> Prepared | None:
     """Reads the files whole, so one rank does it for its host. None for what needs no cache."""
     if config.path is None or (config.train_file is None and idx_files(require_path(config))):
         return None
-    files = _find_files(config)
-    layout, log_values = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter), False
+    files = _find_files(config, resumed)
+    layout = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter)
+    log_values = False
     if isinstance(model, DlrmConfig):
         hexadecimal = config.hexadecimal_ids
-        hexadecimal = has_hexadecimal_ids(files["train"], model.input_dim) if hexadecimal is None else hexadecimal
+        if hexadecimal is None:
+            hexadecimal = layout.has_hexadecimal_ids(files["train"])
         log_values = hexadecimal if config.log_counts is None else config.log_counts
         layout = dataclasses.replace(
             layout, categorical_features=model.categorical_features, hexadecimal_ids=hexadecimal
         )
-    return Prepared(files, {name: _cached(file, layout) for name, file in files.items()}, log_values)
+    headers = _headers(files, layout)
+    folders = {split: _cached(file, layout) for split, file in files.items()}
+    return Prepared(files, folders, log_values, headers)
+
+
+def _headers(files: dict[str, Path], layout: FeatureFormat) -> dict[str, SvmHeader]:
+    found = {split: layout.declared_sizes(file) for split, file in files.items()}
+    headers = {split: header for split, header in found.items() if header}
+    if len({(header.features, header.labels) for header in headers.values()}) > 1:
+        sizes = [f"{files[split]} has {h.features:,} features and {h.labels:,} labels" for split, h in headers.items()]
+        raise UserError(
+            f"By their headers, {', but '.join(sizes)}, so they belong to different data sets. "
+            "If they do belong together, correct the headers."
+        )
+    return headers
 
 
 def open_features(model: AnyNetworkConfig, config: DataConfig, prepared: Prepared | None = None) -> Dataset:
-    if not (prepared := prepared or prepare_features(model, config)):
+    prepared = prepared or prepare_features(model, config)
+    if prepared is None:
         return _digits_as_features(model, config) if config.path else synthetic_features(model)
-    splits, facts, digests = {}, {}, {}
+    splits: dict[str, Split] = {}
+    facts = {}
     for name, folder in prepared.folders.items():
-        try:
-            rows = splits[name] = FeatureRows.open(folder, prepared.log_values)
-            digests[name] = (folder / _DIGEST).read_text() + "-logarithms" * prepared.log_values
-        except (OSError, ValueError) as error:
-            raise damaged(folder, error) from None
-        if not len(rows):
-            raise UserError(f"{prepared.files[name]} has no examples.")
-        size_bytes = sum(array.nbytes for array in rows.arrays.values())
-        facts[name] = SplitFacts(examples=len(rows), bytes=size_bytes, files=[FileSize.of(prepared.files[name])])
-    return Dataset(
-        dict(splits), DataFacts(kind="features", path=config.path, fingerprint=digests["train"], splits=facts)
-    )
+        rows = _open_rows(folder, prepared.log_values)
+        header = prepared.headers.get(name)
+        splits[name] = rows
+        facts[name] = SplitFacts(
+            examples=len(rows),
+            bytes=sum(array.nbytes for array in rows.arrays.values()),
+            files=[FileSize.of(prepared.files[name])],
+            declared_features=header.features if header else None,
+            declared_labels=header.labels if header else None,
+        )
+    try:
+        fingerprint = (prepared.folders["train"] / _DIGEST).read_text()
+    except OSError as error:
+        raise damaged(prepared.folders["train"], error) from None
+    if prepared.log_values:
+        fingerprint += "-logarithms"
+    return Dataset(splits, DataFacts(kind="features", path=config.path, fingerprint=fingerprint, splits=facts))
+
+
+def _open_rows(folder: Path, log_values: bool) -> FeatureRows:
+    try:
+        return FeatureRows.open(folder, log_values)
+    except (OSError, ValueError) as error:
+        raise damaged(folder, error) from None
 
 
 def _cached(file: Path, layout: FeatureFormat) -> Path:
@@ -74,27 +107,34 @@ def _cached(file: Path, layout: FeatureFormat) -> Path:
         digests = "".join(map(sha256_of, sorted(folder.iterdir())))
         (folder / _DIGEST).write_text(hashlib.sha256(digests.encode()).hexdigest())
 
-    return cached_folder("features", (sha256_of(file), dataclasses.astuple(layout)), write)
+    folder = cached_folder("features", (sha256_of(file), dataclasses.astuple(layout)), write)
+    # After the cache, because an earlier release may have filled it from a file that is cut short.
+    rows = _open_rows(folder, log_values=False)
+    layout.require_whole(file, examples=len(rows), ids=len(rows.arrays["ids"]))
+    return folder
 
 
-def _find_files(config: DataConfig) -> dict[str, Path]:
+def _find_files(config: DataConfig, resumed: DataFacts | None) -> dict[str, Path]:
     path = require_path(config)
-    named = {
-        split: Path(name).expanduser() for split in ("train", "test") if (name := getattr(config, f"{split}_file"))
-    }
+    settings = {"train": config.train_file, "test": config.test_file}
+    named = {split: Path(name).expanduser() for split, name in settings.items() if name}
     if path.is_file():
         if named:
             raise UserError(f"Give --data the folder, not {path}. For another file: --set data.test_file=FILE")
-        return {"train": path}
+        return {"train": single_file(path, config, resumed)["train"][0]}
     # --data may also name the files' own folder, where their names tell them apart.
     by_name = config.path not in config.other_folders and len({file.name for file in named.values()}) == len(named)
-    files = {split: _look_up(file, path, config.other_folders, by_name) for split, file in named.items()}
-    if "train" in files:
-        return files
-    by_stem = {Path(name).stem: file for name, file in data_files(path).items()}
-    if not by_stem:
-        raise UserError(f"{path} has no files.")
-    return {split: by_stem[stem] for split, stem in assign_splits(by_stem, config, path).items()} | files
+    found = {split: _look_up(file, path, config.other_folders, by_name) for split, file in named.items()}
+    given = {split: Candidate.of_file(file.name, file) for split, file in found.items()}
+    if len(found) == 2 and config.train is None and config.validation is None and config.test is None:
+        # Bolt's configs cannot leave test_data out, so one that only measures speed writes the same name twice.
+        if config.train_file != config.test_file:
+            require_distinct(given)
+        return found
+    candidates = [Candidate.of_file(name, file) for name, file in data_files(path).items()]
+    if not candidates and "train" not in given:
+        raise UserError(f"{path} has no data files.")
+    return {split: files[0] for split, files in choose_splits(candidates, config, path, resumed, given).items()}
 
 
 def _look_up(file: Path, folder: Path, other_folders: list[str], by_name: bool) -> Path:

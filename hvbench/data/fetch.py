@@ -1,6 +1,10 @@
-"""Download a data set. An interrupted download continues where it stopped; only a checked file gets its real name."""
+"""Download a data set. Only a checked file gets its real name, and no file that is there is ever replaced.
+
+This is not left to pooch, whose downloads start over when interrupted: some of these files have gigabytes.
+"""
 
 import hashlib
+import os
 import posixpath
 import re
 import shutil
@@ -15,6 +19,7 @@ from filelock import FileLock
 from hvbench.data.catalog import Download
 from hvbench.data.splits import open_data
 from hvbench.errors import UserError
+from hvbench.files import sha256_of, write_atomically
 from hvbench.terminal import Progress, say
 
 _TIMEOUT_S = 60
@@ -32,7 +37,7 @@ def fetch(downloads: Sequence[Download], folder: Path, mirror: str | None = None
     with FileLock(staging / "lock"):
         for download in single:
             _ensure(download, folder / download.name, staging, mirror)
-        if not all(file.exists() for file in unpacked):
+        if not all(_is_as_unpacked(file, staging) for file in unpacked):
             for archive in archives:
                 _ensure(archive, staging / archive.name, staging, mirror)
             _unpack(archives, staging, folder)
@@ -40,9 +45,11 @@ def fetch(downloads: Sequence[Download], folder: Path, mirror: str | None = None
 
 
 def _ensure(download: Download, target: Path, staging: Path, mirror: str | None) -> None:
+    # Readers prefer x to x.gz, so another x would take the download's place.
+    for file in (target, target.with_name(target.name.removesuffix(".gz"))):
+        if os.path.lexists(file) and not (file.is_file() and _matches(download, file)):
+            raise _not_the_published(file)
     if target.exists():
-        if not _matches(download, target):
-            raise UserError(f"{target} is there, but it is not the published file. Move it away and fetch again.")
         return
     partial = staging / f"partial-{download.name}"
     url = f"{mirror.rstrip('/')}/{download.name}" if mirror else download.url
@@ -58,6 +65,19 @@ def _ensure(download: Download, target: Path, staging: Path, mirror: str | None)
         partial.unlink()
         raise UserError(f"{download.name} arrived with the wrong checksum and was discarded. Run the command again.")
     partial.replace(target)
+
+
+def _not_the_published(file: Path) -> UserError:
+    return UserError(f"{file} is there, but it is not the published file. Move it away and fetch again.")
+
+
+def _digest_file(file: Path, staging: Path) -> Path:
+    return staging / f"{file.name}.sha256"
+
+
+def _is_as_unpacked(file: Path, staging: Path) -> bool:
+    digest_file = _digest_file(file, staging)
+    return file.is_file() and digest_file.exists() and digest_file.read_text() == sha256_of(file)
 
 
 def _continue_download(url: str, partial: Path, label: str) -> None:
@@ -107,7 +127,20 @@ def _unpack(archives: Sequence[Download], staging: Path, folder: Path) -> None:
                     output.writelines(line.removesuffix(b"\n") + b"\n" for line in lines)
         if wanted:
             raise UserError(f"{staging / archive.name} lacks {', '.join(wanted)}.")
-    for file in scratch.iterdir():
+    try:
+        _move_in(sorted(scratch.iterdir()), staging, folder)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _move_in(unpacked: Sequence[Path], staging: Path, folder: Path) -> None:
+    """All or none, so that one side of a corpus never lies beside the other side of the user's."""
+    digests = {file: sha256_of(file) for file in unpacked}
+    for file, digest in digests.items():
+        target = folder / file.name
+        if os.path.lexists(target) and not (target.is_file() and sha256_of(target) == digest):
+            raise _not_the_published(target)
+    for file, digest in digests.items():
         if not (folder / file.name).exists():
             file.replace(folder / file.name)
-    shutil.rmtree(scratch)
+        write_atomically(_digest_file(file, staging), digest)

@@ -1,7 +1,6 @@
-"""What every data set offers to training, and how files are assigned to splits."""
+"""What every data set offers to training, and what the readers of all kinds share."""
 
 import gzip
-import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,14 +15,6 @@ from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts
 
 Batch = dict[str, np.ndarray]
-
-SPLITS = ("train", "validation", "test")
-# Tried in this order. WMT names both of its held-out sets "newstest".
-_SPLIT_PATTERNS = {
-    "validation": r"(?<![a-z])(val|valid|validation|dev)(?![a-z])|newstest2013",
-    "test": r"test|t10k",
-    "train": r"train",
-}
 
 
 class Split(Protocol):
@@ -48,41 +39,6 @@ def require_path(config: DataConfig) -> Path:
     if not path.exists():
         raise UserError(f"There is no data at {path}. Check the path, or download a data set: hvbench data fetch.")
     return path
-
-
-def data_files(folder: Path) -> dict[str, Path]:
-    """By name without `.gz`. Where a file is there both packed and unpacked, the unpacked one counts."""
-    files = sorted((p for p in folder.iterdir() if p.is_file() and not p.name.startswith(".")), reverse=True)
-    return {file.name.removesuffix(".gz"): file for file in files}
-
-
-def assign_splits(stems: Iterable[str], config: DataConfig, folder: Path) -> dict[str, str]:
-    """Which file name, without its ending, is which split."""
-    stems = sorted(stems)
-    chosen = {split: stem for split in SPLITS if (stem := getattr(config, split)) is not None}
-    for split, stem in chosen.items():
-        if stem not in stems:
-            raise UserError(f"data.{split} is {stem}, but {folder} has only {', '.join(stems)}.")
-    guesses = {stem: _guess_split(stem) for stem in stems if stem not in chosen.values()}
-    for split in SPLITS:
-        candidates = [stem for stem, guess in guesses.items() if guess == split]
-        if split == "train" and not candidates:
-            candidates = [stem for stem, guess in guesses.items() if guess is None]
-        if split in chosen or not candidates:
-            continue
-        if len(candidates) > 1:
-            raise UserError(
-                f"In {folder}, any of {', '.join(candidates)} could be the {split} split. "
-                f"Choose one: --set data.{split}={candidates[0]}"
-            )
-        chosen[split] = candidates[0]
-    if "train" not in chosen:
-        raise UserError(f"{folder} has no training split among {', '.join(stems)}. Name one: --set data.train=NAME")
-    return chosen
-
-
-def _guess_split(stem: str) -> str | None:
-    return next((split for split, pattern in _SPLIT_PATTERNS.items() if re.search(pattern, stem.lower())), None)
 
 
 def splits_to_hold_out(present: Iterable[str], config: DataConfig) -> list[str]:

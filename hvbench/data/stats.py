@@ -1,29 +1,48 @@
 """Sizes, lines and lengths of a data set."""
 
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.run import DataConfig
+from hvbench.data.choice import data_files
 from hvbench.data.cifar import cifar_files, load_cifar
 from hvbench.data.corpus import Corpus
 from hvbench.data.digits import idx_files, load_digits
 from hvbench.data.features import open_features
-from hvbench.data.splits import SPLITS, require_path
+from hvbench.data.names import SPLITS
+from hvbench.data.splits import require_path
 
 
 def data_stats(config: DataConfig, model: object = None) -> dict[str, Any]:
     """A split that the data set lacks is None."""
     path = require_path(config)
     if isinstance(model, AnyNetworkConfig):
-        kind, splits = "features", open_features(model, config).facts.model_dump()["splits"]
-    elif load_images := load_digits if idx_files(path) else load_cifar if cifar_files(path) else None:
-        kind, splits = "images", load_images(config).facts.model_dump()["splits"]
+        kind = "features"
+        splits = open_features(model, config).facts.model_dump()["splits"]
+    elif idx_files(path) or cifar_files(path):
+        kind = "images"
+        load_images = load_digits if idx_files(path) else load_cifar
+        splits = load_images(config).facts.model_dump()["splits"]
     else:
-        kind, splits = "text", _text_splits(Corpus(config))
-    return {"path": str(path), "kind": kind, "splits": {name: splits.get(name) for name in SPLITS}}
+        kind = "text"
+        splits = _text_splits(Corpus(config))
+    return {
+        "path": str(path),
+        "kind": kind,
+        "splits": {name: splits.get(name) for name in SPLITS},
+        "unused_files": _unused_files(path, splits),
+    }
+
+
+def _unused_files(path: Path, splits: dict[str, dict[str, Any]]) -> list[str]:
+    if not path.is_dir():
+        return []
+    used = {file["path"] for split in splits.values() for file in split["files"]}
+    return [str(file.relative_to(path)) for file in data_files(path).values() if str(file) not in used]
 
 
 def _text_splits(corpus: Corpus) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,6 @@
-"""Sentence pairs from two parallel files or one tab-separated file, streamed."""
+"""Lines of text, and sentence pairs from two parallel files, streamed."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -12,9 +11,6 @@ from hvbench.errors import UserError
 Pair = tuple[str, str]
 
 MAX_LINE_BYTES = 1_000_000
-_TITLE_SPELLINGS = {"src": "source", "tgt": "target", "trg": "target", "english": "en", "german": "de", "deutsch": "de"}
-_QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
-_SNIFFED_ROWS = 50
 
 
 def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
@@ -58,46 +54,3 @@ def read_parallel(source: Path, target: Path) -> Iterator[Pair]:
                 f"{source} has {counts[0]:,} lines but {target} has {counts[1]:,}. "
                 "Line N of one must be the translation of line N of the other."
             )
-
-
-def read_tab_separated(path: Path, source_language: str, target_language: str) -> Iterator[Pair]:
-    """The source is the first column, unless a header row says otherwise."""
-    rows = _rows(path)
-    head = list(itertools.islice(rows, _SNIFFED_ROWS))
-    all_quoted = all(_QUOTED_CELL.fullmatch(cell) for row in head for cell in row)
-    pairs = ((_unquoted(left, all_quoted), _unquoted(right, all_quoted)) for left, right in itertools.chain(head, rows))
-    first = next(pairs, None)
-    if first is None:
-        return
-    roles = {
-        source_language.lower(): "source",
-        target_language.lower(): "target",
-        "source": "source",
-        "target": "target",
-    }
-    titles = [_TITLE_SPELLINGS.get(cell.lower(), cell.lower()) for cell in first]
-    match [roles.get(title) for title in titles]:
-        case ["source", "target"]:
-            yield from pairs
-        case ["target", "source"]:
-            yield from ((source, target) for target, source in pairs)
-        case _:
-            yield from itertools.chain([first], pairs)
-
-
-def _rows(path: Path) -> Iterator[Pair]:
-    for number, line in enumerate(read_lines(path), 1):
-        if not line.strip():
-            continue
-        cells = [cell.strip() for cell in line.split("\t")]
-        # Tatoeba's exports credit the authors in a third column.
-        if len(cells) < 2 or any(cell and not cell.lstrip('"').startswith("CC-BY") for cell in cells[2:]):
-            found = "no tab" if len(cells) == 1 else f"{len(cells)} columns"
-            raise UserError(f"{path}, line {number:,}, has {found}. Each line must be a source, one tab and a target.")
-        yield cells[0], cells[1]
-
-
-def _unquoted(cell: str, all_quoted: bool) -> str:
-    """A spreadsheet quotes every cell, or those with quotes inside, which it doubles. Other quotes are speech."""
-    match = _QUOTED_CELL.fullmatch(cell) if all_quoted or '""' in cell else None
-    return match[1].replace('""', '"') if match else cell

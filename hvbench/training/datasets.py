@@ -13,23 +13,27 @@ from hvbench.data.splits import Dataset
 from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.data.vocabulary import Vocabulary, read_vocabulary
 from hvbench.errors import UserError
+from hvbench.rundir.manifest import DataFacts
 from hvbench.training.cluster import Cluster
 
 
 def open_dataset(
-    cluster: Cluster, config: RunConfig, stored_vocabulary: Path | None
+    cluster: Cluster, config: RunConfig, stored_vocabulary: Path | None, resumed: DataFacts | None = None
 ) -> tuple[Dataset, Vocabulary | None]:
-    """`stored_vocabulary`, a file on rank 0's host, is used instead of training one."""
+    """`stored_vocabulary`, a file on rank 0's host, is used instead of training one.
+
+    `resumed` is the data of the run that is being resumed, which keeps to its files.
+    """
     model, vocabulary = config.model, None
     if isinstance(model, AnyNetworkConfig):
-        prepared = cluster.from_leader(lambda: prepare_features(model, config.data))
+        prepared = cluster.from_leader(lambda: prepare_features(model, config.data, resumed))
         dataset = cluster.together(lambda: open_features(model, config.data, prepared))
     elif not isinstance(model, TransformerConfig):
-        dataset = cluster.together(lambda: open_images(model, config.data))
+        dataset = cluster.together(lambda: open_images(model, config.data, resumed))
     elif config.data.path is None:
         dataset = synthetic_pairs(config, model.vocabulary_size)
     else:
-        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary)
+        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary, resumed)
     content = (dataset.facts.fingerprint, {name: len(split) for name, split in dataset.splits.items()})
     if difference := cluster.first_difference(content):
         there, here = difference[0], cluster.host_names[0]
@@ -37,8 +41,10 @@ def open_dataset(
     return dataset, vocabulary
 
 
-def _open_text(cluster: Cluster, config: RunConfig, size: int, stored: Path | None) -> tuple[Dataset, Vocabulary]:
-    corpus = cluster.together(lambda: Corpus(config.data))
+def _open_text(
+    cluster: Cluster, config: RunConfig, size: int, stored: Path | None, resumed: DataFacts | None
+) -> tuple[Dataset, Vocabulary]:
+    corpus = cluster.together(lambda: Corpus(config.data, resumed))
     model = cluster.from_chief(
         lambda: read_vocabulary(stored).model if stored else prepare.ensure_vocabulary(corpus, size)
     )

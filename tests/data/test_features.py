@@ -35,11 +35,6 @@ def test_svm(tmp_path, text, capsys):
     assert not capsys.readouterr().out
 
 
-def test_a_header_that_promises_more_is_a_warning(tmp_path, capsys):
-    read(tmp_path, SVM, "9 1000 20\n3 5:1\n")
-    assert "has 1 examples, but its header says 9" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("delimiter", "text"),
     [(",", "7,0.1,,0.3\n\n"), (",", '"7"," 0.1","",.3'), (";", "7;0,1;;0,3\r\n"), ("\t", "7\t0.1\t\t0.3")],
@@ -73,7 +68,7 @@ def test_click_logs(tmp_path, layout, text):
         (CSV, "7", "it has 1 fields"),
         (CSV, ",1,2,3", "it has no label"),
         (CSV, "7;1;2;3", "Its separator seems to be ';'"),
-        (CSV, "label,a,b,c", "If the line is a header, remove it"),
+        (CSV, "a,b,c,label", "If the line is a header, remove it"),
         (CLICK, "1\t2\t3\t4", "it has 4 fields, not a label, 2 dense and 2 categorical"),
         (CLICK, "1\t2\t3\t4\t68fd1e64", "'68fd1e64' is not a decimal id"),
     ],
@@ -91,6 +86,46 @@ def test_any_text_is_read_or_refused(tmp_path_factory, layout, text):
         assert "data.txt" in str(error)
     else:
         assert all(np.isfinite(values).all() and all(0 <= own < 20 for own in labels) for labels, _, values in examples)
+
+
+@pytest.mark.parametrize(
+    ("layout", "text"),
+    [
+        (CSV, "label,a,b,c\n1,0,2,0\n,,,\n"),
+        (CSV, '"Y","0","1","2"\n  # a remark\n1,0,2,0\n'),
+        (CLICK, "label\tI1\tI2\tC1\tC2\n1\t0\t2\t3\t4\n"),
+        (CLICK, "Label,I1,I2,C1,C2\n1,,2,3,4\n"),
+    ],
+)
+def test_a_header_that_begins_with_the_label_is_no_example(tmp_path, layout, text):
+    assert [(labels, values[:2]) for labels, _, values in read(tmp_path, layout, text)] == [([1], [0, 2])]
+
+
+def test_the_letters_of_a_header_are_no_hexadecimal_ids(tmp_path):
+    (tmp_path / "log").write_text("label\tI1\tI2\tC1\tC2\n1\t0\t2\t3\t4\n")
+    assert not CLICK.has_hexadecimal_ids(tmp_path / "log")
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "message"),
+    [
+        ({"train": "9 500 983\n3 5:1\n"}, [], "has 1 example, but its header says 9, so it is cut short"),
+        ({"train": "1 500 983\n3 5:1\n", "test": "1 500 20\n3 6:1\n"}, [], "different data sets"),
+        ({"train": "1,0,1,1\n0,1,1,0\n"}, [], "not one index:value"),
+        ({"train": "0,1,2,3,4\n1,0,0,1,1\n"}, ["--set=model.format=csv", "--set=model.input_dim=4"], "line 1, counts"),
+    ],
+)
+def test_a_file_of_good_lines_that_cannot_be_meant_is_refused_also_when_cached(tmp_path, cli, files, settings, message):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    for _ in range(2):
+        assert message in cli.error("data", "stats", tmp_path, "--preset=delicious", *settings)
+
+
+def test_a_header_may_count_examples_that_are_blank_lines(tmp_path, cli):
+    (tmp_path / "train").write_text("3 500 983\n3 5:1\n \n4 6:1\n")
+    train = cli.json("data", "stats", tmp_path, "--preset=delicious")["splits"]["train"]
+    assert [train[key] for key in ("examples", "declared_features", "declared_labels")] == [2, 500, 983]
 
 
 def opened(config, settings=None):

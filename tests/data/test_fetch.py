@@ -80,7 +80,20 @@ def test_a_mirrors_password_is_not_printed(server, cli, tmp_path):
     assert "HTTP 404" in message and "secret" not in message
 
 
-def test_archives_laid_out_like_wmt_become_one_corpus(server, cli, tmp_path):
+def test_a_users_unpacked_file_does_not_pass_for_the_download(download, tmp_path):
+    (tmp_path / "data").write_text("mine")
+    with pytest.raises(UserError, match="Move it away"):
+        fetch([download], tmp_path)
+
+
+def test_a_link_to_nothing_is_not_replaced(download, tmp_path):
+    (tmp_path / "data.gz").symlink_to("unmounted/data.gz")
+    with pytest.raises(UserError, match="Move it away"):
+        fetch([download], tmp_path)
+
+
+@pytest.fixture
+def archives(server):
     downloads = []
     for real in CATALOG["wmt16"]:
         packed = io.BytesIO()
@@ -93,7 +106,25 @@ def test_archives_laid_out_like_wmt_become_one_corpus(server, cli, tmp_path):
         server.files[real.name] = packed.getvalue()
         checksum = f"md5:{hashlib.md5(packed.getvalue()).hexdigest()}"
         downloads.append(Download(f"{server.url}/{real.name}", checksum, real.members))
-    fetch(downloads, tmp_path / "wmt")
+    return downloads
+
+
+def test_a_users_side_is_neither_replaced_nor_paired_with_the_archives(archives, tmp_path):
+    (tmp_path / "train.en").write_text("mine")
+    with pytest.raises(UserError, match=r"train\.en is there"):
+        fetch(archives, tmp_path)
+    assert {file.name: file.read_text() for file in tmp_path.glob("[!.]*")} == {"train.en": "mine"}
+
+
+def test_an_unpacked_file_that_was_edited_does_not_pass_for_the_published(archives, tmp_path):
+    fetch(archives, tmp_path)
+    (tmp_path / "train.de").write_text("edited")
+    with pytest.raises(UserError, match=r"train\.de is there"):
+        fetch(archives, tmp_path)
+
+
+def test_archives_laid_out_like_wmt_become_one_corpus(archives, cli, tmp_path):
+    fetch(archives, tmp_path / "wmt")
     assert [split["examples"] for split in cli.json("data", "stats", tmp_path / "wmt")["splits"].values()] == [6, 1, 1]
     assert not list(tmp_path.rglob("escape"))
 
