@@ -1,11 +1,11 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hvbench.cli.common import Hosts, Json, print_json, progress_aside, settings_from
-from hvbench.cli.report import report
+from hvbench.cli.report import report_after_work
 from hvbench.launcher import shell_words
 from hvbench.terminal import say
 
@@ -48,7 +48,8 @@ def sweep(
     """Run a matrix of runs with repeats, and report how they scale. Exits with 1 unless all that could run finished."""
     from hvbench.experiments.sweep import request
 
-    overrides, command = settings_from(assignments, data), ["hvbench", *sys.argv[1:]]
+    overrides = sweep_settings_from(assignments, data)
+    command = ["hvbench", *sys.argv[1:]]
     asked = request.SweepRequest(source, overrides, only or [], hosts, run_dir, resume, retry, slurm, profile, command)
     directory, manifest = asked.plan()
     if dry_run:
@@ -56,6 +57,20 @@ def sweep(
     with progress_aside(as_json):
         request.carry_out(directory, manifest, retry, wait=not no_wait)
     return finish(directory, manifest, as_json)
+
+
+def sweep_settings_from(assignments: list[str] | None, data: Path | None = None) -> dict[str, Any]:
+    """--set and --data, with variables read apart, so that no error quotes their values."""
+    from hvbench.config.environment import is_variable_assignment, parse_variable_assignment
+
+    variables = {}
+    others = []
+    for assignment in assignments or []:
+        if is_variable_assignment(assignment):
+            variables |= parse_variable_assignment(assignment)
+        else:
+            others.append(assignment)
+    return settings_from(others, data) | variables
 
 
 def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
@@ -74,7 +89,7 @@ def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool
     if statuses & {"waiting", "running", "interrupted"} and not as_json:
         say(f"The {noun} was interrupted. To continue: {again}")
     else:
-        report(directory.path, as_json)
+        report_after_work(directory.path, as_json)
     raise typer.Exit(0 if statuses == {"complete"} else 1)
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from hvbench.cli.common import Hosts, Json, progress_aside, settings_from
-from hvbench.cli.sweep import DryRun, NoWait, Retry, RunDir, Slurm, finish, show_commands
+from hvbench.cli.common import Hosts, Json, progress_aside
+from hvbench.cli.sweep import DryRun, NoWait, Retry, RunDir, Slurm, finish, show_commands, sweep_settings_from
 from hvbench.errors import UserError
 from hvbench.terminal import printable
 
@@ -60,17 +60,18 @@ def tune(
 ) -> None:
     """Tune algorithms with equal budgets, and rank them by time to target. Exits with 1 unless all trials ran."""
     from hvbench.experiments.sweep import request
-    from hvbench.experiments.tuning.algorithms import algorithm_of, tunable_rules
+    from hvbench.experiments.tuning.algorithms import algorithm_of, drawn_as_before, tunable_rules
     from hvbench.experiments.tuning.plan import Tuning
     from hvbench.experiments.tuning.reruns import keeping_reruns, with_reruns
     from hvbench.quantities import host_slots
     from hvbench.rundir.sweep import SweepDirectory
 
-    overrides, command = settings_from(assignments), ["hvbench", *sys.argv[1:]]
+    overrides = sweep_settings_from(assignments)
+    command = ["hvbench", *sys.argv[1:]]
     asked = request.SweepRequest(algorithms[0], overrides, [], hosts, run_dir, resume, retry, slurm, False, command)
     if SweepDirectory(Path(algorithms[0])).manifest.is_file():
         sources = (context.get_parameter_source(name) for name in _OF_THE_PLAN.split())
-        changes_runs = any(not key.startswith(("slurm.", "stall_s", "interface")) for key in overrides)
+        changes_runs = any(not key.startswith(("slurm.", "environment.", "stall_s", "interface")) for key in overrides)
         if algorithms[1:] or changes_runs or any(source and source.name != "DEFAULT" for source in sources):
             raise UserError("To add to a tuning, repeat its command with the additions, --run-dir and --resume.")
     elif not workloads:
@@ -79,8 +80,9 @@ def tune(
         raise UserError("--fixed-beta1 chooses a search space, and so does --search-space. Give one of them.")
     else:
         names = dict.fromkeys(name for own in algorithms for name in (tunable_rules() if own == "all" else [own]))
+        chosen = [algorithm_of(name, search_space, fixed_beta1, ruleset == Ruleset.SELF) for name in names]
         tuning = Tuning(
-            [algorithm_of(name, search_space, fixed_beta1, ruleset == Ruleset.SELF) for name in names],
+            [drawn_as_before(algorithm, run_dir) for algorithm in chosen],
             workloads,
             data or [],
             overrides,
@@ -99,8 +101,9 @@ def tune(
     if dry_run:
         return show_commands(directory, manifest, retry, as_json)
     with progress_aside(as_json):
-        request.carry_out(directory, manifest, retry, wait=not no_wait)
+        was_stopped = request.carry_out(directory, manifest, retry, wait=not no_wait)
         if with_those_due := with_reruns(directory, manifest):
             manifest = request.extended(manifest, with_those_due)
-            request.carry_out(directory, manifest, retry=False, wait=not no_wait)
+            if not was_stopped:
+                request.carry_out(directory, manifest, retry=False, wait=not no_wait)
     return finish(directory, manifest, as_json)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, StringConstraints
 
+from hvbench.config.environment import checked_variables
 from hvbench.config.load import Settings, checked, flatten, preset_names, read_file, shipped_files
 from hvbench.config.section import Section
 from hvbench.errors import UserError
@@ -82,13 +83,14 @@ class SweepConfig(Section):
     stall_s: Annotated[float, Field(ge=15)] = 600.0
     controller: Literal["gloo", "mpi"] = "gloo"
     interface: Annotated[str, StringConstraints(pattern=r"^[\w.:-]+$")] | None = None
-    environment: dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], str | int | float] = {}
+    environment: Annotated[dict[str, str | None], BeforeValidator(checked_variables)] = {}
+    """None stands for a secret, whose value is kept outside the definition."""
     slurm: SlurmConfig = SlurmConfig()
     matrix: Annotated[list[Matrix], Field(min_length=1)]
 
     @property
     def variables(self) -> dict[str, str]:
-        return {name: str(value) for name, value in self.environment.items()}
+        return {name: value for name, value in self.environment.items() if value is not None}
 
 
 def read_sweep(preset_or_file: str) -> Settings:

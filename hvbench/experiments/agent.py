@@ -7,11 +7,13 @@ import shutil
 import socket
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from hvbench.activity import ActivityMeter, with_workers
 from hvbench.errors import UserError, explain
 from hvbench.experiments.remote import ANSWER_MARK, own_addresses
 from hvbench.hardware import usable_cores
@@ -20,15 +22,49 @@ from hvbench.install.status import require_matching_horovod
 from hvbench.install.toolchain import gpu_names, software_versions
 
 RUN_TOKEN_VARIABLE = "HVBENCH_RUN_TOKEN"
+_RANK_VARIABLES = {"HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"}
 _CHUNK_BYTES, _PATIENCE_S, _MAX_FILES = 1 << 20, 15.0, 100_000
 
 
+def _processes_of_run(token: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(RUN_TOKEN_VARIABLE) == token:
+                found.append(process)
+    return found
+
+
 def end_processes(token: str) -> None:
-    """Those of one run of a sweep. horovodrun leaves ranks on other hosts behind, and a frozen one anywhere."""
-    own = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(RUN_TOKEN_VARIABLE) == token]
-    for process in own:
+    """Those of one run of a sweep. A launcher that is killed leaves ranks behind, on any host."""
+    for process in _processes_of_run(token):
         with contextlib.suppress(psutil.Error):
             process.kill()
+
+
+def _ranks_of_run(token: str) -> list[psutil.Process]:
+    """With their workers. Not the launchers, which poll, nor the sidecar, which samples while the ranks hang."""
+    with_a_rank = {}
+    for process in _processes_of_run(token):
+        with contextlib.suppress(psutil.Error):
+            if process.environ().keys() & _RANK_VARIABLES:
+                with_a_rank[process] = process.ppid()
+    pids = {process.pid for process in with_a_rank}
+    ranks = [process for process, parent_pid in with_a_rank.items() if parent_pid not in pids]
+    return [process for rank in ranks for process in with_workers(rank)]
+
+
+class RankActivity:
+    """Of one run of a sweep, on this host."""
+
+    def __init__(self) -> None:
+        self._meter: ActivityMeter | None = None
+
+    def has_worked(self, token: str) -> bool:
+        """Whether any of the run's ranks has worked since the last call."""
+        if self._meter is None:
+            self._meter = ActivityMeter(lambda: _ranks_of_run(token))
+        return self._meter.has_worked()
 
 
 def resources() -> dict[str, Any]:
@@ -80,10 +116,22 @@ def send(address: str, port: int) -> None:
 
 def _serve() -> None:
     receiver = _Receiver()
-    own = (end_processes, resources, folder, file_sizes, send, receiver.listen, receiver.receive, own_addresses)
-    functions: dict[str, Any] = {
-        f.__name__: f for f in (*own, probe, software_versions, require_matching_horovod, time.time)
-    }
+    offered: list[Callable[..., object]] = [
+        end_processes,
+        RankActivity().has_worked,
+        resources,
+        folder,
+        file_sizes,
+        send,
+        receiver.listen,
+        receiver.receive,
+        own_addresses,
+        probe,
+        software_versions,
+        require_matching_horovod,
+        time.time,
+    ]
+    functions = {function.__name__: function for function in offered}
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:

@@ -9,12 +9,13 @@ import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, StringConstraints
+from pydantic import BaseModel, Field, PositiveInt, StringConstraints, model_validator
 
 from hvbench import units
-from hvbench.config.sweep import Engine, Exchange, Ranks, Scaling
+from hvbench.config.environment import split_secrets
+from hvbench.credentials import Secrets, argument_without_secrets
 from hvbench.errors import DIVERGED, UserError
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
 from hvbench.rundir.manifest import read_manifest, write_manifest
@@ -37,8 +38,8 @@ class Point(BaseModel):
     study: str
     workload: str
     workload_digest: str
-    scaling: Scaling
-    ranks: Ranks
+    scaling: str
+    ranks: PositiveInt
     slots: list[int]
     """Its ranks on each host. Empty if they do not fit."""
     hosts: str | None = None
@@ -50,8 +51,8 @@ class Point(BaseModel):
     batch: int
     """Of one rank alone."""
     precision: str
-    engine: Engine
-    exchange: Exchange | None = None
+    engine: str
+    exchange: str | None = None
     link_bits_per_s: float | None = None
     varied: dict[str, Any] = {}
     labels: dict[str, Any] = {}
@@ -61,6 +62,8 @@ class Point(BaseModel):
     """What its run time is given for, in `unit`."""
     unit: Literal["examples", "target_tokens"]
     obstacle: str | None = None
+    chooses_rate: bool = False
+    """False in a sweep from before a changed update rule got a rate of its own. Its later runs keep the workload's."""
 
     @property
     def workload_name(self) -> str:
@@ -81,7 +84,7 @@ class Point(BaseModel):
     def named(self) -> "Point":
         """The id stays the same for as long as the point does, so that a resumed sweep finds its runs."""
         readable = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "", word)[:24].strip("-") or "_" for word in self.words)
-        identity = self.model_dump(exclude={"id", "obstacle"}, exclude_defaults=True)
+        identity = self.model_dump(exclude={"id", "obstacle", "chooses_rate"}, exclude_defaults=True)
         return self.model_copy(update={"id": f"{readable}-{digest(identity)}"})
 
 
@@ -110,12 +113,23 @@ class SweepManifest(BaseModel):
     commands: list[list[str]]
     """The one that began it, and those that resumed it."""
     definition: dict[str, Any]
-    """Its file after --set and --only."""
+    """Its file after --set and --only, without the values of secret variables."""
     hosts: str | None = None
     slurm: bool = False
     profile: bool = False
     repeats: Annotated[int, Field(ge=1, le=1000)]
     points: list[Point]
+    secret_variables: dict[str, str] = Field({}, exclude=True, repr=False)
+    """The values that came with the definition. They are never written with it."""
+
+    @model_validator(mode="after")
+    def _set_secrets_aside(self) -> Self:
+        """On reading too, because release 0.1.0 stored them."""
+        split = split_secrets(self.definition)
+        self.definition = split.public
+        self.secret_variables = self.secret_variables | split.secrets
+        self.commands = [[argument_without_secrets(word) for word in command] for command in self.commands]
+        return self
 
     @property
     def is_tuning(self) -> bool:
@@ -139,6 +153,8 @@ class RunState(BaseModel):
     """In the environment of its processes, which are found by it."""
     hosts: list[str] = []
     slurm_job: str | None = None
+    checkpoint_host: str | None = None
+    """Rank 0's host, if the run saved there and that host does not share the sweep's directory."""
 
     @property
     def has_diverged(self) -> bool:
@@ -164,6 +180,10 @@ class SweepDirectory(RunDirectory):
         return self.path / "slurm"
 
     @property
+    def secrets(self) -> Path:
+        return self.path / "secrets.sh"
+
+    @property
     def is_tuning(self) -> bool:
         """A damaged one is left to the report on sweeps, which says what is wrong with it."""
         with contextlib.suppress(UserError, OSError):
@@ -185,7 +205,17 @@ class SweepDirectory(RunDirectory):
 
     def state(self, run: PlannedRun) -> RunState:
         path = self.runs / f"{run.id}.json"
-        return read_manifest(path, RunState) if path.exists() else RunState()
+        if not path.exists():
+            return RunState()
+        state = read_manifest(path, RunState)
+        if state.cause:
+            state.cause = self._secrets_in_manifest.hidden_in(state.cause)
+        return state
+
+    @cached_property
+    def _secrets_in_manifest(self) -> Secrets:
+        """Release 0.1.0 stored them there, and also in the cause of a run that printed one."""
+        return Secrets(self.read().secret_variables if self.manifest.exists() else {})
 
     def set_state(self, run: PlannedRun, **changes: object) -> RunState:
         """Each run has its own file, because Slurm's jobs write at the same time."""

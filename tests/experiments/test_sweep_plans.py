@@ -8,6 +8,7 @@ import pytest
 
 from hvbench.config.sweep import changed, read_sweep, sweep_config
 from hvbench.experiments.sweep.points import points_of
+from hvbench.experiments.sweep.secret_file import keep_secret_values
 from hvbench.rundir.manifest import write_manifest
 from hvbench.rundir.sweep import SweepDirectory, SweepManifest
 from tests.support.sweeps import plan, write_sweep
@@ -88,10 +89,11 @@ def test_the_suite_tests_each_host_and_each_partition():
 
 def test_a_dry_run_writes_nothing_and_its_commands_keep_text_whole(cli, tmp_path):
     folder, text = tmp_path / "a 'b' $c", "x; `y`"
-    file = write_sweep(tmp_path / "s.json", {"ranks": 2}, environment={"NOTE": text})
+    file = write_sweep(tmp_path / "s.json", {"ranks": 2}, environment={"NCCL_ALGO": text})
     (item,) = cli.json("sweep", file, "--dry-run", "--run-dir", folder)
     words = shlex.split(item["text"])
-    assert words[:2] == ["env", f"NOTE={text}"] and words[words.index("--run-dir") + 1].startswith(f"{folder}/")
+    assert words[:2] == ["env", f"NCCL_ALGO={text}"]
+    assert words[words.index("--run-dir") + 1].startswith(f"{folder}/")
     assert list(tmp_path.iterdir()) == [file]
 
 
@@ -106,6 +108,7 @@ def test_a_script_asks_for_what_the_file_says_and_runs_none_of_its_text(cli, tmp
     assert {f"#SBATCH {option}" for option in asked} <= set(lines)
 
     (tmp_path / text / "slurm").mkdir(parents=True)
+    keep_secret_values(SweepDirectory(tmp_path / text), variables)
     before_the_program = item["text"].rpartition("\nexec ")[0]
     script = f'module() {{ printf "%s|" "$@"; }}\n{before_the_program}\nprintf %s "$NOTE"'
     subprocess.run(["bash", "-c", script], check=True)

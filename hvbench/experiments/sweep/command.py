@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hvbench.config.load import assignments, load_config
+from hvbench.config.load import assignments, inherited_rate, load_config
 from hvbench.config.sweep import SweepConfig
 from hvbench.experiments.remote import launch_options
 from hvbench.launcher import horovodrun
@@ -19,7 +19,10 @@ def hosts_for(point: Point, hosts: str | None, allocation: list[str] | None = No
 
 
 def command_of(run: PlannedRun, config: SweepConfig, hosts: list[str], folder: Path, resume: bool = False) -> list[str]:
-    point, settings = run.point, run.point.settings
+    point = run.point
+    settings = point.settings
+    if not point.chooses_rate:
+        settings = settings | inherited_rate(point.workload, settings)
     workload = load_config(point.workload, settings)
     if run.repeat is None:
         steps = min(workload.steps, MAX_WARMUP_STEPS + PROFILED_STEPS)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hvbench import units
-from hvbench.config.load import Settings, flatten, overlay, read_settings, validate
+from hvbench.config.load import Settings, flatten, load_config, read_settings
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import Exchange, Matrix, SweepConfig
 from hvbench.errors import UserError
@@ -67,7 +67,7 @@ class _Planner:
             raise UserError(f"vary.{overruled[0]} would be overruled: the matrix sets it too. Keep one of them.")
         if matrix.data == "synthetic":
             settings.pop("data.path", None)
-        alone = validate(overlay(workload, settings))
+        alone = load_config(choice["workload"], settings)
         # As the config reads them, so that "1" and 1 are one point.
         read = flatten(alone.model_dump(mode="json"))
         settings, varied = ({key: read.get(key, value) for key, value in own.items()} for own in (settings, varied))
@@ -100,6 +100,7 @@ class _Planner:
             labels=matrix.labels,
             settings=({"checkpoint.only_on_stop": True} if is_ours else {}) | settings,
             work=work,
+            chooses_rate=True,
             unit="examples" if alone.batch.size else "target_tokens",
             obstacle=obstacle or (None if is_ours else why_no_peer(alone)),
             **{name: choice[name] for name in ("workload", "scaling", "ranks", "hosts", "first_host", "engine")},

@@ -1,27 +1,30 @@
 """What the user asked `sweep` for, and what that means for a new sweep or a resumed one."""
 
-import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench import units
+from hvbench.config.environment import secret_names
 from hvbench.config.load import Settings
-from hvbench.config.sweep import changed, read_sweep, sweep_config
+from hvbench.config.stored import usable_definition
+from hvbench.config.sweep import SweepConfig, changed, read_sweep, sweep_config
 from hvbench.credentials import without_credentials
 from hvbench.errors import UserError
 from hvbench.experiments.sweep import slurm
 from hvbench.experiments.sweep.command import command_of, hosts_for
+from hvbench.experiments.sweep.identity import require_same_sweep
 from hvbench.experiments.sweep.points import points_of
 from hvbench.experiments.sweep.runner import Runner, resumes
+from hvbench.experiments.sweep.secret_file import close_off_old_leaks, keep_secret_values, secret_values
 from hvbench.experiments.sweep.slurm_script import jobs_of, script_of
 from hvbench.install.status import require_matching_horovod
-from hvbench.launcher import launched_as, shell_words
+from hvbench.launcher import launch_environment, launched_as, shell_words
 from hvbench.rundir.creation import claimed, new_run_folder
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import write_manifest
-from hvbench.rundir.sweep import ENDED, RunState, SweepDirectory, SweepManifest
+from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, SweepDirectory, SweepManifest
 from hvbench.terminal import say
 
 
@@ -58,10 +61,13 @@ class SweepRequest:
             verb = "tune" if self.definition else "sweep"
             advice = f"Resume it: {shell_words('hvbench', verb, folder)}" if sweep.manifest.exists() else ""
             raise UserError(f"{folder} is not empty. {advice or 'Choose a new --run-dir.'}")
-        given = previous.definition if previous and is_directory else self.definition or read_sweep(self.source)
+        if previous and is_directory:
+            given = usable_definition(previous.definition)
+        else:
+            given = self.definition or read_sweep(self.source)
         manifest = self._manifest(changed(given, self.overrides, self.only), previous)
         if previous:
-            _require_results_kept(sweep, previous, manifest)
+            require_same_sweep(sweep, previous, manifest)
         return sweep, manifest
 
     def _manifest(self, definition: Settings, previous: SweepManifest | None) -> SweepManifest:
@@ -72,31 +78,45 @@ class SweepRequest:
         if self.on_slurm and not base.slurm:
             raise UserError("This sweep began without Slurm. Resume it so, or begin another with --slurm.")
         hosts = self.hosts or base.hosts
-        own = {"definition": definition, "hosts": hosts, "profile": self.profile or base.profile}
-        planned = {"repeats": config.repeats, "points": points_of(config, hosts, base.slurm)}
-        commands = [*base.commands, list(map(without_credentials, self.command))]
-        return SweepManifest(**base.model_dump() | own | planned | {"commands": commands})
-
-
-def _require_results_kept(sweep: SweepDirectory, previous: SweepManifest, manifest: SweepManifest) -> None:
-    kept = {run.id for run in manifest.runs}
-    if lost := [run for run in previous.runs if run.id not in kept and sweep.state(run).status == "complete"]:
-        code_digests = {point.labels.get("code_digest") for point in manifest.points}
-        if (code := lost[0].point.labels.get("code_digest")) and code not in code_digests:
-            raise UserError(
-                f"{lost[0].point.settings['optimizer.file']} was edited or left out after its trials ran. Undo that, "
-                "or begin another tuning; `hvbench score` pools them."
-            )
-        raise UserError(
-            f"With these settings {units.counted(len(lost), 'finished run')} would no longer belong to the sweep, such "
-            f"as {lost[0].label}. Add values to an axis and keep the rest and the workload as they were, or begin "
-            "another sweep."
+        points = _with_rates_kept(points_of(config, hosts, base.slurm), base)
+        _require_no_credentials(points, base)
+        return SweepManifest(
+            token=base.token,
+            created_s=base.created_s,
+            commands=[*base.commands, self.command],
+            definition=definition,
+            hosts=hosts,
+            slurm=base.slurm,
+            profile=self.profile or base.profile,
+            repeats=config.repeats,
+            points=points,
+            secret_variables=base.secret_variables,
         )
 
 
+def _with_rates_kept(points: list[Point], previous: SweepManifest) -> list[Point]:
+    """The later repeats of a point train at the rate of its earlier ones."""
+    inheriting = {point.id for point in previous.points if not point.chooses_rate}
+    return [point.model_copy(update={"chooses_rate": point.id not in inheriting}) for point in points]
+
+
+def _require_no_credentials(points: list[Point], previous: SweepManifest) -> None:
+    """A run's settings stand in its command line and in the reports."""
+    begun = {point.id for point in previous.points}
+    for point in points:
+        for key, value in point.settings.items():
+            text = str(value)
+            if point.id not in begun and "://" in text and without_credentials(text) != text:
+                raise UserError(
+                    f"{key} holds a URL with a login or a query, which `ps` and the reports would show. Put it into "
+                    "the workload's config file, or give it to the run as environment.NAME."
+                )
+
+
 def extended(manifest: SweepManifest, definition: Settings) -> SweepManifest:
-    points = points_of(sweep_config(definition), manifest.hosts, manifest.slurm)
-    return SweepManifest(**manifest.model_dump() | {"definition": definition, "points": points})
+    points = _with_rates_kept(points_of(sweep_config(definition), manifest.hosts, manifest.slurm), manifest)
+    changes = {"definition": definition, "points": points, "secret_variables": manifest.secret_variables}
+    return SweepManifest(**manifest.model_dump() | changes)
 
 
 def _gets_another_try(state: RunState, manifest: SweepManifest, retry: bool) -> bool:
@@ -104,25 +124,47 @@ def _gets_another_try(state: RunState, manifest: SweepManifest, retry: bool) -> 
     return state.status == "skipped" or (retry and state.status in ("failed", "hung") and not is_result)
 
 
+def _runs_to_do(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> list[PlannedRun]:
+    to_do = []
+    for run in manifest.runs:
+        state = sweep.state(run)
+        if not run.point.obstacle and (state.status not in ENDED or _gets_another_try(state, manifest, retry)):
+            to_do.append(run)
+    return to_do
+
+
 def dry_run(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> Iterator[dict[str, str | None]]:
     """The commands or scripts that are still to run, and the points that will be skipped."""
     config = sweep_config(manifest.definition)
-    states = {run.id: sweep.state(run) for run in manifest.runs}
-    to_do = {key for key, own in states.items() if own.status not in ENDED or _gets_another_try(own, manifest, retry)}
-    for point in (point for point in manifest.points if point.obstacle):
-        yield {"title": f"Skipped: {', '.join(point.words)}. {point.obstacle}", "text": None}
-    for job in jobs_of(manifest) if manifest.slurm else ():
-        if runs := [run for run in job.runs if run.id in to_do]:
-            yield {"title": f"{job.name}.sh", "text": script_of(job, runs, config, sweep)}
-    for run in (run for run in manifest.runs if run.id in to_do and not manifest.slurm and not run.point.obstacle):
-        resume = resumes(sweep, run)
-        folder = sweep.run_directory(run, states[run.id].attempt + (not resume)).path
-        variables = ["env", *(f"{name}={value}" for name, value in config.variables.items())] * bool(config.variables)
-        command = command_of(run, config, hosts_for(run.point, manifest.hosts), folder, resume)
-        yield {"title": run.label, "text": shell_words(*variables, *command)}
+    to_do = _runs_to_do(sweep, manifest, retry)
+    for point in manifest.points:
+        if point.obstacle:
+            yield {"title": f"Skipped: {', '.join(point.words)}. {point.obstacle}", "text": None}
+    if manifest.slurm:
+        ids_to_do = {run.id for run in to_do}
+        for job in jobs_of(manifest):
+            if runs := [run for run in job.runs if run.id in ids_to_do]:
+                yield {"title": f"{job.name}.sh", "text": script_of(job, runs, config, sweep)}
+    else:
+        for run in to_do:
+            yield {"title": run.label, "text": _command_to_paste(sweep, manifest, config, run)}
 
 
-def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait: bool) -> None:
+def _command_to_paste(sweep: SweepDirectory, manifest: SweepManifest, config: SweepConfig, run: PlannedRun) -> str:
+    """It takes each secret from the shell, which refuses it by name if that is unset."""
+    hosts = hosts_for(run.point, manifest.hosts)
+    resume = resumes(sweep, run, hosts)
+    attempt = sweep.state(run).attempt
+    folder = sweep.run_directory(run, attempt if resume else attempt + 1)
+    words = command_of(run, config, hosts, folder.path, resume)
+    if config.variables:
+        words = ["env", *(f"{name}={value}" for name, value in config.variables.items()), *words]
+    from_the_shell = [f'{name}="${{{name}?}}"' for name in secret_names(manifest.definition)]
+    return " ".join([*from_the_shell, shell_words(*words)])
+
+
+def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait: bool) -> bool:
+    """Runs or submits what is still to do. Returns whether the user stopped that."""
     config = sweep_config(manifest.definition)
     obstacles = {point.id: point.obstacle for point in manifest.points}
     if manifest.slurm:
@@ -130,32 +172,62 @@ def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait:
         list(dry_run(sweep, manifest, retry))  # A script that cannot be written is refused before any is submitted.
     else:
         require_matching_horovod()
-        if manifest.is_tuning and not manifest.hosts:  # Other hosts may have what this one lacks.
-            for path in {point.settings.get("data.path") for point in manifest.points} - {None}:
-                if not Path(str(path)).exists():
-                    raise UserError(f"There is no data at {path}.")
+        _require_data_of_tuning(manifest)
     with claimed(sweep):
-        write_manifest(sweep.manifest, manifest)
-        sizes = f"{units.counted(len(manifest.points), 'point')}, {units.counted(len(manifest.runs), 'run')}"
-        trials = f"Tuning in {sweep.path}: {units.counted(len(manifest.runs), 'trial')}"
-        say(trials if manifest.is_tuning else f"Sweep in {sweep.path}: {sizes}")
+        secrets = secret_values(sweep, manifest)
+        _store(sweep, manifest, secrets)
+        _announce(sweep, manifest, obstacles)
         for run in manifest.runs:
             state = sweep.state(run)
             if obstacles[run.point.id] and state.status != "complete":
                 sweep.set_state(run, status="skipped", cause=obstacles[run.point.id])
             elif _gets_another_try(state, manifest, retry):
                 sweep.set_state(run, status="waiting", cause=None)
-        for point in (point for point in manifest.points if obstacles[point.id]):
-            say(f"Skipped: {', '.join(point.words)}. {obstacles[point.id]}")
         runs = [run for run in manifest.runs if not obstacles[run.point.id]]
         if not manifest.slurm:
             sweep.stop_request.unlink(missing_ok=True)
-            Runner(sweep).run(runs)
-            return
+            runner = Runner(sweep, launch_environment() | config.variables | secrets)
+            runner.run(runs)
+            return runner.is_stopping
         slurm.submit(sweep, manifest)
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         if wait:
             slurm.follow(sweep, manifest, runs)
+    except KeyboardInterrupt:
+        return True
+    return sweep.stop_request.exists()
+
+
+def _require_data_of_tuning(manifest: SweepManifest) -> None:
+    if not manifest.is_tuning or manifest.hosts:  # Other hosts may have what this one lacks.
+        return
+    for path in {point.settings.get("data.path") for point in manifest.points} - {None}:
+        if not Path(str(path)).exists():
+            raise UserError(f"There is no data at {path}.")
+
+
+def _store(sweep: SweepDirectory, manifest: SweepManifest, secrets: dict[str, str]) -> None:
+    """The secrets first, because an old sweep.json may be the only place that has them."""
+    if not keep_secret_values(sweep, secrets):
+        problem = f"Others can read every file in {sweep.path}, so the values of `environment` are not kept there."
+        if manifest.slurm:
+            sweep.secrets.unlink()
+            raise UserError(f"{problem} Slurm's jobs need them: export them in this shell, or use another --run-dir.")
+        say(f"{problem} A resume will ask for them.")
+    if sweep.manifest.exists():
+        close_off_old_leaks(sweep, sweep.read())
+    write_manifest(sweep.manifest, manifest)
+
+
+def _announce(sweep: SweepDirectory, manifest: SweepManifest, obstacles: dict[str, str | None]) -> None:
+    if manifest.is_tuning:
+        say(f"Tuning in {sweep.path}: {units.counted(len(manifest.runs), 'trial')}")
+    else:
+        points = units.counted(len(manifest.points), "point")
+        say(f"Sweep in {sweep.path}: {points}, {units.counted(len(manifest.runs), 'run')}")
+    for point in manifest.points:
+        if obstacles[point.id]:
+            say(f"Skipped: {', '.join(point.words)}. {obstacles[point.id]}")
 
 
 def request_stop(sweep: SweepDirectory) -> list[str]:

@@ -1,165 +1,209 @@
 """Runs a sweep's runs one after another: on the hosts that were given, or inside a Slurm job."""
 
 import contextlib
-import functools
 import importlib.util
 import os
 import secrets
-import signal
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+from hvbench.config.environment import secret_names
 from hvbench.config.load import read_text
 from hvbench.config.sweep import sweep_config
+from hvbench.credentials import SECRET_NAMES_VARIABLE, Secrets
 from hvbench.errors import UserError
 from hvbench.experiments.agent import RUN_TOKEN_VARIABLE, end_processes
 from hvbench.experiments.lab import current_lab, links_capped
 from hvbench.experiments.remote import Agent, is_local, on_host
 from hvbench.experiments.sweep.command import command_of, hosts_for
+from hvbench.experiments.sweep.identity import DataCheck, last_launch, require_unedited_workload
+from hvbench.experiments.sweep.process import RunProcess
 from hvbench.experiments.sweep.progress import SweepProgress
-from hvbench.experiments.sweep.watchdog import Ending, watch
-from hvbench.launcher import launch_environment
+from hvbench.experiments.sweep.watchdog import Watchdog
 from hvbench.rundir.layout import RunDirectory
-from hvbench.rundir.manifest import Launch, read_launches
-from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, RunStatus, SweepDirectory, digest
+from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, SweepDirectory, digest
+from hvbench.signals import StopSignals
 from hvbench.terminal import say
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_POLL_S = 0.2
 _FETCH_TIMEOUT_S = 600
 
 
 class Runner:
-    def __init__(self, sweep: SweepDirectory, allocation: list[str] | None = None) -> None:
-        self._sweep, self._allocation, self.manifest = sweep, allocation, sweep.read()
+    def __init__(self, sweep: SweepDirectory, environment: dict[str, str], allocation: list[str] | None = None) -> None:
+        """`environment` is that of the runs, with the sweep's variables in it. `allocation` is a Slurm job's nodes."""
+        self._sweep = sweep
+        self._allocation = allocation
+        self.manifest = sweep.read()
         self._config = sweep_config(self.manifest.definition)
+        names = secret_names(self.manifest.definition)
+        self._environment = environment | {SECRET_NAMES_VARIABLE: ",".join(names)}
+        self._secrets = Secrets({name: environment[name] for name in names if name in environment})
+        self._data_check = DataCheck(sweep, self.manifest)
         self._gpus: dict[str, int] = {}
-        self.signals: list[int] = []
+        self.signals = StopSignals()
 
     def run(self, runs: list[PlannedRun]) -> None:
-        before = {number: signal.signal(number, lambda n, _: self.signals.append(n)) for number in _STOP_SIGNALS}
-        try:
+        with self.signals:
             for run in runs:
                 self._recover(run)
             with SweepProgress(self._sweep, runs) as progress:
                 for run in runs:
                     if self._sweep.state(run).status not in ENDED and not self.is_stopping:
-                        self._run_one(run, functools.partial(progress.at, run))
+                        self._run_one(run, progress)
                         progress.look(run)
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     @property
     def is_stopping(self) -> bool:
-        return bool(self.signals) or os.path.lexists(self._sweep.stop_request)
+        return bool(self.signals.received) or os.path.lexists(self._sweep.stop_request)
 
     def _recover(self, run: PlannedRun) -> None:
         """From a kill of the sweep. The run may have ended before its state said so."""
-        if (state := self._sweep.state(run)).status == "running":
+        state = self._sweep.state(run)
+        if state.status == "running":
             self._end_leftovers(state)
-            launch = _last_launch(self._sweep.run_directory(run, state.attempt))
-            self._sweep.set_state(run, status="complete" if launch and launch.status == "complete" else "interrupted")
+            is_complete = _is_complete(self._sweep.run_directory(run, state.attempt))
+            self._sweep.set_state(run, status="complete" if is_complete else "interrupted")
 
-    def _run_one(self, run: PlannedRun, show: Callable[[str | None], None]) -> None:
-        sweep, hosts = self._sweep, hosts_for(run.point, self.manifest.hosts, self._allocation)
+    def _run_one(self, run: PlannedRun, progress: SweepProgress) -> None:
+        hosts = hosts_for(run.point, self.manifest.hosts, self._allocation)
         try:
             if obstacle := self._obstacle(run.point, hosts):
-                sweep.set_state(run, status="skipped", cause=obstacle)
+                self._sweep.set_state(run, status="skipped", cause=obstacle)
                 return
-            state = sweep.state(run)
-            resume = resumes(sweep, run)
-            own = {"token": secrets.token_hex(), "hosts": hosts, "slurm_job": os.environ.get("SLURM_JOB_ID")}
-            state = sweep.set_state(run, status="running", cause=None, attempt=state.attempt + (not resume), **own)
+            require_unedited_workload(run.point)
+            self._data_check.require_not_refused(run.point)
             with links_capped(hosts, run.point.link_bits_per_s):
-                status, cause = self._launch(run, state, resume, show)
+                self._launch(run, hosts, progress)
         except UserError as error:
-            status, cause = "interrupted" if self.is_stopping else "failed", str(error)
-        sweep.set_state(run, status=status, cause=cause)
+            status = "interrupted" if self.is_stopping else "failed"
+            self._sweep.set_state(run, status=status, cause=self._secrets.hidden_in(str(error)))
 
     def _obstacle(self, point: Point, hosts: list[str]) -> str | None:
         if point.obstacle:
             return point.obstacle
-        if (code := point.labels.get("code_digest")) and code != digest(
-            read_text(Path(point.settings["optimizer.file"]))
-        ):
+        code_digest = point.labels.get("code_digest")
+        if code_digest and code_digest != digest(read_text(Path(point.settings["optimizer.file"]))):
             return "The submission was edited after the tuning was planned. Undo that, or begin another tuning."
         if point.engine == "ddp" and not importlib.util.find_spec("torch"):
             return "PyTorch is not installed. Install hvbench with its torch extra."
         lab = current_lab()
         if point.link_bits_per_s and not (lab and set(hosts) <= set(lab.names)):
             return "Only the lab's links can be capped. Start the sweep with `hvbench lab --`."
-        for host, ranks in zip(hosts, point.slots, strict=True) if point.device == "gpu" else ():
-            if host not in self._gpus:
-                with Agent(host) as agent:
-                    self._gpus[host] = len(agent.call("resources")["gpus"])
-            if self._gpus[host] < ranks:
-                return f"It needs a GPU for each rank, and {host} has {self._gpus[host] or 'none'}."
+        if point.device == "gpu":
+            for host, ranks in zip(hosts, point.slots, strict=True):
+                if self._gpus_of(host) < ranks:
+                    return f"It needs a GPU for each rank, and {host} has {self._gpus_of(host) or 'none'}."
         return None
 
-    def _launch(
-        self, run: PlannedRun, state: RunState, resume: bool, show: Callable[[str | None], None]
-    ) -> tuple[RunStatus, str | None]:
+    def _gpus_of(self, host: str) -> int:
+        if host not in self._gpus:
+            with Agent(host) as agent:
+                self._gpus[host] = len(agent.call("resources")["gpus"])
+        return self._gpus[host]
+
+    def _launch(self, run: PlannedRun, hosts: list[str], progress: SweepProgress) -> None:
+        """Runs it to its end, and stores how it ended."""
+        resume = resumes(self._sweep, run, hosts)
+        state = self._mark_running(run, hosts, resume)
         folder = self._sweep.run_directory(run, state.attempt)
-        asked = False
-
-        def may_go_on(step: str | None) -> bool:
-            nonlocal asked
-            show(step)
-            if not self.is_stopping:
-                return True
-            can_save = run.point.engine == "horovod" and run.repeat and step and folder.manifest.exists()
-            if can_save and not asked:
-                folder.stop_request.touch()
-                say("Stopping: the run saves after its current step. A second Ctrl-C ends it at once.")
-                asked = True
-            return asked and self.signals.count(signal.SIGINT) < 2
-
-        command = command_of(run, self._config, state.hosts, folder.path, resume)
-        environment = launch_environment() | self._config.variables | {RUN_TOKEN_VARIABLE: str(state.token)}
+        command = command_of(run, self._config, hosts, folder.path, resume)
+        environment = self._environment | {RUN_TOKEN_VARIABLE: str(state.token)}
         started_s = time.time()
         try:
-            ending = watch(command, environment, self._sweep.log(run), self._config.stall_s, may_go_on)
+            with RunProcess(command, environment, self._sweep.log(run), self._secrets) as process:
+                why_hung = self._follow(run, state, process, progress)
         finally:
-            if not ((launch := _last_launch(folder)) and launch.status == "complete"):
+            if not _is_complete(folder):
                 self._end_leftovers(state)
-        if not folder.manifest.exists() and not is_local(state.hosts[0]):
-            _fetch(state.hosts[0], folder)
-        return self._outcome(_last_launch(folder), ending, started_s)
+        if not is_local(hosts[0]) and (state.checkpoint_host or not folder.manifest.exists()):
+            _fetch(hosts[0], folder)
+            self._sweep.set_state(run, checkpoint_host=hosts[0] if _has_checkpoint(hosts[0], folder) else None)
 
-    def _outcome(self, launch: Launch | None, ending: Ending, started_s: float) -> tuple[RunStatus, str | None]:
+        launch = last_launch(folder)
+        if launch:
+            self._data_check.require_same(run.point, launch)
+        was_stopped = launch and launch.status == "stopped" and (launch.ended_s or 0) > started_s
         if launch and launch.status == "complete":
-            return "complete", None
-        if ending.hung:
-            return "hung", ending.hung
-        if self.is_stopping or (launch and launch.status == "stopped" and (launch.ended_s or 0) > started_s):
-            return "interrupted", None
-        return "failed", ending.last_words
+            self._sweep.set_state(run, status="complete")
+        elif why_hung:
+            self._sweep.set_state(run, status="hung", cause=why_hung)
+        elif self.is_stopping or was_stopped:
+            self._sweep.set_state(run, status="interrupted")
+        else:
+            self._sweep.set_state(run, status="failed", cause=process.last_words())
+
+    def _mark_running(self, run: PlannedRun, hosts: list[str], resume: bool) -> RunState:
+        before = self._sweep.state(run)
+        return self._sweep.set_state(
+            run,
+            status="running",
+            cause=None,
+            attempt=before.attempt if resume else before.attempt + 1,
+            checkpoint_host=before.checkpoint_host if resume else None,
+            token=secrets.token_hex(),
+            hosts=hosts,
+            slurm_job=os.environ.get("SLURM_JOB_ID"),
+        )
+
+    def _follow(self, run: PlannedRun, state: RunState, process: RunProcess, progress: SweepProgress) -> str | None:
+        """Returns when the run has ended or is to be killed: with the reason, if that is a hang."""
+        folder = self._sweep.run_directory(run, state.attempt)
+        can_save = run.point.engine == "horovod" and run.repeat is not None
+        was_asked_to_stop = False
+        has_checked_data = False
+        with Watchdog(process, folder, state.hosts, str(state.token), self._config.stall_s) as watchdog:
+            while process.is_running and not self.signals.is_insistent:
+                progress.at(run, process.step)
+                if self.is_stopping and not can_save:
+                    break
+                if self.is_stopping and not was_asked_to_stop:
+                    process.ask_to_stop()
+                    was_asked_to_stop = True
+                    say("Stopping: the run saves after its current step. A second Ctrl-C ends it at once.")
+                if not has_checked_data and (launch := last_launch(folder)):
+                    self._data_check.require_same(run.point, launch)
+                    has_checked_data = True
+                process.follow(_POLL_S)
+                if why_hung := watchdog.why_hung():
+                    return why_hung
+        return None
 
     def _end_leftovers(self, state: RunState) -> None:
         if not state.token:
             return
         end_processes(state.token)
         # Slurm ends a job's own processes, and starts nothing in one that is being cancelled.
-        is_gone = self._allocation and (self.is_stopping or not set(state.hosts) <= set(self._allocation))
-        for host in (host for host in state.hosts if not is_gone and not is_local(host)):
-            with contextlib.suppress(UserError), Agent(host) as agent:
-                agent.call("end_processes", state.token)
+        if self._allocation and (self.is_stopping or not set(state.hosts) <= set(self._allocation)):
+            return
+        for host in state.hosts:
+            if not is_local(host):
+                with contextlib.suppress(UserError), Agent(host) as agent:
+                    agent.call("end_processes", state.token)
 
 
-def _last_launch(folder: RunDirectory) -> Launch | None:
-    try:
-        return [*read_launches(folder).values()][-1]
-    except UserError:
-        return None
+def _is_complete(folder: RunDirectory) -> bool:
+    launch = last_launch(folder)
+    return launch is not None and launch.status == "complete"
 
 
-def resumes(sweep: SweepDirectory, run: PlannedRun) -> bool:
-    """Otherwise it begins another attempt."""
-    folder = sweep.run_directory(run, (state := sweep.state(run)).attempt)
-    was_cut_short = state.status in ("interrupted", "running")
-    return was_cut_short and _last_launch(folder) is not None and any(folder.checkpoints.glob("step-*"))
+def resumes(sweep: SweepDirectory, run: PlannedRun, hosts: list[str]) -> bool:
+    """Whether the run goes on from a checkpoint on these hosts. Otherwise it begins another attempt."""
+    state = sweep.state(run)
+    folder = sweep.run_directory(run, state.attempt)
+    if state.status not in ("interrupted", "running") or last_launch(folder) is None:
+        return False
+    return state.checkpoint_host == hosts[0] or any(folder.checkpoints.glob("step-*"))
+
+
+def _has_checkpoint(host: str, folder: RunDirectory) -> bool:
+    """Of an unfinished run whose directory is on that host alone."""
+    if _is_complete(folder) or not folder.manifest.exists():
+        return False
+    with contextlib.suppress(UserError), Agent(host) as agent:
+        return any(name.startswith("step-") for name in agent.call("file_sizes", str(folder.checkpoints)) or ())
+    return False
 
 
 def _fetch(host: str, folder: RunDirectory) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hvbench.experiments.sweep.runner import Runner
 from hvbench.experiments.sweep.slurm import ask_slurm
+from hvbench.launcher import launch_environment
 from hvbench.rundir.sweep import ENDED, PlannedRun, SweepDirectory
 from hvbench.terminal import exit_on_user_error, say
 
@@ -24,16 +25,16 @@ exec srun --overlap --whole --mpi=none --nodes=1 --ntasks=1 --nodelist="$node" /
 def run_job(sweep: SweepDirectory, run_ids: list[str]) -> None:
     job, nodes = os.environ["SLURM_JOB_ID"], ask_slurm("scontrol", "show", "hostnames").split()
     say(f"Job {job} runs on {', '.join(nodes)}")
-    runner = Runner(sweep, nodes)
-    runs = [run for run in runner.manifest.runs if run.id in run_ids]
+    runs = [run for run in sweep.read().runs if run.id in run_ids]
     before = _achieved(sweep, runs)
     with tempfile.TemporaryDirectory(dir=sweep.slurm) as folder:
         (ssh := Path(folder, "ssh")).write_text(_SSH_THROUGH_SRUN)
         ssh.chmod(0o755)
         os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+        runner = Runner(sweep, launch_environment(), nodes)  # The job's script has set the sweep's variables.
         runner.run(runs)
     unfinished = [run for run in runs if sweep.state(run).status not in ENDED]
-    if not unfinished or runner.signals != [signal.SIGUSR1] or sweep.stop_request.exists():
+    if not unfinished or runner.signals.received != [signal.SIGUSR1] or sweep.stop_request.exists():
         return  # Slurm itself requeues a job that it pre-empts.
     if _achieved(sweep, runs) == before:  # Or it would be requeued for ever.
         cause = "It neither ended nor saved within the job's time. Raise slurm.time, then add --retry."

@@ -62,6 +62,8 @@ def script_of(job: Job, runs: list[PlannedRun], config: SweepConfig, sweep: Swee
         lines.append("type module > /dev/null 2>&1 || { path=$PATH; source /etc/profile; PATH=$path; }")
     lines += [f"module load {shell_words(module)} || exit" for module in slurm.modules]
     lines += [f"export {name}={shell_words(value)}" for name, value in config.variables.items()]
+    if None in config.environment.values():
+        lines.append(f"source {shell_words(sweep.secrets)} || exit")
     program = shell_words(*python_module("hvbench.experiments.sweep.slurm_job", sweep.path))
     return "\n".join([*lines, " \\\n    ".join([f"exec {program}", *(run.id for run in runs)])]) + "\n"
 
@@ -70,7 +72,7 @@ def _directive(option: str) -> str:
     """sbatch splits these lines itself: it knows double quotes and backslashes, and expands nothing."""
     name, equals, value = option.partition("=")
     if not re.fullmatch(r"--[a-z][a-z-]*", name):
-        raise UserError(f"slurm.options: write {option!r} as one long option, like --qos=high.")
+        raise UserError(f"slurm.options: write {name!r} as one long option, like --qos=high.")
     if not re.fullmatch(r"[\w:@/.,+-]*", value):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
     return name + equals + value

@@ -1,89 +1,117 @@
-"""One launch under watch: it ends by itself, is asked to stop, or hangs."""
+"""Whether a run is hung: it has printed nothing, recorded nothing and done no work for `stall_s`."""
 
-import ctypes
-import re
-import signal
-import subprocess
+import contextlib
+import functools
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from typing import Self
 
 from hvbench import units
-from hvbench.experiments.remote import START_TIMEOUT_S
-from hvbench.launcher import shell_words
+from hvbench.errors import UserError
+from hvbench.experiments.agent import RankActivity
+from hvbench.experiments.remote import START_TIMEOUT_S, Agent, is_local
+from hvbench.experiments.sweep.process import RunProcess
+from hvbench.rundir import tables
+from hvbench.rundir.layout import RunDirectory
 
-_POLL_S, _PR_SET_PDEATHSIG = 0.2, 1
-_STEP = re.compile(rb"<stdout>:(step [\d,]+/[\d,]+)")
-_PREFIX = re.compile(r"^\[[\d,]+\]<std\w+>:")
-_ERROR = re.compile(r"(\w+\.)*\w*(Error|Exception): .+")
-_EXIT = re.compile(r"Process name: (\d+)\s+Exit code: (-?\d+)")
-_TAIL_BYTES = 200_000
-
-
-@dataclass(frozen=True)
-class Ending:
-    hung: str | None
-    last_words: str
-    """The launcher's best account of a failure."""
+_LOOK_EVERY_S = 1.0
+# A run that prints is not looked at, so that no measured step shares its host with the watchdog.
+_LONGEST_UNWATCHED_SILENCE_S = 30.0
 
 
-def watch(
-    command: list[str],
-    environment: dict[str, str],
-    log: Path,
-    stall_s: float,
-    on_tick: Callable[[str | None], bool],
-) -> Ending:
-    """`on_tick` gets the last step that was printed, and says whether the launch may go on."""
-    with log.open("ab", buffering=0) as output, log.open("rb") as written:
-        output.write(f"$ {shell_words(*command)}\n".encode(errors="backslashreplace"))
-        start = written.seek(0, 2)
-        process = _started(command, environment, output.fileno())
-        try:
-            heard_s, step, hung = time.monotonic(), None, None
-            while process.poll() is None and not hung and on_tick(step):
-                time.sleep(_POLL_S)
-                # Horovod's warnings about a stall go to standard error, and are no sign of life.
-                if b"<stdout>" in (new := written.read()):
-                    heard_s, step = time.monotonic(), [step, *(found.decode() for found in _STEP.findall(new))][-1]
-                if time.monotonic() - heard_s > (limit_s := stall_s if step else max(stall_s, START_TIMEOUT_S)):
-                    hung = f"No progress for {units.duration(limit_s)} {f'after {step}' if step else 'in start-up'}."
-        finally:
-            process.kill()
-            process.wait()
-        written.seek(max(start, written.seek(0, 2) - _TAIL_BYTES))
-        return Ending(hung, _last_words(written.read().decode(errors="replace"), process.returncode))
+class Watchdog:
+    def __init__(self, process: RunProcess, folder: RunDirectory, hosts: list[str], token: str, stall_s: float) -> None:
+        """`token` is in the environment of the run's processes."""
+        self._process = process
+        self._folder = folder
+        self._stall_s = stall_s
+        self._ranks = _RanksAtWork(hosts, token)
+        self._printed_lines = 0
+        self._silent_s = 0.0
+        self._idle_s = 0.0
+        self._checked_s = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._ranks.stop_watching()
+
+    def why_hung(self) -> str | None:
+        """To be called several times a second. Time in which the sweep itself was suspended does not count."""
+        now_s = time.monotonic()
+        passed_s = min(now_s - self._checked_s, 2 * _LOOK_EVERY_S)
+        self._checked_s = now_s
+        self._silent_s += passed_s
+        self._idle_s += passed_s
+
+        if self._process.printed_lines != self._printed_lines:
+            self._printed_lines = self._process.printed_lines
+            self._silent_s = 0.0
+            self._idle_s = 0.0
+            self._ranks.stop_watching()
+        if self._silent_s > min(self._stall_s / 3, _LONGEST_UNWATCHED_SILENCE_S):
+            self._ranks.watch()
+        if self._ranks.have_worked():
+            self._idle_s = 0.0
+
+        step = self._process.step
+        limit_s = self._stall_s if step else max(self._stall_s, START_TIMEOUT_S)
+        if self._idle_s <= limit_s:
+            return None
+        if self._has_recorded_steps(limit_s):
+            self._idle_s = 0.0
+            return None
+        when = f"after {step}" if step else "in start-up"
+        return (
+            f"No progress for {units.duration(limit_s)} {when}: it printed nothing, and no rank computed or read "
+            f"anything. If it may wait that long, raise stall_s, as in --set stall_s={4 * limit_s:.0f}."
+        )
+
+    def _has_recorded_steps(self, within_s: float) -> bool:
+        """Steps that mostly wait for their input use no CPU, and a long `log_every_s` hides them."""
+        for path in self._folder.path.glob(f"launch-*/host-*/{tables.STEPS.name}-*"):
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime < within_s:
+                    return True
+        return False
 
 
-def _started(command: list[str], environment: dict[str, str], output: int) -> subprocess.Popen[bytes]:
-    libc = ctypes.CDLL(None)
+class _RanksAtWork:
+    """Asks each host from a thread of its own, because one that is down takes a minute to give no answer."""
 
-    def prepare() -> None:
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        # Slurm signals every process of a job, and horovodrun would kill the ranks before they have saved.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGINT})
+    def __init__(self, hosts: list[str], token: str) -> None:
+        self._hosts = hosts
+        self._token = token
+        self._has_seen_work = threading.Event()
+        self._is_over: threading.Event | None = None
 
-    # horovodrun pastes its working directory into a shell command without quotes.
-    return subprocess.Popen(
-        command,
-        env=environment,
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-        preexec_fn=prepare,
-    )
+    def watch(self) -> None:
+        if self._is_over is None:
+            self._is_over = threading.Event()
+            for host in self._hosts:
+                threading.Thread(target=self._watch_host, args=(host, self._is_over), daemon=True).start()
 
+    def stop_watching(self) -> None:
+        if self._is_over is not None:
+            self._is_over.set()
+            self._is_over = None
 
-def _last_words(text: str, status: int) -> str:
-    first_exit = _EXIT.search(text)
-    if first_exit and (code := int(first_exit[2])) in {
-        128 + number for number in (signal.SIGKILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGILL)
-    }:
-        hint = ", as the kernel does when memory is full" * (code == 128 + signal.SIGKILL)
-        return f"Rank {first_exit[1]} was ended by {signal.Signals(code - 128).name}{hint}."
-    lines = [_PREFIX.sub("", line).strip() for line in text.splitlines()]
-    errors = [line.removeprefix("Error: ") for line in lines if _ERROR.fullmatch(line)]
-    return errors[0][:500] if errors else f"The launcher exited with status {status}."
+    def have_worked(self) -> bool:
+        """Whether any rank was seen working since the last call."""
+        have_worked = self._has_seen_work.is_set()
+        if have_worked:
+            self._has_seen_work.clear()
+        return have_worked
+
+    def _watch_host(self, host: str, is_over: threading.Event) -> None:
+        while not is_over.is_set():
+            with contextlib.suppress(UserError, OSError), contextlib.ExitStack() as held:
+                if is_local(host):
+                    has_worked = RankActivity().has_worked
+                else:
+                    has_worked = functools.partial(held.enter_context(Agent(host)).call, "has_worked")
+                while not is_over.wait(_LOOK_EVERY_S):
+                    if has_worked(self._token):
+                        self._has_seen_work.set()
+            is_over.wait(_LOOK_EVERY_S)

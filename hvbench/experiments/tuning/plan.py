@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hvbench.config.load import Settings, documented_keys, overlay, read_settings, validate
+from hvbench.config.load import Settings, documented_keys, load_config, read_settings
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import SweepConfig, with_whole_paths
 from hvbench.errors import UserError
@@ -49,7 +49,7 @@ class Tuning:
 
     def _trials(self, workload: str, overrides: Settings) -> Iterator[Settings]:
         given = overrides | self._data_of(workload) | {"mode": "train_eval"}
-        config = validate(overlay(read_settings(workload), _for_rules(given, set())))
+        config = load_config(workload, _for_rules(given, set()))
         self._require_race(Path(workload).stem, config)
         factor, budget_s = _BUDGET_FACTORS[self.ruleset], config.target.budget_s
         step_hint = max(1, int(config.fixed_steps * min(1, factor)))
@@ -66,7 +66,7 @@ class Tuning:
             shared |= {"reruns": self.reruns} if self.ruleset == "target_setting" else {}
             for study, points in enumerate(algorithm.points(self.studies, self.trials, self.seed), 1):
                 for trial, point in enumerate(points, 1):
-                    own = algorithm.settings(point, step_hint)
+                    own = algorithm.settings(point, step_hint, workload, its_own)
                     if both := sorted(own.keys() & given.keys() - {"steps"}):
                         raise UserError(f"The search space of {algorithm.name} decides {both[0]}. Leave out its --set.")
                     # The same for every algorithm, so that none has luckier first weights than another.

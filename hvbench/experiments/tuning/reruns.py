@@ -3,6 +3,7 @@
 from hvbench.analysis.tuning.targets import best_trials, reruns_of
 from hvbench.analysis.tuning.trials import read_trials
 from hvbench.config.load import Settings
+from hvbench.config.stored import usable_definition
 from hvbench.rundir.sweep import ENDED, SweepDirectory, SweepManifest
 
 
@@ -22,5 +23,5 @@ def with_reruns(sweep: SweepDirectory, manifest: SweepManifest) -> Settings | No
 
 def keeping_reruns(definition: Settings, sweep: SweepDirectory) -> Settings:
     """A repeated command plans only the search."""
-    blocks = sweep.read().definition["matrix"] if sweep.is_tuning else []
+    blocks = usable_definition(sweep.read().definition)["matrix"] if sweep.is_tuning else []
     return definition | {"matrix": definition["matrix"] + [block for block in blocks if "labels.rerun" in block]}

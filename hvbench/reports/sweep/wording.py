@@ -16,11 +16,11 @@ UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s"}
 
 def method(row: dict[str, Any]) -> str:
     exchange = row["exchange"] and row["exchange"].replace("_", "-")
-    return " ".join(filter(None, [ENGINE_LABELS[row["engine"]], exchange]))
+    return " ".join(filter(None, [ENGINE_LABELS.get(row["engine"], row["engine"]), exchange]))
 
 
 def study_title(study: dict[str, Any]) -> str:
-    return f"{study['name']} ({SCALING_LABELS[study['scaling']]})"
+    return f"{study['name']} ({SCALING_LABELS.get(study['scaling'], study['scaling'])})"
 
 
 def point_title(point: dict[str, Any]) -> str:
