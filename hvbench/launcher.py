@@ -27,14 +27,19 @@ def is_elastic() -> bool:
     return os.environ.get("HOROVOD_ELASTIC") == "1"
 
 
+def is_under_gloo() -> bool:
+    """Whether `horovodrun --gloo`, or `hvbench.launch` in its place, started this process."""
+    return "HOROVOD_GLOO_RENDEZVOUS_ADDR" in os.environ
+
+
 def local_launch(ranks: int, module: Sequence[str], controller: str = "gloo") -> tuple[list[str], dict[str, str]]:
     """The horovodrun command and environment that run `python -m MODULE...` as ranks on this host."""
     return horovodrun([f"--{controller}", "-np", str(ranks)], module), launch_environment()
 
 
 def horovodrun(options: Sequence[str], module: Sequence[str]) -> list[str]:
-    """This environment's, whatever PATH says."""
-    return python_module("horovod.runner.launch", *options, *python_module(*module))
+    """The command that starts `python -m MODULE...` as ranks. Secrets belong in its environment, not in here."""
+    return python_module("hvbench.launch", *options, *python_module(*module))
 
 
 def python_module(*words: object) -> list[str]:

@@ -1,5 +1,6 @@
 """Standing between a user and the command that they gave us to run."""
 
+import ctypes
 import os
 import shutil
 import signal
@@ -7,6 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hvbench.errors import UserError
+from hvbench.signals import heeded_signals
+
+_PR_SET_PDEATHSIG = 1
 
 
 def require_program(command: list[str]) -> None:
@@ -19,12 +23,14 @@ def require_program(command: list[str]) -> None:
 
 
 def pass_signals_on(send: Callable[[int], None]) -> None:
+    """From now on, every request to stop goes to `send` and does not end this process."""
+
     def handle(number: int, frame: object) -> None:
         # A terminal's Ctrl-C has reached the command too, and a second would end training without a checkpoint.
         if number != signal.SIGINT or not _in_a_terminals_foreground():
             send(number)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in heeded_signals():
         signal.signal(number, handle)
 
 
@@ -34,6 +40,11 @@ def _in_a_terminals_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
+
+
+def die_with_parent() -> None:
+    """Has the kernel kill this process when its parent ends. It holds across an exec."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def shell_status(return_code: int) -> int:

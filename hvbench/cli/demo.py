@@ -1,5 +1,4 @@
 import re
-import signal
 import subprocess
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +6,10 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Json, progress_aside
-from hvbench.cli.report import report
+from hvbench.cli.report import report_after_work
 from hvbench.errors import RunFailed
 from hvbench.launcher import local_launch
+from hvbench.signals import StopSignals
 from hvbench.terminal import say
 
 # A higher rate than the preset's, so that a short run has something to show.
@@ -33,18 +33,23 @@ def demo(
     # On CPUs, because two ranks cannot share a laptop's one GPU.
     arguments += [f"--set={setting}" for setting in (*_SETTINGS, "device=cpu")]
     command, environment = local_launch(2, ["hvbench", "train", "deep-mnist", *arguments])
-    interruptions: list[int] = []
     with progress_aside(as_json):
         say("Starting two ranks under horovodrun")
         write_demo_digits(digits)
-        # Ctrl-C reaches horovodrun too, and the demo stays to see its ranks out.
-        signal.signal(signal.SIGINT, lambda number, frame: interruptions.append(number))
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
-            for line in job.stdout or ():
-                say(re.sub(r"^\[\d+\]<std(out|err)>:", "", line.decode(errors="replace").rstrip()))
+        status, was_stopped = _run_and_show(command, environment)
         say()
-    if interruptions:
+    if was_stopped:
         raise RunFailed(f"The demo was interrupted. What it recorded is in {run_dir}.")
-    if job.returncode != 0:
+    if status != 0:
         raise RunFailed("The demo's training failed; the cause is above. `hvbench doctor` checks this host.")
-    report(run_dir, as_json)
+    report_after_work(run_dir, as_json)
+
+
+def _run_and_show(command: list[str], environment: dict[str, str]) -> tuple[int, bool]:
+    """The launcher's status, and whether the demo was told to stop. It then stays until its ranks have saved."""
+    job = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    # The launcher takes a signal that it gets twice, from the terminal and from here, as one request.
+    with StopSignals(job.send_signal) as stop, job:
+        for line in job.stdout or ():
+            say(re.sub(r"^\[\d+\]<std(out|err)>:", "", line.decode(errors="replace").rstrip()))
+    return job.returncode, bool(stop.received)

@@ -1,7 +1,5 @@
 """The `hvbench` command. A user's mistake gets one message and status 2."""
 
-import io
-import sys
 from typing import Annotated
 
 import typer
@@ -33,6 +31,8 @@ from hvbench.cli import (
     tune,
     watch,
 )
+from hvbench.credentials import hide_own_command_line
+from hvbench.streams import lost_output_tolerated
 from hvbench.terminal import exit_on_user_error
 
 app = typer.Typer(
@@ -87,7 +87,6 @@ def _options(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with exit_on_user_error():
+    hide_own_command_line()
+    with exit_on_user_error(), lost_output_tolerated():
         app(prog_name="hvbench")

@@ -19,12 +19,14 @@ def setup(
     from hvbench.install.proof import prove_local_allreduce
     from hvbench.install.status import require_matching_horovod
     from hvbench.install.toolchain import plan_build
+    from hvbench.launch.loopback import loopback_library
 
     with progress_aside(as_json):
         plan, notes = plan_build(mpi, nccl)
         needed = install_horovod(plan, rebuild)
         try:
             install_kernels(rebuild)
+            loopback_library()
         except UserError as error:  # Training works without them.
             notes.append(str(error))
         for note in notes:

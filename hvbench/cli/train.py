@@ -8,6 +8,7 @@ import typer
 
 from hvbench.cli.common import Assignments, Json, Preset, RunName, print_json, progress_aside, settings_from
 from hvbench.launcher import shell_words
+from hvbench.streams import never_held_up_by_output
 from hvbench.terminal import say
 
 
@@ -53,7 +54,7 @@ def train(
     import_horovod()
     from hvbench.training import job
 
-    with progress_aside(as_json):
+    with progress_aside(as_json), never_held_up_by_output():
         outcome = job.train(request)
     if outcome and as_json:
         print_json(outcome)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hvbench.errors import UserError
 from hvbench.install.toolchain import package_version, tensorflow_version
-from hvbench.process_settings import tune_process
+from hvbench.process_settings import keras_extras_skipped, tune_process
 from hvbench.quiet_tensorflow import startup_noise_held_back
 
 
@@ -38,7 +38,7 @@ def import_horovod() -> None:
     require_matching_horovod()
     tune_process()
     try:
-        with startup_noise_held_back(), _never_collected():
+        with startup_noise_held_back(), _never_collected(), keras_extras_skipped():
             import horovod.tensorflow  # noqa: F401
     except Exception as error:
         raise UserError(f"Horovod does not load ({error}). Rebuild it with: hvbench setup --rebuild") from None

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import select
-import signal
 import subprocess
 import sys
 import time
@@ -20,6 +19,7 @@ from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Guard, Sampler, Watch
 from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, SidecarSampler
 from hvbench.rundir.tables import Row, TableWriter
+from hvbench.signals import stop_signals_blocked
 
 _EDGE_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (
@@ -44,7 +44,8 @@ class Sidecar:
     def __init__(self, watch: Watch) -> None:
         # A child that shares the rank's output would keep horovodrun waiting; one in its process group would die
         # of Ctrl-C before the rank has finished. -P keeps a file in the working directory from shadowing a module.
-        with Path(watch.folder, "sidecar.log").open("ab") as log:
+        # Slurm signals every process of a job, and the sidecar must watch the rank's last moments.
+        with Path(watch.folder, "sidecar.log").open("ab") as log, stop_signals_blocked():
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, json.dumps(dataclasses.asdict(watch))],
                 stdin=subprocess.PIPE,
@@ -98,8 +99,5 @@ def sample_until_input_closes(watch: Watch) -> None:
 
 
 if __name__ == "__main__":
-    # Slurm signals every process of a job; the sidecar must watch the rank's last moments.
-    for number in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     sample_until_input_closes(Watch(**json.loads(sys.argv[1])))

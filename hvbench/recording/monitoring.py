@@ -1,7 +1,6 @@
 """Sampling this host while any command runs, or until told to stop."""
 
 import contextlib
-import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from hvbench.recording.peers import Device, Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory, host_folder
+from hvbench.signals import STOP_SIGNALS, StopSignals
 from hvbench.terminal import say
 
 _LOOK_EVERY_S = 0.2
@@ -52,7 +52,8 @@ def monitor(request: MonitorRequest) -> int:
 
 
 def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
-    process, asked_to_stop = subprocess.Popen(command, close_fds=False), False
+    process = subprocess.Popen(command, close_fds=False)
+    asked_to_stop = False
     pass_signals_on(process.send_signal)
     with recorder.recording(pids=[(0, process.pid)]):
         while process.poll() is None:
@@ -62,20 +63,18 @@ def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
                 asked_to_stop = True
                 process.terminate()
         status = shell_status(process.returncode)
-        if asked_to_stop or status - 128 in (signal.SIGINT, signal.SIGTERM):
+        if asked_to_stop or status - 128 in STOP_SIGNALS:
             recorder.launch.status = "stopped"
         elif status:
-            recorder.launch.status, recorder.launch.message = "failed", f"The command ended with status {status}."
+            recorder.launch.status = "failed"
+            recorder.launch.message = f"The command ended with status {status}."
     return status
 
 
 def _wait(duration_s: float | None, recorder: Recorder, run: RunDirectory) -> int:
-    signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: signals.append(number))
     end_s = time.monotonic() + (duration_s or float("inf"))
-    with recorder.recording():
+    with StopSignals() as stop, recorder.recording():
         say(f"Sampling this host into {run.path}" + ("." if duration_s else ", until Ctrl-C or `hvbench stop`."))
-        while not signals and not run.stop_request.exists() and time.monotonic() < end_s:
+        while not stop.received and not run.stop_request.exists() and time.monotonic() < end_s:
             time.sleep(min(_LOOK_EVERY_S, max(0.0, end_s - time.monotonic())))
     return 0

@@ -11,6 +11,7 @@ from hvbench.config.run import TrackingConfig
 from hvbench.errors import UserError
 from hvbench.launcher import shell_words
 from hvbench.rundir.layout import RunDirectory
+from hvbench.signals import stop_signals_blocked
 from hvbench.terminal import say
 
 SERVER_VARIABLE = "MLFLOW_TRACKING_URI"
@@ -35,9 +36,16 @@ def sending(run: RunDirectory, config: TrackingConfig) -> Iterator[None]:
         return
     command = [sys.executable, "-P", "-m", "hvbench", "send", str(run.path), *flags, f"--follow={config.wait_s}"]
     command += [f"--run_name={config.run_name}"] if config.run_name else []
-    # Outside our process group, Ctrl-C leaves it time to finish.
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(command, **pipes, start_new_session=True, text=True)  # type: ignore[call-overload]
+    # It sends the end of a run that is stopped, so neither Ctrl-C nor a scheduler's signal may end it.
+    with stop_signals_blocked():
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            text=True,
+        )
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, process.pid, _LOWEST_PRIORITY)
     try:

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench import __version__
+from hvbench.activity import WATCHING_THREAD, thread_named
 from hvbench.config.run import MachineConfig
 from hvbench.errors import ContactLost, UserError
 from hvbench.launcher import is_elastic, launched_as
@@ -107,7 +108,8 @@ class Cluster(PeerGroup):
 
     def _keep_in_touch(self, done: threading.Event) -> None:
         """A rank that says nothing for a minute makes Horovod report a stall."""
-        with contextlib.suppress(tf.errors.OpError):  # The main thread meets it too.
+        # The main thread meets the error too.
+        with thread_named(WATCHING_THREAD), contextlib.suppress(tf.errors.OpError):
             for tick in itertools.count(1):
                 if self.count(done.wait(_WAIT_TICK_S)) == self.size:
                     return

@@ -6,13 +6,17 @@ from collections.abc import Iterator
 
 import psutil
 
+from hvbench.activity import HOROVOD_THREAD, thread_named
+
 _thread_ids: set[int] = set()
 
 
 @contextlib.contextmanager
 def noting_new_threads() -> Iterator[None]:
+    """Goes around `hvd.init`. The threads are also named, so that other processes can tell their spinning from work."""
     before = {thread.id for thread in psutil.Process().threads()}
-    yield
+    with thread_named(HOROVOD_THREAD):
+        yield
     _thread_ids.update({thread.id for thread in psutil.Process().threads()} - before)
 
 

@@ -15,18 +15,26 @@ from typing import Any, Self
 
 import psutil
 
+from hvbench.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
 from hvbench.config.run import FaultConfig
+from hvbench.credentials import without_secrets
 from hvbench.errors import UserError
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
 from hvbench.training.cluster import Cluster, is_lost_contact
+from hvbench.training.stand_in import StandIn
 from hvbench.training.stopping import StopRequest
 from hvbench.training.vigil import WAITING, Beat, Vigil
 
 _BEAT_S, _CONNECT_S, _VERDICT_S = 1.0, 10.0, 3.0
 # A rank whose exchange fails ends by itself in this time, and finishes a save that is under way.
 _GRACE_S = 15.0
+# Reading every thread's counters takes milliseconds, which ordinary steps are spared.
+_MEASURE_AFTER_S = 30.0
+# A job that is idle for this long after a request to stop will not save, and its launcher may kill it.
+_IDLE_AFTER_STOP_S = 10.0
+_LOOPBACK = "127.0.0.1"
 _PHASE_AFTER = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, "wait_s": "the update"}
 
 
@@ -36,20 +44,33 @@ class Lifeline:
     def __init__(
         self, cluster: Cluster, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
     ) -> None:
-        self._stop, self.is_stopping = stop, False
+        self._cluster = cluster
+        self._recorder = recorder
+        self._stop = stop
+        self._outlives_others = outlives_others
+        self.is_stopping = False
         """The user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
-        self._cluster, self._recorder, self._outlives_others = cluster, recorder, outlives_others
-        self.step, self.phase, self.longest_step_s = recorder.launch.start_step, "start-up", 0.0
+        self.step = recorder.launch.start_step
+        self.phase = "start-up"
+        self.longest_step_s = 0.0
         self._peers = _connect(cluster)
-        if (unreached := cluster.size - 1 - len(self._peers)) and cluster.is_chief:
+        unreached = cluster.size - 1 - len(self._peers)
+        if unreached and cluster.is_chief:
             recorder.announce(f"Warning: {unreached} of the ranks cannot reach rank 0's port, and are not watched.")
         hosts = [cluster.host_names[host] for host in cluster.host_of_rank]
         self._vigil = Vigil(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
-        self._has_verdict, self._is_done, self._lock = threading.Event(), threading.Event(), threading.RLock()
+        self._meter: ActivityMeter | None = None
+        self._stand_in: StandIn | None = None
+        self._has_verdict = threading.Event()
+        self._is_done = threading.Event()
+        self._lock = threading.RLock()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        if self._peers:
+            self._stand_in = StandIn(list(self._peers.values()))
+        with thread_named(WATCHING_THREAD):
+            self._thread.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -57,9 +78,11 @@ class Lifeline:
             self._has_verdict.wait(_VERDICT_S)
         elif error and not isinstance(error, UserError):  # That is raised on all ranks together.
             self._vigil.hear(self._cluster.rank, self._beat())
-            cause = f"{type(error).__name__}: {error}"[:300]
+            cause = without_secrets(f"{type(error).__name__}: {error}")[:300]
             self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
         self._is_done.set()
+        if self._stand_in:
+            self._stand_in.stop()
         self._tell({"leaves": True})
         for peer in self._peers.values():
             with contextlib.suppress(OSError):
@@ -72,6 +95,28 @@ class Lifeline:
         is_working = self.phase != WAITING and not self._cluster.is_waiting
         return Beat(self.step, self.phase, Progress.updates, is_working, self.longest_step_s)
 
+    def _is_active(self, beat: Beat) -> bool:
+        """Whether this rank visibly works. That is measured only when the job has got nothing done for a while."""
+        measure_after_s = min(_MEASURE_AFTER_S, self._vigil.config.stall_s - 2 * WINDOW_S)
+        if self._vigil.without_progress_s < measure_after_s and not self.is_stopping:
+            self._meter = None
+            return False
+        if self._meter is None:
+            self._meter = ActivityMeter(lambda: with_workers(psutil.Process()), first_answer=False)
+        # CUDA polls while it waits, so a rank on a GPU looks active even if the exchange is dead.
+        may_be_polling = self._cluster.device.kind == "gpu" and not beat.is_working
+        return self._meter.has_worked() and not may_be_polling
+
+    def _send_beat(self) -> None:
+        if self._stop.is_set() and self._stop.by_user:
+            self.is_stopping = True
+        beat = self._beat()
+        beat = dataclasses.replace(beat, is_active=self._is_active(beat))
+        self._vigil.hear(self._cluster.rank, beat)
+        self._tell({"beat": dataclasses.asdict(beat), "stops": self.is_stopping, "idle_s": self._vigil.idle_s})
+        if self._stand_in:
+            self._stand_in.note_beat()
+
     def _tell(self, message: dict[str, Any]) -> None:
         with self._lock:
             for peer in self._peers.values():
@@ -79,13 +124,12 @@ class Lifeline:
                     peer.send(json.dumps(message).encode() + b"\n", socket.MSG_DONTWAIT)
 
     def _watch(self) -> None:
+        stopping_s = 0.0
         with selectors.DefaultSelector() as selector:
             for rank, peer in self._peers.items():
                 selector.register(peer, selectors.EVENT_READ, (rank, bytearray()))
             while not (self._is_done.is_set() or self._has_verdict.is_set()):
-                self._vigil.hear(self._cluster.rank, beat := self._beat())
-                self.is_stopping |= self._stop.is_set() and self._stop.by_user
-                self._tell({"beat": dataclasses.asdict(beat), "stops": self.is_stopping})
+                self._send_beat()
                 due_s = time.monotonic() + _BEAT_S
                 while (left_s := due_s - time.monotonic()) > 0:
                     for key, _ in selector.select(left_s):
@@ -95,6 +139,10 @@ class Lifeline:
                 sees_all = len(self._vigil.latest) == self._cluster.size and self._cluster.is_chief
                 if fault := self._vigil.after(_BEAT_S, sees_all):
                     self._declare(fault)
+                if self.is_stopping:
+                    stopping_s += _BEAT_S
+                    if min(stopping_s, self._vigil.idle_s) > self._vigil.patience_s(_IDLE_AFTER_STOP_S):
+                        self._stop.end_reprieve()
         if not self._is_done.is_set():
             self._end_process()
 
@@ -108,6 +156,10 @@ class Lifeline:
             if "beat" in message and rank in self._vigil.latest:
                 self._vigil.hear(rank, Beat(**message["beat"]))
                 self.is_stopping |= message["stops"]
+                if rank == 0:  # It hears all ranks.
+                    self._vigil.idle_s = min(self._vigil.idle_s, message["idle_s"])
+            elif "works" in message and rank in self._vigil.latest:
+                self._vigil.hear(rank, dataclasses.replace(self._vigil.latest[rank], is_active=True))
             elif "fault" in message:
                 self._declare(Fault(**message["fault"]))
             elif "leaves" in message:
@@ -125,6 +177,7 @@ class Lifeline:
             self._tell({"fault": fault.model_dump()})
             self._recorder.record_fault(fault)
             self._has_verdict.set()
+            self._stop.end_reprieve()
 
     def _end_process(self) -> None:
         """From this thread, because the main one may never return."""
@@ -144,43 +197,61 @@ class Lifeline:
             os._exit(1)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Invitation:
+    addresses: set[str]
+    """Rank 0's, or none if it listens on loopback."""
+    port: int
+    token: str
+
+
 def _connect(cluster: Cluster) -> dict[int, socket.socket]:
     """By the rank at the other end. The port is open only meanwhile, and only to who has the token."""
     if cluster.size == 1:
         return {}
-    with contextlib.ExitStack() as held:
-        offer: Any = None
-        if cluster.is_chief:
-            everywhere = "" if len(cluster.host_names) > 1 else "127.0.0.1"
-            server = held.enter_context(socket.create_server((everywhere, 0), backlog=cluster.size))
-            addresses = {own.address for of_link in psutil.net_if_addrs().values() for own in of_link}
-            offer = (addresses - {"127.0.0.1"}, server.getsockname()[1], secrets.token_hex(16))
-        addresses, port, token = cluster.all_gather(offer)[0]
-        peers = {} if cluster.is_chief else _call_chief(cluster, addresses, port, token)
-        callers = cluster.count(bool(peers))
-        if cluster.is_chief:
-            server.settimeout(_CONNECT_S)
-            with contextlib.suppress(OSError):
-                while len(peers) < callers:
-                    (peer := server.accept()[0]).settimeout(_CONNECT_S)
-                    said, _, rank = peer.recv(len(token) + 11, socket.MSG_WAITALL).partition(b" ")
-                    if secrets.compare_digest(said, token.encode()):
-                        peers[int(rank)] = peer
+    if cluster.is_chief:
+        peers = _invite_ranks(cluster)
+    else:
+        invitation: Any = cluster.all_gather(None)[0]
+        peers = _call_chief(cluster, invitation)
+        cluster.count(bool(peers))
     accepted = cluster.all_gather(list(peers))[0]
     for peer in peers.values():
         peer.settimeout(None)
     return peers if cluster.is_chief or cluster.rank in accepted else {}
 
 
-def _call_chief(cluster: Cluster, addresses: set[str], port: int, token: str) -> dict[int, socket.socket]:
+def _invite_ranks(cluster: Cluster) -> dict[int, socket.socket]:
+    # One host may go by several names in -H.
+    is_one_host = len(cluster.host_names) == 1 or os.environ.get("HOROVOD_GLOO_IFACE") == "lo"
+    addresses = set()
+    if not is_one_host:
+        addresses = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries} - {_LOOPBACK}
+    token = secrets.token_hex(16)
+    peers: dict[int, socket.socket] = {}
+    with socket.create_server((_LOOPBACK if is_one_host else "", 0), backlog=cluster.size) as server:
+        cluster.all_gather(_Invitation(addresses, server.getsockname()[1], token))
+        callers = cluster.count(False)
+        server.settimeout(_CONNECT_S)
+        with contextlib.suppress(OSError):
+            while len(peers) < callers:
+                peer, _ = server.accept()
+                peer.settimeout(_CONNECT_S)
+                said, _, rank = peer.recv(len(token) + 11, socket.MSG_WAITALL).partition(b" ")
+                if secrets.compare_digest(said, token.encode()):
+                    peers[int(rank)] = peer
+    return peers
+
+
+def _call_chief(cluster: Cluster, invitation: _Invitation) -> dict[int, socket.socket]:
     """By an address that Horovod already talks to, so that both go over the same link."""
-    in_use = [
-        own.raddr.ip for own in psutil.Process().net_connections("tcp4") if own.raddr and own.raddr.ip in addresses
-    ]
-    address = "127.0.0.1" if cluster.host == 0 else [*in_use, cluster.host_names[0]][0]
+    address = _LOOPBACK
+    if cluster.host != 0 and invitation.addresses:
+        in_use = [connection.raddr.ip for connection in psutil.Process().net_connections("tcp4") if connection.raddr]
+        address = next((ip for ip in in_use if ip in invitation.addresses), cluster.host_names[0])
     try:
-        peer = socket.create_connection((address, port), _CONNECT_S)
-        peer.sendall(f"{token} {cluster.rank:010d}".encode())
+        peer = socket.create_connection((address, invitation.port), _CONNECT_S)
+        peer.sendall(f"{invitation.token} {cluster.rank:010d}".encode())
     except OSError:
         return {}
     return {0: peer}

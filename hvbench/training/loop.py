@@ -79,7 +79,8 @@ class Loop:
                 columns, signals = self._columns(result), result.signals
                 counters.step += 1
                 self.finished = counters.step == config.steps or bool(signals.out_of_time) or self.algorithm.is_done
-                last = self.finished or bool(signals.stop)
+                # A stop waits for a step that is not skipped, so that what it saves is sound.
+                last = self.finished or (bool(signals.stop) and not _is_diverging(result))
                 ends_epoch = config.eval.every_epoch and counters.data_position // len(train) > epoch
                 is_due = ends_epoch if config.eval.every_epoch else counters.step % config.eval.every_steps == 0
                 is_due = bool(signals.evaluate) if config.target.eval_period_s else is_due
@@ -143,8 +144,13 @@ class Loop:
         functions = self.algorithm.functions
         tallies, functions.training_tally = self.cluster.all_gather(functions.training_tally), Tally()
         if "loss" in tallies[0].sums:
-            self._record_scores("train", scores := scores_of(tallies), self.recorder.clock.now_s(), None)
-            self.recorder.announce(f"Epoch {number:,}, in training: {scores}")
+            scores = scores_of(tallies)
+            self._record_scores("train", scores, self.recorder.clock.now_s(), None)
+            missed_examples = len(self.dataset.splits["train"]) - scores.examples
+            part = ""
+            if self.config.batch.size and missed_examples >= self.config.batch.global_amount(self.cluster.size):
+                part = f", on its last {scores.examples:,} examples"
+            self.recorder.announce(f"Epoch {number:,}, in training{part}: {scores}")
 
     def _periodic_work(self, validates: bool) -> bool:
         """Whether there was any."""
@@ -178,6 +184,8 @@ class Loop:
     def _evaluate(self, splits: list[str], with_bleu: bool, is_final: bool) -> None:
         step, config = self.state.counters.step, self.config.eval
         test_limit = config.max_test_batches and config.max_test_batches * config.batch_size
+        if self.goal.awaits("test"):  # A target is met by the whole split, not by its first batches.
+            test_limit = None
         with self.algorithm.evaluating():
             for split in (split for split in splits if split in self.dataset.splits):
                 # A run that reaches its target ends on the step that was just scored.

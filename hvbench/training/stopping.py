@@ -1,54 +1,69 @@
 """Requests to stop. One rank's request reaches the others with the next gradients, so all end at the same step."""
 
-import contextlib
 import os
 import signal
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Self
 
-import psutil
-
+from hvbench.processes import shell_status
 from hvbench.rundir.layout import RunDirectory
+from hvbench.signals import StopSignals
+from hvbench.terminal import say
+from hvbench.training.parents import Parents
+from hvbench.training.reprieve import Reprieve
 
 _LOOK_EVERY_S = 0.5
 
 
-def _watch_on_horovodrun() -> Callable[[], bool]:
-    """Under MPI it becomes the shell that starts mpirun, and mpirun outlives a kill of that."""
-    with contextlib.suppress(psutil.Error, ValueError):
-        mpirun, shell, *_ = psutil.Process().parents()
-        if " ".join(shell.cmdline()).startswith("/bin/sh -c mpirun --allow-run-as-root --tag-output"):
-            return lambda: mpirun.is_running() and mpirun.ppid() != shell.pid
-    return lambda: False
-
-
 class StopRequest:
+    """While entered, a stop signal, the run's stop file or the launcher's end asks for a checkpoint and an end."""
+
     def __init__(self, run: RunDirectory, is_chief: bool, hosts_are_changing: Callable[[], bool]) -> None:
         self._hosts_are_changing = hosts_are_changing
+        self._is_chief = is_chief
         self._file = run.stop_request if is_chief else None
-        self._launcher_is_gone = _watch_on_horovodrun()
+        self._parents = Parents()
+        self._signals = StopSignals(self._on_signal)
+        self._reprieve: Reprieve | None = None
+        self._has_announced = False
         self._looked_s = 0.0
         self.by_user = False
 
     def __enter__(self) -> Self:
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+        self._signals.__enter__()
+        if self._parents.killer_pid:
+            self._reprieve = Reprieve(self._parents.killer_pid)
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._reprieve and signal.SIGTERM in self._signals.received and not error:
+            self._reprieve.end_at_exit()
+        else:
+            self.end_reprieve()
+        self._signals.__exit__()
 
-    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+    def end_reprieve(self) -> None:
+        """Lets the launcher kill this rank, for when no checkpoint will come."""
+        if self._reprieve:
+            self._reprieve.end()
+
+    def _on_signal(self, number: int) -> None:
         self.by_user = True
-        # A second Ctrl-C ends the process at once, even inside a long step.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if self._signals.is_insistent:
+            os._exit(shell_status(-signal.SIGINT))
+        if number == signal.SIGTERM and self._reprieve:
+            self._reprieve.begin()
+        if number == signal.SIGINT and self._is_chief and not self._has_announced:
+            self._has_announced = True
+            say("Stopping after this step. Another Ctrl-C ends it at once, without a checkpoint.")
 
     def is_set(self) -> bool:
+        if self._signals.received:
+            self.by_user = True
         # A file lookup can take milliseconds on a network file system.
         if time.monotonic() - self._looked_s >= _LOOK_EVERY_S:
             self._looked_s = time.monotonic()
-            if (self._file and os.path.lexists(self._file)) or self._launcher_is_gone():
+            if (self._file and os.path.lexists(self._file)) or self._parents.are_gone():
                 self.by_user = True
         return self.by_user or self._hosts_are_changing()

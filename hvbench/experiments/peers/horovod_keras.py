@@ -8,11 +8,13 @@ from hvbench.experiments.peers import keras_models
 from hvbench.experiments.peers.loop import Trainer, precision_for
 from hvbench.experiments.peers.task import Step
 from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_threads import noting_new_threads
 
 
 def start(config: RunConfig) -> Trainer:
     device = keras_models.claim_device(config)
-    hvd.init()
+    with noting_new_threads():
+        hvd.init()
     precision = precision_for(config, cluster := Cluster(device))
     model, optimizer, signature = keras_models.build(config, precision)
     # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
