@@ -99,6 +99,9 @@ def stats(
     header = ("Split", {"text": "Pairs", "images": "Images"}.get(result["kind"], "Examples"), "Size", *lengths, "Files")
     print_table(header, (_row(name, split, is_text, Path(result["path"])) for name, split in splits.items()))
     say("\nSizes are uncompressed." + (" Words are mean / 95th percentile / longest." if is_text else ""))
+    if is_text:
+        first_pair = splits["train"]["first_pair"]
+        say(f"The first training pair: {first_pair['source'][:80]} -> {first_pair['target'][:80]}")
     for name, split in splits.items():
         if split["skipped"]:
             say(f"{name}: {units.counted(split['skipped'], 'pair')} left out because one side is empty.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hvbench.config.run import DataConfig
 from hvbench.data.choice import Candidate, choose_splits, data_files, single_file
-from hvbench.data.names import is_leftover, splits_by_name
+from hvbench.data.names import is_leftover
 from hvbench.data.pair_tables import has_tabs
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts
@@ -48,9 +48,7 @@ def _candidates(files: dict[str, Path], config: DataConfig, folder: Path) -> lis
     sides = {file for candidate in parallel for file in candidate.files}
     tables = [Candidate.of_file(name, file) for name, file in files.items() if _is_table(name) and file not in sides]
     if parallel:
-        # Beside parallel files, a .txt is mostly a vocabulary or a log.
-        named = splits_by_name([table.name for table in tables])
-        return parallel + [table for table in tables if table.name.endswith(".tsv") and named[table.name]]
+        return parallel + [table for table in tables if _may_hold_pairs(table.files[0])]
     # Files of single sentences are not rival tables, but the sides of a corpus in other languages.
     if len(tables) > 1 and all(_is_one_side(table.files[0]) for table in tables):
         return []
@@ -87,7 +85,16 @@ def _parallel(files: dict[str, Path], form: re.Pattern[str], config: DataConfig,
 
 
 def _is_table(name: str) -> bool:
-    return name.lower().endswith((".tsv", ".txt")) and not name.startswith("_")
+    name = name.lower()
+    return name.endswith((".tsv", ".txt")) and not name.startswith(("_", "readme", "license", "licence"))
+
+
+def _may_hold_pairs(file: Path) -> bool:
+    """Beside parallel files, a .txt is mostly a vocabulary or a note, which need not even be UTF-8."""
+    try:
+        return not _is_one_side(file)
+    except UserError:
+        return False
 
 
 def _is_one_side(file: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from hvbench.data.text_files import read_lines
 from hvbench.errors import UserError
+from hvbench.launcher import shell_words
 from hvbench.terminal import say
 from hvbench.units import counted
 
@@ -25,6 +27,8 @@ _SNIFFED_LINES = 1000
 _LABEL_TITLE = re.compile(r'\s*"?(label|labels|y|target|class|click)"?\s*([,;|\t ]|$)', re.IGNORECASE)
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 _FEWEST_COLUMN_NUMBERS = 5
+_THOUSANDS_POINT = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_PLAIN_THOUSANDS = re.compile(r"-?[1-9]\d{3,}(,\d+)?")
 
 
 class Example(NamedTuple):
@@ -87,6 +91,28 @@ class FeatureFormat:
         if self.name == "svm":
             self._require_whole_svm(path, examples, ids)
             return
+        self._refuse_column_numbers(path)
+        if self.name == "click" or self.delimiter == ";":
+            self._refuse_thousands_points(path)
+
+    def _refuse_thousands_points(self, path: Path) -> None:
+        """Among counts or decimal commas, 1.382 is likely a spreadsheet's 1382, unless another number rules it out."""
+        doubtful = None
+        for number, line in itertools.islice(self._example_lines(path), _SNIFFED_LINES):
+            for field in self._fields(line)[1 : 1 + self.input_dim]:
+                value = field.strip()
+                if _THOUSANDS_POINT.fullmatch(value):
+                    doubtful = doubtful or (number, value)
+                elif "." in value or _PLAIN_THOUSANDS.fullmatch(value):
+                    return
+        if doubtful:
+            number, value = doubtful
+            raise UserError(
+                f"{path}, line {number:,}: {value} may mean {value.replace('.', '')}. Save the file without thousands "
+                f"separators or, if this is a decimal point, write {value}0 there."
+            )
+
+    def _refuse_column_numbers(self, path: Path) -> None:
         number, first_line = next(_content_lines(path))
         fields = re.findall(r'[^\s,;|"]+', first_line)
         if len(fields) >= _FEWEST_COLUMN_NUMBERS and fields == [str(column) for column in range(len(fields))]:
@@ -131,24 +157,36 @@ class FeatureFormat:
             raise ValueError(f"it has {len(labels)} labels, and a last layer of dim 1 needs one")
         return Example(labels, ids, _numbers(words[1::2]))
 
+    def _fields(self, line: str) -> list[str]:
+        if self.name == "click":
+            fields = _click_fields(line)
+        else:
+            (fields,) = csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.delimiter == " ")
+        return fields
+
     def _csv(self, line: str) -> Example:
-        (fields,) = csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.delimiter == " ")
+        fields = _without_last_separator(self._fields(line), 1 + self.input_dim)
         if len(fields) != 1 + self.input_dim:
             others = [mark for mark in "\t;,| " if mark != self.delimiter and line.count(mark) == self.input_dim]
-            hint = f". Its separator seems to be {others[0]!r}: set delimeter in [dataset]" if others else ""
+            hint = ""
+            if others:
+                setting = shell_words("--set", f"data.delimiter={json.dumps(others[0])}")
+                hint = f". Its separator seems to be {others[0]!r}: set delimeter in [dataset], or use {setting}"
             raise ValueError(f"it has {len(fields):,} fields, not a label and {self.input_dim:,} values{hint}")
         if self.delimiter == ";":  # As spreadsheets write it where the comma is the decimal mark.
             fields = [field.replace(",", ".") for field in fields]
         return Example([self._label(fields[0])], (), _numbers(fields[1:]))
 
     def _click(self, line: str) -> Example:
-        fields, dense = _click_fields(line), self.input_dim
+        dense = self.input_dim
+        fields = _without_last_separator(self._fields(line), 1 + dense + self.categorical_features)
         if len(fields) != 1 + dense + self.categorical_features:
             raise ValueError(
                 f"it has {len(fields):,} fields, not a label, {dense:,} dense and {self.categorical_features:,} "
                 "categorical features. Tabs part them, also around an empty field"
             )
-        label, values = self._label(fields[0]), _numbers(fields[1 : 1 + dense])
+        label = self._label(fields[0])
+        values = _numbers(fields[1 : 1 + dense])
         return Example([label], list(map(self._id, fields[1 + dense :])), values)
 
     def _id(self, field: str) -> int:
@@ -161,7 +199,7 @@ class FeatureFormat:
     def _label(self, field: str) -> float:
         if not field.strip():
             raise ValueError("it has no label")
-        (label,) = _numbers([field], "a label. If the line is a header, remove it")
+        (label,) = _numbers([field], "a label, which must come first. If the line is a header, remove it")
         if self.classes and not (label.is_integer() and 0 <= label < self.classes):
             raise ValueError(f"it has the label {field.strip()[:40]}, but the last layer has 0 to {self.classes - 1:,}")
         return label
@@ -181,7 +219,15 @@ def _numbers(fields: list[str], kind: str = "a finite number") -> list[float]:
     return numbers
 
 
+def _without_last_separator(fields: list[str], expected: int) -> list[str]:
+    """Some programs end every field with a separator, the last one too."""
+    if len(fields) == expected + 1 and not fields[-1].strip():
+        return fields[:-1]
+    return fields
+
+
 def _click_fields(line: str) -> list[str]:
+    line = line.replace('"', "")
     for separator in ("\t", ";", ","):
         if separator in line:
             return line.split(separator)

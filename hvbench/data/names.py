@@ -29,7 +29,7 @@ _LEFTOVER = re.compile(
     re.IGNORECASE,
 )
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]e|md5sums|sha\d+sums|thumbs\.db|desktop\.ini).*"
+    r"(readme|licen[cs]e|md5sums|sha\d+sums)(\.\w+)?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|pdf|html|py|ipynb|sh|toml|ya?ml|md5|sha\d+|dvc)|.*:zone\.identifier",
     re.IGNORECASE,
 )

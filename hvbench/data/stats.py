@@ -47,13 +47,20 @@ def _unused_files(path: Path, splits: dict[str, dict[str, Any]]) -> list[str]:
 
 def _text_splits(corpus: Corpus) -> dict[str, dict[str, Any]]:
     lengths: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+    first_pairs: dict[str, dict[str, str]] = {}
     for split, (source, target) in corpus.pairs("Measuring pairs"):
         lengths[split, "source_words"][len(source.split())] += 1
         lengths[split, "target_words"][len(target.split())] += 1
-    return {
-        split: facts.model_dump() | {side: _summary(lengths[split, side]) for side in ("source_words", "target_words")}
-        for split, facts in corpus.facts().items()
-    }
+        if split not in first_pairs:
+            first_pairs[split] = {"source": source, "target": target}
+    splits = {}
+    for split, facts in corpus.facts().items():
+        splits[split] = facts.model_dump() | {
+            "source_words": _summary(lengths[split, "source_words"]),
+            "target_words": _summary(lengths[split, "target_words"]),
+            "first_pair": first_pairs.get(split),
+        }
+    return splits
 
 
 def _summary(histogram: Counter[int]) -> dict[str, float] | None:

@@ -56,6 +56,7 @@ def advice_in(message):
         (["dev_corpus_train.svm", None, "dev_corpus_test.svm"], []),
         (["train_test_split_train.svm", None, "train_test_split_test.svm"], []),
         (["train_test_split.svm", None, None], []),
+        (["license_plates_train.svm", None, "license_plates_test.svm"], ["LICENSE"]),
         (["latest.svm", None, None], []),
         (["train.svm", None, None], ["contest.svm", "latest.svm", "pretrain.svm", "retrained.svm", "interval.svm"]),
         (["train.svm", None, "test.svm"], ["train.bak", "train.svm~", "train.svm.orig", "test.old", "._train.svm"]),
@@ -101,10 +102,11 @@ def test_the_same_words_choose_among_texts(tmp_path, cli, names, splits):
         (["train.bak", "data.svm"], "only train.bak, a backup", ["train.bak", None, None]),
         (both_sides("train", "train_latest", "val"), "train, train_latest", ["train.en", "val.en", None]),
         ([*both_sides("train"), "train.tsv"], "train, train.tsv", ["train.en", None, None]),
+        (["vocab.en.txt", "vocab.de.txt", "pairs.tsv"], "pairs.tsv, vocab.en.txt", ["pairs.tsv", None, None]),
     ],
 )
 def test_rivals_are_named_and_the_advice_works(tmp_path, cli, names, rivals, splits):
-    options = () if "train.en" in names else SVM
+    options = () if splits[0].endswith((".en", ".tsv")) else SVM
     message = cli.error("data", "stats", write(tmp_path, names), *options)
     assert rivals in message
     assert chosen(cli, tmp_path, *options, *advice_in(message)) == splits

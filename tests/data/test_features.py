@@ -1,5 +1,6 @@
 import gzip
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -94,6 +95,8 @@ def test_any_text_is_read_or_refused(tmp_path_factory, layout, text):
         (CSV, "label,a,b,c\n1,0,2,0\n,,,\n"),
         (CSV, '"Y","0","1","2"\n  # a remark\n1,0,2,0\n'),
         (CLICK, "label\tI1\tI2\tC1\tC2\n1\t0\t2\t3\t4\n"),
+        (CSV, "label,a,b,c,\n1,0,2,0,\n"),
+        (CLICK, '"click"\t"a"\t"b"\t"c"\t"d"\t\n"1"\t""\t"2"\t"3"\t"4"\t\n'),
         (CLICK, "Label,I1,I2,C1,C2\n1,,2,3,4\n"),
     ],
 )
@@ -120,6 +123,16 @@ def test_a_file_of_good_lines_that_cannot_be_meant_is_refused_also_when_cached(t
         (tmp_path / name).write_text(text)
     for _ in range(2):
         assert message in cli.error("data", "stats", tmp_path, "--preset=delicious", *settings)
+
+
+def test_a_point_that_may_part_thousands_is_not_read_as_a_decimal_point(tmp_path, cli):
+    command = ["data", "stats", tmp_path, "--preset=delicious", "--set=model.format=csv", "--set=model.input_dim=2"]
+    (tmp_path / "train").write_text("1;2;3\n1;0,5;1.382\n")
+    message = cli.error(*command)
+    command += shlex.split(message[message.index("--set") :].rstrip(".\n"))
+    assert "line 2: 1.382 may mean 1382" in cli.error(*command)
+    (tmp_path / "train").write_text("1;2;3\n1;0,5;1.3820\n")
+    assert cli.json(*command)["splits"]["train"]["examples"] == 2
 
 
 def test_a_header_may_count_examples_that_are_blank_lines(tmp_path, cli):

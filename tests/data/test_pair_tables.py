@@ -84,6 +84,11 @@ def test_a_doubtful_first_line_is_named(tmp_path, cli, above):
     assert "pairs.tsv, line 1" in cli.error("data", "stats", table(tmp_path, above))
 
 
+def test_stats_show_which_way_the_pairs_go(tmp_path, cli):
+    path = table(tmp_path, "Deutsch\tEnglisch", GERMAN_FIRST)
+    assert "A dog runs. -> Ein Hund rennt." in cli.text("data", "stats", path, "--set=data.hold_out=false")
+
+
 def test_a_header_above_a_doubtful_line_makes_it_a_pair(tmp_path):
     assert pairs_in(table(tmp_path, "source\ttarget\nit\tes")) == [("it", "es"), *PAIRS]
 
