@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hvbench.process_settings import keras_extras_skipped
+
 held_back: list[str] = []
 """What was kept off the screen; training writes it into the rank's log."""
 
@@ -33,7 +35,7 @@ def startup_noise_held_back() -> Iterator[None]:
 
 def import_tensorflow() -> Any:
     if "tensorflow" not in sys.modules:
-        with startup_noise_held_back():
+        with startup_noise_held_back(), keras_extras_skipped():
             import tensorflow
 
             tensorflow.config.list_physical_devices()  # It complains here when there is no CUDA driver.
