@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -24,6 +25,18 @@ VICTIMS = ("rank 0", "rank 1", "sidecar", "launcher")
 SETTINGS = ["--set=batch.size=4", "--set=checkpoint.every_steps=2", "--set=checkpoint.keep=2"]
 GONE_WITHIN_S, STARTED_WITHIN_S = 60, 300
 SHARE_IN_START_UP = 0.2
+
+
+@dataclass
+class Kill:
+    """What one kill left behind."""
+
+    when: str
+    survivors: list[psutil.Process]
+    status: str | None
+    """The run's afterwards, or None if it had not begun."""
+    blamed: str | None
+    """The rank that the run names as killed, such as "rank 1"."""
 
 
 def start(run: Path, steps: int) -> psutil.Popen:
@@ -59,40 +72,53 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def kill_once(run: Path, victim: str, dice: random.Random) -> str:
-    """Returns when it struck."""
+def kill_once(run: Path, victim: str, dice: random.Random) -> Kill:
     steps_file = run / f"launch-{len(list(run.glob('launch-*')))}/host-0/steps-rank-1.csv"
-    in_start_up, job, everyone = victim != "sidecar" and dice.random() < SHARE_IN_START_UP, start(run, 10**6), set()
+    in_start_up = victim != "sidecar" and dice.random() < SHARE_IN_START_UP
+    job = start(run, 10**6)
+    everyone = []
     try:
         wait_for(lambda: find(job, victim) and (in_start_up or steps_file.exists()), STARTED_WITHIN_S, victim)
         time.sleep(dice.uniform(0, 10 if in_start_up else 1.5))
-        everyone, was_training = {job, *job.children(recursive=True)}, steps_file.exists()
+        everyone = [job, *job.children(recursive=True)]
+        when = "in training" if steps_file.exists() else "in start-up"
         find(job, victim).kill()
-        in_a_save = any(run.glob("checkpoints/.*partial*"))
+        if when == "in training" and any(run.glob("checkpoints/.*partial*")):
+            when = "in a save"
         if victim == "sidecar":
             size_bytes = steps_file.stat().st_size
             wait_for(lambda: steps_file.stat().st_size > size_bytes + 1000, GONE_WITHIN_S, "training to go on")
             (run / "stop").touch()
-        wait_for(lambda: not any(map(is_alive, everyone)), GONE_WITHIN_S, "all processes to end")
+        deadline_s = time.monotonic() + GONE_WITHIN_S
+        while any(map(is_alive, everyone)) and time.monotonic() < deadline_s:
+            time.sleep(0.05)
+        survivors = list(filter(is_alive, everyone))
     finally:
-        for process in filter(is_alive, everyone or {job, *job.children(recursive=True)}):
+        for process in filter(is_alive, everyone or [job, *job.children(recursive=True)]):
             process.kill()
         job.wait()
-    if (run / "run.json").exists():
-        last = read_run(run).last
-        assert last.status != "running"
-        if was_training and victim.startswith("rank"):
-            assert last.fault and f"rank {last.fault.rank}" == victim and last.fault.kind == "killed", last.message
-    return "in a save" if in_a_save else "in training" if was_training else "in start-up"
+    if not (run / "run.json").exists():
+        return Kill(when, survivors, status=None, blamed=None)
+    last = read_run(run).last
+    blamed = f"rank {last.fault.rank}" if last.fault and last.fault.kind == "killed" else None
+    return Kill(when, survivors, last.status, blamed)
 
 
 def soak(scratch: Path, kills: int, seed: int) -> Counter[tuple[str, str]]:
-    dice, run, whole, struck = random.Random(seed), scratch / "killed", scratch / "whole", Counter()
+    dice = random.Random(seed)
+    run = scratch / "killed"
+    whole = scratch / "whole"
+    struck = Counter()
     scratch.mkdir(parents=True, exist_ok=True)
     for number in range(kills):
         victim = VICTIMS[number] if number < len(VICTIMS) else dice.choice(VICTIMS)
-        struck[victim, when := kill_once(run, victim, dice)] += 1
-        print(f"{number + 1}/{kills}: {victim}, {when}", flush=True)
+        kill = kill_once(run, victim, dice)
+        assert not kill.survivors, kill
+        assert kill.status != "running", kill
+        if victim.startswith("rank") and kill.when != "in start-up":
+            assert kill.blamed == victim, kill
+        struck[victim, kill.when] += 1
+        print(f"{number + 1}/{kills}: {victim}, {kill.when}", flush=True)
     steps = hvbench_json("report", run)["run"]["steps"] + 5
     for path in (run, whole):
         assert start(path, steps).wait() == 0, f"see {path}.log"

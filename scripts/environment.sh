@@ -1,4 +1,4 @@
-# Sourced by the other scripts: makes .venv in the checkout, builds Horovod, and puts both on PATH.
+# Sourced by the other scripts: makes .venv in the checkout, and puts it on PATH.
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
@@ -31,10 +31,11 @@ python_environment() {
         "$python" -m venv "$venv"
     fi
     export PATH="$venv/bin:$PATH"
+    # Python compiles each module once, when it is first imported, which is far quicker than pip compiling all 3 GB.
+    unset PYTHONDONTWRITEBYTECODE
     if ! cmp -s "$checkout/setup.cfg" "$venv/installed$extra"; then
         echo "Installing hvbench and TensorFlow into $venv (about 3 GB)"
-        pip install --quiet --editable "$checkout$extra"
+        pip install --quiet --no-compile --editable "$checkout$extra"
         cp "$checkout/setup.cfg" "$venv/installed$extra"
     fi
-    hvbench setup
 }

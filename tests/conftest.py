@@ -64,6 +64,13 @@ def two_ranks(tmp_path_factory):
         yield job
 
 
+@pytest.fixture(scope="session")
+def three_ranks(tmp_path_factory):
+    """The same on three ranks, where a ring's share of the bytes is no longer the whole."""
+    with contextlib.closing(WarmJob(3, lambda: tmp_path_factory.mktemp("three-ranks"))) as job:
+        yield job
+
+
 @dataclass
 class Outcome:
     status: int

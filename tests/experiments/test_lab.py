@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.launch import is_gone, lab, needs_lab, run, started, wait_until
 
-pytestmark = needs_lab
+pytestmark = [pytest.mark.cluster, needs_lab]
 
 SEND_TO_B = """
 import json, os, socket, subprocess, sys, threading, time

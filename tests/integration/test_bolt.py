@@ -1,21 +1,18 @@
 """Bolt configs, in real launches."""
 
-import json
-
 import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support.bolt_files import write_bolt_files
-from tests.support.launch import gloo, run, sets
-from tests.support.many_runs import train_all
+from tests.support.launch import sets
 
 HALF, INFERRING = sets({"batch.size": 8}), sets({"model.sparse_inference_epoch": 0})
 NARROW = '[{dim=1000, activation="relu", sparsity=0.1}, {dim=10, activation="softmax"}]'
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, toy_digits):
+def runs(tmp_path_factory, toy_digits, one_rank, two_ranks):
     folder = write_bolt_files(tmp_path_factory.mktemp("bolt"))
     sparse, dlrm = [folder / "sparse.txt", "--disable_mlflow"], [folder / "dlrm.txt"]
     alone = {"sparse": sparse, "dlrm": dlrm, "regression": [folder / "regression.txt"]}
@@ -26,7 +23,7 @@ def runs(tmp_path_factory, toy_digits):
         *sets({"batch.size": 16, "model.layers": NARROW, "epochs": 12, "model.sparse_inference_epoch": "none"}),
     ]
     alone["synthetic"] = ["criteo-dlrm", "--steps", 3, "--benchmark"]
-    train_all([], folder, [(f"{name}-alone", arguments) for name, arguments in alone.items()])
+    one_rank.train_all(folder, [(f"{name}-alone", arguments) for name, arguments in alone.items()])
     on_two = [
         ("sparse-two", [*sparse, *HALF]),
         ("dlrm-two", [*dlrm, *sets({"batch.size": 4, "batch.accumulation": 2})]),
@@ -36,7 +33,7 @@ def runs(tmp_path_factory, toy_digits):
         ("resumed-two", [sparse[0], "--resume", "--steps", 53]),
         ("resumed-two", [sparse[0], "--resume", *sets({"epochs": 3})]),
     ]
-    train_all(gloo(2), folder, on_two)
+    two_ranks.train_all(folder, on_two)
     return folder
 
 
@@ -91,7 +88,7 @@ def test_ranks_stay_identical_and_a_resume_ends_on_the_same_bits(runs, cli):
     assert cli.json("checkpoint", "diff", runs / "inferring-two", runs / "resumed-two", "--all")["identical"]
 
 
-def test_evaluate_repeats_the_last_score_also_under_sparse_inference(runs):
+def test_evaluate_repeats_the_last_score_also_under_sparse_inference(runs, one_rank):
     recorded = read_run(runs / "inferring-two")[tables.EVALUATIONS].iloc[-1]
-    scores = json.loads(run("hvbench", "evaluate", runs / "inferring-two", "--json").stdout)["test"]
+    scores = one_rank.json("evaluate", runs / "inferring-two")["test"]
     assert (scores["loss"], scores["accuracy"]) == pytest.approx((recorded["loss"], recorded["accuracy"]), rel=1e-5)

@@ -3,10 +3,12 @@
 import json
 import shlex
 
+import pytest
+
 from tests.support.launch import lab, lab_shell, needs_lab, run, sets
 from tests.support.sweeps import TINY
 
-pytestmark = needs_lab
+pytestmark = [pytest.mark.cluster, needs_lab]
 
 
 def by_name(output):

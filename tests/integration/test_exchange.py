@@ -5,17 +5,18 @@ import pytest
 from benchmarks.speed.timeline import overlap
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import gloo, line_count, run, sets, started, wait_until
+from tests.support.launch import gloo, line_count, sets, started, wait_until
 
-TRAIN = ["hvbench", "train", "deep-mnist"]
+TRAIN = ["train", "deep-mnist"]
 
 
-def test_only_wait_free_overlaps_in_horovods_timeline_and_both_give_the_same_bits(tmp_path, cli):
+@pytest.mark.launch
+def test_only_wait_free_overlaps_in_horovods_timeline_and_both_give_the_same_bits(tmp_path, cli, three_ranks):
     found = {}
     for mode in ("vanilla", "wait_free"):
         path, timeline = tmp_path / mode, tmp_path / f"{mode}.json"
         settings = sets({"exchange.mode": mode, "batch.size": 100, "checkpoint.every_steps": 3})
-        run(*gloo(3), *TRAIN, "--run-dir", path, "--steps", 10, *settings, env={"HOROVOD_TIMELINE": str(timeline)})
+        three_ranks(*TRAIN, "--run-dir", path, "--steps", 10, *settings, env={"HOROVOD_TIMELINE": str(timeline)})
         found[mode], stored = overlap(path, timeline), read_run(path)
         steps = stored[tables.STEPS]
         assert steps[list(tables.PHASES)].sum(axis=1).to_numpy() == pytest.approx(steps["step_s"], abs=1e-5)
@@ -29,9 +30,10 @@ def test_only_wait_free_overlaps_in_horovods_timeline_and_both_give_the_same_bit
         assert cli.json("checkpoint", "diff", *both, "--all")["identical"]
 
 
+@pytest.mark.launch
 def test_a_background_save_that_fails_ends_all_ranks_with_its_cause(tmp_path):
     with started(
-        *gloo(2), *TRAIN, "--run-dir", tmp_path, *sets({"batch.size": 4, "checkpoint.every_steps": 50})
+        *gloo(2), "hvbench", *TRAIN, "--run-dir", tmp_path, *sets({"batch.size": 4, "checkpoint.every_steps": 50})
     ) as job:
         wait_until(lambda: line_count(tmp_path / "launch-0/host-0/steps-rank-0.csv") > 1)
         for step in range(50, 1000, 50):

@@ -1,6 +1,7 @@
 """Ranks that die, hang or go wrong, and hosts that come and go."""
 
 import os
+import random
 import shutil
 import signal
 import sys
@@ -9,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.soak import VICTIMS, is_alive, soak
+from benchmarks.soak import SETTINGS as SOAK_SETTINGS
+from benchmarks.soak import VICTIMS, is_alive, kill_once
 from hvbench.data.idx import read_idx, write_idx
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
@@ -30,24 +32,39 @@ from tests.support.launch import (
 
 SMALL = sets({"batch.size": 4, "checkpoint.every_steps": 5, "faults.silent_s": 8, "faults.stall_s": 10})
 ENDLESS = ["--steps", 10**6]
-
-
-def with_fault(kind, path, *options, ranks=2, **expectations):
-    program = [sys.executable, "-P", faulty.__file__, kind, ranks - 1, 7]
-    return run(*gloo(ranks), *program, "train", "deep-mnist", "--run-dir", path, *SMALL, *options, **expectations)
+TRAIN = ["train", "deep-mnist", *SMALL]
 
 
 def wait_for_steps(path, launch=0):
     wait_until(lambda: line_count(path / f"launch-{launch}/host-0/steps-rank-0.csv") > 12, timeout_s=300)
 
 
-def test_random_kills_lose_nothing(tmp_path):
-    assert {victim for victim, _ in soak(tmp_path, kills=len(VICTIMS), seed=1)} == set(VICTIMS)
+@pytest.mark.launch
+def test_random_kills_lose_nothing(tmp_path, cli, two_ranks):
+    killed = tmp_path / "killed"
+    dice = random.Random(1)
+    for victim in VICTIMS:
+        kill = kill_once(killed, victim, dice)
+        assert kill.survivors == []
+        assert kill.status != "running"
+        if victim.startswith("rank") and kill.when != "in start-up":
+            assert kill.blamed == victim
+
+    steps = cli.json("report", killed)["run"]["steps"] + 5
+    train = ["train", "deep-mnist", "--steps", steps, *SOAK_SETTINGS]
+    two_ranks(*train, "--run-dir", killed, "--resume")
+    two_ranks(*train, "--run-dir", tmp_path / "whole")
+    assert len(read_run(killed).launches) > 2
+    assert cli.json("checkpoint", "diff", killed, tmp_path / "whole", "--all")["identical"]
+    for rank in (0, 1):
+        assert read_run(killed)[tables.STEPS].query(f"rank == {rank}")["step"].tolist() == list(range(steps))
 
 
 @pytest.mark.parametrize(("kind", "words"), [("sleep", "made no progress for 10 s"), ("raise", "failed")])
+@pytest.mark.launch
 def test_a_rank_that_hangs_or_raises_is_named_with_its_phase(tmp_path, cli, kind, words):
-    errors = with_fault(kind, tmp_path, status=None).stderr
+    faulty_hvbench = [sys.executable, "-P", faulty.__file__, kind, 1, 7]
+    errors = run(*gloo(2), *faulty_hvbench, *TRAIN, "--run-dir", tmp_path, status=None).stderr
     report = cli.json("report", tmp_path)
     assert [report["run"]["fault"][key] for key in ("rank", "step", "phase")] == [1, 7, "compute"]
     assert words in report["run"]["message"] and report["run"]["message"][:40] in errors
@@ -55,6 +72,7 @@ def test_a_rank_that_hangs_or_raises_is_named_with_its_phase(tmp_path, cli, kind
     assert "--resume continues from the checkpoint of step 5" in " ".join(cli.text("report", tmp_path).split())
 
 
+@pytest.mark.launch
 def test_a_frozen_rank_0_is_named_by_another(tmp_path):
     with started(*gloo(2), "hvbench", "train", "deep-mnist", "--run-dir", tmp_path, *SMALL, *ENDLESS) as job:
         wait_for_steps(tmp_path)
@@ -66,8 +84,8 @@ def test_a_frozen_rank_0_is_named_by_another(tmp_path):
     assert (fault.kind, fault.rank) == ("silent", 0)
 
 
-def test_one_ranks_overflow_is_skipped_by_all_and_never_saved(tmp_path, cli):
-    with_fault("overflow", tmp_path, "--steps", 10)
+def test_one_ranks_overflow_is_skipped_by_all_and_never_saved(tmp_path, cli, two_ranks):
+    two_ranks(*TRAIN, "--run-dir", tmp_path, "--steps", 10, fault=("overflow", 1, 7))
     stored = read_run(tmp_path)
     assert stored[tables.STEPS].query("skipped == 1")[["step", "rank"]].sort_values("rank").to_numpy().tolist() == [
         [7, 0],
@@ -76,29 +94,31 @@ def test_one_ranks_overflow_is_skipped_by_all_and_never_saved(tmp_path, cli):
     assert cli.json("checkpoint", "verify", tmp_path)["ok"] and not stored.last.notes
 
 
-def test_a_replica_that_drifts_is_found_and_set_right(tmp_path, cli):
-    with_fault("drift", tmp_path, "--steps", 20)
+def test_a_replica_that_drifts_is_found_and_set_right(tmp_path, cli, two_ranks):
+    two_ranks(*TRAIN, "--run-dir", tmp_path, "--steps", 20, fault=("drift", 1, 7))
     (note,) = cli.json("report", tmp_path)["run"]["notes"]
     assert "At step 10, output/bias had drifted on rank 1" in note
 
 
-def test_a_late_and_slow_rank_shares_the_folder_the_last_step_and_a_tiny_test_set(toy_digits, tmp_path):
+@pytest.mark.launch
+def test_a_late_and_slow_rank_shares_the_folder_the_last_step_and_a_tiny_test_set(toy_digits, tmp_path, three_ranks):
     data = shutil.copytree(toy_digits, tmp_path / "data")
     for name, dimensions in (("t10k-images-idx3-ubyte", 3), ("t10k-labels-idx1-ubyte", 1)):
         write_idx(data / name, read_idx(data / name, dimensions)[:2])
     train = ["train", "deep-mnist", "--data", data, "--mode", "train_eval", *SMALL[:1], "--set=target.budget_s=3"]
     secrets = {"AWS_SECRET_ACCESS_KEY": "hunter2", "HTTPS_PROXY": "http://me:hunter2@localhost:1"}
     named = "--set=tracking.job=https://me:hunter2@example.org/?access_token=hunter2"
-    run(*gloo(3), sys.executable, "-P", faulty.__file__, "slow", 2, 0, *train, named, cwd=tmp_path, env=secrets)
+    three_ranks(*train, named, fault=("slow", 2, 0), cwd=tmp_path, env=secrets)
     (path,) = (tmp_path / "runs").iterdir()
     stored = read_run(path)
     assert stored.last.status == "complete" and stored[tables.STEPS].groupby("rank")["step"].max().nunique() == 1
     assert stored[tables.EVALUATIONS].query("split == 'test'")["examples"].tolist() == [2]
     assert stored.last.hosts[0].environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] == "300"
-    run("hvbench", "report", path)
+    run("hvbench", "report", path, env=secrets)
     assert not [file for file in path.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
+@pytest.mark.launch
 def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
     (data := tmp_path / "data").mkdir()
     for stem, count in (("train", 16), ("t10k", 60_000)):
@@ -121,6 +141,7 @@ def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
     [("--gloo", signal.SIGINT), pytest.param("--mpi", signal.SIGKILL, marks=needs_mpi)],
     ids=["Ctrl-C", "kill -9 under MPI"],
 )
+@pytest.mark.launch
 def test_no_rank_outlives_horovodrun(tmp_path, cli, controller, number):
     train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path, *SMALL, *ENDLESS]
     with started("horovodrun", controller, "-np", 2, *train, start_new_session=True) as job:
@@ -132,11 +153,12 @@ def test_no_rank_outlives_horovodrun(tmp_path, cli, controller, number):
         finally:
             for process in filter(is_alive, everything):
                 process.kill()
-    assert cli.json("report", tmp_path)["run"]["status"] in ("stopped", "failed")
+    assert cli.json("report", tmp_path)["run"]["status"] == "stopped"
     assert cli.json("checkpoint", "verify", tmp_path)["ok"]
 
 
 @needs_lab
+@pytest.mark.cluster
 def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes_with_more_room(tmp_path):
     """A checkpoint takes 39 MB."""
     script = """
@@ -151,6 +173,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes_with_more_roo
 
 
 @needs_lab
+@pytest.mark.cluster
 def test_a_cut_link_ends_the_job_on_both_hosts(tmp_path):
     path = tmp_path / "run"
     with lab_shell(tmp_path) as shell:
@@ -169,6 +192,7 @@ def test_a_cut_link_ends_the_job_on_both_hosts(tmp_path):
 
 
 @needs_lab
+@pytest.mark.cluster
 def test_an_elastic_run_goes_on_when_a_host_is_lost_and_when_one_joins(tmp_path, cli):
     path, hosts, discover = tmp_path / "run", tmp_path / "hosts", tmp_path / "discover"
     hosts.write_text("a:1\nb:1\n")

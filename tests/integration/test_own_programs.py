@@ -1,5 +1,6 @@
 """The public Python API in real programs, and netbench."""
 
+import ast
 import json
 import re
 import sys
@@ -10,15 +11,28 @@ import pytest
 import hvbench
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import gloo, lab, needs_lab, on_hosts, run
+from tests.support.launch import lab, needs_lab, on_hosts, run
 
 EXAMPLE = Path(__file__).parents[2] / "examples/own_loop.py"
 PARAMETERS = (64 + 1024 + 10) * 1024
 
 
+def test_the_example_uses_hvbench_on_its_five_marked_lines_alone():
+    source = EXAMPLE.read_text()
+    marked = {number for number, line in enumerate(source.splitlines(), 1) if line.endswith("  # hvbench")}
+    using = set()
+    for node in ast.walk(ast.parse(source)):
+        name = getattr(node, "id", None) or getattr(node, "name", None)
+        if name in ("hvbench", "run"):
+            using.add(node.lineno)
+    assert using == marked
+    assert len(using) == 5
+
+
 @needs_lab
+@pytest.mark.cluster
+@pytest.mark.alone
 def test_the_example_on_two_hosts_that_share_no_files(tmp_path, cli):
-    assert EXAMPLE.read_text().count("  # hvbench") == 5
     hosts = lab("--link", "400mbit", "--private", tmp_path)
     printed = run(*hosts, *on_hosts("a:1,b:1"), sys.executable, EXAMPLE, tmp_path / "run").stdout
     assert len(sums := re.findall(r"sum of weights (\S+)", printed)) == 2 and sums[0] == sums[1]
@@ -33,11 +47,12 @@ def test_the_example_on_two_hosts_that_share_no_files(tmp_path, cli):
     assert steps[list(tables.PHASES)].sum(axis=1).to_numpy() == pytest.approx(steps["step_s"], abs=1e-5)
 
 
-def test_netbench(tmp_path, cli):
-    printed = run(*gloo(2), "hvbench", "netbench", "--max-size", "1MB", "--output", tmp_path / "net.json").stdout
+@pytest.mark.launch
+def test_netbench(tmp_path, three_ranks):
+    printed = three_ranks("netbench", "--max-size", "1MB", "--output", tmp_path / "net.json").stdout
     result = json.loads((tmp_path / "net.json").read_text())
     assert [size["bytes"] for size in result["sizes"]] == [4, 1024, 4096, 16384, 65536, 262144, 10**6]
-    assert result["sizes"][-1]["busbw_bytes_per_s"] == pytest.approx(1e6 / result["sizes"][-1]["time_s"])
+    assert result["sizes"][-1]["busbw_bytes_per_s"] == pytest.approx(4 / 3 * 1e6 / result["sizes"][-1]["time_s"])
     assert printed.count("busbw") == 1
 
 

@@ -1,14 +1,11 @@
 """What every update rule must do, in the real loop."""
 
-import json
-
 import pytest
 
 from hvbench.optim.rules import RULES
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import gloo, run, sets
-from tests.support.many_runs import train_all
+from tests.support.launch import sets
 from tests.support.toy_data import NO_RACE
 
 RATES = {"sgd": 0.5, "heavy_ball": 0.2, "nesterov": 0.2, "lamb": 0.05, "muon": 0.05, "schedule_free_adamw": 0.03}
@@ -18,7 +15,7 @@ STEPS = 40
 
 
 @pytest.fixture(scope="module")
-def runs(toy_digits, tmp_path_factory):
+def runs(toy_digits, tmp_path_factory, one_rank, two_ranks):
     def arguments(rule, ranks, steps=STEPS):
         own = {"optimizer.name": rule, "schedule.learning_rate": RATES.get(rule, 0.01), "batch.size": 32 // ranks}
         shared = {"model.hidden": 24, "precision": "float32", "eval.every_steps": 7, "monitor.enabled": "false"}
@@ -26,11 +23,11 @@ def runs(toy_digits, tmp_path_factory):
         return ["mnist-mlp", "--data", toy_digits, "--steps", steps, *settings]
 
     folder = tmp_path_factory.mktemp("rules")
-    train_all([], folder, [(f"{rule}-alone", arguments(rule, 1)) for rule in RULES])
+    one_rank.train_all(folder, [(f"{rule}-alone", arguments(rule, 1)) for rule in RULES])
     on_two = [(f"{rule}-whole", arguments(rule, 2)) for rule in RULES]
     on_two += [(f"{rule}-resumed", arguments(rule, 2, steps=18)) for rule in RULES]
     on_two += [(f"{rule}-resumed", ["mnist-mlp", "--resume", "--steps", STEPS]) for rule in RULES]
-    train_all(gloo(2), folder, on_two)
+    two_ranks.train_all(folder, on_two)
     return folder
 
 
@@ -58,9 +55,7 @@ def test_sam_accounts_for_both_of_its_gradients(runs):
     assert [sam[key] / adamw[key] for key in ("exchanged_bytes", "flops", "examples")] == [2, 2, 1]
 
 
-def test_schedule_frees_checkpoint_holds_the_weights_that_were_evaluated(runs):
+def test_schedule_frees_checkpoint_holds_the_weights_that_were_evaluated(runs, one_rank):
     path = runs / "schedule_free_adamw-alone"
     recorded = read_run(path)[tables.EVALUATIONS].query("split == 'validation'")["loss"].iloc[-1]
-    assert json.loads(run("hvbench", "evaluate", path, "--json").stdout)["validation"]["loss"] == pytest.approx(
-        recorded
-    )
+    assert one_rank.json("evaluate", path)["validation"]["loss"] == pytest.approx(recorded)

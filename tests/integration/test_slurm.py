@@ -10,7 +10,7 @@ from hvbench.rundir.sweep import SweepDirectory
 from tests.support.launch import lab_shell, needs_slurm, wait_until
 from tests.support.sweeps import is_training, report_of, states, statuses, write_sweep
 
-pytestmark = needs_slurm
+pytestmark = [pytest.mark.cluster, needs_slurm]
 HOSTILE = 'it\'s "$(touch pwned)" `touch pwned`; %j'
 
 

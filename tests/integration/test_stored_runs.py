@@ -1,5 +1,6 @@
 """What a release stored opens and resumes in every later one. Never change tests/stored, or these figures."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,13 +8,15 @@ import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import gloo, run
+from tests.support.launch import run
+
+STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
 def format_1(tmp_path):
     """A tiny Transformer after 14 steps on two ranks, on the toy corpus."""
-    return shutil.copytree(Path(__file__).parents[1] / "stored/format-1", tmp_path / "run")
+    return shutil.copytree(STORED / "format-1", tmp_path / "run")
 
 
 def test_format_1_opens_whole(format_1, cli):
@@ -26,10 +29,46 @@ def test_format_1_opens_whole(format_1, cli):
     assert cli.json("checkpoint", "verify", format_1)["ok"]
 
 
-def test_format_1_resumes_as_its_own_release_did(format_1, toy_corpus):
+def test_format_1_resumes_as_its_own_release_did(format_1, toy_corpus, two_ranks):
     resume = ["--run-dir", format_1, "--resume", "--steps", 17, "--data", toy_corpus]
-    run(*gloo(2), "hvbench", "train", "transformer-tiny", *resume)
+    two_ranks("train", "transformer-tiny", *resume)
     stored = read_run(format_1)
     losses = stored[tables.STEPS].query("rank == 0")["global_loss"].tolist()
     assert len(losses) == 17 and losses[14:] == pytest.approx([1.762690507, 1.821288602, 1.734349121], rel=1e-3)
     assert stored[tables.EVALUATIONS]["loss"].iloc[-1] == pytest.approx(1.6783, rel=2e-3)
+
+
+@pytest.fixture
+def format_1_sweep(tmp_path):
+    """One finished run, and one stopped at step 29 of 300. It changes the rule without a rate, and holds a secret."""
+    return shutil.copytree(STORED / "format-1-sweep", tmp_path / "sweep")
+
+
+def assert_reports_keep_the_secret(sweep):
+    reports = [
+        file for file in sweep.iterdir() if file.suffix in (".html", ".md", ".csv") or file.name == "report.json"
+    ]
+    assert len(reports) >= 5
+    for report in reports:
+        assert "hunter2" not in report.read_text(), report
+
+
+def test_a_sweep_of_format_1_opens_whole(format_1_sweep, cli):
+    runs = cli.json("report", format_1_sweep)["runs"]
+    assert sorted(run["status"] for run in runs) == ["complete", "interrupted"]
+    assert [run["speed"] for run in runs if run["speed"]] == [pytest.approx(583.7935)]
+    assert_reports_keep_the_secret(format_1_sweep)
+
+
+@pytest.mark.launch
+def test_a_sweep_of_format_1_resumes_as_its_own_release_did(format_1_sweep):
+    report = json.loads(run("hvbench", "sweep", format_1_sweep, "--json").stdout)
+    assert [run["status"] for run in report["runs"]] == ["complete", "complete"]
+    assert [point["repeats"] for point in report["points"]] == [1, 1]
+    assert len(read_run(format_1_sweep / "runs/small-cnn-1rank-9ae6465e-1").launches) == 1
+    resumed = read_run(format_1_sweep / "runs/small-cnn-1rank-b44282b7-1")
+    steps = resumed[tables.STEPS]
+    assert resumed.last.start_step == 29
+    assert set(steps["learning_rate"]) == {1e-4}
+    assert steps["global_loss"].iloc[[29, 30, 299]].tolist() == pytest.approx([2.342647, 2.285528, 2.283501], rel=1e-3)
+    assert_reports_keep_the_secret(format_1_sweep)

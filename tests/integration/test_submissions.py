@@ -4,8 +4,7 @@ import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import gloo, run, sets
-from tests.support.many_runs import train_all
+from tests.support.launch import sets
 from tests.support.submissions import write_submission
 from tests.support.toy_data import MICRO_TRANSFORMER, NO_RACE, write_cifar
 
@@ -53,7 +52,7 @@ QUIET = {"monitor.enabled": "false", "precision": "float32"}
 
 
 @pytest.fixture(scope="module")
-def runs(toy_corpus, toy_digits, tmp_path_factory):
+def runs(toy_corpus, toy_digits, tmp_path_factory, one_rank, two_ranks):
     folder = tmp_path_factory.mktemp("submissions")
     cifar = write_cifar(tmp_path_factory.mktemp("cifar"))
     text = [
@@ -140,7 +139,7 @@ def runs(toy_corpus, toy_digits, tmp_path_factory):
             ],
         ),
     ]
-    train_all([], folder, alone)
+    one_rank.train_all(folder, alone)
     stateful = own("stateful", **ALL_KINDS_OF_STATE)
     on_two = [(way, [*text, *own(way, get_batch_size="return 12", update_params=body)]) for way, body in WAYS.items()]
     on_two += [
@@ -161,7 +160,7 @@ def runs(toy_corpus, toy_digits, tmp_path_factory):
         ),
         ("cifar-by-tape", [*images, "--steps", 2, *own("cifar-by-tape", update_params=BY_TAPE)]),
     ]
-    train_all(gloo(2), folder, on_two)
+    two_ranks.train_all(folder, on_two)
     return folder
 
 
@@ -199,10 +198,10 @@ def test_all_kinds_of_state_survive_a_resume(runs, cli):
     assert (runs / "whole/launch-0/submission.py").read_text() == (runs / "code/stateful/submission.py").read_text()
 
 
-def test_a_resume_runs_no_code_unasked_and_loses_no_state_unsaid(runs):
-    resume = ["hvbench", "train", "mnist-mlp", "--run-dir", runs / "reshaped", "--resume", "--steps", 3]
-    assert "If you trust it, add --submission" in run(*resume, status=2).stderr
-    assert "Make all of them in init" in run(*resume, "--submission", runs / "code/reshaped", status=2).stderr
+def test_a_resume_runs_no_code_unasked_and_loses_no_state_unsaid(runs, one_rank):
+    resume = ["train", "mnist-mlp", "--run-dir", runs / "reshaped", "--resume", "--steps", 3]
+    assert "If you trust it, add --submission" in one_rank(*resume, status=2).stderr
+    assert "Make all of them in init" in one_rank(*resume, "--submission", runs / "code/reshaped", status=2).stderr
 
 
 def test_prepare_for_eval_is_on_the_clock_and_replaces_the_weights(runs):
@@ -247,9 +246,10 @@ def test_model_fn_updates_batch_norm(runs):
     ],
     ids=["one rank fails", "ranks drift", "uneven batch", "no hyperparameters", "no result"],
 )
-def test_a_submissions_mistake_is_named(toy_digits, tmp_path, ranks, bodies, message):
+def test_a_submissions_mistake_is_named(toy_digits, tmp_path, one_rank, two_ranks, ranks, bodies, message):
     file = write_submission(tmp_path / "code", **bodies)
     arguments = ["mnist-mlp", "--data", toy_digits, "--steps", 3, "--run-dir", tmp_path / "run", "--submission", file]
-    errors = run(*(gloo(2) if ranks > 1 else []), "hvbench", "train", *arguments, status=None).stderr
+    job = two_ranks if ranks == 2 else one_rank
+    errors = job("train", *arguments, status=None).stderr
     (line, *_) = [line for line in errors.splitlines() if message in line]
     assert str(file) in line and (ranks > 1 or "Traceback" not in errors)

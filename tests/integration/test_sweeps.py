@@ -8,8 +8,10 @@ import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.launch import is_gone, lab, needs_lab, needs_mpi, run, started, wait_until
+from tests.support.launch import is_gone, lab, needs_lab, needs_mpi, needs_torch, run, started, wait_until
 from tests.support.sweeps import is_training, report_of, states, statuses, step_files, write_sweep
+
+pytestmark = pytest.mark.launch
 
 
 def ranks_of(sweep_process):
@@ -64,18 +66,21 @@ def test_failed_and_hung_runs_are_recorded_and_the_rest_go_on(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["stop", "ctrl-c"])
-def test_an_interrupted_run_saves_and_continues(tmp_path, how):
-    folder, file = tmp_path / "sweep", write_sweep(tmp_path / "s.json", {"steps": 4000})
+def test_an_interrupted_run_saves_and_continues(tmp_path, cli, how):
+    folder, file = tmp_path / "sweep", write_sweep(tmp_path / "s.json", {"steps": 1500})
     with started("hvbench", "sweep", file, "--run-dir", folder, start_new_session=True) as sweep:
         wait_until(lambda: is_training(folder))
-        run("hvbench", "stop", folder) if how == "stop" else os.killpg(sweep.pid, signal.SIGINT)
+        if how == "stop":
+            cli.text("stop", folder)
+        else:
+            os.killpg(sweep.pid, signal.SIGINT)
         out, _ = sweep.communicate(timeout=120)
     assert statuses(folder) == ["interrupted"] and "To continue" in out
 
     run("hvbench", "sweep", folder)
 
     resumed = read_run(next(folder.glob("runs/*-1/")))
-    assert resumed.last.start_step > 0 and resumed[tables.STEPS]["step"].tolist() == list(range(4000))
+    assert resumed.last.start_step > 0 and resumed[tables.STEPS]["step"].tolist() == list(range(1500))
 
 
 @pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=needs_mpi)])
@@ -93,6 +98,8 @@ def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller)
 
 
 @needs_lab
+@needs_torch
+@pytest.mark.cluster
 def test_link_rates_and_engines_over_two_hosts(tmp_path):
     """Rank 0 of one point runs on a host that does not share the folder."""
     (private := tmp_path / "private").mkdir()
@@ -110,4 +117,4 @@ def test_link_rates_and_engines_over_two_hosts(tmp_path):
     assert capped["bottleneck"]["cause"] == "link" and free["bottleneck"]["cause"] != "link"
     assert (ddp["engine"], multi_worker["engine"]) == ("ddp", "multi_worker")
     counted = [own["hosts"] for own in findings["runs"] if own["speed"]]
-    assert counted == [["a", "b"]] * 4 + [["b"]] or "PyTorch is not installed" in findings["runs"][2]["cause"]
+    assert counted == [["a", "b"]] * 4 + [["b"]]

@@ -14,6 +14,7 @@ from tests.support.bolt_files import SPARSE, write_bolt_files
 from tests.support.launch import lab, needs_lab, on_hosts, run, sets, started, wait_until
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+pytestmark = pytest.mark.launch
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +64,12 @@ def losses(path):
     return list(zip(chief["step"] + 1, chief["global_loss"], strict=True))
 
 
-def test_a_bolt_run_arrives_whole_in_both(files, client, tmp_path):
-    path, train = tmp_path / "run", ["hvbench", "train", files / "sparse.txt"]
-    assert "needs --run_name NAME, or --disable_mlflow" in run(*train, "--run-dir", path, status=2).stderr
+def test_a_bolt_run_arrives_whole_in_both(files, client, tmp_path, one_rank):
+    path = tmp_path / "run"
+    train = ["train", files / "sparse.txt"]
+    assert "needs --run_name NAME, or --disable_mlflow" in one_rank(*train, "--run-dir", path, status=2).stderr
     settings = sets({"tracking.tensorboard": "true", "tracking.wait_s": 300})
-    assert "MLflow: run first try" in run(*train, "--run-dir", path, "--run_name", "first try", *settings).stdout
+    assert "MLflow: run first try" in one_rank(*train, "--run-dir", path, "--run_name", "first try", *settings).stdout
 
     (sent,) = runs_in(client, "Toy tags")
     params, stored = sent.data.params, read_run(path)
@@ -86,29 +88,29 @@ def test_a_bolt_run_arrives_whole_in_both(files, client, tmp_path):
     assert [(event.step, event.value) for event in events] == [(step, pytest.approx(own)) for step, own in losses(path)]
 
 
-def test_it_arrives_while_it_trains_and_a_resume_continues_the_same_run(client, tmp_path):
-    train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path, *sets({"tracking.wait_s": 300})]
-    with started(*train, "--run-name", "live") as job:
+def test_it_arrives_while_it_trains_and_a_resume_continues_the_same_run(client, tmp_path, cli, one_rank):
+    train = ["train", "deep-mnist", "--run-dir", tmp_path, *sets({"tracking.wait_s": 300})]
+    with started("hvbench", *train, "--run-name", "live") as job:
         wait_until(lambda: any("train/loss" in own.data.metrics for own in runs_in(client, "deep-mnist")), 300)
         assert runs_in(client, "deep-mnist")[0].info.status == "RUNNING"
-        run("hvbench", "stop", tmp_path)
+        cli.text("stop", tmp_path)
         job.communicate(timeout=400)
     assert runs_in(client, "deep-mnist")[0].info.status == "KILLED"
-    run(*train, "--resume", "--steps", steps := len(losses(tmp_path)) + 3)
+    one_rank(*train, "--resume", "--steps", steps := len(losses(tmp_path)) + 3)
     (sent,) = runs_in(client, "deep-mnist")
     assert (sent.info.status, sent.data.params["launch_1/steps"]) == ("FINISHED", str(steps))
     assert history(client, sent, "train/loss") == losses(tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["down", "silent"])
-def test_a_bad_server_stops_nothing_and_the_run_is_sent_later(files, client, tmp_path, fault):
+def test_a_bad_server_stops_nothing_and_the_run_is_sent_later(files, client, tmp_path, one_rank, fault):
     with socket.socket() as bad:
         bad.bind(("127.0.0.1", 0))
         if fault == "silent":
             bad.listen()
         env = {"MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{bad.getsockname()[1]}"}
         options = ["--run-dir", tmp_path, "--run_name", fault, *sets({"tracking.wait_s": 15, "tracking.job": fault})]
-        output = run("hvbench", "train", files / "dlrm.txt", *options, env=env).stdout
+        output = one_rank("train", files / "dlrm.txt", *options, env=env).stdout
     assert "Later: hvbench send" in output and read_run(tmp_path).last.status == "complete"
     assert "hunter2" not in output and not any(b"hunter2" in own.read_bytes() for own in tmp_path.rglob("*.*"))
     first, second = (json.loads(run("hvbench", "send", tmp_path, "--json").stdout)[0]["new_points"] for _ in range(2))
@@ -118,6 +120,7 @@ def test_a_bad_server_stops_nothing_and_the_run_is_sent_later(files, client, tmp
 
 
 @needs_lab
+@pytest.mark.cluster
 def test_every_host_has_system_metrics_and_the_wire_carries_only_touched_rows(files, client, tmp_path, cli):
     train = ["hvbench", "train", files / "sparse.txt", "--disable_mlflow", "--benchmark", "--run-dir", tmp_path / "run"]
     run(*lab(), *on_hosts("a:1,b:1"), *train, *sets({"batch.size": 128, "model.input_dim": 100_000}), "--steps", 100)

@@ -7,8 +7,7 @@ import pytest
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from hvbench.rundir.sweep import SweepDirectory
-from tests.support.launch import gloo, lab_shell, needs_slurm, run, sets, started, wait_until
-from tests.support.many_runs import train_all
+from tests.support.launch import lab_shell, needs_slurm, run, sets, started, wait_until
 from tests.support.submissions import write_submission
 from tests.support.sweeps import states, statuses
 from tests.support.toy_data import NO_RACE, write_cifar
@@ -17,7 +16,7 @@ RACE = {"steps": 300, "batch.size": 32, "model.hidden": 16, "target.eval_period_
 
 
 @pytest.fixture(scope="module")
-def races(toy_digits, tmp_path_factory):
+def races(toy_digits, tmp_path_factory, two_ranks):
     folder, cifar = tmp_path_factory.mktemp("races"), write_cifar(tmp_path_factory.mktemp("cifar"))
     digits = ["mnist-mlp", "--data", toy_digits, *sets(RACE)]
     stuck = [
@@ -34,7 +33,7 @@ def races(toy_digits, tmp_path_factory):
     runs += [("resumed", [*stuck, "--steps", 20]), ("resumed", ["mnist-mlp", "--resume", "--steps", 10**7])]
     runs += [("resnet", [*images, "--steps", 6]), ("resnet resumed", [*images, "--steps", 3])]
     runs += [("resnet resumed", ["cifar-resnet18", "--resume", "--steps", 6])]
-    return folder, train_all(gloo(2), folder, runs)
+    return folder, two_ranks.train_all(folder, runs)
 
 
 def test_a_run_ends_at_its_targets_and_only_its_steps_are_on_the_clock(races, cli):
@@ -55,12 +54,12 @@ def test_the_budget_ends_a_run_also_across_a_resume(races, cli, name):
     assert steps["step_s"][:-2].sum() <= 1.5 < steps["step_s"].sum()
 
 
-def test_batch_norms_state_agrees_across_ranks(races, cli):
+def test_batch_norms_state_agrees_across_ranks(races, cli, one_rank):
     """A resume gives all ranks rank 0's, so the scores of their shares would differ if theirs had been their own."""
     paths = [races[0] / name for name in ("resnet", "resnet resumed")]
     assert cli.json("checkpoint", "diff", *paths, "--all")["identical"]
     on_two = read_run(paths[0])[tables.EVALUATIONS].query("split == 'test'")["loss"].iloc[-1]
-    alone = json.loads(run("hvbench", "evaluate", paths[0], "--json").stdout)["test"]["loss"]
+    alone = one_rank.json("evaluate", paths[0])["test"]["loss"]
     assert on_two == pytest.approx(alone, rel=1e-5)
     assert cli.json("checkpoint", "inspect", paths[0])["parameters"] >= read_run(paths[0]).last.parameters
 
@@ -74,6 +73,7 @@ def write_points(path, *rates):
     return path
 
 
+@pytest.mark.launch
 def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_path, cli):
     folder, space = tmp_path / "tuning", write_points(tmp_path / "space.json", 0.1, 1e39)
     with started(*tune(toy_digits, folder, "nesterov", "template", "--search-space", space, "--studies", 1)) as process:
@@ -90,6 +90,7 @@ def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_
     assert first["score"] == 1 > second["score"] and cli.json("score", folder) == cli.json("report", folder) == report
 
 
+@pytest.mark.launch
 def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli):
     options = ["--search-space", write_points(tmp_path / "space.json", 1e-7, 0.01), "--studies", 1, "--reruns", 3]
     options += ["--set-targets", "--set=target.metric=cross_entropy", "--json"]
@@ -108,6 +109,7 @@ def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli
     assert (report["tuning"]["status"], len(report["targets"][0]["reruns"])) == ("unfinished", 2)
 
 
+@pytest.mark.launch
 def test_a_submission_that_was_edited_meanwhile_is_not_run(toy_digits, tmp_path):
     file, folder = write_submission(tmp_path / "own"), tmp_path / "t"
     with started(*tune(toy_digits, folder, file, "--ruleset", "self", "--studies", 2)) as process:
@@ -118,6 +120,7 @@ def test_a_submission_that_was_edited_meanwhile_is_not_run(toy_digits, tmp_path)
 
 
 @needs_slurm
+@pytest.mark.cluster
 def test_self_tuning_on_two_nodes_through_slurm(toy_digits, tmp_path, cli):
     options = ["--ruleset", "self", "--studies", 2, "--ranks", 2, "--set=ranks_per_host=1", "--slurm"]
     with lab_shell(tmp_path, "--slurm") as shell:

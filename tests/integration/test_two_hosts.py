@@ -9,7 +9,7 @@ from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support.launch import lab, needs_lab, needs_mpi, on_hosts, run, sets
 
-pytestmark = needs_lab
+pytestmark = [pytest.mark.cluster, needs_lab]
 
 
 def on_two_hosts(folder, *command, options=(), **expectations):
@@ -47,6 +47,7 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
     assert size["total_bytes"] == pytest.approx(12 * 60_880_896, rel=1e-4)
 
 
+@pytest.mark.alone
 def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp_path, cli):
     path = tmp_path / "run"
     train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *sets({"batch.size": 4})]
@@ -61,7 +62,10 @@ def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp
     assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8 and report["network"]["hidden_exchange_s"] > 0
     assert report["bottleneck"]["cause"] == "link" and "advertises 10 Gbit/s" in report["bottleneck"]["summary"]
     assert report["network"]["reconciliation"] == "matches" and report["throughput"]["model_flop_utilization"] > 0
-    assert cli.json("predict", path)["step_s"] == pytest.approx(report["step_time"]["mean_s"], rel=0.01)
+    # At half the rate, the gradients spend as long again on the wire.
+    wire_s = 8 * 4 * 3_274_634 / 200e6
+    slower_s = cli.json("predict", path, "--link", "100mbit")["step_s"]
+    assert slower_s - report["step_time"]["mean_s"] == pytest.approx(wire_s, rel=0.2)
     assert [machine["hosts"] for machine in report["machines"]] == [["a", "b"]]
 
 

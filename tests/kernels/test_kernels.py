@@ -97,10 +97,11 @@ def test_adam_gives_these_bits_on_every_cpu(compiled):
     assert (variables[0].numpy() == weight - m / 8 / (np.sqrt(v) + np.float32(2.0**-20))).all()
 
 
-@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.launch
+@pytest.mark.parametrize("build", [build for build in BUILDS if build != build_for_this_cpu()])
 def test_the_other_builds_pass_too(build):
-    if build == build_for_this_cpu() or not cpu_flags().issuperset(BUILDS[build]):
-        pytest.skip("this build is the one tested above, or cannot run here")
+    if not cpu_flags().issuperset(BUILDS[build]):
+        pytest.skip("this CPU cannot run that build")
     run(sys.executable, "-m", "pytest", __file__, "-k", "not other_builds", env={"HVBENCH_TEST_KERNEL_BUILD": build})
 
 

@@ -1,6 +1,7 @@
 """Real launches of the real command."""
 
 import contextlib
+import importlib.util
 import os
 import subprocess
 import time
@@ -16,6 +17,7 @@ from hvbench.launcher import shell_words
 needs_mpi = pytest.mark.skipif(
     ".mpi." not in (package_version("horovod") or ""), reason="Horovod was built without MPI"
 )
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the torch extra is not installed")
 
 
 def _why_no_lab(slurm=False):
