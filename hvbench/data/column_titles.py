@@ -92,7 +92,7 @@ def _language_code(name: str) -> str:
 @functools.cache
 def _languages_by_name(written_in: tuple[str, ...]) -> dict[str, str]:
     """Codes and names of the languages that have a two-letter code. Many of the others' codes are everyday words."""
-    codes = {code for code in Locale("en").languages if len(code) == 2}
+    codes = {code for code in map(str, Locale("en").languages) if len(code) == 2}
     languages = {code: code for code in codes}
     for alias, code in get_global("language_aliases").items():
         if code in codes:
@@ -102,5 +102,5 @@ def _languages_by_name(written_in: tuple[str, ...]) -> dict[str, str]:
             names = Locale.parse(language).languages
         except (ValueError, UnknownLocaleError):
             continue
-        languages |= {name.lower(): code for code, name in names.items() if code in codes}
+        languages |= {name.lower(): str(code) for code, name in names.items() if code in codes}
     return languages
