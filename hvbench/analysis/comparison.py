@@ -1,6 +1,7 @@
 """How much faster or slower runs are than the first, and what was different about them."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from hvbench.analysis.steps import TimedSteps, timed_steps
 from hvbench.analysis.uncertainty import MIN_VALUES, Estimate, estimate, margin
 from hvbench.errors import UserError
+from hvbench.rundir.manifest import DataFacts
 from hvbench.rundir.reader import Run
 
 _UNITS = ("target_tokens", "examples")
@@ -22,8 +24,9 @@ def compare(runs: list[Run], confidence: float) -> dict[str, Any]:
     unit = next((unit for unit in _UNITS if all(steps.by_rank[unit].notna().all() for steps in timed)), "steps")
     speeds = [speed_of(steps, unit) for steps in timed]
     settings = [_settings(run) for run in runs]
-    keys = dict.fromkeys(key for own in settings for key in own)
-    rows = ({"key": key, "values": [own.get(key) for own in settings]} for key in keys)
+    keys = dict.fromkeys(key for run_settings in settings for key in run_settings)
+    rows = [{"key": key, "values": [run_settings.get(key) for run_settings in settings]} for key in keys]
+    rows += _data_rows(runs)
     return {
         "unit": f"{unit}_per_s",
         "confidence": confidence,
@@ -62,6 +65,33 @@ def _row(run: Run, timed: TimedSteps, speed: Estimate, baseline: Estimate | None
     ratio, spread = speed.mean / baseline.mean, math.exp(margin(speed, baseline, confidence=confidence))
     verdict = "faster" if ratio / spread > 1 else "slower" if ratio * spread < 1 else "no_clear_difference"
     return row | {"ratio": ratio, "ratio_low": ratio / spread, "ratio_high": ratio * spread, "verdict": verdict}
+
+
+def _data_rows(runs: list[Run]) -> list[dict[str, Any]]:
+    """One path can hold different data at different times, so the content is compared too."""
+    rows = []
+    for split in ("train", "validation", "test"):
+        known = [_content(run.last.data, split) for run in runs]
+        with_fingerprints = all(content.fingerprint for content in known if content)
+        values = [content and content.describe(with_fingerprints) for content in known]
+        rows.append({"key": f"{split} data", "values": values})
+    return rows
+
+
+@dataclass(frozen=True)
+class _Content:
+    examples: int
+    fingerprint: str | None
+
+    def describe(self, with_fingerprint: bool) -> str:
+        return f"{self.examples:,} examples" + (f" ({self.fingerprint:.9})" if with_fingerprint else "")
+
+
+def _content(data: DataFacts | None, split: str) -> _Content | None:
+    if data is None or split not in data.splits:
+        return None
+    facts = data.splits[split]
+    return _Content(facts.examples, data.fingerprint if split == "train" else facts.fingerprint)
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from hvbench.checkpoints import roles
-from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index, read_varint
-from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
+from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index
+from hvbench.checkpoints.model import Checkpoint, Part, Tensor, join_parts, numpy_type, shape_of_part
+from hvbench.checkpoints.wire import read_varint
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk, read_at_most
 from hvbench.masked_crc import masked_crc
@@ -73,15 +74,10 @@ def _shard_fault(shard: Path, needed_bytes: int) -> str | None:
 
 def _read_tensor(entries: dict[str, Entry], shards: list[Path], name: str) -> np.ndarray:
     entry = entries[name]
-    if len(entry.extents) == 1 and not entry.extents[0].region:
-        return _read_extent(name, entry, entry.extents[0], shards)
-    parts = [_read_extent(name, entry, extent, shards) for extent in entry.extents]
-    if not parts or sum(part.size for part in parts) != math.prod(entry.shape):
-        raise UserError(f"The index beside {shards[0]} lacks a part of {name}.")
-    whole = np.empty(entry.shape, parts[0].dtype)
-    for extent, part in zip(entry.extents, parts, strict=True):
-        whole[extent.region] = part
-    return whole
+    parts = [
+        Part(extent.region, _read_extent(name, entry, extent, shards), extent.size_bytes) for extent in entry.extents
+    ]
+    return join_parts(parts, entry.shape, f"{name} in {shards[0].with_suffix('.index')}")
 
 
 def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) -> np.ndarray:
@@ -92,7 +88,7 @@ def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) ->
         file.seek(extent.offset)
         content = file.read(extent.size_bytes)
     try:
-        shape = [len(range(size)[axis]) for size, axis in zip(entry.shape, extent.region, strict=False)] or entry.shape
+        shape = shape_of_part(entry.shape, extent.region)
         if entry.dtype == "string":
             values, content = _strings(content, math.prod(shape))
         else:

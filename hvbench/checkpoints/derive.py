@@ -1,6 +1,6 @@
 """New checkpoints from old ones: the weights alone, or their average."""
 
-import io
+import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,60 +11,88 @@ from hvbench.checkpoints import keras_file
 from hvbench.checkpoints.bundle import OBJECT_GRAPH, data_file, index_file, write_bundle
 from hvbench.checkpoints.compare import require_whole
 from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.origin import Origin, run_id_behind
 from hvbench.checkpoints.roles import OWN_STEP
 from hvbench.errors import UserError
-from hvbench.files import write_atomically
+from hvbench.outputs import Output, Purpose
+from hvbench.rundir.layout import is_own_name
+from hvbench.rundir.records import is_record
 from hvbench.terminal import Progress
 
 
-def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path) -> list[Path]:
-    """Of one checkpoint, that is its weights. Returns the files written."""
-    _check_output(output)
-    newest = checkpoints[-1]
+def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path, force: bool = False) -> list[Output]:
+    """Of one checkpoint, that is its weights. They are of one model, oldest first. Returns the files written."""
+    files = _outputs(checkpoints, output, force)
+    values = _mean_weights(checkpoints)
+    if output.suffix == ".npz":
+        _write_npz(files[0], values)
+        return files
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".hvbench-", dir=output.parent) as scratch:
+        prefix = Path(scratch, "weights")
+        write_bundle(prefix, values | _labels(checkpoints))
+        for file, file_of in zip(files, (data_file, index_file), strict=True):
+            file.move_in(file_of(prefix))
+    return files
+
+
+def _outputs(checkpoints: Sequence[Checkpoint], output: Path, force: bool) -> list[Output]:
+    if keras_file.is_keras(output):
+        raise UserError(f"Cannot write {output.suffix}. Give a checkpoint prefix, or a name that ends in .npz.")
+    if output.is_dir():
+        raise UserError(f"{output} is a folder. Give a prefix inside it, such as {output / 'weights'}.")
+    if output.suffix == ".npz":
+        paths = [output]
+    elif output.exists():
+        raise UserError(f"{output} is a file, so it cannot be the prefix of a checkpoint too. Choose another --output.")
+    elif is_own_name(output.name) and is_record(output.resolve()):
+        raise UserError(f"The run saves its own checkpoints under names like {output.name}. Choose another --output.")
+    else:
+        paths = [data_file(output), index_file(output)]
+    # The sources are part of the purpose, because a run deletes its old checkpoints: weights from those are unique.
+    oldest = checkpoints[0].path.resolve()
+    newest = checkpoints[-1].path.resolve()
+    if len(checkpoints) == 1:
+        purpose = Purpose(f"the export of {newest}")
+    else:
+        purpose = Purpose(f"the mean of {len(checkpoints)} checkpoints from {oldest} to {newest}")
+    inputs = [file for checkpoint in checkpoints for file in checkpoint.files]
+    return [Output(path, purpose, inputs=inputs, force=force, makes_folder=True) for path in paths]
+
+
+def _mean_weights(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:
+    *older, newest = checkpoints
+    require_whole(newest)
     weights = newest.with_role("weights")
     if not weights:
         raise UserError(f"{newest.path} holds no model weights.")
-    shapes = [{(t.name, t.shape) for t in checkpoint.with_role("weights")} for checkpoint in checkpoints]
-    for checkpoint, own_shapes in zip(checkpoints, shapes, strict=True):
-        require_whole(checkpoint)
-        if mismatch := own_shapes ^ shapes[-1]:
-            raise UserError(f"{checkpoint.path} and {newest.path} are different models: see {min(mismatch)[0]}.")
     values = {}
     with Progress("Reading tensors", len(weights)) as progress:
         for done, tensor in enumerate(weights):
             progress.update(done)
             value = newest.read(tensor.name)
-            if len(checkpoints) > 1:
+            if older:
                 total = value.astype(np.complex128 if np.iscomplexobj(value) else np.float64)
-                for checkpoint in checkpoints[:-1]:
+                for checkpoint in older:
                     total += checkpoint.read(tensor.name).astype(total.dtype)
                 value = np.asarray(total / len(checkpoints)).astype(value.dtype)
             values[tensor.name] = value
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if output.suffix == ".npz":
-        return _write_npz(output, values)
-    # tf.train.Checkpoint finds its variables through the object graph; the step says where the weights came from.
+    return values
+
+
+def _labels(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:
+    """tf.train.Checkpoint finds its variables through the object graph. The rest says where the weights came from."""
+    newest = checkpoints[-1]
     labels = {t.name: newest.read(t.name) for t in newest.tensors if t.name in (OBJECT_GRAPH, OWN_STEP)}
-    write_bundle(output, values | labels)
-    return [data_file(output), index_file(output)]
+    for checkpoint in checkpoints:
+        if run_id := run_id_behind(checkpoint):
+            return labels | Origin(run_id=run_id, is_derived=True).as_tensors()
+    return labels
 
 
-def _check_output(output: Path) -> None:
-    if keras_file.is_keras(output):
-        raise UserError(f"Cannot write {output.suffix}. Give a checkpoint prefix, or a name that ends in .npz.")
-    if output.is_dir():
-        raise UserError(f"{output} is a folder. Give a prefix inside it, such as {output / 'weights'}.")
-    if any(path.exists() for path in (output, index_file(output), data_file(output))):
-        raise UserError(f"{output} already exists, and is never overwritten. Choose another --output.")
-
-
-def _write_npz(output: Path, values: Mapping[str, np.ndarray]) -> list[Path]:
-    # NumPy's format has no bfloat16; float32 holds it exactly.
-    arrays = {name: value.astype(np.float32) if value.dtype.kind == "V" else value for name, value in values.items()}
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, array in arrays.items():
+def _write_npz(output: Output, values: Mapping[str, np.ndarray]) -> None:
+    with output.writing() as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, value in values.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-    write_atomically(output, content.getvalue())
-    return [output]
+                # NumPy's format has no bfloat16; float32 holds it exactly.
+                np.save(member, value.astype(np.float32) if value.dtype.kind == "V" else value)

@@ -1,14 +1,13 @@
 """How big a checkpoint is and why, and what it holds."""
 
-import contextlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from hvbench import units
-from hvbench.checkpoints.locate import open_checkpoint, step_in_name
+from hvbench.checkpoints.locate import open_checkpoint
 from hvbench.checkpoints.model import ROLES, Checkpoint
-from hvbench.checkpoints.roles import step_counters
+from hvbench.checkpoints.steps import step_of
 from hvbench.errors import UserError, explain
 
 ROLE_LABELS = {
@@ -62,15 +61,6 @@ def _explain(checkpoint: Checkpoint) -> str:
         f"{parameters:,} parameters take {units.size(total_bytes)}, {total_bytes / parameters:.3g} bytes each: "
         f"{', '.join(parts)}."
     )
-
-
-def step_of(checkpoint: Checkpoint) -> int | None:
-    scalars = [tensor.name for tensor in checkpoint.with_role("other") if tensor.is_numeric and not tensor.shape]
-    for name in step_counters(scalars):
-        with contextlib.suppress(UserError, ValueError, OverflowError):
-            return int(checkpoint.read(name))
-    # TensorFlow 2's managers number their saves, not the steps.
-    return step_in_name(checkpoint.path) if checkpoint.format in ("hvbench", "TensorFlow 1") else None
 
 
 def inspect(checkpoint: Checkpoint) -> dict[str, Any]:

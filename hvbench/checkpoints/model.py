@@ -8,6 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from hvbench.errors import UserError
+
 Role = Literal["weights", "master_copy", "optimizer_slot", "other"]
 ROLES: tuple[Role, ...] = ("weights", "master_copy", "optimizer_slot", "other")
 
@@ -48,6 +50,32 @@ class Checkpoint:
     @property
     def parameters(self) -> int:
         return sum(tensor.size for tensor in self.with_role("weights"))
+
+
+@dataclass(frozen=True)
+class Part:
+    """One slice of a partitioned tensor."""
+
+    region: tuple[slice, ...]
+    values: np.ndarray
+    bytes: int
+
+
+def shape_of_part(shape: tuple[int, ...], region: tuple[slice, ...]) -> tuple[int, ...]:
+    """An empty region is the whole tensor."""
+    return tuple(len(range(size)[axis]) for size, axis in zip(shape, region, strict=False)) or shape
+
+
+def join_parts(parts: list[Part], shape: tuple[int, ...], where: str) -> np.ndarray:
+    """`where` names the tensor and its checkpoint, for the error."""
+    if not parts or sum(part.values.size for part in parts) != math.prod(shape):
+        raise UserError(f"A part of {where} is missing.")
+    if len(parts) == 1:
+        return parts[0].values
+    whole = np.empty(shape, parts[0].values.dtype)
+    for part in parts:
+        whole[part.region] = part.values
+    return whole
 
 
 def numpy_type(name: str) -> np.dtype:

@@ -8,6 +8,7 @@ from hvbench.checkpoints.model import Role
 OWN_WEIGHTS, OWN_OPTIMIZER, OWN_TRAINING = "weights/", "optimizer/", "training/"
 OWN_TABLES = "tables/"
 OWN_STEP = f"{OWN_TRAINING}step"
+OWN_ORIGIN = f"{OWN_TRAINING}origin"
 
 _OBJECT_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _TF1_SLOT = re.compile(
@@ -23,8 +24,9 @@ _BOOKKEEPING = re.compile(
     r"(^|/)_?(beta_?[12](_power)?|learning_rate|lr|decay|momentum|rho|epsilon|(current_)?loss_scale|global_step|step"
     r"|epoch)(_\d+)?$|^Loss_Optimization/"
 )
-_STEP = re.compile(r"(^|/)(global_step|step)$")
-_OPTIMIZER_STEP = re.compile(r"(^|/)(iter|_?iterations?)(:0)?$|^optimizer/(vars|_variables)/0$")
+_STEP = re.compile(r"(^|/)(global_step|step)(_\d+)?(:0)?$")
+# Keras numbers the variables of each further optimizer that a program makes, as in iterations_1:0.
+_OPTIMIZER_STEP = re.compile(r"(^|/)(iter|_?iterations?)(_\d+)?(:0)?$|^optimizer/(vars|_variables)/0$")
 # Under loss scaling, Keras counts in the optimizer that it wraps.
 _INNER_OPTIMIZER_STEP = re.compile(r"/inner_optimizer/(vars/0|_iterations)$")
 

@@ -1,18 +1,22 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hvbench import units
 from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.cli.force import Force
 from hvbench.errors import UserError
 from hvbench.terminal import print_table, say
+
+if TYPE_CHECKING:
+    from hvbench.checkpoints.model import Checkpoint
 
 app = typer.Typer(help="Read anyone's checkpoints: TF1, TF2, sharded, SavedModel, Keras.", no_args_is_help=True)
 
 _PATH_HELP = "A run, a folder, a prefix or any one of a checkpoint's files."
 CheckpointPath = Annotated[Path, typer.Argument(help=_PATH_HELP)]
-Output = Annotated[Path, typer.Option("--output", "-o", help="A new checkpoint prefix, or a new .npz file.")]
+OutputPath = Annotated[Path, typer.Option("--output", "-o", help="A checkpoint prefix, or an .npz file.")]
 _LISTED_TENSORS = 10
 
 
@@ -51,12 +55,13 @@ def inspect(path: CheckpointPath, as_json: Json = False) -> None:
 def verify(path: CheckpointPath, as_json: Json = False) -> None:
     """Read every tensor and name what is missing, damaged or not finite. Exits with 2 if anything is."""
     from hvbench.checkpoints import compare
-    from hvbench.checkpoints.locate import all_checkpoints, open_checkpoint
+    from hvbench.checkpoints.formats import open_one
+    from hvbench.checkpoints.locate import all_checkpoints
 
     found = all_checkpoints(path)[-1]
     with progress_aside(as_json):
         try:
-            faults = compare.verify(open_checkpoint(found))
+            faults = compare.verify(open_one(found))
         except UserError as error:
             faults = [str(error)]
     if as_json:
@@ -95,42 +100,44 @@ def diff(
 @app.command()
 def average(
     paths: Annotated[list[Path], typer.Argument(help=f"{_PATH_HELP} A run or folder means all its checkpoints.")],
-    output: Output,
-    last: Annotated[int | None, typer.Option(min=2, help="Use only this many, the newest.")] = None,
+    output: OutputPath,
+    last: Annotated[int | None, typer.Option(min=2, help="Use only this many, those with the highest steps.")] = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Write the mean of several checkpoints' weights."""
-    from hvbench.checkpoints.locate import all_checkpoints
+    """Write the mean weights of several checkpoints of one run."""
+    from hvbench.checkpoints.to_average import choose_for_average
 
-    # One folder stands for all it holds; of several, each stands for its newest.
-    found = all_checkpoints(paths[0]) if len(paths) == 1 else [all_checkpoints(path)[-1] for path in paths]
-    found = list({path.resolve(): path for path in found}.values())
-    if len(found) < (last or 2):
-        raise UserError(f"Found {units.counted(len(found), 'checkpoint')}, and {last or 2} are needed to average.")
-    _write(found[-last:] if last else found, output, as_json)
+    with progress_aside(as_json):
+        sources = choose_for_average(paths, last)
+    _write(sources, output, force, as_json)
 
 
 @app.command()
-def export(path: CheckpointPath, output: Output, as_json: Json = False) -> None:
+def export(path: CheckpointPath, output: OutputPath, force: Force = False, as_json: Json = False) -> None:
     """Write the weights alone, without optimizer state."""
-    from hvbench.checkpoints.locate import all_checkpoints
-
-    _write(all_checkpoints(path)[-1:], output, as_json)
-
-
-def _write(sources: list[Path], output: Path, as_json: bool) -> None:
-    from hvbench.checkpoints.derive import write_mean_weights
     from hvbench.checkpoints.locate import open_checkpoint
 
+    _write([open_checkpoint(path)], output, force, as_json)
+
+
+def _write(sources: list["Checkpoint"], output: Path, force: bool, as_json: bool) -> None:
+    from hvbench.checkpoints.derive import write_mean_weights
+
     with progress_aside(as_json):
-        files = write_mean_weights([open_checkpoint(source) for source in sources], output)
-    sizes = {str(file): file.stat().st_size for file in files}
+        files = write_mean_weights(sources, output, force)
+    total_bytes = sum(file.size_bytes for file in files)
     if as_json:
-        listed = [{"path": path, "bytes": size_bytes} for path, size_bytes in sizes.items()]
-        totals = {"total_bytes": sum(sizes.values()), "files": listed}
-        print_json({"path": str(output), "sources": list(map(str, sources))} | totals)
+        print_json(
+            {
+                "path": str(output),
+                "sources": [str(source.path) for source in sources],
+                "total_bytes": total_bytes,
+                "files": [{"path": str(file.path), "bytes": file.size_bytes} for file in files],
+            }
+        )
     else:
-        say(f"Wrote {output} ({units.size(sum(sizes.values()))}) from {', '.join(source.name for source in sources)}")
+        say(f"Wrote {output} ({units.size(total_bytes)}) from {', '.join(source.path.name for source in sources)}")
 
 
 def _print_size(result: dict[str, Any]) -> None:

@@ -43,4 +43,5 @@ def evaluate(
         say(result["checkpoint"] + (" on synthetic data: the scores mean nothing" if result["synthetic_data"] else ""))
         for name, scores in ((name, Scores(**result[name])) for name in splits if result[name]):
             signature = f" ({scores.bleu_signature})" if scores.bleu_signature else ""
-            say(f"{name}, {scores.examples:,} examples: {scores}{signature}")
+            origin = " held out of the training files" if name in result["held_out"] else ""
+            say(f"{name}, {scores.examples:,} examples{origin}: {scores}{signature}")

@@ -36,7 +36,9 @@ def claimed(run: RunDirectory) -> Iterator[None]:
 def require_unused(run: RunDirectory, advice: str = "Choose another --run-dir.") -> None:
     if run.manifest.exists():
         raise UserError(f"{run.path} already holds a run. {advice}")
-    for path in (run.checkpoints, run.vocabulary, run.stop_request, *run.path.glob("report*")):
+    # What is left of an earlier run would be taken for this one's.
+    leftovers = [*run.path.glob("launch-*/launch.json"), run.tensorboard / "sent.json", *run.path.glob("report*")]
+    for path in (run.checkpoints, run.vocabulary, run.stop_request, *leftovers):
         if path.exists():
             raise UserError(f"{path} is in the way of a new run. Choose an empty or new --run-dir.")
 

@@ -8,6 +8,7 @@ FORMAT_VERSION = 1
 SWEEP_MANIFEST = "sweep.json"
 PERIODIC_NAME = re.compile(r"step-\d+")
 BEST_NAME = re.compile(r"val_loss=-?\d+\.\d{4}-step-\d+")
+DAMAGED_FOLDER = "damaged"
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,15 @@ def periodic_name(step: int) -> str:
 
 def best_name(validation_loss: float, step: int) -> str:
     return f"val_loss={validation_loss:.4f}-step-{step}"
+
+
+def is_own_name(name: str) -> bool:
+    """Whether a run saves checkpoints under such a name."""
+    return bool(PERIODIC_NAME.fullmatch(name) or BEST_NAME.fullmatch(name))
+
+
+def step_in_name(name: str) -> int:
+    return int(name.rpartition("step-")[2])
 
 
 def loss_in_name(name: str) -> float:

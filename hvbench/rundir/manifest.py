@@ -34,6 +34,11 @@ class SplitFacts(BaseModel):
     """Taken out of the training files."""
     skipped: int = 0
     """Pairs left out because one side is empty."""
+    fingerprint: str | None = None
+    """Of a validation or test split's examples. Release 0.1.0 did not record it."""
+    declared_features: int | None = None
+    """As the header of an svm file states it."""
+    declared_labels: int | None = None
 
 
 class DataFacts(BaseModel):
@@ -44,6 +49,7 @@ class DataFacts(BaseModel):
     """Of the training examples as the model gets them."""
     splits: dict[str, SplitFacts]
     vocabulary_size: int | None = None
+    vocabulary_sha256: str | None = None
 
     @model_validator(mode="after")
     def _has_training_examples(self) -> Self:
@@ -146,6 +152,8 @@ class Launch(BaseModel):
     """The peer that trained, such as `ddp`. None for hvbench's own loop, and for a user's."""
     token: str = Field(default_factory=secrets.token_hex)
     """Random; a host that reads it back from the run directory shares that directory."""
+    run_id: str | None = None
+    """The same in all launches of a training run, and in its checkpoints. Release 0.1.0 did not record it."""
     command: list[str]
     preset: str | None = None
     overrides: dict[str, Any] = {}
@@ -241,7 +249,26 @@ def read_launches(run: RunDirectory) -> dict[int, Launch]:
     launches = {number: read_manifest(path, Launch) for number, path in paths.items() if path.exists()}
     if not launches:
         raise UserError(f"{run.path} has no launch-N/launch.json. Copy the whole run directory.")
+    _require_one_run(run, launches)
     return launches
+
+
+def run_id_of(launches: dict[int, Launch]) -> str:
+    """A run that began without an id is known by its first launch's token."""
+    for launch in launches.values():
+        if launch.run_id:
+            return launch.run_id
+    return launches[min(launches)].token
+
+
+def _require_one_run(run: RunDirectory, launches: dict[int, Launch]) -> None:
+    with_id = [number for number, launch in launches.items() if launch.run_id]
+    for number in with_id[1:]:
+        if launches[number].run_id != launches[with_id[0]].run_id:
+            raise UserError(
+                f"{run.launch(with_id[0])} and {run.launch(number)} belong to different runs. "
+                "Move the one away that was copied here."
+            )
 
 
 def last_training(run: RunDirectory) -> Launch:

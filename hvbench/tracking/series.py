@@ -18,7 +18,17 @@ _OF_A_STEP = {
     "gradient_norm": "train/gradient_norm",
 }
 _OF_A_STEP |= {column: f"time/{column}" for column in ("step_s", *tables.PHASES)}
-_OF_AN_EVALUATION = ("loss", "cross_entropy", "accuracy", "sparse_accuracy", "bleu", "auc", "wmape", "duration_s")
+_OF_AN_EVALUATION: tuple[str, ...] = (
+    "loss",
+    "cross_entropy",
+    "accuracy",
+    "sparse_accuracy",
+    "bleu",
+    "auc",
+    "wmape",
+    "duration_s",
+)
+_OF_AN_EVALUATION += ("dense_loss", "dense_accuracy", "dense_auc", "dense_wmape")
 _TRAFFIC = {"sent_bytes": "sent_bytes_per_s", "received_bytes": "received_bytes_per_s"}
 # A counter gives its rate, and anything else its mean.
 _OF_A_HOST = {

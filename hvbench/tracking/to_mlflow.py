@@ -14,14 +14,17 @@ from mlflow.exceptions import MlflowException
 from hvbench.analysis.findings import UNUSED_COLUMNS
 from hvbench.checkpoints.describe import size_if_any
 from hvbench.credentials import without_credentials
-from hvbench.reports.publish import PLOTS_FOLDER, publish_report
+from hvbench.errors import UserError
+from hvbench.reports.publish import publish_report
 from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import Launch, read_manifest
 from hvbench.rundir.reader import Run, read_run
 from hvbench.tracking import facts
 from hvbench.tracking.destination import Destination, Sent
 from hvbench.tracking.series import Series
 
 _STATUSES = {"complete": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+_LAST_LAUNCH_TAG = "last_launch"
 _MOST_KEY_LETTERS, _MOST_VALUE_LETTERS = 250, 6000
 _SUMMARY = {"step_time": ("mean_s", "median_s", "p95_s"), "throughput": ("examples_per_s", "target_tokens_per_s")}
 
@@ -30,6 +33,14 @@ def _key(name: str) -> str:
     """MLflow takes only some letters, and only what is also a plain relative path."""
     parts = (re.sub(r"[^\w. -]|^\.", "_", part) or "_" for part in name.split("/"))
     return "/".join(parts)[:_MOST_KEY_LETTERS]
+
+
+def _started_ms(run: Run) -> int:
+    return int(1000 * run.launches[min(run.launches)].started_s)
+
+
+def _mark_of(launch: Launch) -> str:
+    return hashlib.sha256(launch.token.encode()).hexdigest()[:16]
 
 
 class ToMlflow(Destination):
@@ -45,11 +56,12 @@ class ToMlflow(Destination):
     def begin(self, run: Run) -> None:
         if self._described_launch == max(run.launches):
             return
-        if not self._exists():
+        if not self._is_this_runs(run):
             self.sent = Sent(run_id=self._create(run))
             self.keep_record()
         params = [Param(_key(key), str(own)[:_MOST_VALUE_LETTERS]) for key, own in facts.parameters(run).items()]
-        self._client.log_batch(self._id, params=params, tags=[RunTag(*tag) for tag in facts.tags(run).items()])
+        tags = facts.tags(run) | {_LAST_LAUNCH_TAG: _mark_of(run.last)}
+        self._client.log_batch(self._id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
         self._client.update_run(self._id, status="RUNNING", name=self._run_name)
         self._described_launch = max(run.launches)
 
@@ -58,12 +70,29 @@ class ToMlflow(Destination):
         assert self.sent.run_id
         return self.sent.run_id
 
-    def _exists(self) -> bool:
+    def _is_this_runs(self, run: Run) -> bool:
+        """Whether the MLflow run on record is there to be continued. The record is copied with a run directory."""
+        if not self.sent.run_id:
+            return False
         try:
-            return bool(self.sent.run_id) and self._client.get_run(self._id).info.lifecycle_stage == "active"
+            remote = self._client.get_run(self._id)
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
+            return False
+        if remote.info.lifecycle_stage != "active" or remote.info.start_time != _started_ms(run):
+            return False
+        last_launch = remote.data.tags.get(_LAST_LAUNCH_TAG)
+        if last_launch and last_launch not in map(_mark_of, run.launches.values()):
+            return False  # A copy of the run has gone another way there.
+        return not self._is_copy_of(Path(remote.data.tags.get("run_dir", run.path)))
+
+    def _is_copy_of(self, original: Path) -> bool:
+        """A run that was moved has left nothing behind, and keeps its MLflow run."""
+        record = RunDirectory(original).mlflow / self._record.name
+        try:
+            return not record.parent.samefile(self._record.parent) and read_manifest(record, Sent).run_id == self._id
+        except (OSError, UserError):
             return False
 
     def _create(self, run: Run) -> str:
@@ -77,9 +106,8 @@ class ToMlflow(Destination):
                     raise
             experiment = client.get_experiment_by_name(job)
         assert experiment
-        started_ms = int(1000 * next(iter(run.launches.values())).started_s)
         name = self._run_name or config.get("tracking.run_name") or run.path.resolve().name
-        return str(client.create_run(experiment.experiment_id, started_ms, run_name=name).info.run_id)
+        return str(client.create_run(experiment.experiment_id, _started_ms(run), run_name=name).info.run_id)
 
     def _write(self, series: list[Series]) -> None:
         points = [(_key(own.name), *point) for own in series for point in own.points()]
@@ -92,12 +120,10 @@ class ToMlflow(Destination):
         for file in facts.config_files(run):
             client.log_artifact(self._id, str(file))
         if run.last.status in _STATUSES:
-            findings, _, page = publish_report(read_run(run.path, leave_out=UNUSED_COLUMNS), size_if_any(run.path))
-            self._summarise(findings, ended_ms)
-            if page:
-                for ending in (".html", ".md", ".json"):
-                    client.log_artifact(self._id, str(page.with_suffix(ending)))
-                client.log_artifacts(self._id, str(run.path / PLOTS_FOLDER), PLOTS_FOLDER)
+            published = publish_report(read_run(run.path, leave_out=UNUSED_COLUMNS), size_if_any(run.path))
+            self._summarise(published.findings, ended_ms)
+            for file in published.files:
+                client.log_artifact(self._id, str(file), None if file.parent == run.path else file.parent.name)
             with contextlib.redirect_stdout(io.StringIO()):  # It prints the server's address, password and all.
                 client.set_terminated(self._id, _STATUSES[run.last.status], ended_ms)
         info = client.get_run(self._id).info

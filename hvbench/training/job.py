@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -35,16 +36,18 @@ from hvbench.training.lifeline import Lifeline
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.request import Plan, TrainRequest
+from hvbench.training.resuming import require_own_files, require_same_data, require_same_validation_score
 from hvbench.training.save_queue import SaveQueue
 from hvbench.training.saving import Saver
 from hvbench.training.scores import Scores
+from hvbench.training.scoring import fingerprint_on_all_hosts
 from hvbench.training.state import Counters, TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 from hvbench.training.submission.algorithm import SubmissionAlgorithm, SubmissionFailed
 from hvbench.training.submission.code import SubmissionCode
 from hvbench.training.touched_rows import cheaper_as_factors
-from hvbench.training.upkeep import TableUpkeep
+from hvbench.training.upkeep import TableUpkeep, require_room_beside_labels
 from hvbench.workloads.networks.network import Network
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
@@ -67,11 +70,18 @@ def _launch(
     request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack, membership: Membership | None
 ) -> dict[str, Any]:
     config, run = plan.config, plan.run
+    if plan.previous:
+        cluster.from_chief(lambda: require_own_files(plan))
     preparing_s = time.monotonic()
-    has_vocabulary = bool(plan.previous and plan.previous.data and plan.previous.data.vocabulary_size)
-    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary if has_vocabulary else None)
+    earlier_data = plan.previous.data if plan.previous else None
+    has_vocabulary = bool(earlier_data and earlier_data.vocabulary_size)
+    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary if has_vocabulary else None, earlier_data)
+    if vocabulary:
+        dataset.facts.vocabulary_sha256 = hashlib.sha256(vocabulary.model).hexdigest()
+    if not config.benchmark:
+        fingerprint_on_all_hosts(cluster, dataset)
     prepare_s = time.monotonic() - preparing_s
-    plan.require_same_data(dataset.facts)
+    require_same_data(plan, dataset.facts)
 
     code = _submission_code(cluster, request, config)
     if code:
@@ -84,7 +94,7 @@ def _launch(
         submission = SubmissionAlgorithm(code, state, cluster, config.seed, *sizes)
         config = config.model_copy(update={"model": state.workload.config, "optimizer": code.config})
         plan = dataclasses.replace(plan, config=config)
-    saver = Saver(run, config.checkpoint, state)
+    saver = Saver(run, config.checkpoint, state, plan.run_id)
     if plan.previous:
         state.counters = cluster.from_chief(saver.restore_newest)
         was_scaled = plan.previous.precision == "float16" or plan.previous.is_compressed
@@ -113,8 +123,11 @@ def _launch(
         state.rule.after_restore()
     upkeep = None
     if isinstance(state.workload, Network):
+        if not plan.previous and not dataset.facts.synthetic:
+            require_room_beside_labels(state.workload, dataset.splits["train"])
         upkeep = TableUpkeep(state.workload, config, len(dataset.splits["train"]), cluster.size)
         upkeep.begin(state.counters, has_tables=state.counters.step > 0)
+    require_same_validation_score(cluster, plan, dataset, state)
 
     if vocabulary and plan.previous is None:
         cluster.from_chief(lambda: write_atomically(run.vocabulary, vocabulary.model))
@@ -123,6 +136,7 @@ def _launch(
         run,
         plan.launch_number,
         config.monitor,
+        run_id=plan.run_id,
         command=request.command,
         preset=request.preset,
         overrides=plan.overrides,
@@ -241,9 +255,11 @@ def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:
         yield "Benchmark: nothing is evaluated or saved."
     if isinstance(config.optimizer, SubmissionConfig):
         yield f"{config.optimizer.file} chooses the batch and updates the weights"
-    elif config.schedule.scale_rule != "off":
-        factor = config.schedule.batch_factor(global_batch)
-        yield f"The learning rate is multiplied by {factor:.3g} ({config.schedule.scale_rule} rule)"
+    else:
+        yield config.schedule.summary(config.optimizer.name)
+        if config.schedule.scale_rule != "off":
+            factor = config.schedule.batch_factor(global_batch)
+            yield f"The learning rate is multiplied by {factor:.3g} ({config.schedule.scale_rule} rule)"
     if plan.previous:
         changes = "; ".join(plan.changed_settings().values())
         yield f"Resuming at step {launch.start_step:,}" + (f", with {changes}" if changes else "")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,18 +17,24 @@ from hvbench.config.load import (
     machine_config,
     overlay,
     read_settings,
-    validate,
     without_machine,
 )
 from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.run import MachineConfig, RunConfig
+from hvbench.config.stored import config_to_resume
 from hvbench.errors import UserError
 from hvbench.recording.sender import SERVER_VARIABLE, destinations, require_extra
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory
-from hvbench.rundir.manifest import DataFacts, Launch, last_training
+from hvbench.rundir.manifest import DataFacts, Launch, last_training, read_launches, run_id_of
+from hvbench.rundir.tables import EVALUATIONS
 
 _FIXED_FOR_A_RUN = ("model.", "optimizer.name", "seed")
+_DECODING_KEYS = ("eval.beam_size", "eval.length_penalty", "eval.extra_length")
+INCOMPARABLE = (
+    "New scores could not be compared with the run's earlier ones. "
+    "Resume it as it was; `hvbench evaluate` scores it on other data or with other `eval` settings."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class Plan:
     overrides: Settings
     previous: Launch | None
     launch_number: int
+    run_id: str
+    scoring_launches: list[Launch]
+    """The earlier launches whose scores stand in the run's records, oldest first."""
     bolt_text: str | None = None
 
     def changed_settings(self) -> dict[str, str]:
@@ -44,13 +54,12 @@ class Plan:
         now = flatten(self.config.model_dump())
         return {key: f"{key} {before[key]} -> {now[key]}" for key in now if key in before and before[key] != now[key]}
 
-    def require_same_data(self, data: DataFacts) -> None:
-        if self.previous and self.previous.data and data.fingerprint != self.previous.data.fingerprint:
-            was, now = (
-                f"{facts.splits['train'].examples:,} examples from {facts.path or 'the synthetic set'}"
-                for facts in (self.previous.data, data)
-            )
-            raise UserError(f"Cannot resume: the training data differs. It was {was}, and is now {now}.")
+    def scored_data(self, split: str) -> DataFacts | None:
+        """The data of the last launch that scored the split."""
+        for launch in reversed(self.scoring_launches):
+            if launch.data and split in launch.data.splits and launch.data.splits[split].examples:
+                return launch.data
+        return None
 
 
 @dataclass(frozen=True)
@@ -66,8 +75,9 @@ class TrainRequest:
         """Also checks all that can be checked before the run directory is read."""
         if self.resume and self.run_dir is None:
             raise UserError("--resume needs --run-dir, the run to continue.")
-        settings = overlay(read_settings(self.preset), self.overrides)
-        return machine_config(settings) if self.resume else validate(settings)
+        if self.resume:
+            return machine_config(overlay(read_settings(self.preset), self.overrides))
+        return load_config(self.preset, self.overrides)
 
     def restarted(self, run_dir: Path) -> Self:
         return dataclasses.replace(self, run_dir=run_dir, resume=True, started_s=time.time())
@@ -95,7 +105,15 @@ class TrainRequest:
 
     def _new_plan(self, run: RunDirectory) -> Plan:
         require_unused(run, "Add --resume to continue it, or choose another --run-dir.")
-        return Plan(run, load_config(self.preset, self.overrides), self.overrides, None, next_launch_number(run))
+        return Plan(
+            run,
+            load_config(self.preset, self.overrides),
+            self.overrides,
+            previous=None,
+            launch_number=next_launch_number(run),
+            run_id=secrets.token_hex(16),
+            scoring_launches=[],
+        )
 
     def _resumed_plan(self, run: RunDirectory) -> Plan:
         previous = last_training(run)
@@ -106,9 +124,19 @@ class TrainRequest:
             raise UserError(f"A run directory never chooses code to run. If you trust it, add --submission {file}")
         overrides = overlay(inherited, self.overrides)
         try:
-            plan = Plan(run, load_config(self.preset, overrides), overrides, previous, next_launch_number(run))
+            config = config_to_resume(self.preset, previous.config, inherited, self.overrides)
         except UserError as error:
             raise UserError(f"Cannot resume {run.path}, a run of {previous.preset}: {error}") from None
+        launches = read_launches(run)
+        plan = Plan(
+            run,
+            config,
+            overrides,
+            previous,
+            launch_number=next_launch_number(run),
+            run_id=run_id_of(launches),
+            scoring_launches=_scoring_launches(run, launches),
+        )
         fixed = [
             change
             for key, change in plan.changed_settings().items()
@@ -118,4 +146,33 @@ class TrainRequest:
             raise UserError(
                 f"Cannot resume {run.path} with these changes: {'; '.join(fixed)}. Start a new run for them."
             )
+        if plan.scoring_launches:
+            _require_same_scoring(plan, plan.scoring_launches[-1])
         return plan
+
+
+def _scoring_launches(run: RunDirectory, launches: dict[int, Launch]) -> list[Launch]:
+    has_scores = run.best_checkpoints.exists() or any(run.path.glob(f"launch-*/*/{EVALUATIONS.name}.csv"))
+    if not has_scores:
+        return []
+    return [
+        launch
+        for launch in launches.values()
+        if launch.config.get("mode") == "train_eval" and not launch.config.get("benchmark")
+    ]
+
+
+def _require_same_scoring(plan: Plan, scored: Launch) -> None:
+    """Refuses settings that give the same weights another validation score."""
+    keys = ["model.label_smoothing"]
+    if plan.config.is_text:
+        keys.append("eval.max_length")
+        if scored.synthetic_data:
+            keys.append("data.synthetic_length")
+        if scored.config.get("eval.bleu") == "always":
+            keys += _DECODING_KEYS
+    now = flatten(plan.config.model_dump())
+    changed = [key for key in keys if key in scored.config and scored.config[key] != now.get(key)]
+    if changed:
+        changes = "; ".join(f"{key} {scored.config[key]} -> {now.get(key)}" for key in changed)
+        raise UserError(f"Cannot resume {plan.run.path} with these changes: {changes}. {INCOMPARABLE}")

@@ -10,6 +10,7 @@ from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_TABLES, OWN_WEIGHTS
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
+from hvbench.training.belonging import require_of_run
 from hvbench.workloads.base import Workload
 
 
@@ -34,10 +35,20 @@ def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
 
 
 def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:
-    """`latest`, `best`, the name of one of the run's checkpoints, or a path."""
-    if choice != "best":
-        own = {prefix.name: prefix for prefix in locate.best_and_periodic(run)}
-        return locate.open_checkpoint(run.path if choice == "latest" else own.get(choice, Path(choice)))
-    if best := locate.best_checkpoints(run):
-        return locate.open_checkpoint(best[-1])
-    raise UserError(f"{run.path} has no best checkpoint; --mode train_eval saves them. Use --checkpoint latest.")
+    """`latest`, `best`, the name of one of the run's checkpoints, or a path. Another run's is refused."""
+    if choice == "best":
+        best = locate.best_checkpoints(run)
+        if not best:
+            raise UserError(
+                f"{run.path} has no best checkpoint; --mode train_eval saves them. Use --checkpoint latest."
+            )
+        path = best[-1]
+    elif choice == "latest":
+        path = run.path
+    else:
+        by_name = {prefix.name: prefix for prefix in locate.best_and_periodic(run)}
+        path = by_name.get(choice, Path(choice))
+    checkpoint = locate.open_checkpoint(path)
+    require_whole(checkpoint)
+    require_of_run(checkpoint, run)
+    return checkpoint

@@ -32,6 +32,8 @@ class Counters:
 class Snapshot:
     step: int
     values: dict[str, Any]
+    through_tables: str | None
+    """How the workload is scored at this step."""
 
 
 class TrainingState:
@@ -56,7 +58,7 @@ class TrainingState:
         self.rule.before_snapshot()
         with tf.device("CPU:0"):
             tensors = {name: tf.identity(variable) for name, variable in self.variables().items()}
-        return Snapshot(self.counters.step, tensors | self.counter_values())
+        return Snapshot(self.counters.step, tensors | self.counter_values(), self.workload.through_tables)
 
 
 def broadcast(variables: dict[str, tf.Variable], root_rank: int = 0) -> None:

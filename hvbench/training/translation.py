@@ -1,13 +1,13 @@
 """Translating a user's sentences with a saved checkpoint, in one process."""
 
 from hvbench.config.run import RunConfig
-from hvbench.data.vocabulary import read_vocabulary
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_training
 from hvbench.terminal import Progress, say
 from hvbench.training.choices import choose
 from hvbench.training.devices import claim_device
 from hvbench.training.restore import choose_checkpoint, restore, weight_variables
+from hvbench.training.stored import stored_vocabulary
 from hvbench.units import counted
 from hvbench.workloads import build_workload
 from hvbench.workloads.transformer.model import Transformer
@@ -15,7 +15,8 @@ from hvbench.workloads.transformer.translator import Translator
 
 
 def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: list[str]) -> list[str]:
-    checkpoint, vocabulary = choose_checkpoint(run, choice), read_vocabulary(run.vocabulary)
+    checkpoint = choose_checkpoint(run, choice)
+    vocabulary = stored_vocabulary(run)
     device = claim_device(config, local_rank=0, local_ranks=1)
     choices = choose(config, [device], last_training(run).precision)
     model = build_workload(config, choices.precision, choices.load_kernels(device))

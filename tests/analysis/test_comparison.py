@@ -16,7 +16,7 @@ def test_equal_runs_are_seldom_called_different_however_their_steps_are_correlat
     assert 0.015 < alarms < 0.08
 
 
-def test_speed_is_work_over_time_and_the_gate_needs_a_clear_slowdown(cli, tmp_path):
+def test_speed_is_work_over_time_and_the_gate_needs_a_clear_slowdown(cli, tmp_path, monkeypatch):
     def jittering(name, compute_s, ranks=4, **settings):
         changed = (range(0, 50, 3), {"compute_s": (compute_s * 1.1,) * ranks})
         return write_launch(
@@ -38,5 +38,14 @@ def test_speed_is_work_over_time_and_the_gate_needs_a_clear_slowdown(cli, tmp_pa
         0,
     ]
     assert cli("compare", slower, base, "--max-slowdown", "0").status == 0
-    assert "[red]slower" in cli.text("compare", base, slower, half).split("Differs in")[1]
+    monkeypatch.chdir(tmp_path)  # A long path would be folded.
+    assert "[red]slower" in cli.text("compare", base.name, slower.name, half.name).split("Differs in")[1]
     assert "fewer than 4 timed steps" in cli.error("compare", base, write_launch(tmp_path / "short", steps=3))
+
+
+def test_other_data_at_the_same_path_is_a_difference(cli, tmp_path):
+    def change_the_data(launch):
+        launch.data.fingerprint = "other"
+
+    runs = [write_launch(tmp_path / "before"), write_launch(tmp_path / "after", facts=change_the_data)]
+    assert [row["key"] for row in cli.json("compare", *runs)["differences"]] == ["train data"]

@@ -183,7 +183,7 @@ def test_average_export_and_diff(cli, tmp_path):
     assert cli.json("checkpoint", "diff", tmp_path / "mean", folder)["max_abs_difference"] == 1.5
     cli.text("checkpoint", "export", folder, "-o", tmp_path / "weights.npz")
     assert {name: array.sum() for name, array in np.load(tmp_path / "weights.npz").items()} == {"weights/w": 24}
-    assert "never overwritten" in cli.error("checkpoint", "export", folder, "-o", tmp_path / "mean")
+    assert "give --force" in cli.error("checkpoint", "export", folder, "-o", tmp_path / "mean")
 
 
 def test_different_models_are_not_averaged_or_compared(cli, tmp_path, sharded):

@@ -102,13 +102,13 @@ def test_buckets_are_filled_from_the_last_layer_to_the_embedding():
 def saving(tmp_path):
     config = configured({"checkpoint.keep": 2, "checkpoint.keep_best": 2})
     state, run = TrainingState(config, "float32", KERNELS["compiled"]()), RunDirectory(tmp_path)
-    saver = Saver(run, config.checkpoint, state)
+    saver = Saver(run, config.checkpoint, state, "a run")
     for step, loss in ((9, 3.0), (10, 1.60781), (11, 1.7), (48013, 1.2)):
         state.counters.step = step
         state.workload.weights["encoder/norm/bias"].assign(tf.fill([32], float(step)))
         saver.save(state.snapshot())
         # A new Saver, as after a resume.
-        if (resumed := Saver(run, config.checkpoint, state)).is_best(loss):
+        if (resumed := Saver(run, config.checkpoint, state, "a run")).is_best(loss):
             resumed.save_best(loss, state.snapshot())
     return saver, state, run
 
@@ -148,3 +148,28 @@ def test_a_users_exports_beside_the_checkpoints_are_not_the_runs(saving, cli):
         cli.text("checkpoint", "export", run.checkpoints / "step-48013", "-o", run.checkpoints / name)
     assert locate.run_checkpoints(run)[-1].name == "step-48013"
     assert saver.restore_newest().step == 48013 and not (run.checkpoints / "damaged").exists()
+
+
+def test_saving_deletes_only_what_it_wrote(saving):
+    saver, state, run = saving
+    users = [run.checkpoints / name for name in ("step-1.index", "step-1.data-00000-of-00001", ".notes.partial")]
+    unfinished = run.checkpoints / ".step-12.partial.index"
+    for file in (*users, unfinished):
+        file.touch()
+    state.counters.step = 50_000
+    saver.save(state.snapshot())
+    saver.restore_newest()
+    assert [file for file in (*users, unfinished) if file.exists()] == users
+
+
+def test_losses_that_were_scored_in_another_way_are_not_ranked_or_deleted(saving, monkeypatch):
+    _, state, run = saving
+    earlier = sorted(file.name for file in run.best_checkpoints.iterdir())
+    saver = Saver(run, configured({}).checkpoint, state, "a run")
+    assert not saver.is_best(5.0)
+    monkeypatch.setattr(type(state.workload), "through_tables", "all")
+    assert saver.is_best(5.0)
+    state.counters.step = 50_000
+    saver.save_best(5.0, state.snapshot())
+    assert not saver.is_best(6.0)
+    assert sorted(file.name for file in (run.checkpoints / "best-before-step-50000").iterdir()) == earlier

@@ -1,0 +1,84 @@
+"""Which run wrote a checkpoint. hvbench's own say so in a tensor of text, which `diff` does not compare."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from hvbench.checkpoints.bundle import open_bundle
+from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.roles import OWN_ORIGIN
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory, is_own_name
+from hvbench.rundir.manifest import Launch, read_launches, run_id_of
+
+
+class Origin(BaseModel):
+    run_id: str
+    through_tables: str | None = None
+    """How a sparse network was scored at this step. Only losses that were scored alike can be compared."""
+    is_derived: bool = False
+    """It is an average or an export."""
+
+    def as_tensors(self) -> dict[str, np.ndarray]:
+        return {OWN_ORIGIN: np.array(self.model_dump_json().encode(), object)}
+
+
+def read_origin(checkpoint: Checkpoint) -> Origin | None:
+    """None for other programs' checkpoints and those of release 0.1.0. Raises a UserError if it is damaged."""
+    if not any(tensor.name == OWN_ORIGIN and tensor.dtype == "string" for tensor in checkpoint.tensors):
+        return None
+    try:
+        return Origin.model_validate_json(checkpoint.read(OWN_ORIGIN).item())
+    except (ValidationError, ValueError):
+        raise UserError(f"{checkpoint.path} is damaged: {OWN_ORIGIN} cannot be read.") from None
+
+
+def is_derived(checkpoint: Checkpoint) -> bool:
+    try:
+        origin = read_origin(checkpoint)
+    except UserError:
+        return False
+    return origin is not None and origin.is_derived
+
+
+def labels_all_checkpoints(launches: dict[int, Launch]) -> bool:
+    return all(launch.run_id for launch in launches.values())
+
+
+def run_id_behind(checkpoint: Checkpoint) -> str | None:
+    """As the checkpoint says, or else as the run directory does in which it was saved."""
+    if origin := read_origin(checkpoint):
+        return origin.run_id
+    path = checkpoint.path.absolute()
+    for folder in path.parents[1:3] if is_own_name(path.name) else ():
+        run = RunDirectory(folder)
+        if path.parent in (run.checkpoints, run.best_checkpoints):
+            with contextlib.suppress(UserError):
+                launches = read_launches(run)
+                return None if labels_all_checkpoints(launches) else run_id_of(launches)
+    return None
+
+
+def require_no_strangers(run: RunDirectory, prefixes: list[Path]) -> None:
+    """`prefixes` lie in the run's folders under the names that it saves by. Damage is for their readers to name."""
+    try:
+        launches = read_launches(run)
+    except UserError:
+        return
+    for prefix in prefixes:
+        try:
+            origin = read_origin(open_bundle(prefix))
+        except UserError:
+            continue
+        if origin is None:
+            is_stranger = labels_all_checkpoints(launches)
+        else:
+            is_stranger = origin.is_derived or origin.run_id != run_id_of(launches)
+        if is_stranger:
+            raise not_saved_by(run, prefix)
+
+
+def not_saved_by(run: RunDirectory, prefix: Path) -> UserError:
+    return UserError(f"The run {run.path} did not save {prefix}. Move that checkpoint's files out of {prefix.parent}.")

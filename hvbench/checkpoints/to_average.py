@@ -1,0 +1,115 @@
+"""Which checkpoints `average` takes: those of one training, each step once, and the last ones by step."""
+
+import itertools
+import re
+from pathlib import Path
+
+from hvbench import units
+from hvbench.checkpoints.compare import require_whole
+from hvbench.checkpoints.formats import open_one
+from hvbench.checkpoints.kinship import have_equal_weights, why_unrelated
+from hvbench.checkpoints.locate import all_checkpoints
+from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.origin import is_derived, read_origin, run_id_behind
+from hvbench.checkpoints.steps import counters_in_name, oldest_first, series_of, step_of
+from hvbench.errors import UserError
+from hvbench.rundir.layout import DAMAGED_FOLDER
+from hvbench.terminal import Progress
+
+_BEST = re.compile(r"(?<![a-z])best(?![a-z])")
+
+
+def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
+    """Oldest first. One run or folder stands for all that it holds; of several, each stands for its newest."""
+    if len(paths) == 1:
+        candidates = all_checkpoints(paths[0])
+        named = set()
+    else:
+        meant = {path: all_checkpoints(path)[-1] for path in paths}
+        candidates = oldest_first(list({found.resolve(): found for found in meant.values()}.values()))
+        named = {found.resolve() for path, found in meant.items() if not path.is_dir() or path == found}
+    # With --last, even a checkpoint that was named is only a candidate: a shell's * names everything.
+    wanted = set() if last else named
+    candidates = [path for path in candidates if path.resolve() in wanted or not _is_set_apart(path)] or candidates
+
+    chosen = _newest_distinct(candidates, wanted, last)
+    if len(chosen) < (last or 2):
+        raise UserError(
+            f"Found {units.counted(len(chosen), 'checkpoint')}, and {last or 2} are needed to average. "
+            "Each step counts once, and best checkpoints and earlier averages do not count beside the others."
+        )
+    _require_one_training(chosen)
+    return chosen
+
+
+def _is_set_apart(path: Path) -> bool:
+    """It was kept for its score or for its damage, and is no part of the regular saves."""
+    folder = path.absolute().parent.name.lower()
+    return folder == DAMAGED_FOLDER or bool(_BEST.match(folder) or _BEST.search(path.name.lower()))
+
+
+def _newest_distinct(candidates: list[Path], wanted: set[Path], last: int | None) -> list[Checkpoint]:
+    is_numbered = any(map(counters_in_name, candidates))
+    chosen: list[Checkpoint] = []
+    for path in reversed(candidates):
+        if len(chosen) == last:
+            break
+        checkpoint = open_one(path)
+        require_whole(checkpoint)
+        if is_derived(checkpoint) and path.resolve() not in wanted:
+            continue
+        has_place = step_of(checkpoint) is not None or bool(counters_in_name(path))
+        if last and is_numbered and not has_place:
+            continue
+        if chosen:
+            _require_same_model(checkpoint, chosen[0])
+        if not any(_is_repeat(checkpoint, newer) for newer in chosen):
+            chosen.append(checkpoint)
+    return chosen[::-1]
+
+
+def _require_same_model(first: Checkpoint, second: Checkpoint) -> None:
+    first_shapes = {(tensor.name, tensor.shape) for tensor in first.with_role("weights")}
+    second_shapes = {(tensor.name, tensor.shape) for tensor in second.with_role("weights")}
+    if mismatch := first_shapes ^ second_shapes:
+        raise UserError(f"{first.path} and {second.path} are different models: see {min(mismatch)[0]}.")
+
+
+def _is_repeat(first: Checkpoint, second: Checkpoint) -> bool:
+    """Whether they are two copies of one step. One training cannot have two different sets of weights at a step."""
+    step = step_of(first)
+    if step != step_of(second):
+        return False
+    # An optimizer that was saved but never used holds the same step in every file.
+    are_numbered_apart = series_of(first.path) == series_of(second.path)
+    are_numbered_apart &= counters_in_name(first.path) != counters_in_name(second.path)
+    if are_numbered_apart and not step:
+        return False
+    if have_equal_weights(first, second):
+        return True
+    if step and not are_numbered_apart:
+        raise _unrelated(first, second, f"both are at step {step:,}, with different weights")
+    return False
+
+
+def _require_one_training(checkpoints: list[Checkpoint]) -> None:
+    by_run = {run_id_behind(checkpoint): checkpoint for checkpoint in checkpoints}
+    by_run.pop(None, None)
+    if len(by_run) > 1:
+        first, second, *_ = by_run.values()
+        raise _unrelated(first, second, "different runs saved them")
+    # Neighbours are compared, because a long training drifts far from its start.
+    with Progress("Comparing checkpoints", len(checkpoints) - 1) as progress:
+        for done, (older, newer) in enumerate(itertools.pairwise(checkpoints)):
+            progress.update(done)
+            if read_origin(older) and read_origin(newer):
+                continue
+            if reason := why_unrelated(older, newer):
+                raise _unrelated(older, newer, reason)
+
+
+def _unrelated(first: Checkpoint, second: Checkpoint, reason: str) -> UserError:
+    return UserError(
+        f"{first.path} and {second.path} are not from the same run: {reason}. "
+        "The mean of unrelated weights scores worse than either. Give the checkpoints of one run."
+    )

@@ -1,0 +1,75 @@
+"""Protocol buffers without their schemas: numbered fields, and the messages that all TensorFlow checkpoints share."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+Fields = dict[int, list[Any]]
+
+_VARINT, _LENGTH_FIRST = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_MAX_VARINT_BYTES = 10
+_DTYPE_NAMES = (
+    "invalid float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16 "
+    "quint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 float8_e4m3fn"
+)
+_DTYPES = dict(enumerate(_DTYPE_NAMES.split()))
+
+
+def read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number at `position`, and the position after it."""
+    value = 0
+    for count in range(_MAX_VARINT_BYTES):
+        value |= (data[position + count] & 0x7F) << 7 * count
+        if data[position + count] < 0x80:
+            return value, position + count + 1
+    raise IndexError("endless varint")
+
+
+def packed_varints(data: bytes) -> np.ndarray:
+    """All numbers of a packed field, as uint64."""
+    octets = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(octets < 0x80)
+    lengths = np.diff(ends, prepend=-1)
+    starts = ends + 1 - lengths
+    values = np.zeros(len(ends), np.uint64)
+    for count in range(min(_MAX_VARINT_BYTES, lengths.max(initial=0))):
+        is_longer = lengths > count
+        bits = octets[starts[is_longer] + count] & 0x7F
+        values[is_longer] |= bits.astype(np.uint64) << np.uint64(7 * count)
+    return values
+
+
+def fields_of(message: bytes) -> Fields:
+    """By field number, all its values: numbers for varints, and bytes for everything else."""
+    fields: Fields = defaultdict(list)
+    position = 0
+    while position < len(message):
+        tag, position = read_varint(message, position)
+        number, wire_type = divmod(tag, 8)
+        if wire_type == _VARINT:
+            value, position = read_varint(message, position)
+            fields[number].append(value)
+            continue
+        if wire_type == _LENGTH_FIRST:
+            size, position = read_varint(message, position)
+        else:
+            size = _FIXED_BYTES[wire_type]
+        fields[number].append(message[position : position + size])
+        position += size
+    return fields
+
+
+def field(fields: Fields, number: int, default: Any = 0) -> Any:
+    """The value of a field that is not repeated."""
+    return fields[number][-1] if fields[number] else default
+
+
+def dtype_name(number: int) -> str:
+    return _DTYPES.get(number, f"type {number}")
+
+
+def shape_of(message: bytes) -> tuple[int, ...]:
+    """From a TensorShapeProto."""
+    return tuple(field(fields_of(dimension), 1) for dimension in fields_of(message)[2])
