@@ -35,8 +35,8 @@ def import_logs(
 ) -> None:
     """Read other tools' logs into a run directory.
 
-    Takes OpenSeq2Seq logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard events and
-    Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
+    Takes OpenSeq2Seq's and NCCL's logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard
+    events and Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
     """
     from hvbench.importers.launch import import_files
     from hvbench.importers.options import Options, host_list, parameter_count

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hvbench import units
+from hvbench.errors import UserError
 from hvbench.importers.capture import Capture, Gpu, Machine, uneven_notes
 from hvbench.importers.gpu_hosts import Track, grouped_by_host
 from hvbench.importers.local_time import SteadyClock
@@ -111,7 +112,7 @@ class GpuLog:
                 writer.tracks.insert(0, track)
             return track
         if len(self._tracks) == _MAX_TRACKS:
-            raise ValueError(f"it starts the file's capture number {_MAX_TRACKS + 1:,}, which is past the limit")
+            raise UserError(f"{self._source.path} has the samples of over {_MAX_TRACKS:,} hosts or ranks. Split it.")
         track = Track(self._source.writer, Machine(HostFacts(name=writer.host_name)), defaultdict(SteadyClock))
         writer.tracks.insert(0, track)
         self._tracks.append(track)

@@ -1,6 +1,7 @@
 """Several files' steps and evaluations as one history, in which no step counts twice."""
 
 import bisect
+import math
 import statistics
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from hvbench.importers.capture import Capture, History, Record, Span
 
 _TIMES = ("step_s", "allreduce_s", "exchanged_bytes")
+EPOCHS_MOVED_NOTE = "Its scores count epochs, so each is set at the last step that was logged before it."
 
 
 def time_steps(rows: list[Record], in_epochs: bool) -> list[Record]:
@@ -32,8 +34,42 @@ def steps_beyond(steps: list[Record], evaluations: list[Record]) -> list[Record]
     return [{"step": step, "time_s": time_s} for step, time_s in sorted(times_s.items())]
 
 
+def move_epochs_to_steps(evaluations: list[Record], logged: list[tuple[float, int]]) -> bool:
+    """Many scripts log the loss by step and the scores by epoch. Such scores get their steps from their times.
+
+    `logged` has the time and number of each logged step, in order. Returns whether the scores were moved.
+    """
+    numbers = sorted({row["step"] for row in evaluations})
+    if len(numbers) < 2 or numbers[-1] - numbers[0] != len(numbers) - 1:
+        return False
+    places = [bisect.bisect_right(logged, (row["time_s"], math.inf)) - 1 for row in evaluations]
+    steps = [logged[max(place, 0)][1] for place in places]
+    if len(set(steps)) < 2 or max(steps) <= 2 * (numbers[-1] + 1):
+        return False
+    for row, step in zip(evaluations, steps, strict=True):
+        row["step"] = step
+    return True
+
+
+def _move_files_of_scores(sources: list[Capture], notes: list[str]) -> None:
+    """Keras, for one, writes the scores by epoch into a file of their own."""
+    for capture in sources:
+        if capture.history.steps:
+            continue
+        in_steps = [other.history for other in sources if other.kind == capture.kind and not other.history.in_epochs]
+        logged = sorted(
+            (row["time_s"] + row["span_steps"] * (row.get("step_s") or 0), row["step"])
+            for history in in_steps
+            for row in history.steps
+        )
+        if logged and move_epochs_to_steps(capture.history.evaluations, logged):
+            capture.history.in_epochs = False
+            notes.append(f"{capture.path}: {EPOCHS_MOVED_NOTE}")
+
+
 def merged(captures: list[Capture], notes: list[str]) -> History:
     sources = [capture for capture in captures if capture.history.steps or capture.history.evaluations]
+    _move_files_of_scores(sources, notes)
     if any(not capture.history.in_epochs for capture in sources):
         for capture in sources:
             if capture.history.in_epochs:

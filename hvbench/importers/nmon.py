@@ -13,7 +13,7 @@ from hvbench.importers.local_time import SteadyClock
 from hvbench.importers.options import Options
 from hvbench.importers.series import Readings
 from hvbench.importers.source import NothingUsable, Source
-from hvbench.importers.values import CLOCK, KIB, MIB, epoch_s, number, seconds_of_day, times
+from hvbench.importers.values import CLOCK, KIB, MIB, coarse_number, epoch_s, number, seconds_of_day, times
 from hvbench.rundir import tables
 
 _SIGN = re.compile(r'^"?(?:AAA"?([,;\t])\s*"?(?:progname|host|interval)|ZZZZ"?([,;\t])\s*"?T\d)', re.M)
@@ -37,7 +37,7 @@ class _Section:
         self._offsets: dict[int, int] = {}
 
     def add(self, snapshot: int, cells: list[str]) -> None:
-        values = [math.nan if (value := number(cell)) is None else value for cell in cells]
+        values = [math.nan if (value := coarse_number(cell)) is None else value for cell in cells]
         self._offsets[snapshot] = len(self._cells)
         self._cells.extend(values)
 

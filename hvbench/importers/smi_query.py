@@ -14,7 +14,7 @@ from hvbench.importers.capture import Capture, Gpu
 from hvbench.importers.gpu_log import GpuLog
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
-from hvbench.importers.values import MIB, epoch_s, number, times
+from hvbench.importers.values import MIB, coarse_number, epoch_s, number, times
 
 _MAX_GPUS = 16
 # Each reading's unit, and the fields that give it, best first.
@@ -48,6 +48,7 @@ _BARE_ROW = re.compile(
     re.M,
 )
 _LONE_READING = re.compile(r'"?(?:\d[\d.,]* ?(?:%|MiB|W|MHz|C)?|\[[^]]*\]|N/A)"?')
+_WORD = re.compile("[a-z]+")
 _QUERY = re.compile(r"--query-gpu[= ]['\"]?([\w.,]+)")
 _WITH_UNIT = re.compile(r"(.*\d)\s*(%|[A-Za-z]+)")
 
@@ -112,7 +113,7 @@ def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, 
         # Rows far outnumber headers, and only the first header can start with a digit.
         if has_header and not line[0].isdigit() and _is_header(line):
             delimiter = max(_DELIMITERS, key=line.count) if _DELIMITER.search(line) else ";"
-            header = [re.sub(r" ?\[.*", "", cell).lower() for cell in _cells(line, delimiter)]
+            header = [_field(title) for title in _cells(line, delimiter)]
             log.take_heading()
             continue
         if len(header) == 1 and not _LONE_READING.fullmatch(line):
@@ -134,6 +135,14 @@ def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, 
             if column in row:
                 log.name_host(row[column])
         yield line_number, row
+
+
+@lru_cache(maxsize=1024)
+def _field(title: str) -> str:
+    """The field that a column's title names, without its unit, and however its words are joined."""
+    title = title.partition("[")[0].strip().lower()
+    words = _WORD.findall(title)
+    return next((field for field in (*_FIELDS, *_MASKS, *_DESCRIPTIONS) if _WORD.findall(field) == words), title)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -231,7 +240,8 @@ def _quantity(cell: str, field: str, unit: str) -> float | None:
     match = _WITH_UNIT.fullmatch(cell)
     if match and match[2].lower() != unit.lower():
         raise ValueError(f"{field} is in {unit}, but its cell is {cell[:40]!r}; check the columns' names")
-    value = number(match[1] if match else cell)
+    text = match[1] if match else cell
+    value = coarse_number(text) if unit in ("MiB", "MHz") else number(text)
     if value is not None and (value < 0 or (unit == "%" and value > 100)):
         raise ValueError(f"{field} cannot be {cell[:40]}; check the columns' names")
     return value

@@ -1,6 +1,5 @@
 """TensorBoard's scalars as the steps and evaluations of a job."""
 
-import bisect
 import math
 import statistics
 from array import array
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field
 from hvbench import units
 from hvbench.importers.capture import Capture, History, Record
 from hvbench.importers.event_file import is_event_file, scalars
-from hvbench.importers.history import steps_beyond, time_steps
+from hvbench.importers.history import EPOCHS_MOVED_NOTE, move_epochs_to_steps, steps_beyond, time_steps
 from hvbench.importers.openseq2seq import bleu_score
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
@@ -79,7 +78,6 @@ def read(source: Source, options: Options) -> Capture:
         for curve in curves.values():
             curve.in_epochs = True
     curves = _on_one_axis(curves, options.steps_per_epoch, capture.notes)
-    _place_by_time(curves, capture.notes)
     history = capture.history = _history(list(curves.values()), capture.notes)
     rows = history.steps or history.evaluations
     axis = "epochs" if history.in_epochs else "steps"
@@ -138,23 +136,6 @@ def _main_tag(curves: dict[str, _Curve], notes: list[str]) -> str:
     return main
 
 
-def _place_by_time(curves: dict[str, _Curve], notes: list[str]) -> None:
-    """Many scripts log the loss by step and the scores by epoch. The scores' times then tell their steps."""
-    training = [curve for curve in curves.values() if curve.split is None and not curve.in_epochs]
-    if not training:
-        return
-    ruler = max(training, key=lambda curve: curve.width_steps)
-    for tag, curve in curves.items():
-        counts_up = len(curve.steps) > 1 and curve.width_steps == len(curve.steps) - 1
-        if curve.split is None or not counts_up:
-            continue
-        places = [bisect.bisect_right(ruler.times_s, time_s) - 1 for time_s in curve.times_s]
-        steps = [ruler.steps[max(place, 0)] for place in places]
-        if steps[-1] > 2 * (curve.steps[-1] + 1):
-            curve.steps = array("q", steps)
-            notes.append(f"{tag} counts epochs, so each score is set at the last step that was logged before it.")
-
-
 def _on_one_axis(curves: dict[str, _Curve], steps_per_epoch: int | None, notes: list[str]) -> dict[str, _Curve]:
     """One curve for each column, all in steps or all in epochs."""
     chosen = _one_for_each_column(curves, notes)
@@ -185,6 +166,10 @@ def _history(curves: list[_Curve], notes: list[str]) -> History:
     steps = [row for _, row in sorted(by_split.pop(None, {}).items())]
     evaluations = [row | {"split": split} for split, rows in by_split.items() for _, row in sorted(rows.items())]
     span = min(curve.times_s[0] for curve in curves), max(curve.times_s[-1] for curve in curves)
+    if steps and not in_epochs:
+        logged = [(row["time_s"], row["step"]) for row in steps]
+        if move_epochs_to_steps(evaluations, logged):
+            notes.append(EPOCHS_MOVED_NOTE)
     if steps:
         steps += steps_beyond(steps, evaluations)
     return History(time_steps(steps, in_epochs), evaluations, span, in_epochs=in_epochs)

@@ -12,6 +12,7 @@ DAY_S = 86_400
 _NOT_TAKEN = re.compile(r"|-+|\[.*\]|#?n/?a|err!|not supported|unknown error", re.IGNORECASE)
 # These tools print at most two decimals, so three digits after a comma are thousands.
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:[, '\u202f]\d{3})+(?:[.,]\d{1,2})?|[1-9]\d{0,2}(?:\.\d{3})+,\d{1,2}")
+_POINT_IN_DOUBT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _GROUP_MARK = re.compile(r"\D(?=\d{3})")
 _YEAR_FIRST = re.compile(r"\d{4}[/-]\d\d[/-]\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([/.-])(\d\d?)\2\d\d")
@@ -32,6 +33,13 @@ def number(text: str) -> float | None:
         except ValueError:
             raise ValueError(f"{text[:40]!r} is not a number") from None
     return value if math.isfinite(value) else None
+
+
+def coarse_number(text: str) -> float | None:
+    """A number that its tool prints with at most one decimal, so that a point before three digits is in doubt."""
+    if _POINT_IN_DOUBT.fullmatch(text):
+        raise ValueError(f"the point in {text} may mark thousands or decimals; save the numbers without separators")
+    return number(text)
 
 
 def times(value: float | None, factor: float | None) -> float | None:

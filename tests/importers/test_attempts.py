@@ -44,10 +44,11 @@ def test_validations_show_that_training_went_on(imported, file):
     assert findings["step_time"]["mean_s"] == 1
 
 
-def test_scores_by_epoch_beside_a_loss_by_step(imported):
-    scores = [("Loss/val", epoch, 100 * (epoch + 1) + 0.5, 2) for epoch in range(3)]
-    result = imported(events(*curve("Loss/train", range(0, 301, 50), 3), *scores))
-    assert result.column("evaluations", "step") == [100, 200, 300]
+@pytest.mark.parametrize(("file", "tag"), [("train/events", "Loss/val"), ("validation/events", "epoch_loss")])
+def test_scores_by_epoch_beside_a_loss_by_step(imported, file, tag):
+    files = {"train/events": curve("batch_loss", range(0, 301, 50), 3)}
+    files[file] = files.get(file, []) + [(tag, epoch, 100 * (epoch + 1) + 0.5, 2) for epoch in range(3)]
+    assert imported(save(files)).column("evaluations", "step") == [100, 200, 300]
 
 
 def test_only_the_later_of_two_attempts_counts(imported):

@@ -143,3 +143,13 @@ def test_prose_after_a_query_of_one_field(imported):
 
 def test_a_dated_line_of_prose_is_no_row_of_a_query(imported):
     assert imported(f"2024/03/15 12:00:00, starting epoch 1\n{table(40)}").column("gpus", "power_w") == [40]
+
+
+def test_titles_in_words(imported):
+    text = QUERY.replace("clocks_throttle_reasons.active", "Clocks Throttle Reasons Active")
+    assert imported(text).column("gpus", "throttle_reasons", index=0) == [0x24, 0]
+
+
+@pytest.mark.parametrize("text", [QUERY.replace("2000 MiB", "2.000 MiB"), NMON.replace("1000.0", "1.000")])
+def test_a_point_that_may_mark_thousands_is_refused(imported, text):
+    assert "may mark thousands or decimals" in imported.error(text)
