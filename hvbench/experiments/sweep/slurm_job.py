@@ -10,6 +10,7 @@ from hvbench.experiments.sweep.runner import Runner
 from hvbench.experiments.sweep.slurm import ask_slurm
 from hvbench.launcher import launch_environment
 from hvbench.rundir.sweep import ENDED, PlannedRun, SweepDirectory
+from hvbench.streams import lost_output_tolerated
 from hvbench.terminal import exit_on_user_error, say
 
 # Many sites forbid ssh between nodes, and what it starts escapes the job's limits and its end.
@@ -51,5 +52,5 @@ def _achieved(sweep: SweepDirectory, runs: list[PlannedRun]) -> object:
 
 
 if __name__ == "__main__":
-    with exit_on_user_error():
+    with exit_on_user_error(), lost_output_tolerated():
         run_job(SweepDirectory(Path(sys.argv[1])), sys.argv[2:])

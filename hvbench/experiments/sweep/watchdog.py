@@ -4,9 +4,11 @@ import contextlib
 import functools
 import threading
 import time
+from collections.abc import Callable
 from typing import Self
 
 from hvbench import units
+from hvbench.activity import LONGEST_WORK_S
 from hvbench.errors import UserError
 from hvbench.experiments.agent import RankActivity
 from hvbench.experiments.remote import START_TIMEOUT_S, Agent, is_local
@@ -25,7 +27,9 @@ class Watchdog:
         self._process = process
         self._folder = folder
         self._stall_s = stall_s
-        self._ranks = _RanksAtWork(hosts, token)
+        self._hosts = hosts
+        self._token = token
+        self._ranks: _RanksAtWork | None = None
         self._printed_lines = 0
         self._silent_s = 0.0
         self._idle_s = 0.0
@@ -35,7 +39,12 @@ class Watchdog:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._ranks.stop_watching()
+        self._stop_watching_ranks()
+
+    def _stop_watching_ranks(self) -> None:
+        if self._ranks:
+            self._ranks.close()
+            self._ranks = None
 
     def why_hung(self) -> str | None:
         """To be called several times a second. Time in which the sweep itself was suspended does not count."""
@@ -49,10 +58,11 @@ class Watchdog:
             self._printed_lines = self._process.printed_lines
             self._silent_s = 0.0
             self._idle_s = 0.0
-            self._ranks.stop_watching()
-        if self._silent_s > min(self._stall_s / 3, _LONGEST_UNWATCHED_SILENCE_S):
-            self._ranks.watch()
-        if self._ranks.have_worked():
+            self._stop_watching_ranks()
+        if not self._ranks and self._silent_s > min(self._stall_s / 3, _LONGEST_UNWATCHED_SILENCE_S):
+            self._ranks = _RanksAtWork(self._hosts, self._token)
+        is_endless = self._silent_s > max(self._stall_s, LONGEST_WORK_S)
+        if self._ranks and self._ranks.may_have_worked() and not is_endless:
             self._idle_s = 0.0
 
         step = self._process.step
@@ -63,6 +73,11 @@ class Watchdog:
             self._idle_s = 0.0
             return None
         when = f"after {step}" if step else "in start-up"
+        if is_endless:
+            return (
+                f"No progress for {units.duration(self._silent_s)} {when}: it was busy and printed nothing, as in an "
+                "endless loop. If it may work that long, raise stall_s beyond that."
+            )
         return (
             f"No progress for {units.duration(limit_s)} {when}: it printed nothing, and no rank computed or read "
             f"anything. If it may wait that long, raise stall_s, as in --set stall_s={4 * limit_s:.0f}."
@@ -78,40 +93,35 @@ class Watchdog:
 
 
 class _RanksAtWork:
-    """Asks each host from a thread of its own, because one that is down takes a minute to give no answer."""
+    """Looks at the ranks until it is closed. Each host has a thread, because one that is down is slow to say so."""
 
     def __init__(self, hosts: list[str], token: str) -> None:
-        self._hosts = hosts
         self._token = token
+        self._unheard_hosts = set(hosts)
         self._has_seen_work = threading.Event()
-        self._is_over: threading.Event | None = None
+        self._is_closed = threading.Event()
+        for host in hosts:
+            threading.Thread(target=self._watch_host, args=(host,), daemon=True).start()
 
-    def watch(self) -> None:
-        if self._is_over is None:
-            self._is_over = threading.Event()
-            for host in self._hosts:
-                threading.Thread(target=self._watch_host, args=(host, self._is_over), daemon=True).start()
+    def close(self) -> None:
+        self._is_closed.set()
 
-    def stop_watching(self) -> None:
-        if self._is_over is not None:
-            self._is_over.set()
-            self._is_over = None
-
-    def have_worked(self) -> bool:
-        """Whether any rank was seen working since the last call."""
-        have_worked = self._has_seen_work.is_set()
-        if have_worked:
+    def may_have_worked(self) -> bool:
+        """Whether a rank was seen working since the last call, or some host has yet to give its first answer."""
+        if self._has_seen_work.is_set():
             self._has_seen_work.clear()
-        return have_worked
+            return True
+        return bool(self._unheard_hosts)
 
-    def _watch_host(self, host: str, is_over: threading.Event) -> None:
-        while not is_over.is_set():
+    def _watch_host(self, host: str) -> None:
+        while not self._is_closed.is_set():
             with contextlib.suppress(UserError, OSError), contextlib.ExitStack() as held:
-                if is_local(host):
-                    has_worked = RankActivity().has_worked
-                else:
+                held.callback(self._unheard_hosts.discard, host)  # A host that fails has answered too.
+                has_worked: Callable[[str], bool] = RankActivity().has_worked
+                if not is_local(host):
                     has_worked = functools.partial(held.enter_context(Agent(host)).call, "has_worked")
-                while not is_over.wait(_LOOK_EVERY_S):
+                while not self._is_closed.wait(_LOOK_EVERY_S):
                     if has_worked(self._token):
                         self._has_seen_work.set()
-            is_over.wait(_LOOK_EVERY_S)
+                    self._unheard_hosts.discard(host)
+            self._is_closed.wait(_LOOK_EVERY_S)
