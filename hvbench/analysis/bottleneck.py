@@ -41,16 +41,19 @@ def bottleneck(
 
 
 def with_alerts_first(verdict: dict[str, Any], alerts: list[Alert]) -> dict[str, Any]:
-    """What went wrong opens the summary. More compute would not help a run that hung or diverged."""
-    alerts = [alert for alert in alerts if alert.kind != "not_learning"]
-    if not alerts:
+    """What went wrong opens the summary. The speed of its steps is not what limits a run that hung or diverged."""
+    faults = [alert for alert in alerts if alert.kind != "not_learning"]
+    if not faults:
         return verdict
-    opening = " ".join(alert.summary for alert in alerts)
-    fatal = next((alert for alert in alerts if alert.voids_the_work), None)
-    if fatal and verdict["cause"] == "compute":
-        advice = "Mend that and run again, to learn what limits a healthy run."
-        return verdict | _verdict(Finding("unknown", math.nan, opening, advice, fatal.ranks), math.nan, None)
-    return verdict | {"summary": f"{opening} As for the speed of its steps: {verdict['summary']}"}
+    opening = " ".join(alert.summary for alert in faults)
+    fatal = next((alert for alert in faults if alert.voids_the_work), None)
+    if fatal is None:
+        return verdict | {"summary": f"{opening} Until then: {verdict['summary']}"}
+    others = verdict["others"]
+    if verdict["cause"] not in ("compute", "unknown"):
+        others = [{key: value for key, value in verdict.items() if key != "others"}, *others]
+    advice = "Mend that and run again, to learn what limits a healthy run."
+    return _verdict(Finding("unknown", math.nan, opening, advice, fatal.ranks), math.nan, None) | {"others": others}
 
 
 def _added_up(whole: Evidence, parts: list[Part]) -> list[Finding]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
+from hvbench.analysis.gpu_state import is_waiting
 from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects.cores import lost_shares
 from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, per_step
@@ -13,7 +14,6 @@ from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, per_st
 _LEAST_COMPUTING_SHARE = 0.5
 # Even a GPU at full load stands idle between its kernels, and while Python starts the next step.
 _MOST_IDLE_GPU_SHARE = 0.25
-_MOSTLY = 0.5
 _FIND_THE_LINE = "`py-spy record --idle --pid PID`, on a rank's process, shows where the time goes."
 
 
@@ -52,7 +52,7 @@ def _doubt_about_gpus(evidence: Evidence) -> Finding | None:
     timed = f"{per_step(evidence, _computing_s(evidence))} is timed as compute and update"
     if evidence.gpu_busy_share is None:
         return _unknown(f"{timed}, but a GPU's utilisation was not recorded.", _how_to_sample(evidence))
-    if any((gpu["waiting_share"] or 0) >= _MOSTLY for gpu in evidence.gpus_in_use):
+    if any(is_waiting(gpu) for gpu in evidence.gpus_in_use):
         text = f"{timed}, but a GPU does little while it is busy, as with very small kernels or one that waits."
         return _unknown(text, "A profiler tells them apart: `nsys profile` around the rank's command.")
     busy_s = evidence.gpu_busy_share * evidence.mean_step_s

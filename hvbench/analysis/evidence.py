@@ -103,8 +103,7 @@ class Evidence:
     @property
     def gpus_in_use(self) -> list[dict[str, Any]]:
         """A host's other GPUs are sampled too."""
-        gpus = self.measured["gpus"]
-        return [gpu for gpu in gpus if gpu["ranks"]] or gpus
+        return [gpu for gpu in self.measured["gpus"] if not gpu["spare"]]
 
     @property
     def gpu_busy_share(self) -> float | None:

@@ -5,11 +5,13 @@ from typing import Annotated, Any
 import typer
 
 from hvbench.cli.common import Json, RunPath, print_json
+from hvbench.streams import has_lost_reader
 from hvbench.terminal import console, say
 
 # Enough for the last seconds of a host with eight GPUs, so that a frame costs the same after a day as after a minute.
 _LAST_BYTES = 48_000
 _LINES_BESIDE_HOSTS = 7
+_LINES_OF_AN_ALERT = 3
 
 
 def watch(
@@ -46,10 +48,11 @@ def watch(
     with contextlib.suppress(KeyboardInterrupt), live if redraws else contextlib.nullcontext():
         while True:
             if redraws:
-                live.update(screen(now, max(1, output.height - _LINES_BESIDE_HOSTS)), refresh=True)
+                host_lines = output.height - _LINES_BESIDE_HOSTS - _LINES_OF_AN_ALERT * len(now["alerts"])
+                live.update(screen(now, max(1, host_lines)), refresh=True)
             else:
                 output.print(screen(now))
-            if once or now["status"] != "running":
+            if once or now["status"] != "running" or has_lost_reader():
                 return
             time.sleep(interval or (1 if redraws else 10))
             now = look()

@@ -64,5 +64,5 @@ def test_keras_times_slow_input_and_other_callbacks_and_notices_nan(tmp_path):
     assert run[tables.STEPS]["input_s"].min() >= 3 * SLEEP_S
     assert run[tables.STEPS]["user_code_s"][1:].min() >= SLEEP_S
     bottleneck = analyse(study_of(run))["bottleneck"]
-    assert bottleneck["cause"] == "input"
+    assert bottleneck["others"][0]["cause"] == "input"
     assert bottleneck["summary"].startswith("The run diverged. From step 8 on")
