@@ -60,7 +60,7 @@ class LenientReader:
         """None if not even the steps and the batch can be read."""
         stand_ins = {}
         for section, stand_in in _STAND_INS.items():
-            stand_ins[section] = stand_in.model_construct(name=str(document.get(section, {}).get("name")))
+            stand_ins[section] = stand_in.model_validate({"name": str(document.get(section, {}).get("name"))})
         try:
             return self._section(RunConfig, document, "", stand_ins)
         except _Unreadable:
@@ -85,7 +85,7 @@ class LenientReader:
             raise _Unreadable
         if kind is BatchConfig and not (fields.get("size") or fields.get("tokens")):
             raise _Unreadable
-        return kind.model_construct(**fields)
+        return typing.cast(AnySection, kind.model_construct(**fields))
 
     def _field(self, kind: type[Section], name: str, value: Any, key: str) -> Any:
         without_limits = typing.get_type_hints(kind)[name]
@@ -94,8 +94,9 @@ class LenientReader:
                 return [self._one_of(sections, item, f"{key}.{place}") for place, item in enumerate(value)]
             return self._one_of(sections, value, key)
         info = kind.model_fields[name]
+        with_limits: Any = Annotated[info.annotation, None, *info.metadata]
         try:
-            return TypeAdapter(Annotated[info.annotation, None, *info.metadata]).validate_python(value)
+            return TypeAdapter(with_limits).validate_python(value)
         except ValidationError:
             pass
         try:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 _MANIFESTS = ("run.json", "sweep.json")
 _RECORD_NAME = re.compile(
-    r"run\.json|sweep\.json|\.lock|stop|vocabulary\.model|checkpoints|launch-\d+|mlflow|tensorboard|runs|slurm"
+    r"run\.json|\.lock|stop|vocabulary\.model|checkpoints|launch-\d+|mlflow|tensorboard"
+    r"|sweep\.json|secrets\.sh|runs|slurm"
 )
 
 
