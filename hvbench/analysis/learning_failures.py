@@ -7,6 +7,7 @@ import pandas as pd
 
 from hvbench.config.models import ImageModelConfig
 from hvbench.config.networks import NetworkConfig
+from hvbench.config.rates import has_suitable_rate, suitable_rate
 from hvbench.config.run import RunConfig
 from hvbench.data.digits import CLASSES
 from hvbench.rundir import tables
@@ -18,6 +19,7 @@ _LEAST_READINGS = 10
 _SMALLEST_FALL = 0.03
 _BLOWN_UP_FACTOR = 100
 _SPIKE_FACTOR = 2
+_FAR_OFF_FACTOR = 3
 # Guessing between two classes has a loss of 0.69, so a flat loss below this is of weights that were trained before.
 _TRAINED_LOSS = 0.5
 _TRAINED_ACCURACY = 0.6
@@ -151,20 +153,23 @@ def _likely_cause(run: Run, chief: pd.DataFrame, losses: pd.Series) -> str:
         return "The cause: its learning rate is 0."
     rate = "the learning rate" if np.isnan(peak_rate) else f"the learning rate of {peak_rate:.3g}"
     has_spiked = losses.max() > _SPIKE_FACTOR * losses.head(1).max()
-    fault = "is too high: the loss rose far above where it began" if has_spiked else "does not suit it"
-    if run.config is None or run.config.optimizer.name == "submission" or np.isnan(run.config.schedule.learning_rate):
+    fault = "is too high: the loss rose far above where it began" if has_spiked else "does not suit the model"
+    config = run.config
+    if config is None or not has_suitable_rate(config.optimizer.name) or np.isnan(config.schedule.learning_rate):
         return f"The likely cause is that {rate} {fault}. Also check the labels, and that the gradients are applied."
 
-    rule = run.config.optimizer.name
-    schedule = run.config.schedule
-    overrides = {key for launch in run.launches.values() for key in launch.overrides}
-    if "optimizer.name" in overrides and "schedule.learning_rate" not in overrides and not schedule.chosen_for:
+    rule = config.optimizer.name
+    better_rate = suitable_rate(config)
+    if config.schedule.learning_rate < better_rate / _FAR_OFF_FACTOR:
+        fault = "is too low"
+    elif config.schedule.learning_rate > better_rate * _FAR_OFF_FACTOR:
+        fault = "is too high"
+    else:
         return (
-            f"The likely cause is that {rule} kept {rate}, which the preset has for another rule. "
-            "A new run with the same command gets a rate that suits it."
+            f"Check the labels, and search for a rate with `hvbench tune`: {rate} is usual for {rule}, but the likely "
+            f"cause is still that it {fault}."
         )
-    other_rate = schedule.learning_rate * (0.1 if has_spiked else 10)
     return (
-        f"The likely cause is that with {rule}, {rate} {fault}. Try --set schedule.learning_rate={other_rate:g}, or "
-        "search with `hvbench tune`. Also check the labels."
+        f"The likely cause is that {rate} {fault} for {rule}. Try --set schedule.learning_rate={better_rate:g}. "
+        "Also check the labels."
     )

@@ -89,14 +89,15 @@ def write_accuracy(path, accuracy, steps=300, **settings):
 
 
 def test_13_percent_of_ten_classes_is_next_to_nothing_although_the_loss_fell(tmp_path):
-    def with_the_presets_rate(launch):
-        launch.overrides = {"optimizer.name": "adam"}
+    def with_the_rate_of_another_rule(launch):
+        launch.config = {key: value for key, value in launch.config.items() if not key.startswith("optimizer.")}
+        launch.config["optimizer.name"] = "muon"
 
-    findings = findings_on(write_accuracy(tmp_path, 0.13, facts=with_the_presets_rate))
+    findings = findings_on(write_accuracy(tmp_path, 0.13, facts=with_the_rate_of_another_rule))
     assert findings["learning"]["verdict"] == "not_learning"
     (alert,) = findings["alerts"]
     assert "accuracy is 13%, where guessing gives 10%" in alert["summary"]
-    assert "kept the learning rate of 0.0001, which the preset has for another rule" in alert["summary"]
+    assert "0.0001 is too low for muon. Try --set schedule.learning_rate=0.02." in alert["summary"]
 
 
 @pytest.mark.parametrize(("accuracy", "steps"), [(0.13, 30), (0.4, 300)])
