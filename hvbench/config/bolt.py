@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from hvbench.config.networks import DlrmConfig, FullyConnectedConfig, Layer, Layers, Loss, Metric, Width
 from hvbench.config.section import Section, sentence, suggestion
@@ -26,6 +26,12 @@ class _Dataset(Section):
     dense_features: Width | None = None
     categorical_features: PositiveInt | None = None
     use_auc: bool = False
+
+    @model_validator(mode="after")
+    def _one_delimiter(self) -> Self:
+        if self.delimeter and self.delimiter and self.delimeter != self.delimiter:
+            raise ValueError("delimeter and delimiter are one key, but they differ. Keep one of them")
+        return self
 
 
 class _Params(Section):

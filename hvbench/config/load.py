@@ -5,7 +5,8 @@ import json
 import re
 import tomllib
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from pydantic.fields import FieldInfo
 from hvbench.config.bolt import PATHS_FILE, bolt_settings, is_bolt
 from hvbench.config.networks import Layer
 from hvbench.config.optimizers import Optimizer
+from hvbench.config.rates import has_suitable_rate, step_alike, suitable_rate
 from hvbench.config.run import DataConfig, MachineConfig, MonitorConfig, RunConfig
 from hvbench.config.schedules import Schedule
 from hvbench.config.section import Section, sentence, suggestion
@@ -26,6 +28,11 @@ AnySection = typing.TypeVar("AnySection", bound=Section)
 
 MAX_FILE_BYTES = 1_000_000
 HYPERPARAMETERS = "optimizer.hyperparameters."
+RULE = "optimizer.name"
+RATE = "schedule.learning_rate"
+CHOSEN_FOR = "schedule.chosen_for"
+_RATE_LIMITS = ("schedule.min_rate", "schedule.max_rate")
+_ABOVE_ANY_LIMIT = 1e30
 _MAX_EXTENDS_DEPTH, _MAX_KEY_PARTS = 16, 32
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,999}}+"|'[^'\n]{{0,999}}+')[ \t]*+){{{_MAX_KEY_PARTS}}}"""
@@ -34,9 +41,17 @@ _EITHER_OR = (("batch.size", "batch.tokens"), ("steps", "epochs"))
 # A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
 _KEPT_ON_RENAME = {
     "model": set(),
-    "schedule": set(Schedule.model_fields) - {"learning_rate"},
+    "schedule": set(Schedule.model_fields) - {"learning_rate", "chosen_for"},
     "optimizer": set(Optimizer.model_fields),
 }
+
+
+@dataclass(frozen=True)
+class Source:
+    """The settings of one preset, one file or the command line. Later sources go on top of earlier ones."""
+
+    settings: Settings
+    is_preset: bool = False
 
 
 def shipped_files(package: str, folder: str = "") -> dict[str, Path]:
@@ -51,26 +66,114 @@ def preset_names() -> list[str]:
     return list(shipped_files("hvbench.presets"))
 
 
-def load_config(preset_or_file: str, overrides: Settings | None = None) -> RunConfig:
-    return validate(overlay(read_settings(preset_or_file), overrides or {}))
+def load_config(
+    preset_or_file: str,
+    overrides: Settings | None = None,
+    resumed: Settings | None = None,
+    check: Callable[[Settings], RunConfig] | None = None,
+) -> RunConfig:
+    """A checked config, in which an update rule that was chosen without a rate has one that suits it.
+
+    `resumed` is the stored config of the run that this continues, whose rate is then kept. `check` stands in for
+    `validate`, for settings that a run stored.
+    """
+    check = check or validate
+    sources = [*_read_sources(preset_or_file), Source(overrides or {})]
+    settings = _merged(sources)
+    if not _lacks_rate(sources, settings):
+        return check(settings)
+    limits = [key for key in _RATE_LIMITS if settings.get(key) and _rival_rule(sources, key)]
+    if resumed is None:
+        return check(settings | _chosen_rates(settings, limits, _rival_rule(sources, RATE)))
+    if resumed.get("schedule.name") == settings.get("schedule.name"):
+        settings |= {key: resumed.get(key) for key in (RATE, CHOSEN_FOR, *limits)}
+    return check(settings)
 
 
-def read_settings(preset_or_file: str, beside: Path = Path(), depth: int = 0) -> Settings:
-    path = shipped_files("hvbench.presets").get(preset_or_file, beside / preset_or_file)
+def inherited_rate(preset_or_file: str, overrides: Settings) -> Settings:
+    """The setting that keeps the config's own rate, where `load_config` would choose another for a new rule."""
+    sources = [*_read_sources(preset_or_file), Source(overrides)]
+    settings = _merged(sources)
+    if _lacks_rate(sources, settings) and RATE in settings:
+        return {RATE: settings[RATE]}
+    return {}
+
+
+def _rule_of(sources: list[Source]) -> Any:
+    return next((source.settings[RULE] for source in reversed(sources) if RULE in source.settings), None)
+
+
+def _up_to(sources: list[Source], key: str) -> list[Source]:
+    """The sources as far as the last one that sets the key."""
+    return sources[: max((count for count, source in enumerate(sources, 1) if key in source.settings), default=0)]
+
+
+def _rival_rule(sources: list[Source], key: str) -> str | None:
+    """The update rule that a rate was tuned for, if a later source has changed the rule.
+
+    A preset's rates are for its rule, and so are those of a file that names a rule. Any others hold for every rule.
+    """
+    earlier = _up_to(sources, key)
+    if not earlier or not (earlier[-1].is_preset or RULE in earlier[-1].settings):
+        return None
+    return None if _rule_of(earlier) == _rule_of(sources) else str(_rule_of(earlier))
+
+
+def _lacks_rate(sources: list[Source], settings: Settings) -> bool:
+    if not has_suitable_rate(settings.get(RULE)):
+        return False
+    if RATE in settings:
+        return settings[RATE] is None or _rival_rule(sources, RATE) is not None
+    # Where only a new schedule dropped a tuned rate, a general one would be a step back, so validation asks for one.
+    return _rule_of(_up_to(sources, RATE)) != settings[RULE]
+
+
+def _chosen_rates(settings: Settings, limits: list[str], rival_rule: str | None) -> Settings:
+    """`limits` are the keys of the floor or cap that were tuned with the old rate. They move in proportion."""
+    rule = settings[RULE]
+    has_old_rate = settings.get(RATE) is not None
+    if has_old_rate and rival_rule and step_alike(rule, rival_rule):
+        return {CHOSEN_FOR: rule}
+    rate = suitable_rate(validate(settings | {RATE: _ABOVE_ANY_LIMIT}))
+    chosen = {RATE: rate, CHOSEN_FOR: rule}
+    if has_old_rate and limits:
+        growth = rate / validate(settings).schedule.learning_rate
+        chosen |= {key: float(settings[key]) * growth for key in limits}
+    return chosen
+
+
+def read_settings(preset_or_file: str) -> Settings:
+    """As they are written, with those of the files that it extends. Only `load_config` chooses a rate."""
+    return _merged(_read_sources(preset_or_file))
+
+
+def _merged(sources: list[Source]) -> Settings:
+    settings: Settings = {}
+    for source in sources:
+        settings = overlay(settings, source.settings)
+    return settings
+
+
+def _read_sources(preset_or_file: str, beside: Path = Path(), depth: int = 0) -> list[Source]:
+    """The file last, after those that it extends."""
+    presets = shipped_files("hvbench.presets")
+    path = presets.get(preset_or_file, beside / preset_or_file)
     if not path.is_file():
         raise UserError(f"{preset_or_file} is neither a preset nor a file. The presets: {', '.join(preset_names())}.")
     if depth > _MAX_EXTENDS_DEPTH:
         raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
     if is_bolt(document := read_document(path)):
-        return bolt_settings(document, path, _data_prefixes(path))
-    settings = overlay({}, flatten(document))
+        return [Source(bolt_settings(document, path, _data_prefixes(path)))]
+    settings = flatten(document)
     if isinstance(data_path := settings.get("data.path"), str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
     if isinstance(file := settings.get("optimizer.file"), str) and (path.parent / Path(file).expanduser()).exists():
         settings["optimizer.file"] = str((path.parent / Path(file).expanduser()).resolve())
-    if "extends" not in settings:
-        return settings
-    return overlay(read_settings(str(settings.pop("extends")), path.parent, depth + 1), settings)
+    extended = []
+    if "extends" in settings:
+        extended = _read_sources(str(settings.pop("extends")), path.parent, depth + 1)
+    is_preset = path.stem in presets and path.samefile(presets[path.stem])
+    return [*extended, Source(settings, is_preset)]
 
 
 def read_text(path: Path) -> str:
@@ -110,20 +213,41 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         if kind == "TOML" and _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of the depth.
             raise ValueError(f"a key has more than {_MAX_KEY_PARTS} parts")
-        document = json.loads(text) if kind == "JSON" else tomllib.loads(text)
+        document = parse_json(text) if kind == "JSON" else tomllib.loads(text)
         if not isinstance(document, dict):
             raise ValueError("it must be one object of settings")
-        flatten(document)  # Refuses what is nested too deeply.
+        # Refuses what is nested too deeply, and a key that stands both in its table and with its dotted name.
+        _without_twins(_flat_pairs(document))
         return document
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not a valid {kind} config: {error}") from None
+        hint = ". It has no-break spaces, as text from a web page does; retype them." if "\xa0" in text else ""
+        raise UserError(f"{path} is not a valid {kind} config: {error}{hint}") from None
+
+
+def parse_json(text: str) -> Any:
+    """Raises ValueError also for a key that is given twice, of which `json` alone would keep the last."""
+    return json.loads(text, object_pairs_hook=_without_twins)
+
+
+def _without_twins(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    seen: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in seen:
+            raise ValueError(f"{name} is given twice")
+        seen[name] = value
+    return seen
 
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> Settings:
-    flat: Settings = {}
+    return dict(_flat_pairs(document, prefix))
+
+
+def _flat_pairs(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in document.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
+        if isinstance(value, dict):
+            yield from _flat_pairs(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def parse_assignments(assignments: Sequence[str]) -> Settings:
@@ -162,6 +286,8 @@ def overlay(base: Settings, top: Settings) -> Settings:
     for chosen, other in (*_EITHER_OR, *map(reversed, _EITHER_OR)):
         if top.get(chosen) is not None:
             merged.pop(other, None)
+    if RATE in top:
+        merged.pop(CHOSEN_FOR, None)
     return merged | top
 
 
@@ -229,11 +355,13 @@ def checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> A
     try:
         return kind.model_validate(document)
     except ValidationError as error:
-        problems = (_describe(dict(problem), [*prefix, *map(str, problem["loc"])]) for problem in error.errors()[:5])
+        problems = (
+            describe_problem(dict(problem), [*prefix, *map(str, problem["loc"])]) for problem in error.errors()[:5]
+        )
         raise UserError(" ".join(problems)) from None
 
 
-def _describe(problem: dict[str, Any], location: list[str]) -> str:
+def describe_problem(problem: dict[str, Any], location: list[str]) -> str:
     variant = location.pop(1) if len(location) > 1 and location[0] in _KEPT_ON_RENAME else None
     key = ".".join(location)
     match problem["type"]:

@@ -38,7 +38,7 @@ class DataConfig(Section):
     target_language: str = "de"
     """The ending of the target files."""
     train: str | None = None
-    """Which files are the training split, where several could be: their name without the ending."""
+    """Which files are the training split, where several could be: their name, with or without the ending."""
     validation: str | None = None
     """The same for the validation split."""
     test: str | None = None

@@ -17,6 +17,8 @@ class Schedule(Section):
     """Multiply the rate by global batch / `reference_batch`, by its square root, or by nothing."""
     reference_batch: PositiveInt | None = None
     """The global batch that `learning_rate` was tuned for, in the unit of `batch.size` or `batch.tokens`."""
+    chosen_for: str | None = None
+    """Set by hvbench: the update rule that it chose `learning_rate` for. Unset where a config or the user gave it."""
 
     @model_validator(mode="after")
     def _scaling_has_a_reference(self) -> Self:
@@ -33,14 +35,40 @@ class Schedule(Section):
     def rate(self, step: int, global_batch: int) -> float:
         return self.unscaled_rate(step) * self.batch_factor(global_batch)
 
+    def learning_rate_for(self, peak: float) -> float:
+        """The `learning_rate` at which the formula rises to this rate."""
+        return peak
+
+    @property
+    def peak(self) -> float:
+        """The rate after any warm-up, before it is scaled with the batch."""
+        return self.learning_rate
+
+    def summary(self, rule: str) -> str:
+        """One line with the update rule, its rate, and whether hvbench chose that."""
+        line = f"Updating with {rule}, at a peak learning rate of {self.peak:.3g}"
+        if self.peak != self.learning_rate:
+            line += f" (schedule.learning_rate = {self.learning_rate:g})"
+        if self.chosen_for:
+            line += f". No rate was given for {self.chosen_for}, so hvbench chose this one"
+        return line
+
     def explain(self, global_batch: int) -> str:
         factor = self.batch_factor(global_batch)
+        sentences = [self.describe(factor)]
         if self.scale_rule == "off":
-            return f"{self.describe(factor)} It is not scaled with the batch."
-        return (
-            f"{self.describe(factor)} These rates include a factor of {factor:.3g}: the {self.scale_rule} rule "
-            f"for a global batch of {global_batch:,} against {self.reference_batch:,}."
-        )
+            sentences.append("It is not scaled with the batch.")
+        else:
+            sentences.append(
+                f"These rates include a factor of {factor:.3g}: the {self.scale_rule} rule "
+                f"for a global batch of {global_batch:,} against {self.reference_batch:,}."
+            )
+        if self.chosen_for:
+            sentences.append(
+                f"No rate was given for {self.chosen_for}, so hvbench chose "
+                f"schedule.learning_rate = {self.learning_rate:g}."
+            )
+        return " ".join(sentences)
 
     @abstractmethod
     def unscaled_rate(self, step: int) -> float: ...
@@ -75,10 +103,17 @@ class TransformerPolicy(Schedule):
         shape = min((step + 1) * self.warmup_steps**-1.5, (step + 1) ** -0.5)
         return min(self.learning_rate * self.d_model**-0.5 * shape, self.max_rate or math.inf)
 
+    def learning_rate_for(self, peak: float) -> float:
+        return peak * math.sqrt(self.d_model * self.warmup_steps)
+
+    @property
+    def peak(self) -> float:
+        return self.unscaled_rate(self.warmup_steps - 1)
+
     def describe(self, factor: float) -> str:
         return (
             f"transformer_policy raises the rate linearly for {self.warmup_steps:,} steps to "
-            f"{self.unscaled_rate(self.warmup_steps - 1) * factor:.3g}, because large early updates destabilise a "
+            f"{self.peak * factor:.3g}, because large early updates destabilise a "
             "Transformer, then lowers it with the inverse square root of the step so that the weights settle."
         )
 

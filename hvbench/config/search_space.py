@@ -1,17 +1,30 @@
 """AlgoPerf's tuning_search_space.json: ranges and feasible points by name, or a list of whole points."""
 
-import json
 import keyword
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hvbench.config.load import read_text
+from hvbench.config.load import parse_json, read_text
 from hvbench.errors import UserError
 
 FILE_NAME = "tuning_search_space.json"
 _MAX_NAMES = 100
+# A name's place decides its draws, and must not depend on how a file is sorted. The first places are covered best.
+_DRAWING_ORDER = (
+    "learning_rate",
+    "one_minus_beta1",
+    "one_minus_beta_1",
+    "beta1",
+    "momentum",
+    "weight_decay",
+    "rho",
+    "end_factor",
+    "label_smoothing",
+    "dropout_rate",
+)
 Hyperparameters = dict[str, Any]
 
 
@@ -41,17 +54,31 @@ def names_in(space: SearchSpace) -> list[str]:
     return list(space[0] if isinstance(space, list) else space)
 
 
+def without(space: SearchSpace, names: Collection[str]) -> SearchSpace:
+    if isinstance(space, list):
+        return [{name: value for name, value in point.items() if name not in names} for point in space]
+    return {name: dimension for name, dimension in space.items() if name not in names}
+
+
+def in_order(space: SearchSpace, first: Sequence[str]) -> SearchSpace:
+    """With the names in `first` in that order, and the others after them by the alphabet."""
+    if isinstance(space, list):
+        return space
+    names = [name for name in first if name in space] + sorted(space.keys() - set(first))
+    return {name: space[name] for name in names}
+
+
 def read_search_space(path: Path) -> SearchSpace:
     space, faults = parse_search_space(path)
     if faults:
         raise UserError(" ".join(faults[:5]))
-    return space
+    return in_order(space, _DRAWING_ORDER)
 
 
 def parse_search_space(path: Path) -> tuple[SearchSpace, list[str]]:
     """With all its faults. The space can be used only if there are none."""
     try:
-        document = json.loads(read_text(path), object_pairs_hook=_without_twins)
+        document = parse_json(read_text(path))
     except UserError as error:
         return {}, [str(error)]
     except (ValueError, RecursionError) as error:
@@ -71,27 +98,18 @@ def parse_search_space(path: Path) -> tuple[SearchSpace, list[str]]:
     return document if is_list else {name: _dimension(entry) for name, entry in document.items()}, []
 
 
-def _without_twins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    seen: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in seen:
-            raise ValueError(f"{name} is given twice")
-        seen[name] = value
-    return seen
-
-
 def _is_name(name: str) -> bool:
     return all(part.isidentifier() and not keyword.iskeyword(part) and part[0] != "_" for part in name.split("."))
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def _is_plain(value: object, in_list: bool = False) -> bool:
     if isinstance(value, list):
         return not in_list and all(_is_plain(item, in_list=True) and item is not None for item in value)
-    return value is None or isinstance(value, str | bool) or _is_number(value)
+    return value is None or isinstance(value, str | bool) or is_number(value)
 
 
 def _point_fault(number: int, point: Hyperparameters, names: list[str]) -> str | None:
@@ -107,7 +125,7 @@ def _entry_fault(entry: object) -> str | None:
             return None
         case {"feasible_points": _}:
             return "needs a list of one or more plain values as its feasible_points"
-        case {"min": low, "max": high} if not (_is_number(low) and _is_number(high)):
+        case {"min": low, "max": high} if not (is_number(low) and is_number(high)):
             return "needs numbers as its min and max, without quotes"
         case {"min": low, "max": high} if low > high:
             return f"has a min of {low}, above its max of {high}"

@@ -1,8 +1,8 @@
 import difflib
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -11,6 +11,18 @@ class Section(BaseModel):
     """One table of a config file."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_switches_are_true_or_false(cls, values: Any) -> Any:
+        """Pydantic would take `false`, meant as "off", for the number 0: a target that every score meets."""
+        if not isinstance(values, dict):
+            return values
+        for key, field in cls.model_fields.items():
+            is_switch = bool in (field.annotation, *get_args(field.annotation))
+            if isinstance(values.get(key), bool) and not is_switch:
+                raise ValueError(f"{key} is no switch, so it cannot be {str(values[key]).lower()}")
+        return values
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

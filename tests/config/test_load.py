@@ -79,6 +79,15 @@ def test_a_file_extends_a_preset_and_finds_data_beside_itself(tmp_path, name, co
 
 
 @pytest.mark.parametrize(
+    "settings", ['"steps": 1, "steps": 2', '"batch": {"size": 1}, "batch.size": 2'], ids=["plain", "dotted"]
+)
+def test_a_key_that_is_given_twice_is_refused(tmp_path, settings):
+    (tmp_path / "twice.json").write_text(f'{{"extends": "deep-mnist", {settings}}}')
+    with pytest.raises(UserError, match="is given twice"):
+        load_config(str(tmp_path / "twice.json"))
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b'extends = "own.toml"', "circle"),
@@ -86,8 +95,10 @@ def test_a_file_extends_a_preset_and_finds_data_beside_itself(tmp_path, name, co
         (b"steps = 1", "has no model"),
         ("steps = 1".encode("utf-16"), "UTF-8"),
         (b"#" * 1_000_001, "larger than"),
+        (b'extends = "mnist-mlp"\ntarget.validation = false', "validation is no switch"),
+        ("steps =\xa01".encode(), "no-break spaces"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "own.toml").write_bytes(content)

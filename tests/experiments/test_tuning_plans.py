@@ -68,6 +68,51 @@ def test_algoperfs_own_search_spaces_are_read_unchanged(planned, shared, name, t
     assert (configs[0].schedule.warmup_steps == 1999) == (name == "feasible-points")
 
 
+def test_a_beta2_that_the_rule_lacks_is_unused_and_a_misspelt_one_refused(planned, cli, tmp_path):
+    space = tmp_path / "space.json"
+    options = ["nesterov", *MLP, "--search-space", space, "--studies", 1, "--trials", 1]
+    space.write_text('[{"learning_rate": 0.05, "beta1": 0.95, "beta2": 0.999}]')
+    (config,) = planned(*options).values()
+    assert (config.schedule.learning_rate, config.optimizer.beta1) == (0.05, 0.95)
+    assert "beta2 is unused" in cli("tune", *options, "--dry-run").err
+    space.write_text('[{"learning_rate": 0.05, "beat2": 0.999}]')
+    assert "has no hyperparameter beat2" in cli.error("tune", *options)
+
+
+def test_a_space_without_a_rate_gets_the_rules_or_the_users(planned, tmp_path):
+    space = tmp_path / "space.json"
+    space.write_text('[{"end_factor": 0.1}]')
+    options = ["adam", "muon", "-w", "transformer-tiny-target", "--data", "text"]
+    options += ["--search-space", space, "--studies", 1]
+    adam, muon = (config.schedule for config in planned(*options).values())
+    assert (adam.learning_rate, adam.chosen_for) == (2e-3, "adam")
+    assert (muon.learning_rate, muon.min_rate) == pytest.approx((0.02, 0.002))
+    _, muon = (config.schedule for config in planned(*options, "--set=schedule.learning_rate=0.5").values())
+    assert (muon.learning_rate, muon.min_rate, muon.chosen_for) == (0.5, 0.05, None)
+
+
+def test_the_order_of_a_spaces_keys_changes_no_point(tmp_path):
+    shipped = json.loads(shipped_folder("search-spaces/sam/tuning_search_space.json").read_text())
+    space = tmp_path / "space.json"
+    space.write_text(json.dumps(shipped, sort_keys=True))
+    assert algorithm_of("sam", space, False, False).points(1, 3, 1) == algorithm_of("sam", None, False, False).points(
+        1, 3, 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"learning_rate": true}]', "must be a number"),
+        ('[{"warmup_steps": 5, "warmup_factor": 0.1}]', "both warmup_steps and warmup_factor"),
+    ],
+)
+def test_an_ambiguous_space_is_refused(cli, tmp_path, content, message):
+    space = tmp_path / "space.json"
+    space.write_text(content)
+    assert message in cli.error("tune", "adam", *MLP, "--search-space", space, "--dry-run")
+
+
 def test_the_two_spaces_of_a_rule_differ_only_in_beta1():
     for rule in tunable_rules():
         tuned, fixed = (
