@@ -16,7 +16,7 @@ from hvbench.recording.peers import Result
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.scores import Scores, Tally, scores_of
-from hvbench.workloads.base import Workload
+from hvbench.workloads.base import Inputs, Workload
 from hvbench.workloads.transformer.model import Transformer
 from hvbench.workloads.transformer.translator import Translator
 
@@ -28,7 +28,7 @@ class CutShort(Exception):
 class Evaluator:
     def __init__(self, cluster: Cluster, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None) -> None:
         self._cluster, self._workload, self._config = cluster, workload, config
-        self._terms = tf.function(workload.score_terms, input_signature=[workload.input_spec], autograph=False)
+        self._graphs: dict[bool, Callable[[Inputs], dict[str, tf.Tensor]]] = {}
         self.is_unwanted: Callable[[], bool] = lambda: False
         """Asked after each batch."""
         self._translator = None
@@ -43,7 +43,16 @@ class Evaluator:
             cluster.all_gather(self._share("Evaluating", own, lambda shown: self._tally(split, own, shown)))
         )
         bleu, signature = self._bleu(split, own) if with_bleu and isinstance(split, TokenPairs) else (None, None)
-        return dataclasses.replace(scores, bleu=bleu, bleu_signature=signature)
+        through_tables = self._workload.through_tables
+        return dataclasses.replace(scores, bleu=bleu, bleu_signature=signature, through_tables=through_tables)
+
+    def _terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
+        workload = self._workload
+        # A network's evaluation changes when its sparse inference begins, and then needs a graph of its own.
+        if workload.infers_sparsely not in self._graphs:
+            graph = tf.function(workload.score_terms, input_signature=[workload.input_spec], autograph=False)
+            self._graphs[workload.infers_sparsely] = graph
+        return self._graphs[workload.infers_sparsely](inputs)
 
     def _share(self, verb: str, own: np.ndarray, work: Callable[[Progress], Result]) -> Result:
         def check() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hvbench import units
 
-_RANKED = ("score", "is_positive")
+_RANKED = ("score", "is_positive", "dense_score", "dense_is_positive")
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,34 @@ class Scores:
     auc: float | None = None
     wmape: float | None = None
     sparse_accuracy: float | None = None
-    """Of a network with sparse hidden layers, through its tables."""
+    """Of a network with sparse hidden layers, through all of its tables, the last layer's included."""
+    through_tables: str | None = None
+    """The sparse layers that the other scores went through: `hidden` or `all`. Only like scores can be compared."""
+    dense_loss: float | None = None
+    """This and the next three are of a network with sparse hidden layers, with every neuron computed."""
+    dense_accuracy: float | None = None
+    dense_auc: float | None = None
+    dense_wmape: float | None = None
 
     def __str__(self) -> str:
-        dense, sparse = (
-            None if own is None else units.percent(own, 2) for own in (self.accuracy, self.sparse_accuracy)
-        )
-        forms = {
-            "loss {:.4f}": self.loss,
-            "accuracy {}": dense,
-            "through the tables {}": sparse,
-            "BLEU {:.2f}": self.bleu,
-        }
-        forms |= {"AUC {:.4f}": self.auc, "WMAPE {:.4f}": self.wmape}
-        return "  ".join(form.format(value) for form, value in forms.items() if value is not None)
+        text = _listed(self.loss, self.accuracy, self.bleu, self.auc, self.wmape)
+        if self.through_tables:
+            text += "  through the tables"
+        if self.dense_loss is not None:
+            dense = _listed(self.dense_loss, self.dense_accuracy, None, self.dense_auc, self.dense_wmape)
+            text += f"  (with every neuron: {dense})"
+        return text
+
+
+def _listed(loss: float, accuracy: float | None, bleu: float | None, auc: float | None, wmape: float | None) -> str:
+    forms = {
+        "loss {:.4f}": loss,
+        "accuracy {}": None if accuracy is None else units.percent(accuracy, 2),
+        "BLEU {:.2f}": bleu,
+        "AUC {:.4f}": auc,
+        "WMAPE {:.4f}": wmape,
+    }
+    return "  ".join(form.format(value) for form, value in forms.items() if value is not None)
 
 
 @dataclass
@@ -62,10 +76,31 @@ def scores_of(tallies: list[Tally]) -> Scores:
         ranked = {name: np.concatenate(parts) for name, parts in tally.ranked.items()}
         total.add(tally.examples, tally.loss_terms, tally.sums | ranked)
     means = {name: value / total.loss_terms for name, value in total.sums.items()}
-    auc = _area_under_roc(*(np.concatenate(total.ranked[name]) for name in _RANKED)) if total.ranked else None
-    wmape = means["error_norm"] / means["label_norm"] if means.get("label_norm") else None
-    more = {"auc": auc, "wmape": wmape, "sparse_accuracy": means.get("sparse_correct")}
-    return Scores(total.examples, means["loss"], means.get("cross_entropy"), means.get("correct"), None, None, **more)
+    return Scores(
+        examples=total.examples,
+        loss=means["loss"],
+        cross_entropy=means.get("cross_entropy"),
+        accuracy=means.get("correct"),
+        auc=_auc(total),
+        wmape=_wmape(means),
+        sparse_accuracy=means.get("sparse_correct"),
+        dense_loss=means.get("dense_loss"),
+        dense_accuracy=means.get("dense_correct"),
+        dense_auc=_auc(total, "dense_"),
+        dense_wmape=_wmape(means, "dense_"),
+    )
+
+
+def _wmape(means: dict[str, float], prefix: str = "") -> float | None:
+    label_norm = means.get(f"{prefix}label_norm")
+    return means[f"{prefix}error_norm"] / label_norm if label_norm else None
+
+
+def _auc(tally: Tally, prefix: str = "") -> float | None:
+    if f"{prefix}score" not in tally.ranked:
+        return None
+    scores = np.concatenate(tally.ranked[f"{prefix}score"])
+    return _area_under_roc(scores, np.concatenate(tally.ranked[f"{prefix}is_positive"]))
 
 
 def _area_under_roc(scores: np.ndarray, is_positive: np.ndarray) -> float | None:

@@ -3,8 +3,31 @@
 import numpy as np
 
 from hvbench.config.run import RunConfig
+from hvbench.data.splits import Split
+from hvbench.errors import UserError
 from hvbench.training.state import Counters
 from hvbench.workloads.networks.network import Network
+
+_EXAMPLES_TO_SAMPLE = 1000
+
+
+def require_room_beside_labels(network: Network, training: Split) -> None:
+    """Refuses a sparse last layer whose active neurons are, for most examples, all labels.
+
+    Such an example has no wrong class to be told apart from, so it teaches nothing, however low its loss is.
+    """
+    sampling = network.last.sampling
+    if sampling is None or network.config.loss != "cross_entropy":
+        return
+    sample = np.linspace(0, len(training) - 1, min(len(training), _EXAMPLES_TO_SAMPLE)).astype(np.int64)
+    label_counts = training.batch(sample)["labels_lengths"]
+    if np.mean(label_counts >= sampling.active) > 0.5:
+        usual_count = int(np.median(label_counts))
+        enough = min(1.0, 4 * usual_count / network.last.config.dim)
+        raise UserError(
+            f"The last layer has {sampling.active:,} active neurons, and a typical example has {usual_count:,} labels, "
+            f"which fill them all. It could not learn which classes are wrong. Raise its sparsity to {enough:.2g}."
+        )
 
 
 class TableUpkeep:
@@ -23,7 +46,8 @@ class TableUpkeep:
             layer.draw_tables(random, with_new_hashes=True)
 
     def after_update(self, updates: int, data_position: int, missed_labels: list[np.ndarray]) -> None:
-        network, was_frozen = self._network, bool(self._network.infers_sparsely)
+        network = self._network
+        was_frozen = network.infers_sparsely
         random = self._move_to(updates, data_position)
         rehash, rebuild = (updates % period == period - 1 for period in (self._rehash_steps, self._rebuild_steps))
         for layer in network.layers.values():
@@ -35,5 +59,5 @@ class TableUpkeep:
     def _move_to(self, updates: int, data_position: int) -> np.random.RandomState:
         random = np.random.RandomState([self._seed, updates])
         self._network.step_key.assign(random.randint(1 << 62, dtype=np.int64))
-        self._network.infers_sparsely.assign(data_position >= self._sparse_from_position)
+        self._network.infers_sparsely = data_position >= self._sparse_from_position
         return random

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from hvbench.kernels.sparse import Factors
 from hvbench.kernels.stock import Kernels
 
 Inputs = dict[str, Any]
+ThroughTables = Literal["hidden", "all"]
 
 
 class Workload(ABC):
@@ -36,6 +37,8 @@ class Workload(ABC):
         """Like `score_terms`, from the training pass that was built last."""
         self.missed_labels: list[tf.Tensor] = []
         """From that pass too, for sparse inference: the buckets that lacked a label, and those labels."""
+        self.infers_sparsely = False
+        """Whether a network's `sparse_inference_epoch` has ended. The tables' upkeep sets it."""
         self.random = np.random.default_rng(seed)
 
     @property
@@ -45,6 +48,11 @@ class Workload(ABC):
     @property
     def parameters(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.weights.values())
+
+    @property
+    def through_tables(self) -> ThroughTables | None:
+        """Which sparse layers `score_terms` now computes through their tables. None where it computes every neuron."""
+        return None
 
     def add_weight(self, name: str, initial: np.ndarray) -> None:
         self.weights[name] = tf.Variable(initial.astype(np.float32, copy=False), name=name)

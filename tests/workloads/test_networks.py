@@ -9,11 +9,12 @@ from sklearn.utils import murmurhash3_32
 from hvbench.config.load import load_config
 from hvbench.data.feature_rows import FeatureRows
 from hvbench.data.features import synthetic_features
+from hvbench.errors import UserError
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.hash_tables import HashTables
 from hvbench.training.scores import Tally, scores_of
 from hvbench.training.state import Counters, TrainingState
-from hvbench.training.upkeep import TableUpkeep
+from hvbench.training.upkeep import TableUpkeep, require_room_beside_labels
 from hvbench.workloads.networks.dlrm import EMBEDDING, murmur_hash
 from hvbench.workloads.networks.layers import FullyConnected
 from tests.support.kernels import KERNELS
@@ -195,3 +196,48 @@ def test_sparse_inference_is_not_told_the_labels():
     before = scored()[0]
     upkeep.after_update(11, 1408, [own.numpy() for own in network.missed_labels])
     assert scored()[0] > before
+
+
+def scores_on(network, batch):
+    tally = Tally()
+    tally.add(COUNT, COUNT, network.score_terms(constants(network, batch)))
+    return scores_of([tally])
+
+
+def test_sparse_hidden_layers_are_scored_as_they_were_trained_and_densely_beside_that():
+    state, batch, _ = made("dlrm")
+    network = state.workload
+    scores = scores_on(network, batch)
+    training_loss = float(network.loss_sum(constants(network, batch), None)) / COUNT
+    assert network.through_tables == "hidden"
+    assert scores.loss == pytest.approx(training_loss)
+    assert scores.accuracy == scores.sparse_accuracy
+    assert scores.dense_loss != pytest.approx(training_loss, rel=0.01)
+
+    dense = made("dlrm", sparse=False)[0].workload
+    for name, weight in network.weights.items():
+        dense.weights[name].assign(weight if weight.shape == dense.weights[name].shape else tf.transpose(weight))
+    dense_scores = scores_on(dense, batch)
+    assert (scores.dense_loss, scores.dense_auc) == pytest.approx((dense_scores.loss, dense_scores.auc))
+    assert dense_scores.dense_loss is None
+
+
+@pytest.mark.parametrize(("case", "before"), [("sparse output", None), ("all sparse", "hidden")])
+def test_the_last_layer_is_scored_through_its_tables_once_sparse_inference_begins(case, before):
+    state, _, upkeep = made(case, sparse_inference_epoch=0)
+    assert state.workload.through_tables == before
+    upkeep.begin(Counters(step=10, data_position=1280), has_tables=True)
+    assert state.workload.through_tables == "all"
+
+
+def test_labels_that_fill_the_active_set_are_refused():
+    network = made("more labels than places")[0].workload
+    ones = np.ones(COUNT, int)
+
+    def with_labels(count):
+        labels = (count * ones, np.tile(np.arange(count), COUNT))
+        return FeatureRows.of(labels=labels, ids=(ones, ones), values=(ones, ones))
+
+    require_room_beside_labels(network, with_labels(2))
+    with pytest.raises(UserError, match="3 active neurons, and a typical example has 3 labels"):
+        require_room_beside_labels(network, with_labels(3))

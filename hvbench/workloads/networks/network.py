@@ -15,7 +15,7 @@ from hvbench.kernels.hash_tables import Choice
 from hvbench.kernels.packing import PaddedSize, exact_size
 from hvbench.kernels.sparse import KeepFactors, SparseProducts, Vectors
 from hvbench.kernels.stock import Kernels
-from hvbench.workloads.base import Inputs, Workload
+from hvbench.workloads.base import Inputs, ThroughTables, Workload
 from hvbench.workloads.networks.layers import ACTIVATIONS, FullyConnected
 from hvbench.workloads.networks.outputs import Outputs, forced_targets, log_weights, targets_among
 
@@ -35,8 +35,19 @@ class Network(Workload):
             self.tables |= {
                 f"{name}/{part}": own for part, own in (layer.tables.variables if layer.tables else {}).items()
             }
-        self.step_key, self.infers_sparsely = tf.Variable(0, dtype=tf.int64), tf.Variable(False)
-        """Set by the tables' upkeep. The first decides the neurons that fill up."""
+        self.step_key = tf.Variable(0, dtype=tf.int64)
+        """Decides the random neurons that fill up an active set. The tables' upkeep sets it."""
+
+    @property
+    def through_tables(self) -> ThroughTables | None:
+        if self.infers_sparsely and self.last.tables:
+            return "all"
+        # Hidden neurons that were never trained together can score far worse than the network that was trained.
+        return "hidden" if self._has_sparse_hidden_layer else None
+
+    @property
+    def _has_sparse_hidden_layer(self) -> bool:
+        return any(layer.tables for layer in self.layers.values() if layer is not self.last)
 
     def add_normal(self, name: str, shape: tuple[int, ...]) -> None:
         values = self.random.standard_normal(shape, np.float32)
@@ -74,30 +85,36 @@ class Network(Workload):
         return tf.reduce_sum(outputs.losses())
 
     def score_terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
-        metrics = [*self.config.test_metrics, *["accuracy"] * bool(self.config.classes)]
-
-        def densely() -> dict[str, tf.Tensor]:
-            logits = self.last.of_all(self._last_inputs(inputs, sparsely=False))
-            outputs = Outputs(self.config, self.kernels, logits, inputs["targets"])
-            return self._terms(inputs, outputs, metrics) | self._loss_terms(outputs)
-
-        def sparsely() -> dict[str, tf.Tensor]:
-            hidden = self._last_inputs(inputs, sparsely=True)
-            unaided, choice = self._sparse_outputs(inputs, hidden, with_labels=False)
-            # A label that was not found has no cross-entropy, so the loss is that of training.
-            aided = self._sparse_outputs(inputs, hidden, with_labels=True)[0] if choice else unaided
-            return self._terms(inputs, unaided, metrics, choice) | self._loss_terms(aided)
-
-        def scored(is_sparse: bool) -> dict[str, tf.Tensor]:
-            terms = sparsely() if is_sparse else densely()
-            # Hidden neurons that were never trained together can score far worse than the network that was trained.
-            if self.config.classes and any(layer.tables for layer in self.layers.values() if layer is not self.last):
-                terms["sparse_correct"] = (terms if is_sparse else sparsely())["correct"]
+        hidden = self._last_inputs(inputs, sparsely=True)
+        if self.through_tables == "all":
+            terms = self._terms_of_active_outputs(inputs, hidden)
+        else:
+            terms = self._terms_of_all_outputs(inputs, hidden)
+        if not self._has_sparse_hidden_layer:
             return terms
+        if self.config.classes:
+            has_skipped_tables = self.last.tables and not self.infers_sparsely
+            sparse_terms = self._terms_of_active_outputs(inputs, hidden) if has_skipped_tables else terms
+            terms["sparse_correct"] = sparse_terms["correct"]
+        # Sparse inference is there to be fast, and is timed, so it gets no dense pass beside it.
+        if not self.infers_sparsely:
+            dense_terms = self._terms_of_all_outputs(inputs, self._last_inputs(inputs, sparsely=False))
+            terms |= {f"dense_{name}": values for name, values in dense_terms.items()}
+        return terms
 
-        if self.config.sparse_inference_epoch is None:
-            return scored(False)
-        return tf.cond(self.infers_sparsely, lambda: scored(True), lambda: scored(False))
+    @property
+    def _test_metrics(self) -> list[str]:
+        return [*self.config.test_metrics, "accuracy"] if self.config.classes else [*self.config.test_metrics]
+
+    def _terms_of_all_outputs(self, inputs: Inputs, hidden: Vectors) -> dict[str, tf.Tensor]:
+        outputs = Outputs(self.config, self.kernels, self.last.of_all(hidden), inputs["targets"])
+        return self._terms(inputs, outputs, self._test_metrics) | self._loss_terms(outputs)
+
+    def _terms_of_active_outputs(self, inputs: Inputs, hidden: Vectors) -> dict[str, tf.Tensor]:
+        unaided, choice = self._sparse_outputs(inputs, hidden, with_labels=False)
+        # A label that was not found has no cross-entropy, so the loss is that of training.
+        aided, _ = self._sparse_outputs(inputs, hidden, with_labels=True)
+        return self._terms(inputs, unaided, self._test_metrics, choice) | self._loss_terms(aided)
 
     def _loss_terms(self, outputs: Outputs) -> dict[str, tf.Tensor]:
         return dict.fromkeys(["loss", *["cross_entropy"] * (self.config.loss == "cross_entropy")], outputs.losses())
