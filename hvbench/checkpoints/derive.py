@@ -70,14 +70,19 @@ def _mean_weights(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:
     with Progress("Reading tensors", len(weights)) as progress:
         for done, tensor in enumerate(weights):
             progress.update(done)
-            value = newest.read(tensor.name)
-            if older:
-                total = value.astype(np.complex128 if np.iscomplexobj(value) else np.float64)
-                for checkpoint in older:
-                    total += checkpoint.read(tensor.name).astype(total.dtype)
-                value = np.asarray(total / len(checkpoints)).astype(value.dtype)
-            values[tensor.name] = value
+            values[tensor.name] = _mean(checkpoints, tensor.name) if older else newest.read(tensor.name)
     return values
+
+
+def _mean(checkpoints: Sequence[Checkpoint], name: str) -> np.ndarray:
+    total = np.zeros(())
+    for checkpoint in checkpoints:
+        value = checkpoint.read(name)
+        if np.isnan(value).any():
+            raise UserError(f"{checkpoint.path} has weights that are NaN, in {name}. Average earlier checkpoints.")
+        total = total + value.astype(np.complex128 if np.iscomplexobj(value) else np.float64)
+    mean = total / len(checkpoints)
+    return np.asarray(np.rint(mean) if value.dtype.kind in "iu" else mean).astype(value.dtype)
 
 
 def _labels(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:

@@ -56,6 +56,7 @@ def verify(path: CheckpointPath, as_json: Json = False) -> None:
     """Read every tensor and name what is missing, damaged or not finite. Exits with 2 if anything is."""
     from hvbench.checkpoints import compare
     from hvbench.checkpoints.formats import open_one
+    from hvbench.checkpoints.keras_file import is_keras
     from hvbench.checkpoints.locate import all_checkpoints
 
     found = all_checkpoints(path)[-1]
@@ -66,6 +67,8 @@ def verify(path: CheckpointPath, as_json: Json = False) -> None:
             faults = [str(error)]
     if as_json:
         print_json({"path": str(found), "ok": not faults, "faults": faults})
+    elif not faults and is_keras(found) and found.suffix != ".keras":
+        say(f"{found}: every tensor was read, and all weights are finite. HDF5 has no checksums to show changed ones.")
     elif not faults:
         say(f"{found} is whole: every tensor was read, and all weights are finite.")
     _refuse_faults(faults)

@@ -16,6 +16,7 @@ from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import RunConfig
 from hvbench.config.submission import checked_source, submission_file, unread
 from hvbench.data.splits import Dataset
+from hvbench.data.vocabulary import Vocabulary
 from hvbench.errors import ContactLost, RunFailed, UserError
 from hvbench.files import write_atomically
 from hvbench.launcher import is_elastic
@@ -73,13 +74,7 @@ def _launch(
     if plan.previous:
         cluster.from_chief(lambda: require_own_files(plan))
     preparing_s = time.monotonic()
-    earlier_data = plan.previous.data if plan.previous else None
-    has_vocabulary = bool(earlier_data and earlier_data.vocabulary_size)
-    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary if has_vocabulary else None, earlier_data)
-    if vocabulary:
-        dataset.facts.vocabulary_sha256 = hashlib.sha256(vocabulary.model).hexdigest()
-    if not config.benchmark:
-        fingerprint_on_all_hosts(cluster, dataset)
+    dataset, vocabulary = _open_data(cluster, plan)
     prepare_s = time.monotonic() - preparing_s
     require_same_data(plan, dataset.facts)
 
@@ -103,19 +98,10 @@ def _launch(
     if config.epochs:
         config = config.model_copy(update={"steps": _last_step(config, dataset, state.counters, cluster.size)})
         plan = dataclasses.replace(plan, config=config)
-    if plan.previous:
-        step = state.counters.step
-        ended_early = config.target.is_set and not any(key.startswith("target.") for key in plan.changed_settings())
-        ended_early &= step < plan.previous.config["steps"]
-        if step > config.steps or ((step == config.steps or ended_early) and plan.previous.status == "complete"):
-            if cluster.is_chief:
-                advice = (
-                    "Change its target or budget"
-                    if ended_early
-                    else "Raise --steps" + " or epochs" * bool(config.epochs)
-                )
-                say(f"{run.path} is already at step {step:,}. {advice}, or use `hvbench evaluate`.")
-            return _outcome(plan, plan.previous, step, {})
+    if plan.previous and (advice := _advice_if_finished(plan, plan.previous, state.counters.step)):
+        if cluster.is_chief:
+            say(f"{run.path} is already at step {state.counters.step:,}. {advice}, or use `hvbench evaluate`.")
+        return _outcome(plan, plan.previous, state.counters.step, {})
     goal = Goal(config.target, cluster.from_chief(lambda: race_so_far(run.path, config, state.counters.step)))
     _require_scorable(config, dataset)
     broadcast(state.variables() if plan.previous else state.model_variables())
@@ -190,6 +176,31 @@ def _launch(
     if membership and not loop.finished and not cluster.count(stop.by_user):
         membership.check_host_updates()
     return _outcome(plan, launch, state.counters.step, loop.scores)
+
+
+def _open_data(cluster: Cluster, plan: Plan) -> tuple[Dataset, Vocabulary | None]:
+    """Its facts include what a later launch needs to recognise it."""
+    earlier_data = plan.previous.data if plan.previous else None
+    vocabulary_file = plan.run.vocabulary if earlier_data and earlier_data.vocabulary_size else None
+    dataset, vocabulary = open_dataset(cluster, plan.config, vocabulary_file, earlier_data)
+    if vocabulary:
+        dataset.facts.vocabulary_sha256 = hashlib.sha256(vocabulary.model).hexdigest()
+    if not plan.config.benchmark:
+        fingerprint_on_all_hosts(cluster, dataset)
+    return dataset, vocabulary
+
+
+def _advice_if_finished(plan: Plan, previous: Launch, step: int) -> str | None:
+    """How to make the run go on, if a resume at `step` has nothing to do."""
+    config = plan.config
+    has_same_target = config.target.is_set and not any(key.startswith("target.") for key in plan.changed_settings())
+    ended_early = has_same_target and step < previous.config["steps"]
+    is_complete = previous.status == "complete" and (step == config.steps or ended_early)
+    if step <= config.steps and not is_complete:
+        return None
+    if ended_early:
+        return "Change its target or budget"
+    return "Raise --steps or epochs" if config.epochs else "Raise --steps"
 
 
 def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig) -> SubmissionCode | None:

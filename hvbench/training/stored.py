@@ -24,14 +24,22 @@ def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = Tru
         if key.partition(".")[0] not in adjustable:
             raise UserError(f"{key} was fixed by training. Here --set changes only {', '.join(adjustable)}.")
     launch = last_training(run)
-    # Other data must never fall back to the run's own.
-    only_there: Settings = {"data.other_folders": []} if "data.path" in overrides else {}
+    only_there = _within_the_data_folder(launch) if "data.path" in overrides else {}
     config = config_to_score(without_machine(launch.config), only_there | overrides)
     if launch.synthetic_data and config.data.path:
         raise UserError(f"{run.path} was trained on synthetic data, so it has learnt nothing. Train it with --data.")
     if config.is_text:
         _require_same_direction(run, launch, config)
     return config
+
+
+def _within_the_data_folder(launch: Launch) -> Settings:
+    """Other data must never fall back to the run's own."""
+    settings: Settings = {"data.other_folders": []}
+    test_file = Path(launch.config.get("data.test_file") or "").expanduser()
+    if test_file.is_absolute():
+        settings["data.test_file"] = test_file.name
+    return settings
 
 
 def _require_same_direction(run: RunDirectory, launch: Launch, config: RunConfig) -> None:

@@ -151,3 +151,8 @@ def test_not_even_force_replaces_a_source_or_poses_as_a_runs_checkpoint(run, cli
     copy = shutil.copytree(run / "checkpoints", tmp_path / "copy")
     assert "is an input" in cli.error("checkpoint", "average", copy, "-o", copy / "step-800", "--force")
     assert "saves its own" in cli.error("checkpoint", "export", run, "-o", run / "checkpoints/step-5000", "--force")
+
+
+def test_a_diverged_checkpoint_is_not_averaged(cli, tmp_path):
+    paths = [keras_file(tmp_path / f"model-{epoch}.h5", value) for epoch, value in ((1, 1), (2, np.nan))]
+    assert "model-2.h5 has weights that are NaN" in cli.error("checkpoint", "average", *paths, "-o", tmp_path / "m.npz")

@@ -167,3 +167,10 @@ def test_swapped_languages_are_refused_and_other_endings_are_not(translator, one
     evaluate = ["evaluate", translator, "--data", tmp_path]
     assert "languages swapped" in one_rank(*evaluate, *languages("tgt", "src"), status=2).stderr
     one_rank(*evaluate, *languages("src", "tgt"))
+
+
+def test_a_line_that_is_too_long_is_translated_whole(translator, one_rank):
+    sentences = ["red dog runs.", "big cat sleeps.", "green tree."]
+    lines = "\n".join([" ".join(sentences), *sentences])
+    whole, *parts = one_rank("translate", translator, "--set=eval.max_length=14", stdin=lines).stdout.splitlines()
+    assert whole == " ".join(parts)

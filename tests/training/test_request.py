@@ -3,6 +3,7 @@ import contextlib
 from hvbench.rundir.layout import RunDirectory, launch_manifest
 from hvbench.rundir.manifest import last_training, write_manifest
 from hvbench.training.request import TrainRequest
+from hvbench.training.stored import stored_config
 from tests.support.made_up_run import write_launch
 
 
@@ -21,3 +22,11 @@ def test_a_resume_inherits_the_runs_settings_but_not_the_machines_or_benchmark(t
         )
         cli.text("stop", tmp_path)  # It can be stopped while it is still starting.
     assert run.stop_request.exists() and "is not running" in cli.error("stop", tmp_path)
+
+
+def test_other_data_never_means_the_runs_own_file_by_its_absolute_path(tmp_path):
+    def name_the_file(launch):
+        launch.config["data.test_file"] = "/data/test.txt"
+
+    run = RunDirectory(write_launch(tmp_path, steps=2, facts=name_the_file))
+    assert stored_config(run, {"data.path": "/other"}).data.test_file == "test.txt"
