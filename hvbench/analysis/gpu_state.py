@@ -51,7 +51,7 @@ def single_reading_text(gpus: Gpus) -> str:
 
 def waiting_text(gpus: Gpus) -> str:
     """Empty if no GPU seems to be waiting."""
-    waiting = list(filter(is_waiting, gpus))
+    waiting = list(filter(is_waiting, of_the_job(gpus)))
     if not waiting:
         return ""
     gpu = min(waiting, key=lambda gpu: gpu["power_mean_w"] or 0)

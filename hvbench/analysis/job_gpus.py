@@ -17,6 +17,8 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
         return {gpu.index for gpu in host.gpus if not gpu.ranks}
     samples = {gpu.index: run.samples(tables.GPUS, host.name, gpu.index) for gpu in host.gpus}
     idle = [index for index, rows in samples.items() if rows["utilization_pct"].max() <= IDLE_PCT]
+    if any(rank.device == "cpu" for rank in run.last.ranks):
+        return set(idle)
     memory_bytes = {index: samples[index]["memory_used_bytes"].max() for index in idle}
     ranks = _ranks_on(run.last, host)
     if ranks is not None:
