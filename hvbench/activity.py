@@ -15,6 +15,8 @@ WATCHING_THREAD = "hvbench-watch"
 # Idle threads that wake on timers stay well below these.
 _LEAST_CPU_SHARE = 0.05
 _LEAST_BYTES_PER_S = 100_000
+# On a crowded host, a working thread may spend nearly all its time in the queue for a core.
+_LEAST_QUEUED_SHARE = 0.5
 WINDOW_S = 2.0
 # Work that gets nothing done for this long is taken for an endless loop.
 LONGEST_WORK_S = 6 * 3600.0
@@ -38,6 +40,7 @@ class _Effort:
     """What one thread has used since it began."""
 
     cpu_s: float = 0.0
+    queued_s: float = 0.0
     io_bytes: int = 0
     is_work: bool = True
 
@@ -61,18 +64,26 @@ class ActivityMeter:
             return self._has_worked
         efforts = self._read_efforts()
         if self._looked_s is not None:
-            cpu_s = 0.0
-            io_bytes = 0
-            for thread, effort in efforts.items():
-                if effort.is_work:
-                    before = self._efforts.get(thread, _Effort())
-                    cpu_s += effort.cpu_s - before.cpu_s
-                    io_bytes += effort.io_bytes - before.io_bytes
-            window_s = now_s - self._looked_s
-            self._has_worked = cpu_s / window_s >= _LEAST_CPU_SHARE or io_bytes / window_s >= _LEAST_BYTES_PER_S
+            self._has_worked = self._shows_work(efforts, now_s - self._looked_s)
         self._efforts = efforts
         self._looked_s = now_s
         return self._has_worked
+
+    def _shows_work(self, efforts: dict[Path, _Effort], window_s: float) -> bool:
+        cpu_s = 0.0
+        longest_queued_s = 0.0
+        io_bytes = 0
+        for thread, effort in efforts.items():
+            if effort.is_work:
+                before = self._efforts.get(thread, _Effort())
+                cpu_s += effort.cpu_s - before.cpu_s
+                longest_queued_s = max(longest_queued_s, effort.queued_s - before.queued_s)
+                io_bytes += effort.io_bytes - before.io_bytes
+        return (
+            cpu_s / window_s >= _LEAST_CPU_SHARE
+            or longest_queued_s / window_s >= _LEAST_QUEUED_SHARE
+            or io_bytes / window_s >= _LEAST_BYTES_PER_S
+        )
 
     def _read_efforts(self) -> dict[Path, _Effort]:
         efforts = {}
@@ -106,9 +117,13 @@ def _effort_of(thread: Path) -> _Effort:
     start, _, rest = (thread / "stat").read_text(errors="replace").rpartition(")")
     name = start.partition("(")[2]
     user_ticks, system_ticks = map(int, rest.split()[11:13])
+    # Not every kernel counts these two.
+    queued_s = 0.0
+    with contextlib.suppress(OSError):
+        queued_s = int((thread / "schedstat").read_text().split()[1]) / 1e9
     io_bytes = 0
-    with contextlib.suppress(OSError):  # Not every kernel counts them.
+    with contextlib.suppress(OSError):
         counters = dict(line.split(": ") for line in (thread / "io").read_text().splitlines())
         io_bytes = int(counters["rchar"]) + int(counters["wchar"])
     is_work = name not in (HOROVOD_THREAD, WATCHING_THREAD)
-    return _Effort((user_ticks + system_ticks) / _TICKS_PER_S, io_bytes, is_work)
+    return _Effort((user_ticks + system_ticks) / _TICKS_PER_S, queued_s, io_bytes, is_work)

@@ -22,16 +22,19 @@ def require_program(command: list[str]) -> None:
         raise UserError(f"{command[0]} is not a program on PATH. Give the command after --, without quotes around it.")
 
 
-def pass_signals_on(send: Callable[[int], None]) -> None:
-    """From now on, every request to stop goes to `send` and does not end this process."""
+def pass_signals_on(send: Callable[[int], None]) -> list[int]:
+    """From now on, every stop signal goes to `send` and does not end this process. The list gains each one."""
+    received = []
 
     def handle(number: int, frame: object) -> None:
+        received.append(number)
         # A terminal's Ctrl-C has reached the command too, and a second would end training without a checkpoint.
         if number != signal.SIGINT or not _in_a_terminals_foreground():
             send(number)
 
     for number in heeded_signals():
         signal.signal(number, handle)
+    return received
 
 
 def _in_a_terminals_foreground() -> bool:
@@ -42,9 +45,9 @@ def _in_a_terminals_foreground() -> bool:
         return False
 
 
-def die_with_parent() -> None:
-    """Has the kernel kill this process when its parent ends. It holds across an exec."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(number: int = signal.SIGKILL) -> None:
+    """Has the kernel send this process a signal when its parent ends. It holds across an exec."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
 
 def shell_status(return_code: int) -> int:

@@ -17,6 +17,7 @@ from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPSer
 from horovod.runner.util.network import filter_local_addresses
 from horovod.runner.util.remote import get_remote_command
 
+from hvbench.errors import UserError
 from hvbench.launch import keeper
 from hvbench.launch.loopback import loopback_variables
 from hvbench.launcher import python_module, shell_words
@@ -91,6 +92,8 @@ def run_gloo(
     settings: Any, interfaces: set[str], environment: dict[str, str], address: str, command: list[str]
 ) -> None:
     """Stands in for Horovod's `gloo_run`. On one host, Horovod chooses loopback as the interface and the address."""
+    if settings.output_filename or settings.prefix_output_with_timestamp:
+        raise UserError("--output-filename and --prefix-output-with-timestamp need horovodrun itself.")
     slots = get_host_assignments(parse_hosts(settings.hosts), settings.num_proc)
     remote_hosts = filter_local_addresses(sorted({slot.hostname for slot in slots}))
     rendezvous = RendezvousHTTPServer((address, 0), RendezvousHandler, settings.verbose)

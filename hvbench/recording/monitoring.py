@@ -1,6 +1,7 @@
 """Sampling this host while any command runs, or until told to stop."""
 
 import contextlib
+import signal
 import subprocess
 import time
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ def monitor(request: MonitorRequest) -> int:
 def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
     process = subprocess.Popen(command, close_fds=False)
     asked_to_stop = False
-    pass_signals_on(process.send_signal)
+    signals = pass_signals_on(process.send_signal)
     with recorder.recording(pids=[(0, process.pid)]):
         while process.poll() is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -63,7 +64,9 @@ def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
                 asked_to_stop = True
                 process.terminate()
         status = shell_status(process.returncode)
-        if asked_to_stop or status - 128 in STOP_SIGNALS:
+        # To many programs, the two user signals mean something other than to stop.
+        was_interrupted = bool(set(signals) - {signal.SIGUSR1, signal.SIGUSR2})
+        if asked_to_stop or was_interrupted or status - 128 in STOP_SIGNALS:
             recorder.launch.status = "stopped"
         elif status:
             recorder.launch.status = "failed"

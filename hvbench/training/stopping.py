@@ -8,7 +8,7 @@ from typing import Self
 
 from hvbench.processes import shell_status
 from hvbench.rundir.layout import RunDirectory
-from hvbench.signals import StopSignals
+from hvbench.signals import STOP_SIGNALS, StopSignals
 from hvbench.terminal import say
 from hvbench.training.parents import Parents
 from hvbench.training.reprieve import Reprieve
@@ -42,6 +42,10 @@ class StopRequest:
         else:
             self.end_reprieve()
         self._signals.__exit__()
+        if self._signals.received and not error:
+            # The request may come again by a slower way, and must not cut the process's last words short.
+            for number in set(STOP_SIGNALS) - {signal.SIGINT}:
+                signal.signal(number, signal.SIG_IGN)
 
     def end_reprieve(self) -> None:
         """Lets the launcher kill this rank, for when no checkpoint will come."""

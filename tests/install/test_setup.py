@@ -38,6 +38,7 @@ def test_two_tensorflows_are_refused(tmp_path):
     assert "pip uninstall -y tensorflow tensorflow-cpu" in run(*HVBENCH, "setup", env=environment, status=2).stderr
 
 
+@pytest.mark.launch
 def test_doctor_proves_this_host():
     report = json.loads(run("hvbench", "doctor", "--json").stdout)
     assert (

@@ -58,7 +58,7 @@ def test_metrics_quote_names_and_ignore_a_half_written_row(tmp_path):
     assert [(sample.labels, sample.value) for sample in family.samples] == [({"name": 'e"0\\'}, 8999)]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, number):
     # A shell's background jobs, which may be these tests, hand SIGINT down as ignored.
     as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
@@ -68,3 +68,12 @@ def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, numbe
         monitor.send_signal(number)
         assert monitor.wait(60) == 128 + number
     assert len(children) == 2 and all(map(is_gone, children)) and read_run(tmp_path).last.status == "stopped"
+
+
+def test_a_command_that_ends_cleanly_when_told_to_is_recorded_as_stopped(tmp_path):
+    script = 'trap "exit 0" TERM; while :; do sleep 0.1; done'
+    with started("hvbench", "monitor", "--run-dir", tmp_path, "sh", "-c", script) as monitor:
+        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
+        monitor.terminate()
+        assert monitor.wait(60) == 0
+    assert read_run(tmp_path).last.status == "stopped"
