@@ -172,11 +172,6 @@ def test_translate_refuses_before_it_loads_the_model(cli, tmp_path, name, cause)
     assert cause in cli.error("translate", run, "--input", mine(tmp_path / "in.txt"), "--output", tmp_path / name)
 
 
-def test_translate_refuses_a_line_that_it_would_cut(cli, tmp_path):
-    (tmp_path / "in.txt").write_text("red dog\n" + "red dog " * 200)
-    assert "Line 2 of the input" in cli.error("translate", STORED_RUN, "--input", tmp_path / "in.txt")
-
-
 def test_netbench_refuses_before_it_measures(cli, tmp_path):
     assert "is not a netbench result" in cli.error("netbench", "--output", mine(tmp_path / "net.json"))
 

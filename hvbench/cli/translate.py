@@ -1,7 +1,6 @@
 import glob
 import re
 import sys
-from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +25,6 @@ def translate(
 ) -> None:
     """Translate sentences by beam search: one line out for each line in."""
     from hvbench.data.text_files import decode_lines, read_lines
-    from hvbench.data.vocabulary import read_vocabulary
     from hvbench.outputs import Output, Purpose
     from hvbench.process_settings import tune_process
     from hvbench.quiet_tensorflow import import_tensorflow
@@ -50,8 +48,6 @@ def translate(
         lines = [
             line.strip() for line in (read_lines(source) if source else decode_lines(sys.stdin.buffer, "The input"))
         ]
-        if "eval.max_length" not in settings:  # Whoever sets it here asks for the cut.
-            _refuse_long_lines(read_vocabulary(RunDirectory(run).vocabulary).encode(lines), config.eval.max_length)
         tune_process()
         import_tensorflow()
         from hvbench.training.translation import translate_lines
@@ -64,17 +60,6 @@ def translate(
     elif output is None:
         for translation in translations:
             say(translation)
-
-
-def _refuse_long_lines(sentences: Sequence[Sized], max_length: int) -> None:
-    """The translation of a part would pass for that of the whole line."""
-    for number, sentence in enumerate(sentences, 1):
-        length = len(sentence) + 2  # With the marks of start and end.
-        if length > max_length:
-            raise UserError(
-                f"Line {number:,} of the input has {length:,} tokens, and eval.max_length is {max_length:,}. "
-                "Give one sentence a line, or --set eval.max_length=N to cut lines at N tokens (4096 at most)."
-            )
 
 
 def _files_of(checkpoint: str) -> list[Path]:
