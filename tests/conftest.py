@@ -17,6 +17,11 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 
 REAL_CACHE = cache_dir()
+PLOT_DRAWERS = (
+    "hvbench.reports.publish.draw_plots",
+    "hvbench.reports.sweep.publish.draw_sweep_plots",
+    "hvbench.reports.tuning.publish.draw_tuning_plots",
+)
 
 
 @pytest.fixture(scope="session")
@@ -96,8 +101,13 @@ class Cli:
         assert outcome.status == 0, outcome.err
         return outcome.out
 
-    def json(self, *arguments):
-        return json.loads(self.text(*arguments, "--json"), parse_constant=pytest.fail)
+    def json(self, *arguments, plots=False):
+        """A report's plots are nine tenths of its time, so they are drawn only for a test that looks at them."""
+        with pytest.MonkeyPatch.context() as patch:
+            if not plots and arguments[0] in ("report", "score"):
+                for drawer in PLOT_DRAWERS:
+                    patch.setattr(drawer, lambda _: [])
+            return json.loads(self.text(*arguments, "--json"), parse_constant=pytest.fail)
 
     def error(self, *arguments):
         outcome = self(*arguments)

@@ -31,7 +31,7 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli, one_rank, 
     trained = one_rank.json(*train, "--steps", 600, *sets(MICRO_TRANSFORMER, settings))
     assert read_run(path)[tables.EVALUATIONS].query("split == 'test'")["step"].tolist() == [200, 400, 600]
     assert trained["test"]["bleu"] > 80
-    assert cli.json("report", path)["learning"]["test"]["bleu"] == pytest.approx(trained["test"]["bleu"])
+    assert cli.json("report", path, plots=True)["learning"]["test"]["bleu"] == pytest.approx(trained["test"]["bleu"])
     assert (path / "report-plots/score.svg").exists()
 
     scored = two_ranks.json("evaluate", path)

@@ -116,4 +116,5 @@ def test_keras_fit_twice(tmp_path, cli, steps_per_execution):
     assert [validation["loss"], validation["accuracy"]] == pytest.approx(
         [history.history[f"val_{key}"][-1] for key in ("loss", "accuracy")]
     )
-    assert report["step_time"]["phases"]["input_s"] is None and report["throughput"]["examples_per_s"] > 0
+    assert (report["step_time"]["phases"]["input_s"] is None) == (steps_per_execution > 1)
+    assert report["throughput"]["examples_per_s"] > 0
