@@ -42,4 +42,5 @@ def _stop_sweep(path: Path, as_json: bool) -> None:
         print_json({"run_dir": str(path), "stop_requested": True, "cancelled_jobs": jobs})
         return
     done = f"Cancelled the Slurm jobs {', '.join(jobs)}" if jobs else "Asked the sweep to stop"
-    say(f"{done}. To continue: {shell_words('hvbench', 'sweep', path)}")
+    verb = "tune" if SweepDirectory(path).is_tuning else "sweep"
+    say(f"{done}. To continue: {shell_words('hvbench', verb, path)}")

@@ -1,5 +1,6 @@
 """The `environment` of a sweep: checking it without quoting it, and taking its secrets out of a definition."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,8 @@ def checked_variables(table: object) -> dict[str, str | None]:
             variables[name] = None
         elif isinstance(value, bool):
             variables[name] = str(int(value))
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(f"{name} must be a finite number, or text in quotes")
         elif isinstance(value, str | int | float) and "\0" not in str(value):
             variables[name] = str(value)
         else:

@@ -18,6 +18,12 @@ Scaling = Literal["weak", "strong", "strong_steps"]
 Exchange = Literal["vanilla", "wait_free", "compressed"]
 Engine = Literal["horovod", "ddp", "multi_worker", "plain_horovod"]
 Ranks = Annotated[int, Field(ge=1, le=1024)]
+_AXIS_OF_SETTING = {
+    "batch.size": "batch",
+    "batch.tokens": "batch",
+    "exchange.mode": "exchange",
+    "exchange.compression": "exchange",
+}
 
 
 def _one_line(text: str) -> str:
@@ -32,7 +38,11 @@ def _listed(value: object) -> object:
 
 def _listed_or_split(value: object) -> object:
     """`--set ranks=1,2` arrives as text."""
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else _listed(value)
+    if not isinstance(value, str):
+        return _listed(value)
+    if re.search(r"\d,0\d\d\b", value):
+        raise ValueError(f"a comma parts the values, so write {value} without one between the thousands")
+    return [part.strip() for part in value.split(",")]
 
 
 Line = Annotated[str, StringConstraints(max_length=1000), AfterValidator(_one_line)]
@@ -105,6 +115,9 @@ def read_sweep(preset_or_file: str) -> Settings:
         raise UserError(f'{path} has no [matrix], so it is not a sweep. The least is: [matrix] workload = "deep-mnist"')
     if any("labels" in block for block in blocks) or any(key.startswith("labels.") for key in blocks[0]):
         raise UserError(f"{path}: a matrix's labels are for `hvbench tune` alone. Give it a name instead.")
+    for key in (*SweepConfig.model_fields, *Matrix.model_fields):
+        if f"environment.{key}" in settings:
+            raise UserError(f"{path}: {key} stands under [environment], where it would be a variable. Move it.")
     return settings | {"matrix": [with_whole_paths(flatten(block), path.parent) for block in blocks]}
 
 
@@ -135,8 +148,21 @@ def changed(settings: Settings, overrides: Settings, only: Collection[str] = ())
     names = [block.get("name") for block in settings["matrix"]]
     if unknown := [name for name in only if name not in names]:
         raise UserError(f"No matrix is named {unknown[0]}. The names: {', '.join(map(str, filter(None, names)))}.")
-    kept = (block for block in settings["matrix"] if not only or block.get("name") in only)
-    return settings | own | {"matrix": [block | of_blocks for block in kept]}
+    blocks = [block | of_blocks for block in settings["matrix"] if not only or block.get("name") in only]
+    for block in blocks:
+        for key in of_blocks:
+            _require_not_overruled(key, block)
+    return settings | own | {"matrix": blocks}
+
+
+def _require_not_overruled(key_of_a_matrix: str, block: Settings) -> None:
+    """An axis decides over a setting, so a --set of the setting would do nothing."""
+    table, _, key = key_of_a_matrix.partition(".")
+    if table != "settings":
+        return
+    for axis in (f"vary.{key}", _AXIS_OF_SETTING.get(key)):
+        if axis and block.get(axis) is not None:
+            raise UserError(f"--set {key} would be overruled by the matrix's {axis}. Use --set {axis}=... instead.")
 
 
 def sweep_config(settings: Settings) -> SweepConfig:

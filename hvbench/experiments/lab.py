@@ -20,6 +20,8 @@ from hvbench.processes import pass_signals_on, require_program, shell_status
 HOST_NAMES = string.ascii_lowercase
 FILES = Path("/run/lab")
 DESCRIPTION = FILES / "lab.json"
+# The lab goes to its first process in this variable, because `ps` would show the secrets in its command.
+LAB_VARIABLE = "HVBENCH_LAB"
 # sshd must be started by its full path, and an ordinary user's PATH lacks these folders.
 _SYSTEM_PATH = "/usr/sbin:/sbin:/usr/bin:/bin"
 _PACKAGE_BY_PROGRAM = {
@@ -77,9 +79,11 @@ def run_in_lab(lab: Lab) -> int:
     """The command's exit status."""
     require_lab(lab.slurm)
     require_program(lab.command)
-    inside = python_module("hvbench.experiments.lab_hosts", json.dumps(dataclasses.asdict(lab)))
+    inside = python_module("hvbench.experiments.lab_hosts")
+    environment = os.environ | {LAB_VARIABLE: json.dumps(dataclasses.asdict(lab))}
     # Our death kills unshare, whose death kills the lab's first process, whose death kills all the others.
-    keeper = subprocess.Popen([program("setpriv"), "--pdeathsig", "KILL", program("unshare"), *_NAMESPACES, *inside])
+    command = [program("setpriv"), "--pdeathsig", "KILL", program("unshare"), *_NAMESPACES, *inside]
+    keeper = subprocess.Popen(command, env=environment)
 
     def send(number: int) -> None:
         # unshare ignores these signals.

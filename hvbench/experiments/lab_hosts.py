@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hvbench.errors import UserError, explain
 from hvbench.experiments import lab_slurm
-from hvbench.experiments.lab import DESCRIPTION, FILES, Lab, cap_link, must_run, program
+from hvbench.experiments.lab import DESCRIPTION, FILES, LAB_VARIABLE, Lab, cap_link, must_run, program
 from hvbench.processes import pass_signals_on, shell_status
 
 _SSH_WAIT_S = 20.0
@@ -29,7 +29,7 @@ def _write_settings(lab: Lab) -> None:
     for folder in ("/run", remembered):
         must_run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(folder))
     FILES.mkdir()
-    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(lab)))
+    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(lab, command=[]))))
     Path("/run/sshd").mkdir()
     must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{FILES}/id")
     files = {
@@ -142,4 +142,4 @@ def main(lab: Lab) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Lab(**json.loads(sys.argv[1]))))
+    sys.exit(main(Lab(**json.loads(os.environ.pop(LAB_VARIABLE)))))

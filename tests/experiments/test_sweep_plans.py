@@ -132,6 +132,9 @@ def test_a_script_asks_for_what_the_file_says_and_runs_none_of_its_text(cli, tmp
             "vary.batch.size would be overruled",
         ),
         ('[matrix]\nworkload = "deep-mnist"\nsteps = 8\nvary.steps = [2, 4]', "vary.steps would be overruled"),
+        ('[matrix]\nworkload = "deep-mnist"\nbatch = "1,024"', "between the thousands"),
+        ('[environment]\nA = 1\nrepeats = 9\n[matrix]\nworkload = "deep-mnist"', "repeats stands under [environment]"),
+        ('environment.A = nan\n[matrix]\nworkload = "deep-mnist"', "A must be a finite number"),
         ("[matrix]\nranks = 2", "needs its workload"),
         ("steps = 3", "is not a sweep"),
         (f'[matrix]\nworkload = "deep-mnist"\nranks = {[*range(1, 999)]}\nbatch = {[*range(1, 9999)]}', "10,000 runs"),
@@ -141,6 +144,12 @@ def test_a_script_asks_for_what_the_file_says_and_runs_none_of_its_text(cli, tmp
 def test_a_fault_in_the_file_is_named_before_anything_runs(cli, tmp_path, text, message):
     (tmp_path / "s.toml").write_text(text)
     assert message in cli.error("sweep", "s.toml", "--slurm", "--dry-run")
+
+
+@pytest.mark.parametrize(("assignment", "axis"), [("batch.size=4", "batch"), ("threads=3", "vary.threads")])
+def test_a_set_that_an_axis_would_overrule_is_refused(cli, tmp_path, assignment, axis):
+    file = write_sweep(tmp_path / "s.json", {"batch": [8, 16], "vary": {"threads": [1, 2]}})
+    assert f"Use --set {axis}=" in cli.error("sweep", file, "--dry-run", "--set", assignment)
 
 
 def test_a_resumed_sweep_may_grow_but_loses_no_result(cli, tmp_path):
