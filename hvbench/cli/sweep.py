@@ -63,7 +63,7 @@ def sweep_settings_from(assignments: list[str] | None, data: Path | None = None)
     """--set and --data, with variables read apart, so that no error quotes their values."""
     from hvbench.config.environment import is_variable_assignment, parse_variable_assignment
 
-    variables = {}
+    variables: dict[str, Any] = {}
     others = []
     for assignment in assignments or []:
         if is_variable_assignment(assignment):
