@@ -61,7 +61,7 @@ def test_a_run_that_reads_other_data_of_the_same_size_is_refused(tmp_path, half_
     manifest = half_done.read()
     check = DataCheck(half_done, manifest)
     check.require_same(manifest.points[0], launch_on(tmp_path / "data"))
-    with pytest.raises(UserError, match=f"The {split} data at .* is not that of the finished runs"):
+    with pytest.raises(UserError, match=f"The {split} data is not that of the finished runs"):
         check.require_same(manifest.points[0], launch_on(tmp_path / "data", **{split: "other"}))
 
 

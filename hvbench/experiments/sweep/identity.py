@@ -12,8 +12,10 @@ from hvbench.experiments.remote import is_local
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import DataFacts, Launch, read_launches
 from hvbench.rundir.sweep import PlannedRun, Point, SweepDirectory, SweepManifest, digest
+from hvbench.training.same_data import split_change
 
 _ADVICE = "Undo that, or begin another sweep."
+_SPLIT_NAMES = {"train": "training", "validation": "validation", "test": "test"}
 _OF_THE_EXCHANGE = ("controller", "environment.NCCL_", "environment.HOROVOD_", "environment.OMPI_")
 # They decide whether a run can start and what it logs, and are what a user changes before --retry.
 _FREE_VARIABLES = ("_SECONDS", "NCCL_DEBUG", "_IFNAME", "_IFACE", "_if_include")
@@ -134,10 +136,10 @@ class DataCheck:
         if expected is None:
             return
         self._expected[key] = expected
-        if split := _changed_split(expected, launch.data):
-            refusal = f"The {split} data at {launch.data.path} is not that of the finished runs. {_ADVICE}"
-            self._refusals[key] = refusal
-            raise UserError(refusal)
+        for split, name in _SPLIT_NAMES.items():
+            if change := split_change(expected, launch.data, split):
+                self._refusals[key] = f"The {name} data is not that of the finished runs. {change} {_ADVICE}"
+                raise UserError(self._refusals[key])
 
     def _of_a_finished_run(self, key: str) -> DataFacts | None:
         for run in finished_runs(self._sweep, self._manifest):
@@ -159,16 +161,3 @@ def _data_key(point: Point) -> str:
 def _data_of(sweep: SweepDirectory, run: PlannedRun) -> DataFacts | None:
     launch = last_launch(sweep.run_directory(run, sweep.state(run).attempt))
     return launch.data if launch else None
-
-
-def _changed_split(expected: DataFacts, found: DataFacts) -> str | None:
-    if expected.fingerprint != found.fingerprint:
-        return "training"
-    for name in sorted(expected.splits.keys() & found.splits.keys()):
-        before = expected.splits[name]
-        now = found.splits[name]
-        if before.examples != now.examples:
-            return name
-        if before.fingerprint and now.fingerprint and before.fingerprint != now.fingerprint:
-            return name
-    return None
