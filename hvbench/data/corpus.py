@@ -11,7 +11,7 @@ from pathlib import Path
 from hvbench.config.run import DataConfig
 from hvbench.data.column_titles import TitleReader
 from hvbench.data.corpus_files import find_corpus_files
-from hvbench.data.pair_tables import Row, TableLayout, find_layout, read_table
+from hvbench.data.pair_tables import Row, TableLayout, find_layout, first_release_layout, read_table
 from hvbench.data.splits import require_path, splits_to_hold_out
 from hvbench.data.text_files import Pair, read_parallel
 from hvbench.errors import UserError
@@ -28,9 +28,13 @@ class Corpus:
     def __init__(self, config: DataConfig, resumed: DataFacts | None = None) -> None:
         self.path = require_path(config)
         self.files = find_corpus_files(self.path, config, resumed)
-        titles = TitleReader(config.source_language, config.target_language)
-        self._layouts = {split: _layout(files, titles) for split, files in self.files.items()}
-        self._require_one_direction()
+        self.skips_headings = resumed is None or resumed.skips_headings
+        if self.skips_headings:
+            titles = TitleReader(config.source_language, config.target_language)
+            self._layouts = {split: _layout(files, titles) for split, files in self.files.items()}
+            self._require_one_direction()
+        else:
+            self._layouts = {split: _first_release_layout(files, config) for split, files in self.files.items()}
         self._languages = (config.source_language, config.target_language)
         self.held_out = splits_to_hold_out(self.files, config)
         self.split_names = [*self.files, *self.held_out]
@@ -121,3 +125,9 @@ def _layout(files: list[Path], titles: TitleReader) -> TableLayout:
     if roles == ["source", "target"]:
         return TableLayout(header=Row(1, first))
     return TableLayout()
+
+
+def _first_release_layout(files: list[Path], config: DataConfig) -> TableLayout:
+    if len(files) == 2:
+        return TableLayout()
+    return first_release_layout(files[0], config.source_language, config.target_language)

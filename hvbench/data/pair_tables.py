@@ -16,6 +16,14 @@ _FEWEST_SENTENCES = 3
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*)"')
 _SENTENCE_END = re.compile(r"""[.!?…\u3002\uff01\uff1f]["'“”»«)]*$""")
 _COLUMN_NAME = re.compile(r"\w*_\w*|[A-Za-z]+ ?\d|\d|[A-Z]")
+_FIRST_RELEASE_SPELLINGS = {
+    "src": "source",
+    "tgt": "target",
+    "trg": "target",
+    "english": "en",
+    "german": "de",
+    "deutsch": "de",
+}
 _ADD_A_HEADER = "If it is a pair, put the header source<TAB>target in the line above it."
 
 
@@ -71,6 +79,22 @@ def find_layout(path: Path, titles: TitleReader) -> TableLayout:
         return TableLayout(row, *columns, _quoted_cells(below, columns))
     _refuse_doubtful_first_row(path, head, titles)
     return TableLayout(quoted_cells=_quoted_cells(head, (0, 1)))
+
+
+def first_release_layout(path: Path, source_language: str, target_language: str) -> TableLayout:
+    """The table as release 0.1.0 read it, so that a run from then resumes on the same pairs."""
+    head = list(itertools.islice(_rows(path), _SNIFFED_ROWS))
+    is_all_quoted = all(_QUOTED_CELL.fullmatch(cell) for row in head for cell in row.cells[:2])
+    plain = TableLayout(quoted_cells="all" if is_all_quoted else None)
+    if not head:
+        return plain
+    role_of = {source_language.lower(): "source", target_language.lower(): "target"}
+    role_of |= {"source": "source", "target": "target"}
+    titles = [_unquoted(cell, plain).lower() for cell in head[0].cells[:2]]
+    roles = [role_of.get(_FIRST_RELEASE_SPELLINGS.get(title, title)) for title in titles]
+    if set(roles) != {"source", "target"}:
+        return plain
+    return TableLayout(head[0], roles.index("source"), roles.index("target"), plain.quoted_cells)
 
 
 def _header_columns(row: Row, titles: TitleReader) -> tuple[int, int] | None:

@@ -113,6 +113,7 @@ def open_tokens(folder: Path, corpus: Corpus, config: RunConfig) -> Dataset:
         raise damaged(folder, error) from None
     # The same text may have been prepared from another place.
     facts.path = str(corpus.path)
+    facts.skips_headings = corpus.skips_headings
     for name, split in corpus.facts().items():
         facts.splits[name].files = split.files
     return Dataset(dict(splits), facts)

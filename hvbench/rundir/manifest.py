@@ -50,6 +50,8 @@ class DataFacts(BaseModel):
     splits: dict[str, SplitFacts]
     vocabulary_size: int | None = None
     vocabulary_sha256: str | None = None
+    skips_headings: bool = False
+    """Release 0.1.0 took most headers and titles for pairs, and its runs go on with the pairs that they had."""
 
     @model_validator(mode="after")
     def _has_training_examples(self) -> Self:

@@ -74,7 +74,7 @@ def stored_vocabulary(run: RunDirectory) -> Vocabulary:
         return vocabulary
     # Release 0.1.0 recorded only what the vocabulary made of the training text.
     try:
-        corpus = Corpus(config.data)
+        corpus = Corpus(config.data, launch.data)
         encoded = prepare.open_tokens(prepare.ensure_tokens(corpus, vocabulary), corpus, config)
     except (UserError, OSError):
         return vocabulary

@@ -191,3 +191,16 @@ def test_a_resumed_run_keeps_to_its_files(tmp_path):
     facts = DataFacts(kind="text", path=config.path, fingerprint="", splits=before.facts())
     write(tmp_path, both_sides("eval", "tst2012", "tst2013", "train_latest"))
     assert Corpus(config, resumed=facts).content_key == before.content_key
+
+
+@pytest.mark.parametrize(
+    ("first_line", "first_pair_then"),
+    [("Deutsch\tEnglisch", ("Deutsch", "Englisch")), ("de\ten", ("A dog.", "Ein Hund."))],
+)
+def test_a_run_of_the_first_release_keeps_the_pairs_that_it_had(tmp_path, first_line, first_pair_then):
+    (tmp_path / "pairs.tsv").write_text(f"{first_line}\nEin Hund.\tA dog.\n")
+    config = DataConfig(path=str(tmp_path / "pairs.tsv"), hold_out=False)
+    today = Corpus(config)
+    stored = DataFacts(kind="text", path=config.path, fingerprint="", splits=today.facts())
+    assert next(today.pairs(""))[1] == ("A dog.", "Ein Hund.")
+    assert next(Corpus(config, resumed=stored).pairs(""))[1] == first_pair_then
