@@ -89,6 +89,12 @@ def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_
     first, second = report["leaderboards"][0]["algorithms"]
     assert first["score"] == 1 > second["score"] and cli.json("score", folder) == cli.json("report", folder) == report
 
+    manifest = folder / report["trials"][2]["path"] / "launch-0/launch.json"
+    launch = json.loads(manifest.read_text())
+    launch["data"]["splits"]["validation"]["fingerprint"] = "of other examples"
+    manifest.write_text(json.dumps(launch))
+    assert "they differ in the validation data" in cli.error("score", folder)
+
 
 @pytest.mark.launch
 def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli):

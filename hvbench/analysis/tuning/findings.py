@@ -89,16 +89,23 @@ def _leaderboard(ruleset: str, trials: list[Trial]) -> dict[str, Any]:
 
 def _workload(name: str, trials: list[Trial]) -> dict[str, Any]:
     ran = [trial for trial in trials if trial.conditions]
-    for trial in ran:
-        mine, first = trial.conditions, ran[0].conditions
-        if key := next((key for key in mine | first if mine.get(key) != first.get(key)), None):
-            raise UserError(
-                f"The trials of {name} cannot be compared: they differ in {key}, which is {first.get(key)} in "
-                f"{ran[0].path} and {mine.get(key)} in {trial.path}. Score them apart."
-            )
+    _require_comparable(name, ran)
     target = ran[0].target if ran else None
     facts = {key: target and getattr(target, key) for key in ("metric", "validation", "budget_s", "eval_period_s")}
     return {"name": name, **facts, "hardware": sorted({str(trial.hardware) for trial in ran})}
+
+
+def _require_comparable(workload: str, trials: list[Trial]) -> None:
+    """Each condition must be the same in all trials that recorded it."""
+    first_with: dict[str, Trial] = {}
+    for trial in trials:
+        for key, value in trial.conditions.items():
+            first = first_with.setdefault(key, trial)
+            if value != first.conditions[key]:
+                raise UserError(
+                    f"The trials of {workload} cannot be compared: they differ in {key}, which is "
+                    f"{first.conditions[key]} in {first.path} and {value} in {trial.path}. Score them apart."
+                )
 
 
 def _result(trials: list[Trial]) -> dict[str, Any]:

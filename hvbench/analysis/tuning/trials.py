@@ -99,10 +99,16 @@ def _scores(run: Run) -> pd.DataFrame:
 
 def _conditions(run: Run) -> dict[str, Any]:
     assert run.config and run.last.data
-    settings, data = flatten(run.config.model_dump()), run.last.data
-    kept = {key: own for key, own in settings.items() if key.startswith(("target.", "model."))}
-    kept = {key: own for key, own in kept.items() if not key.endswith(FREE_MODEL_KEYS)}
-    return kept | {"the training data": data.fingerprint, "the ranks": len(run.last.ranks)}
+    data = run.last.data
+    conditions = {"the training data": data.fingerprint, "the ranks": len(run.last.ranks)}
+    for key, value in flatten(run.config.model_dump()).items():
+        if key.startswith(("target.", "model.")) and not key.endswith(FREE_MODEL_KEYS):
+            conditions[key] = value
+    if validation := data.splits.get("validation"):
+        conditions["the number of validation examples"] = validation.examples
+        if validation.fingerprint:
+            conditions["the validation data"] = validation.fingerprint
+    return conditions
 
 
 def _hardware(run: Run) -> str:
