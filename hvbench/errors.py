@@ -15,7 +15,7 @@ class RunFailed(UserError):
 
 
 class ContactLost(RunFailed):
-    """Another rank failed."""
+    """Another rank failed, or the way to it did. An elastic job goes on."""
 
 
 def explain(error: Exception) -> str:

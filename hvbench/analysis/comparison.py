@@ -105,6 +105,7 @@ def _settings(run: Run) -> dict[str, Any]:
         "collectives": launch.collectives,
         "parameters": launch.parameters,
         "precision used": launch.precision,
+        "TF32 used": launch.tf32,
         "device used": rank and rank.device,
         "threads used": rank and rank.threads,
         "cpu": host.cpu_name,

@@ -8,7 +8,7 @@ import pandas as pd
 from hvbench.analysis.job_gpus import spare_gpus
 from hvbench.analysis.steps import counters, readings
 from hvbench.rundir import tables
-from hvbench.rundir.manifest import HostFacts
+from hvbench.rundir.manifest import HostFacts, Launch
 from hvbench.rundir.reader import Run
 
 _LONGEST_GAP_PERIODS = 20
@@ -49,15 +49,23 @@ def _total_j(parts_j: list[float | None]) -> float | None:
 
 
 def _gpus_j(run: Run, since_s: float) -> list[float | None]:
-    """The energy of each GPU that the job used."""
-    hosts = {host.name: host for launch in run.launches.values() for host in launch.hosts}
-    parts_j = []
-    for host in hosts.values():
-        spare = spare_gpus(run, host)
-        for gpu in host.gpus:
-            if gpu.ranks or (run.last.source != "train" and gpu.index not in spare):
-                parts_j.append(gpu_energy_j(run, run.samples(tables.GPUS, host.name, gpu.index), since_s))
-    return parts_j
+    """The energy of each GPU that the job used, in any of its launches."""
+    used: set[tuple[str, int]] = set()
+    for launch in run.launches.values():
+        if _has_unsampled_gpu(launch):
+            return [None]
+        for host in launch.hosts:
+            spare = spare_gpus(run, host)
+            for gpu in host.gpus:
+                if gpu.ranks or (launch.source != "train" and gpu.index not in spare):
+                    used.add((host.name, gpu.index))
+    return [gpu_energy_j(run, run.samples(tables.GPUS, name, index), since_s) for name, index in sorted(used)]
+
+
+def _has_unsampled_gpu(launch: Launch) -> bool:
+    """Whether a rank trained on a GPU that its host's sampler could not see."""
+    sampled_ranks = {rank for host in launch.hosts for gpu in host.gpus for rank in gpu.ranks}
+    return any(rank.gpu_pci_bus_id and rank.rank not in sampled_ranks for rank in launch.ranks)
 
 
 def _cpu_packages_j(run: Run, machines: list[HostFacts], since_s: float) -> list[float | None]:

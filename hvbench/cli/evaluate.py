@@ -31,11 +31,12 @@ def evaluate(
     if launched_as()[0] == 0:
         stored_config(directory, overrides)  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()
+    from hvbench.training.horovod_errors import horovod_errors_explained
     from hvbench.training.scores import Scores
     from hvbench.training.scoring import evaluate_run
 
     splits = [member.value for member in Split if split in (None, member)]
-    with progress_aside(as_json):
+    with horovod_errors_explained(), progress_aside(as_json):
         result = evaluate_run(directory, checkpoint, splits, overrides)
     if result and as_json:
         print_json(result)

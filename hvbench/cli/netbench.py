@@ -44,9 +44,10 @@ def netbench(
     import_horovod()
     from hvbench.experiments import netbench as experiment
     from hvbench.training.cluster import Cluster
+    from hvbench.training.horovod_errors import horovod_errors_explained
 
-    cluster = Cluster.start(machine)
-    with progress_aside(as_json or is_piped):
+    with horovod_errors_explained(), progress_aside(as_json or is_piped):
+        cluster = Cluster.start(machine)
         result = experiment.netbench(cluster, max_bytes)
     if not cluster.is_chief:
         return

@@ -4,10 +4,11 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hvbench.config.run import MonitorConfig
+from hvbench.recording.gpu_warnings import gpu_warnings
 from hvbench.recording.peers import Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
@@ -18,7 +19,13 @@ RunDir = str | os.PathLike[str] | None
 
 @contextlib.contextmanager
 def recorded_launch(
-    peers: Peers, run_dir: RunDir, monitor: MonitorConfig, *, continues: bool = False, **facts: object
+    peers: Peers,
+    run_dir: RunDir,
+    monitor: MonitorConfig,
+    *,
+    continues: bool = False,
+    notes: Sequence[str] = (),
+    **facts: object,
 ) -> Iterator[Recorder]:
     with contextlib.ExitStack() as held:
 
@@ -32,8 +39,11 @@ def recorded_launch(
             return run, next_launch_number(run)
 
         # Arguments may hold secrets, so only the script is recorded.
-        own = {"source": "api", "command": sys.argv[:1], "started_s": time.time()}
+        defaults = {"source": "api", "command": sys.argv[:1], "started_s": time.time()}
         run, number = peers.from_chief(claim)
-        recorder = Recorder(peers, run, number, monitor, **own | facts)
+        warnings = gpu_warnings(peers)
+        recorder = Recorder(peers, run, number, monitor, notes=[*warnings, *notes], **defaults | facts)
+        for warning in warnings:
+            recorder.announce(f"Warning: {warning}")
         with recorder.recording():
             yield recorder

@@ -162,6 +162,8 @@ class Launch(BaseModel):
     config: dict[str, Any] = {}
     """Every setting, by its dotted key."""
     precision: str | None = None
+    tf32: bool | None = None
+    """Whether the GPUs multiplied float32 matrices in TF32. None on CPUs, and where it is not known."""
     kernels: str | None = None
     early_share: float | None = None
     """Of the gradients' bytes, those that may leave before the backward pass ends."""

@@ -15,7 +15,7 @@ import tensorflow as tf
 from hvbench import __version__
 from hvbench.activity import WATCHING_THREAD, thread_named
 from hvbench.config.run import MachineConfig
-from hvbench.errors import ContactLost, UserError
+from hvbench.errors import UserError
 from hvbench.launcher import is_elastic, launched_as
 from hvbench.recording.peer_group import PeerGroup
 from hvbench.recording.peers import Device, Result
@@ -115,12 +115,6 @@ class Cluster(PeerGroup):
                     return
                 if tick % _TICKS_BETWEEN_CHORES == 0:
                     self.while_waiting()
-
-
-def is_lost_contact(error: BaseException) -> bool:
-    return isinstance(error, ContactLost) or (
-        isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower()
-    )
 
 
 def restart_horovod() -> None:

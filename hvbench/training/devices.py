@@ -10,7 +10,7 @@ from hvbench.errors import UserError
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
-from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for
+from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
 
 
 def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
@@ -39,6 +39,7 @@ def claim_gpu(gpus: list[tf.config.PhysicalDevice], local_rank: int, local_ranks
     # Otherwise TensorFlow takes nearly all memory at once, and the memory readings say nothing.
     tf.config.experimental.set_memory_growth(gpus[ordinal], True)
     capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
+    tf.config.experimental.enable_tensor_float_32_execution(wants_tf32(capability))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
 

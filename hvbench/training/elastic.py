@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import horovod.tensorflow as hvd
-import tensorflow as tf
 from horovod.common.elastic import ObjectState, run_fn
 from horovod.common.exceptions import HorovodInternalError
 
 from hvbench.errors import ContactLost, UserError
 from hvbench.terminal import say
-from hvbench.training.cluster import is_lost_contact, restart_horovod, start_horovod
+from hvbench.training.cluster import restart_horovod, start_horovod
 from hvbench.training.devices import claim_device
 from hvbench.training.request import TrainRequest
 
@@ -44,11 +43,8 @@ def train_elastically(request: TrainRequest, launch: Callable[[TrainRequest, Mem
         gc.collect()  # The model of the launch before.
         try:
             return launch(request.restarted(membership.run_dir) if membership.run_dir else request, membership)
-        except (ContactLost, tf.errors.OpError) as error:
-            if not is_lost_contact(error):
-                raise
-            if isinstance(error, ContactLost):
-                say(f"{error} Going on without it.")
+        except ContactLost as error:
+            say(f"{error} Going on with the ranks that are left.")
             raise HorovodInternalError from None
 
     start_horovod(machine := request.machine_config())

@@ -20,22 +20,25 @@ from hvbench.data.vocabulary import Vocabulary
 from hvbench.errors import ContactLost, RunFailed, UserError
 from hvbench.files import write_atomically
 from hvbench.launcher import is_elastic
+from hvbench.recording.gpu_warnings import gpu_warnings
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
 from hvbench.rundir.layout import bolt_config
-from hvbench.rundir.manifest import DataFacts, Launch
+from hvbench.rundir.manifest import DataFacts, Fault, Launch
 from hvbench.terminal import say
 from hvbench.training import profiling
 from hvbench.training.algorithm import RuleAlgorithm
 from hvbench.training.choices import choose
-from hvbench.training.cluster import Cluster, is_lost_contact
+from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.elastic import Membership, train_elastically
 from hvbench.training.evaluation import Evaluator
 from hvbench.training.goal import Goal, race_so_far
+from hvbench.training.horovod_errors import horovod_error, horovod_errors_explained
 from hvbench.training.lifeline import Lifeline
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
+from hvbench.training.placement import uses_tf32
 from hvbench.training.request import Plan, TrainRequest
 from hvbench.training.resuming import require_own_files, require_same_data, require_same_validation_score
 from hvbench.training.save_queue import SaveQueue
@@ -60,10 +63,11 @@ def train(request: TrainRequest) -> dict[str, Any] | None:
 
 
 def _train(request: TrainRequest, membership: Membership | None = None) -> dict[str, Any] | None:
-    cluster = Cluster.start(request.machine_config())
-    cluster.require_same_release()
-    with contextlib.ExitStack() as held:
-        outcome = _launch(request, cluster, cluster.from_chief(lambda: request.claim(held)), held, membership)
+    with horovod_errors_explained(), contextlib.ExitStack() as held:
+        cluster = Cluster.start(request.machine_config())
+        cluster.require_same_release()
+        plan = cluster.from_chief(lambda: request.claim(held))
+        outcome = _launch(request, cluster, plan, held, membership)
     return outcome if cluster.is_chief else None
 
 
@@ -71,6 +75,13 @@ def _launch(
     request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack, membership: Membership | None
 ) -> dict[str, Any]:
     config, run = plan.config, plan.run
+    # Before the first collective on GPUs, which may fail for a reason that these name.
+    notes = gpu_warnings(cluster, takes_any_gpu=config.device == "auto" and not isinstance(config.model, NetworkConfig))
+    if cluster.is_chief:
+        for note in notes:
+            say(f"Warning: {note}")
+    if config.profile_steps:
+        notes.append(profiling.NOTE)
     if plan.previous:
         cluster.from_chief(lambda: require_own_files(plan))
     preparing_s = time.monotonic()
@@ -128,13 +139,14 @@ def _launch(
         overrides=plan.overrides,
         config=flatten(config.model_dump()),
         precision=choices.precision,
+        tf32=uses_tf32(cluster.devices),
         kernels=choices.kernels,
         parameters=state.workload.parameters,
         data=dataset.facts,
         start_step=state.counters.step,
         started_s=request.started_s,
         prepare_s=prepare_s,
-        notes=[profiling.NOTE] if config.profile_steps else [],
+        notes=notes,
     )
     launch = recorder.launch
     if membership:
@@ -150,7 +162,7 @@ def _launch(
         rank.matmul_flops_per_s = speed
     with (
         StopRequest(run, cluster.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
-        recorder.recording(lambda error: _known_failure(error, cluster.rank)),
+        recorder.recording(lambda error: _known_failure(error, cluster.rank, launch.fault)),
         Lifeline(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
     ):
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
@@ -227,15 +239,18 @@ def _require_scorable(config: RunConfig, dataset: Dataset) -> None:
             raise UserError(f"The data has no {split} split for target.{split}. Add --set target.{split}=none.")
 
 
-def _known_failure(error: BaseException, rank: int) -> RunFailed | None:
+def _known_failure(error: BaseException, rank: int, fault: Fault | None) -> RunFailed | None:
     if isinstance(error, SubmissionFailed):
         return RunFailed(str(error))
     if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):
         advice = "Halve the batch and double batch.accumulation for the same training."
         return RunFailed(f"Rank {rank} ran out of memory. {advice}")
-    if is_lost_contact(error):
-        return ContactLost(f"Rank {rank} lost contact with the others: one of them failed or was killed.")
-    return None
+    collective = horovod_error(error)
+    if collective is None:
+        return None
+    if fault and fault.kind in ("killed", "silent"):  # Whatever NCCL made of that.
+        return ContactLost(fault.message)
+    return collective.as_failure(f"Rank {rank}")
 
 
 def _introduction(plan: Plan, launch: Launch, data: DataFacts) -> Iterator[str]:

@@ -22,7 +22,8 @@ from hvbench.errors import UserError
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
-from hvbench.training.cluster import Cluster, is_lost_contact
+from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_errors import horovod_error
 from hvbench.training.stand_in import StandIn
 from hvbench.training.stopping import StopRequest
 from hvbench.training.vigil import WAITING, Beat, Vigil
@@ -74,12 +75,8 @@ class Lifeline:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error and is_lost_contact(error):
-            self._has_verdict.wait(_VERDICT_S)
-        elif error and not isinstance(error, UserError):  # That is raised on all ranks together.
-            self._vigil.hear(self._cluster.rank, self._beat())
-            cause = without_secrets(f"{type(error).__name__}: {error}")[:300]
-            self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
+        if error and not isinstance(error, UserError):  # That is raised on all ranks together.
+            self._find_who_failed(error)
         self._is_done.set()
         if self._stand_in:
             self._stand_in.stop()
@@ -87,6 +84,21 @@ class Lifeline:
         for peer in self._peers.values():
             with contextlib.suppress(OSError):
                 peer.shutdown(socket.SHUT_WR)
+
+    def _find_who_failed(self, error: BaseException) -> None:
+        """Declares this rank's failure, unless the error only follows from another rank's."""
+        collective = horovod_error(error)
+        if collective is None:
+            cause = without_secrets(f"{type(error).__name__}: {error}")[:300]
+        elif collective.is_lost_contact:
+            self._has_verdict.wait(_VERDICT_S)
+            return
+        else:
+            if collective.is_from_nccl:  # It also fails when a rank dies, and that is the better explanation.
+                self._has_verdict.wait(_VERDICT_S / 2)
+            cause = collective.quoted_with_advice
+        self._vigil.hear(self._cluster.rank, self._beat())
+        self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
 
     def lapped(self, phase: str) -> None:
         self.phase = _PHASE_AFTER.get(phase, "recording")

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+from collections.abc import Sequence
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
@@ -26,6 +27,21 @@ def gpu_for(local_rank: int, local_ranks: int, visible_gpus: int) -> int:
             f"Start one rank per GPU (-H HOST:{visible_gpus}), or use --set device=cpu."
         )
     return local_rank
+
+
+def wants_tf32(compute_capability: tuple[int, int] | None) -> bool:
+    """Whether a GPU is to multiply float32 matrices in TF32. Left alone, TensorFlow would and PyTorch would not."""
+    # NVIDIA's libraries obey this variable, but the kernels that XLA writes do not.
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    return compute_capability is not None and compute_capability >= (8, 0)
+
+
+def uses_tf32(devices: Sequence[Device]) -> bool | None:
+    """Whether any rank multiplies float32 matrices in TF32. None on CPUs."""
+    if devices[0].kind != "gpu":
+        return None
+    return any(wants_tf32(device.compute_capability) for device in devices)
 
 
 def threads_for(local_ranks: int) -> int:

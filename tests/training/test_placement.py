@@ -7,7 +7,7 @@ from hvbench.errors import UserError
 from hvbench.recording.hosts import offset_between, recorded_environment
 from hvbench.recording.peers import Device
 from hvbench.training.cluster import check_devices
-from hvbench.training.placement import gpu_for, threads_for
+from hvbench.training.placement import gpu_for, threads_for, uses_tf32
 from tests.support import fake_nvidia
 from tests.support.launch import run
 
@@ -27,6 +27,15 @@ def test_shared_gpus_and_mixed_devices_are_refused():
         check_devices([first, first, first], ["a", "b", "b"])
     with pytest.raises(UserError, match="Host b has no GPU"):
         check_devices([first, Device("cpu", 1)], ["a", "b"])
+
+
+def test_tf32_is_used_from_ampere_on_unless_nvidias_variable_forbids_it(monkeypatch):
+    ampere = Device("gpu", 1, compute_capability=(8, 0))
+    assert uses_tf32([ampere]) is True
+    assert uses_tf32([Device("gpu", 1, compute_capability=(7, 5))]) is False
+    assert uses_tf32([Device("cpu", 1)]) is None
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert uses_tf32([ampere]) is False
 
 
 def test_a_gpus_address_comes_from_the_cuda_driver(tmp_path):
