@@ -7,7 +7,7 @@ import pandas as pd
 
 from hvbench.analysis.alerts import alerts_on
 from hvbench.analysis.learning import learning
-from hvbench.analysis.steps import counters
+from hvbench.analysis.steps import counters, is_compiling
 from hvbench.json_text import plain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -18,10 +18,13 @@ _RECENT_STEPS, _RECENT_SAMPLES_S = 20, 5.0
 def latest(run: Run, now_s: float) -> dict[str, Any]:
     launch, number = run.last, max(run.launches)
     steps = run[tables.STEPS][run[tables.STEPS]["launch"] == number]
-    steps = steps[steps["step"] > launch.start_step] if steps["step"].nunique() > 1 else steps  # The first is slow.
+    steps_of_chief = steps.loc[steps["rank"] == 0, "step"]
+    done = int(steps_of_chief.max()) + 1 if len(steps_of_chief) else None
+    is_slow = (steps["step"] == launch.start_step) | is_compiling(steps)
+    if not is_slow.all():
+        steps = steps[~is_slow]
     recent = steps.groupby("rank").tail(_RECENT_STEPS)
     chief = recent[recent["rank"] == 0]
-    done = int(chief["step"].max()) + 1 if len(chief) else None
     step_s, planned = chief["step_s"].mean(), run.config and run.config.steps
     running = launch.status == "running"
     alerts = alerts_on(run, learning(run))

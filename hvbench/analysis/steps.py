@@ -80,7 +80,11 @@ class TimedSteps:
     def increase_until_next_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
         """For a counter that only steps raise. Unless sampled at a pause's edge, part of a rise is seen within it."""
         rises = np.diff(self.counter_at(samples, column, self._edges_s[:, 0]), append=np.nan)
-        return np.where(np.diff(self.chief["launch"], append=-1) == 0, rises, np.nan)
+        is_same_launch = np.diff(self.chief["launch"], append=-1) == 0
+        # A step that compiled may be missing between two rows, and has raised the counter too.
+        steps_to_next_row = np.diff(self.chief["step"], append=-1)
+        is_next_step = steps_to_next_row == 1 if self.launch.source == "train" else True
+        return np.where(is_same_launch & is_next_step, rises, np.nan)
 
     def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series) -> np.ndarray:
         """For how long during each of `chief`'s steps something held that was sampled as 0 or 1."""
@@ -159,6 +163,11 @@ def warmup_steps(launch_steps: int) -> int:
     return min(max(launch_steps // 5, 1), tables.MAX_WARMUP_STEPS)
 
 
+def is_compiling(steps: pd.DataFrame) -> pd.Series:
+    """For each row of the table of steps, whether XLA compiled in that step on any rank, for which all others wait."""
+    return steps["step"].isin(steps.loc[steps["xla_compiled"] == 1, "step"])
+
+
 def timed_steps(run: Run) -> TimedSteps:
     steps, launch = run[tables.STEPS], run.last
     if launch.source == "import":  # A log has rank 0's view only, and its warm-up is for the importer to know.
@@ -170,7 +179,8 @@ def timed_steps(run: Run) -> TimedSteps:
         for number, other in run.launches.items()
         if number in counts.index and _shape(other) == _shape(launch)
     }
-    steps = steps[steps["step"] >= steps["launch"].map(first_timed)]
+    is_warm = steps["step"] >= steps["launch"].map(first_timed)
+    steps = steps[is_warm & ~is_compiling(steps)]
     complete = steps.groupby("step")["rank"].transform("size") == len(launch.ranks)
     return TimedSteps(launch, steps if complete.all() else steps[complete], steps[steps["rank"] == 0])
 

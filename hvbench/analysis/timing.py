@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hvbench.analysis.steps import TimedSteps, mean_of
+from hvbench.analysis.steps import TimedSteps, is_compiling, mean_of
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
@@ -49,10 +49,18 @@ def launch_wall_s(run: Run) -> dict[int, float]:
 
 
 def time_account(run: Run) -> dict[str, float | None]:
-    """The parts of the wall time on rank 0. Steps that a kill threw away are in `other_s`."""
+    """The parts of the wall time on rank 0.
+
+    Steps in which XLA compiled are in `startup_s`, and those that a kill threw away in `other_s`.
+    """
     steps = run[tables.STEPS]
+    compiling = is_compiling(steps)
     chief = steps.loc[steps["rank"] == 0, ["launch", "time_s", "step_s", "span_steps"]]
-    training_s = float((chief["step_s"] * chief["span_steps"].fillna(1)).sum())
+    compiling_s = float(steps.loc[compiling & (steps["rank"] == 0), "step_s"].sum())
+    if compiling.any():
+        steps = steps[~compiling]
+    trained = steps.loc[steps["rank"] == 0, ["step_s", "span_steps"]]
+    training_s = float((trained["step_s"] * trained["span_steps"].fillna(1)).sum())
     wall_s = launch_wall_s(run)
     startup_s = evaluation_s = saving_s = None
     if run.last.source in ("train", "api"):
@@ -60,6 +68,7 @@ def time_account(run: Run) -> dict[str, float | None]:
         saving_s = run[tables.SAVES]["duration_s"].sum()
         first_step_s = chief.groupby("launch")["time_s"].min()
         startup_s = sum(start_s - run.launches[number].started_s for number, start_s in first_step_s.items())
+        startup_s += compiling_s
         if chief.empty:
             startup_s = wall_s[max(wall_s)] - evaluation_s - saving_s
     accounted_s = training_s + sum(filter(None, (startup_s, evaluation_s, saving_s)))

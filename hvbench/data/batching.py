@@ -60,18 +60,36 @@ class BatchStream:
         """The step that starts after `position` examples of the stream."""
         indices = self.global_indices(position)
         terms = self._split.loss_terms(indices)
-        own = _dealt(np.argsort(-terms, kind="stable"), self._rank, self._ranks)
-        own_terms = int(terms[own].sum())
-        passes = min(len(own), max(self._config.accumulation, round(own_terms / (self._pass_terms or own_terms))))
-        # On a CPU a pass holds sentences of similar length. A GPU pads all passes to one shape, so they must be alike.
-        parts = np.array_split(own, passes) if self._on_cpu else [_dealt(own, n, passes) for n in range(passes)]
+        passes = self._passes_of_this_rank(indices, terms)
+        of_this_rank = np.concatenate(passes)
         return StepInput(
-            passes=[self._split.batch(indices[part]) for part in parts],
-            examples=len(own),
-            loss_terms=own_terms,
+            passes=[self._split.batch(examples) for examples in passes],
+            examples=len(of_this_rank),
+            loss_terms=int(self._split.loss_terms(of_this_rank).sum()),
             global_examples=len(indices),
             global_loss_terms=int(terms.sum()),
         )
+
+    def sample_of_passes(self, steps: int) -> Iterator[np.ndarray]:
+        """The examples of this rank's passes in so many steps, from all over the data. No example is read."""
+        position = 0
+        for number in range(steps):
+            position = max(position, number * len(self._split) // steps)
+            indices = self.global_indices(position)
+            yield from self._passes_of_this_rank(indices, self._split.loss_terms(indices))
+            position += len(indices)
+
+    def _passes_of_this_rank(self, indices: np.ndarray, terms: np.ndarray) -> list[np.ndarray]:
+        """The examples of each, out of a global batch's `indices`, which have these numbers of loss terms."""
+        share = _dealt(np.argsort(-terms, kind="stable"), self._rank, self._ranks)
+        passes = self._config.accumulation
+        if self._pass_terms:
+            passes = max(passes, round(int(terms[share].sum()) / self._pass_terms))
+        passes = min(passes, len(share))
+        # On a CPU a pass holds sentences of similar length. A GPU pads all passes to one shape, so they must be alike.
+        if self._on_cpu:
+            return np.array_split(indices[share], passes)
+        return [_dealt(indices[share], number, passes) for number in range(passes)]
 
     def steps_from(self, position: int) -> Iterator[StepInput]:
         while True:

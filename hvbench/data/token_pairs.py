@@ -16,6 +16,8 @@ from hvbench.rundir.manifest import DataFacts
 TOKEN_DTYPE, OFFSET_DTYPE = np.dtype("<i4"), np.dtype("<i8")
 # The start and end marks count towards max_length.
 _MARKS = 2
+SIDES = ("source", "target")
+_SENTENCES_AT_A_TIME = 1 << 20
 
 
 def pad_sentences(sentences: Sequence[Sequence[int] | np.ndarray], max_length: int) -> np.ndarray:
@@ -41,8 +43,20 @@ class TokenPairs:
         return len(self.offsets) // 2
 
     def loss_terms(self, indices: np.ndarray) -> np.ndarray:
-        lengths = self.offsets[2 * indices + 2] - self.offsets[2 * indices + 1]
-        return np.minimum(lengths, self.max_length - _MARKS) + 1
+        return self.lengths("target", indices)
+
+    def lengths(self, side: str, indices: np.ndarray) -> np.ndarray:
+        """Of these pairs' sentences on one side, as a batch holds them: cut, and with the end mark."""
+        numbers = 2 * indices + SIDES.index(side)
+        return np.minimum(self.offsets[numbers + 1] - self.offsets[numbers], self.max_length - _MARKS) + 1
+
+    def longest_sentence(self) -> int:
+        """The largest of all `lengths`, on either side."""
+        tokens = 0
+        for start in range(0, len(self.offsets) - 1, _SENTENCES_AT_A_TIME):
+            offsets = self.offsets[start : start + _SENTENCES_AT_A_TIME + 1]
+            tokens = max(tokens, int(np.diff(offsets).max()))
+        return min(tokens, self.max_length - _MARKS) + 1
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:
         return self._sentences(2 * indices)

@@ -48,7 +48,8 @@ def take_rows(matrix: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
 
     @tf.custom_gradient
     def take(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        count = tf.shape(values)[0]
+        # A count that is known now need not pass from the forward cluster to the backward one under XLA.
+        count = values.shape[0] or tf.shape(values)[0]
         return tf.gather(values, rows), lambda gradient: tf.math.unsorted_segment_sum(gradient, rows, count)
 
     return take(matrix)

@@ -16,16 +16,23 @@ NORM_EPSILON = 1e-6
 # How far apart the masks of two queries' attention weights are: the longest sentence that the config allows.
 _MASK_STRIDE = 4096
 
+Stage = Callable[..., Any]
+"""`Kernels.stage` in training, and `directly` in evaluation, whose many shapes are not worth compiling."""
+
+
+def directly(function: Callable[..., Any], *tensors: Any) -> Any:
+    return function(*tensors)
+
 
 class Kernels:
     name: ClassVar[str] = "stock"
     logit_rows: ClassVar[int] = 512
     """The loss makes logits for about this many tokens at a time."""
-    steps_to_foresee: ClassVar[int] = 0
-    """How many steps' batches `padded_size` should see before the first is computed."""
+    compiles_each_shape: ClassVar[bool] = False
+    """Then training pads its batches to one shape, and not by `padded_size`."""
 
-    def stage(self, function: Callable[..., Any], *tensors: tf.Tensor) -> Any:
-        """Calls one part of a training pass, such as a layer."""
+    def stage(self, function: Callable[..., Any], *tensors: Any) -> Any:
+        """Calls one part of a training step, such as a layer or the update."""
         return function(*tensors)
 
     def padded_size(self, name: str, axis: str, needed: int) -> int:

@@ -32,6 +32,8 @@ class StepResult:
 class Algorithm(ABC):
     functions: StepFunctions
     is_done = False
+    bypasses_stages = False
+    """Whether it has taken a gradient outside the kernels' stages, which are all that XLA compiles."""
 
     @abstractmethod
     def step(self, feed: Feed, watch: Stopwatch, own_signals: Callable[[float], Signals]) -> StepResult:

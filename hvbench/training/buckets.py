@@ -39,21 +39,30 @@ class Bucket:
 
 def into_buckets(gradients: Gradients, count: int | None) -> list[Bucket]:
     """Call while tracing. About `count` buckets, in the order in which the graph will fill them."""
+    places = _places_in_the_graph(gradients)
+    in_order = sorted(gradients.items(), key=lambda item: places[item[0]])
+    groups = sorted(_grouped(in_order, count), key=lambda group: max(places[name] for name in group))
+    return [Bucket(group) for group in groups]
+
+
+def hand_over(gradients: Gradients, buckets: list[Bucket]) -> None:
+    """Call while tracing. Makes the graph fill each bucket as soon as it can."""
     operations = tf.compat.v1.get_default_graph().get_operations()
-    place = {operation: number for number, operation in enumerate(operations)}
-
-    def end_of(group: Gradients) -> int:
-        return max(place[gradient.op] for gradient in group.values()) + 1
-
-    groups = sorted(_grouped(sorted(gradients.items(), key=lambda item: place[item[1].op]), count), key=end_of)
-    buckets, ends = list(map(Bucket, groups)), list(map(end_of, groups))
-    for bucket, group, (start, stop) in zip(buckets, groups, itertools.pairwise([*ends, ends[-1]]), strict=True):
-        handed_over = bucket.put(bucket.joined(group))
+    places = _places_in_the_graph(gradients)
+    ends = [max(places[name] for name in bucket.shapes) + 1 for bucket in buckets]
+    for bucket, (start, stop) in zip(buckets, itertools.pairwise([*ends, ends[-1]]), strict=True):
+        handed_over = bucket.put(bucket.joined(gradients))
         # Left to itself, TensorFlow runs down the layers first and computes the weights' gradients last.
         for later in operations[start:stop]:
             if later.inputs:
                 later._add_control_input(handed_over)
-    return buckets
+
+
+def _places_in_the_graph(gradients: Gradients) -> dict[str, int]:
+    """For each gradient, how many operations were made before its own."""
+    operations = tf.compat.v1.get_default_graph().get_operations()
+    places = {operation: number for number, operation in enumerate(operations)}
+    return {name: places[gradient.op] for name, gradient in gradients.items()}
 
 
 def _grouped(gradients: list[tuple[str, tf.Tensor]], count: int | None) -> list[Gradients]:

@@ -3,8 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
+from hvbench.config.run import RunConfig
 from hvbench.data.batching import BatchStream, StepInput
+from hvbench.data.splits import Split
+from hvbench.training.cluster import Cluster
 from hvbench.training.state import Counters
+
+
+def training_stream(config: RunConfig, cluster: Cluster, train: Split) -> BatchStream:
+    on_cpu = cluster.device.kind == "cpu"
+    return BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu, config.data.shuffle)
 
 
 class Feed:

@@ -38,6 +38,7 @@ from hvbench.training.horovod_errors import horovod_error, horovod_errors_explai
 from hvbench.training.lifeline import Lifeline
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
+from hvbench.training.padding import padding_for
 from hvbench.training.placement import uses_tf32
 from hvbench.training.request import Plan, TrainRequest
 from hvbench.training.resuming import require_own_files, require_same_data, require_same_validation_score
@@ -166,7 +167,8 @@ def _launch(
         Lifeline(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
     ):
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
-        functions = StepFunctions(config, state, cluster.rank, as_factors)
+        padding = padding_for(config, cluster, state.workload, dataset.splits["train"])
+        functions = StepFunctions(config, state, cluster.rank, as_factors, padding)
         assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
         launch.early_share, launch.touched_rows = functions.exchange.early_share, as_factors
         recorder.update_manifest()

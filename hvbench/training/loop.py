@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from hvbench import units
 from hvbench.config.run import RunConfig
-from hvbench.data.batching import BatchStream
 from hvbench.data.splits import Dataset
 from hvbench.errors import DIVERGED, RunFailed
 from hvbench.recording.recorder import Recorder
@@ -18,7 +17,7 @@ from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation import CutShort, Evaluator
 from hvbench.training.exchange import Signals
-from hvbench.training.feed import Feed
+from hvbench.training.feed import Feed, training_stream
 from hvbench.training.goal import Goal
 from hvbench.training.lifeline import Lifeline
 from hvbench.training.profiling import ProfileWindow
@@ -56,12 +55,11 @@ class Loop:
 
     def run(self) -> None:
         config, cluster, counters, recorder = self.config, self.cluster, self.state.counters, self.recorder
-        train, on_cpu = self.dataset.splits["train"], cluster.device.kind == "cpu"
-        stream = BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu, config.data.shuffle)
+        train = self.dataset.splits["train"]
+        stream = training_stream(config, cluster, train)
         progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
         pace, first_step, skips_in_a_row, last = _Pace(config.is_text), counters.step, 0, False
 
-        self.algorithm.functions.foresee(stream.steps_from(counters.data_position))
         profile = ProfileWindow(config, recorder.profile_folder, cluster.is_chief)
         self.finished = counters.step == config.steps
         with progress, profile, Feed(stream, counters) as feed:
@@ -75,8 +73,12 @@ class Loop:
                 profile.before_step(counters.step)
                 epoch = counters.data_position // len(train)
                 watch.lap("other_s")
+                graphs_before = len(self.algorithm.functions.graphs_run)
                 result = self.algorithm.step(feed, watch, functools.partial(self._own_signals, watch))
                 columns, signals = self._columns(result), result.signals
+                if self.state.workload.kernels.compiles_each_shape:
+                    columns["xla_compiled"] = int(len(self.algorithm.functions.graphs_run) > graphs_before)
+                    self._record_stock_if_xla_is_bypassed()
                 counters.step += 1
                 self.finished = counters.step == config.steps or bool(signals.out_of_time) or self.algorithm.is_done
                 # A stop waits for a step that is not skipped, so that what it saves is sound.
@@ -98,7 +100,9 @@ class Loop:
                     recorder.sample_now()
                 if signals.ship_records:
                     recorder.ship()
-                detail = pace.add(result, watch.row["step_s"])
+                # The first step also optimises the graphs.
+                is_warm_up = counters.step == first_step + 1 or bool(columns.get("xla_compiled"))
+                detail = pace.add(result, watch.row["step_s"], is_warm_up)
                 progress.update(counters.step, detail, always_print=last or counters.step == first_step + 1)
 
                 skips_in_a_row = skips_in_a_row + 1 if _is_diverging(result) else 0
@@ -138,6 +142,13 @@ class Loop:
             "global_loss": result.signals.loss_sum / inputs.global_loss_terms,
             "skipped": int(result.skipped),
         } | result.columns
+
+    def _record_stock_if_xla_is_bypassed(self) -> None:
+        launch = self.recorder.launch
+        if self.algorithm.bypasses_stages and launch.kernels == "xla":
+            launch.kernels = "stock"
+            self.recorder.update_manifest()
+            self.recorder.announce("XLA compiles workload.gradients but not model_fn, so this run has stock kernels.")
 
     def _end_epoch(self, number: int) -> None:
         """Its scores are of the batches as they were trained on, in this launch."""
@@ -229,12 +240,12 @@ class _Pace:
     def __init__(self, is_text: bool) -> None:
         self._unit = "target tokens/s" if is_text else "examples/s"
         self._recent: deque[tuple[float, int, float]] = deque(maxlen=_PACE_STEPS)
-        self._seen = 0
+        self._last_was_warm_up = False
 
-    def add(self, result: StepResult, step_s: float) -> str:
-        self._seen += 1
-        if self._seen == 2:
-            self._recent.clear()  # The first step also optimises the graphs.
+    def add(self, result: StepResult, step_s: float, is_warm_up: bool) -> str:
+        if self._last_was_warm_up:
+            self._recent.pop()
+        self._last_was_warm_up = is_warm_up
         self._recent.append((result.signals.loss_sum, result.inputs[0].global_loss_terms, step_s))
         loss, terms, seconds = map(sum, zip(*self._recent, strict=True))
         rate = result.columns.get("learning_rate")

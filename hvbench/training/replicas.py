@@ -10,8 +10,18 @@ from hvbench.training.state import TrainingState, broadcast
 
 
 def checksums(weights: Variables) -> tuple[int, ...]:
-    """Of the bits as whole numbers, whose sum does not depend on the order."""
-    return tuple(int(tf.reduce_sum(tf.bitcast(weight, tf.int32))) for weight in weights.values())
+    return tuple(int(checksum(weight)) for weight in weights.values())
+
+
+def checksum(weight: tf.Variable) -> tf.Tensor:
+    """The sum of the bits as whole numbers, which does not depend on the order.
+
+    Each two values make one int64. TensorFlow sums int32 only on the host, and so would copy the weight off a GPU.
+    """
+    values = tf.reshape(weight, [-1])
+    if values.shape[0] % 2:
+        values = tf.pad(values, [[0, 1]])
+    return tf.reduce_sum(tf.bitcast(tf.reshape(values, [-1, 2]), tf.int64))
 
 
 def reunite(cluster: Cluster, state: TrainingState) -> str | None:
@@ -28,7 +38,13 @@ def reunite(cluster: Cluster, state: TrainingState) -> str | None:
     state.rule.after_restore()
     name = next(name for name, here, there in zip(weights, usual, sums[strays[0]], strict=True) if here != there)
     places = ", ".join(f"{rank} on {cluster.host_names[cluster.host_of_rank[rank]]}" for rank in strays[:8])
+    advice = "If that recurs on hosts with the same processors, have their memory tested."
+    if state.workload.kernels.name == "xla":
+        advice = (
+            "XLA tunes the update on each rank, so they may round differently. "
+            "If it recurs with --set kernels=stock on like processors, have their memory tested."
+        )
     return (
         f"At step {state.counters.step:,}, {name} had drifted on rank {places}, and was set back to rank "
-        f"{sums.index(usual)}'s. If that recurs on hosts with the same processors, have their memory tested."
+        f"{sums.index(usual)}'s. {advice}"
     )

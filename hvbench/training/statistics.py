@@ -27,10 +27,12 @@ class RunningStatistics:
 
     def _settle_graph(self, counts: tf.Tensor) -> None:
         sums = hvd.allreduce(tf.convert_to_tensor(self._sums), op=hvd.Sum, name="statistics")
+        self._workload.kernels.stage(self._move_means, sums, counts)
+
+    def _move_means(self, sums: tf.Tensor, counts: tf.Tensor) -> None:
         counts &= (sums[0] > 0) & tf.reduce_all(tf.math.is_finite(sums))
         decay = self._workload.statistics_decay
-        for own, mean in zip(
-            self._workload.statistics.values(), tf.split(sums[1:] / sums[0], self._sizes), strict=True
-        ):
-            own.assign(tf.where(counts, decay * own + (1 - decay) * mean, own), read_value=False)
+        means = tf.split(sums[1:] / sums[0], self._sizes)
+        for running, mean in zip(self._workload.statistics.values(), means, strict=True):
+            running.assign(tf.where(counts, decay * running + (1 - decay) * mean, running), read_value=False)
         self._sums.assign(tf.zeros_like(sums), read_value=False)

@@ -3,8 +3,7 @@
 Each ends by reading a value back, so that on a GPU its kernels have finished when the loop reads the clock.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import horovod.tensorflow as hvd
@@ -16,8 +15,9 @@ from hvbench.data.batching import StepInput
 from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.sparse import Factors
 from hvbench.optim.base import Ranks
-from hvbench.training.buckets import Bucket, Gradients, into_buckets
+from hvbench.training.buckets import Bucket, Gradients, hand_over, into_buckets
 from hvbench.training.exchange import Exchange
+from hvbench.training.padding import Padding
 from hvbench.training.scores import Tally
 from hvbench.training.state import TrainingState
 from hvbench.training.statistics import RunningStatistics
@@ -31,20 +31,33 @@ def total(own: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
 
 
 class StepFunctions:
-    def __init__(self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str] = ()) -> None:
+    def __init__(
+        self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str], padding: Padding
+    ) -> None:
         """`as_factors` names the weights whose gradients never become matrices."""
-        self._as_factors, self.gathered, self.training_tally = as_factors, Gathered(), Tally()
-        self._config, self._state, self._rank = config, state, rank
-        self._workload = workload = state.workload
+        workload = state.workload
+        self._config = config
+        self._state = state
+        self._rank = rank
+        self._workload = workload
+        self._as_factors = as_factors
+        self._padding = padding
+        self._stage = workload.kernels.stage
+        self.gathered = Gathered()
+        self.training_tally = Tally()
+        self.graphs_run: set[object] = set()
+        """The graphs that have run so far. XLA compiles each when it first runs."""
         fp16_wire = config.exchange.compression == "fp16"
         # Unscaled, small gradients would vanish on a float16 wire as they would in float16 arithmetic.
         self._scales_loss = workload.dtype == tf.float16 or fp16_wire
         if not self._scales_loss:
             state.counters.loss_scale = 1.0
         self._buckets: list[Bucket] = []
-        scalar, keys = tf.TensorSpec([], tf.float32), tf.TensorSpec([2], tf.uint32)
-        self.statistics, self._ranks = RunningStatistics(workload), Ranks(rank, hvd.size(), total)
-        self._compute = traced(self._compute_graph, workload.input_spec, scalar, keys, scalar)
+        self.statistics = RunningStatistics(workload)
+        self._ranks = Ranks(rank, hvd.size(), total)
+        self._compute_by_spec: dict[tuple[tf.TensorSpec, ...], Any] = {}
+        self._compute_for(self._padding.usual_spec)
+        scalar = tf.TensorSpec([], tf.float32)
         sums = [tf.TensorSpec([bucket.size]) for bucket in self._buckets]
         factors = any_length({name: workload.factors[name] for name in as_factors})
         self._update = traced(self._update_graph, sums, factors, scalar, scalar)
@@ -56,32 +69,30 @@ class StepFunctions:
     def loss_scale(self) -> float | None:
         return self._state.counters.loss_scale if self._scales_loss else None
 
-    def foresee(self, steps: Iterator[StepInput]) -> None:
-        """Lets kernels that need one shape choose it from the coming steps."""
-        for inputs in itertools.islice(steps, self._workload.kernels.steps_to_foresee):
-            for batch in inputs.passes:
-                self._workload.inputs(batch, self._workload.kernels.padded_size)
-
     def compute(self, inputs: StepInput, measures: bool = True) -> float:
         """Gives `exchange` this rank's part of the gradient of the global mean loss. Returns its summed loss.
 
         Dividing by the global count, not each rank's own, makes N ranks equal to one when their sentences differ.
         `measures` says whether the passes count towards the model's running statistics.
         """
-        counters, workload = self._state.counters, self._workload
+        counters = self._state.counters
         factor = np.float32(counters.loss_scale / inputs.global_loss_terms)
+        passes = [one_pass for batch in inputs.passes for one_pass in self._padding.passes(batch)]
         loss_sum = 0.0
-        for number, batch in enumerate(inputs.passes, 1):
+        for number, one_pass in enumerate(passes, 1):
             keys = dropout_keys(self._config.seed, counters.step, self._rank, number)
-            with self.exchange.collecting(last_pass=number == len(inputs.passes)):
-                padded, examples = workload.inputs(batch, workload.kernels.padded_size), len(next(iter(batch.values())))
-                own_sum, terms, to_gather = self._compute(padded, factor, keys, np.float32(examples * measures))
-                loss_sum += float(own_sum)
+            measured_examples = np.float32(one_pass.examples if measures else 0)
+            graph = self._compute_for(one_pass.spec)
+            with self.exchange.collecting(last_pass=number == len(passes)):
+                pass_loss, terms, to_gather = graph(one_pass.inputs, factor, keys, measured_examples)
+                loss_sum += float(pass_loss)
+            self.graphs_run.add(graph)
             if measures:
-                self.training_tally.add(examples, 0, terms | {"loss": own_sum})
+                self.training_tally.add(one_pass.examples, 0, terms | {"loss": pass_loss})
             if to_gather:
                 self.gathered.add(to_gather)
-        self.training_tally.loss_terms += inputs.loss_terms * measures
+        if measures:
+            self.training_tally.loss_terms += inputs.loss_terms
         return loss_sum
 
     def ascend(self, sums: list[tf.Tensor]) -> None:
@@ -92,7 +103,10 @@ class StepFunctions:
         """Returns the gradient's norm, or with `factors` a bound on it. If that is not finite, nothing was changed."""
         unscale = np.float32(1 / self._state.counters.loss_scale)
         norm = float(self._update(sums, factors or {}, np.float32(learning_rate), unscale))
-        self.settle(bool(np.isfinite(norm)))
+        is_finite = bool(np.isfinite(norm))
+        if is_finite:  # Otherwise the rule's part was left out, as it may be in float16's first steps.
+            self.graphs_run.add(self._update)
+        self.settle(is_finite)
         return norm
 
     def unscaled(self, sums: list[tf.Tensor]) -> tuple[Gradients, float]:
@@ -114,6 +128,15 @@ class StepFunctions:
             if counters.steps_since_overflow % scaling.growth_steps == 0:
                 counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
 
+    def _compute_for(self, spec: Inputs) -> Any:
+        """The graph of a pass over such inputs. It is traced when it is first asked for."""
+        key = tuple(tf.nest.flatten(spec))
+        if key not in self._compute_by_spec:
+            scalar = tf.TensorSpec([], tf.float32)
+            keys = tf.TensorSpec([2], tf.uint32)
+            self._compute_by_spec[key] = traced(self._compute_graph, spec, scalar, keys, scalar)
+        return self._compute_by_spec[key]
+
     def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> Any:
         workload, weights = self._workload, self._workload.weights
         loss_sum = workload.loss_sum(inputs, Dropout(keys))
@@ -123,7 +146,9 @@ class StepFunctions:
         for name, gradient in gradients.items():
             gradient.set_shape(weights[name].shape)
         whole = {name: gradient for name, gradient in gradients.items() if name not in self._as_factors}
-        self._buckets = into_buckets(whole, self._config.exchange.buckets)
+        if not self._buckets:  # The graphs of other shapes fill the same ones.
+            self._buckets = into_buckets(whole, self._config.exchange.buckets)
+        hand_over(whole, self._buckets)
         to_gather: dict[str, Any] = {"factors": {name: workload.factors[name] for name in self._as_factors}}
         to_gather |= {"missed_labels": workload.missed_labels}
         return loss_sum, workload.training_terms, {name: own for name, own in to_gather.items() if own}
@@ -133,26 +158,49 @@ class StepFunctions:
         return {name: gradient for bucket, vector in pairs for name, gradient in bucket.parted(vector).items()}
 
     def _ascend_graph(self, sums: list[tf.Tensor]) -> tf.Tensor:
-        self._state.rule.ascend(self._parted(sums))
-        return sums[0][0]
+        def ascend(sums: list[tf.Tensor]) -> tf.Tensor:
+            self._state.rule.ascend(self._parted(sums))
+            return sums[0][0]
+
+        return self._stage(ascend, sums)
+
+    def _scaled(self, sums: list[tf.Tensor], unscale: tf.Tensor, norm: tf.Tensor) -> Gradients:
+        """The gradients without the loss scale, and clipped."""
+        clip_norm = self._config.optimizer.clip_norm
+        if not (clip_norm or self._scales_loss):
+            return self._parted(sums)
+        factor = unscale
+        if clip_norm:
+            factor *= clip_norm / tf.maximum(norm, clip_norm)
+        return self._parted([vector * factor for vector in sums])
 
     def _unscaled_graph(self, sums: list[tf.Tensor], unscale: tf.Tensor) -> tuple[Gradients, tf.Tensor]:
-        clip_norm = self._config.optimizer.clip_norm
-        norm = tf.linalg.global_norm(sums) * unscale
-        factor = unscale * (clip_norm / tf.maximum(norm, clip_norm) if clip_norm else 1.0)
-        return self._parted([vector * factor for vector in sums] if clip_norm or self._scales_loss else sums), norm
+        def unscaled(sums: list[tf.Tensor], unscale: tf.Tensor) -> tuple[Gradients, tf.Tensor]:
+            norm = tf.linalg.global_norm(sums) * unscale
+            return self._scaled(sums, unscale, norm), norm
+
+        return self._stage(unscaled, sums, unscale)
 
     def _update_graph(
         self, sums: list[tf.Tensor], factors: dict[str, Factors], learning_rate: tf.Tensor, unscale: tf.Tensor
     ) -> tf.Tensor:
-        self._state.rule.descend()
-        gradients, norm = self._unscaled_graph(sums, unscale)
-        for name, own in factors.items():
-            gradients[name] = own.times(unscale) if self._scales_loss else own
-            norm += gradients[name].norm_bound
+        """In two stages with the condition between them, so that XLA's update has no branch and can work in place."""
+        rule = self._state.rule
+        if self._scales_loss:
+            factors = {name: gradient.times(unscale) for name, gradient in factors.items()}
 
-        def apply() -> tf.Tensor:
-            self._state.rule.apply(gradients, learning_rate)
+        def prepare(sums: list[tf.Tensor], unscale: tf.Tensor) -> tf.Tensor:
+            rule.descend()
+            norm = tf.linalg.global_norm(sums) * unscale
+            for gradient in factors.values():
+                norm += gradient.norm_bound
+            return norm
+
+        def apply(sums: list[tf.Tensor], unscale: tf.Tensor, norm: tf.Tensor, learning_rate: tf.Tensor) -> tf.Tensor:
+            rule.apply(self._scaled(sums, unscale, norm) | factors, learning_rate)
             return tf.identity(norm)
 
-        return tf.cond(tf.math.is_finite(norm), apply, lambda: norm)
+        norm = self._stage(prepare, sums, unscale)
+        return tf.cond(
+            tf.math.is_finite(norm), lambda: self._stage(apply, sums, unscale, norm, learning_rate), lambda: norm
+        )

@@ -11,7 +11,7 @@ from hvbench.config.models import ImageModelConfig
 from hvbench.data.digits import CLASSES
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
-from hvbench.kernels.stock import Kernels
+from hvbench.kernels.stock import Kernels, Stage, directly
 from hvbench.workloads.base import Inputs, SingleLabelWorkload, SmoothedTarget
 
 Layers = dict[str, tuple[tuple[int, ...], int]]
@@ -34,13 +34,24 @@ class ImageWorkload(SingleLabelWorkload, Generic[Config]):
         return {"pixels": tf.TensorSpec(shape, tf.uint8), "labels": tf.TensorSpec([None], tf.int32)}
 
     @abstractmethod
-    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor: ...
+    def _features(self, pixels: tf.Tensor, dropout: Dropout, stage: Stage) -> tf.Tensor:
+        """The first layers. Every op must be inside a call of `stage`, or XLA does not compile it."""
+
+    @abstractmethod
+    def _logits(self, features: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        """The last layers, which make one stage with the loss."""
 
     def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        return tf.reduce_sum(self.target.losses(*self.predictions(inputs, dropout)))
+        def classify(features: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_sum(self.target.losses(self._logits(features, dropout), inputs["labels"]))
+
+        features = self._features(inputs["pixels"], dropout, self.kernels.stage)
+        return self.kernels.stage(classify, features)
 
     def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.logits(inputs, dropout or Dropout(None)), inputs["labels"]
+        dropout = dropout or Dropout(None)
+        features = self._features(inputs["pixels"], dropout, directly)
+        return self._logits(features, dropout), inputs["labels"]
 
 
 class ImageClassifier(ImageWorkload[ImageModelConfig]):
@@ -61,16 +72,10 @@ class ImageClassifier(ImageWorkload[ImageModelConfig]):
     @abstractmethod
     def _convolve(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor: ...
 
-    def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        def classify(features: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_sum(self.target.losses(self._logits(features, dropout), inputs["labels"]))
+    def _features(self, pixels: tf.Tensor, dropout: Dropout, stage: Stage) -> tf.Tensor:
+        return stage(self._convolutions, pixels)
 
-        return self.kernels.stage(classify, self.kernels.stage(self._features, inputs["pixels"]))
-
-    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        return self._logits(self._features(inputs["pixels"]), dropout)
-
-    def _features(self, pixels: tf.Tensor) -> tf.Tensor:
+    def _convolutions(self, pixels: tf.Tensor) -> tf.Tensor:
         values = tf.cast(pixels, self.dtype)[..., None] / 255
         for layer in list(self._layers)[:-2]:
             values = self._convolve(values, self.weight(f"{layer}/kernel"), self.weight(f"{layer}/bias"))

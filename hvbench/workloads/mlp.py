@@ -7,8 +7,7 @@ from hvbench.config.models import MnistMlpConfig
 from hvbench.data.digits import CLASSES, SIDE
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
-from hvbench.kernels.stock import Kernels
-from hvbench.workloads.base import Inputs
+from hvbench.kernels.stock import Kernels, Stage
 from hvbench.workloads.image_classifier import ImageWorkload
 
 _PIXEL_MEAN, _PIXEL_DEVIATION = 0.1307, 0.3081
@@ -21,13 +20,17 @@ class MnistMlp(ImageWorkload[MnistMlpConfig]):
             self.add_weight(f"{layer}/kernel", self.random.normal(0, shape[0] ** -0.5, shape))
             self.add_weight(f"{layer}/bias", np.zeros(shape[1]))
 
-    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        pixels = (
-            tf.cast(tf.reshape(inputs["pixels"], [-1, SIDE**2]), tf.float32) / 255 - _PIXEL_MEAN
-        ) / _PIXEL_DEVIATION
-        hidden = self.product(tf.cast(pixels, self.dtype), "hidden/kernel")
-        hidden = tf.sigmoid(hidden + tf.cast(self.weight("hidden/bias"), self.dtype))
-        hidden = dropout.mask(self.config.dropout).apply(hidden)
+    def _features(self, pixels: tf.Tensor, dropout: Dropout, stage: Stage) -> tf.Tensor:
+        return stage(self._hidden_layer, pixels)
+
+    def _hidden_layer(self, pixels: tf.Tensor) -> tf.Tensor:
+        brightness = tf.cast(tf.reshape(pixels, [-1, SIDE**2]), tf.float32) / 255
+        normal = (brightness - _PIXEL_MEAN) / _PIXEL_DEVIATION
+        hidden = self.product(tf.cast(normal, self.dtype), "hidden/kernel")
+        return tf.sigmoid(hidden + tf.cast(self.weight("hidden/bias"), self.dtype))
+
+    def _logits(self, features: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        hidden = dropout.mask(self.config.dropout).apply(features)
         return tf.cast(self.product(hidden, "output/kernel"), tf.float32) + self.weight("output/bias")
 
     def flops(self, batch: Batch) -> float:

@@ -1,5 +1,6 @@
 """ResNet-18 for CIFAR-10: a 3 x 3 stem without pooling, and four stages of two basic blocks."""
 
+import functools
 import math
 
 import numpy as np
@@ -9,14 +10,15 @@ from hvbench.config.models import CIFAR_SIDE, ResNetConfig
 from hvbench.data.digits import CLASSES
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
-from hvbench.kernels.stock import Kernels
-from hvbench.workloads.base import Inputs
+from hvbench.kernels.stock import Kernels, Stage
 from hvbench.workloads.image_classifier import ImageWorkload
 
 _PIXEL_MEAN, _PIXEL_DEVIATION = (0.49139968, 0.48215827, 0.44653124), (0.24703233, 0.24348505, 0.26158768)
 _PADDING, _NORM_EPSILON = 4, 1e-5
 _BLOCKS = [(f"stage_{s}/block_{b}", s, 2 if s and not b else 1) for s in range(4) for b in range(2)]
 """(name, stage, stride)"""
+
+Measured = dict[str, tf.Tensor]
 
 
 def augmented(pixels: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
@@ -54,21 +56,40 @@ class ResNet(ImageWorkload[ResNetConfig]):
         self._products.append(math.prod(shape) * (CIFAR_SIDE >> stage) ** 2)
         return outputs
 
-    def logits(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        pixels, training = tf.cast(inputs["pixels"], tf.float32), dropout.keys is not None
-        if training and self.config.augment:
-            pixels = augmented(pixels, dropout.keys)
-        values = tf.cast((pixels / 255 - _PIXEL_MEAN) / _PIXEL_DEVIATION, self.dtype)
-        values = tf.nn.relu(self._convolve("stem", values, 1, training))
+    def _features(self, pixels: tf.Tensor, dropout: Dropout, stage: Stage) -> tf.Tensor:
+        training = dropout.keys is not None
+        # Only what a stage returns can be used outside it, so each returns its batch norms' statistics too.
+        values, self.measured = stage(functools.partial(self._stem, dropout.keys), pixels)
         for block, _, stride in _BLOCKS:
-            branch = tf.nn.relu(self._convolve(f"{block}/first", values, stride, training))
-            shortcut = self._convolve(f"{block}/shortcut", values, stride, training) if stride > 1 else values
-            values = tf.nn.relu(shortcut + self._convolve(f"{block}/second", branch, 1, training))
-        features = dropout.mask(self.config.dropout).apply(tf.reduce_mean(tf.cast(values, tf.float32), axis=[1, 2]))
-        return features @ self.weight("output/kernel") + self.weight("output/bias")
+            values, measured = stage(functools.partial(self._block, block, stride, training), values)
+            self.measured |= measured
+        return values
 
-    def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool) -> tf.Tensor:
-        """With its batch norm, which in training is over this pass's images."""
+    def _stem(self, keys: tf.Tensor | None, pixels: tf.Tensor) -> tuple[tf.Tensor, Measured]:
+        training = keys is not None
+        pixels = tf.cast(pixels, tf.float32)
+        if training and self.config.augment:
+            pixels = augmented(pixels, keys)
+        values = tf.cast((pixels / 255 - _PIXEL_MEAN) / _PIXEL_DEVIATION, self.dtype)
+        measured: Measured = {}
+        return tf.nn.relu(self._convolve("stem", values, 1, training, measured)), measured
+
+    def _block(self, block: str, stride: int, training: bool, values: tf.Tensor) -> tuple[tf.Tensor, Measured]:
+        measured: Measured = {}
+        branch = tf.nn.relu(self._convolve(f"{block}/first", values, stride, training, measured))
+        shortcut = values
+        if stride > 1:
+            shortcut = self._convolve(f"{block}/shortcut", values, stride, training, measured)
+        branch = self._convolve(f"{block}/second", branch, 1, training, measured)
+        return tf.nn.relu(shortcut + branch), measured
+
+    def _logits(self, features: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        pooled = tf.reduce_mean(tf.cast(features, tf.float32), axis=[1, 2])
+        pooled = dropout.mask(self.config.dropout).apply(pooled)
+        return pooled @ self.weight("output/kernel") + self.weight("output/bias")
+
+    def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool, measured: Measured) -> tf.Tensor:
+        """With its batch norm, which in training is over this pass's images, and adds its statistics to `measured`."""
         kernel, norm = tf.cast(self.weight(f"{name}/kernel"), self.dtype), f"{name}/batch_norm"
         edge = [kernel.shape[0] // 2] * 2
         values = tf.nn.conv2d(values, kernel, stride, [[0, 0], edge, edge, [0, 0]])
@@ -77,7 +98,8 @@ class ResNet(ImageWorkload[ResNetConfig]):
         values, mean, variance = tf.compat.v1.nn.fused_batch_norm(
             values, scale, bias, **known, epsilon=_NORM_EPSILON, is_training=training
         )
-        self.measured |= {f"{norm}/mean": mean, f"{norm}/variance": variance}
+        measured[f"{norm}/mean"] = mean
+        measured[f"{norm}/variance"] = variance
         return values
 
     def flops(self, batch: Batch) -> float:

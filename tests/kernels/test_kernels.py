@@ -13,7 +13,6 @@ from hvbench.kernels.compiled import CompiledKernels
 from hvbench.kernels.dropout import Dropout, Mask, dropout_keys
 from hvbench.kernels.packing import pack
 from hvbench.kernels.stock import Kernels
-from hvbench.kernels.xla import XlaKernels
 from tests.support.launch import run
 
 MASK = Mask(dropout_keys(1), 0.3)
@@ -111,9 +110,3 @@ def test_masks_keep_the_right_share_and_are_independent():
     assert set(np.unique(masks)) == {0, 1.25} and masks.mean(axis=1) == pytest.approx(1, abs=0.004)
     shifted = [np.roll(masks[0], places) for places in (1, 2, 512, 4096)]
     assert np.abs(np.corrcoef([*masks, *shifted]) - np.eye(7)).max() < 0.008
-
-
-def test_xla_gets_few_shapes():
-    kernels, dice = XlaKernels(), np.random.RandomState(0)
-    sizes = [kernels.padded_size("source", "rows", needed) for needed in dice.normal(7000, 180, 5000).astype(int)]
-    assert len(set(sizes[kernels.steps_to_foresee :])) <= 3 and max(sizes) < 7900

@@ -1,4 +1,3 @@
-import horovod.tensorflow as hvd
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,27 +5,16 @@ import tensorflow as tf
 from hvbench.checkpoints import locate
 from hvbench.checkpoints.bundle import data_file
 from hvbench.config.load import load_config
-from hvbench.data.batching import BatchStream
-from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
-from hvbench.training.exchange import Signals
 from hvbench.training.saving import Saver
 from hvbench.training.state import TrainingState
-from hvbench.training.step import StepFunctions
 from tests.support.kernels import KERNELS
 from tests.support.made_up_run import write_launch
+from tests.support.stepper import Stepper
 from tests.support.toy_data import MICRO_TRANSFORMER
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _horovod_alone():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOROVOD_CONTROLLER", "gloo")
-        patch.setenv("HOROVOD_CPU_OPERATIONS", "gloo")
-        hvd.init()
-    yield
-    hvd.shutdown()
+pytestmark = pytest.mark.usefixtures("horovod_alone")
 
 
 def configured(settings=None):
@@ -35,28 +23,12 @@ def configured(settings=None):
     )
 
 
-class Stepper:
-    def __init__(self, precision="float32", rank=0, settings=None):
-        config = configured(settings)
-        self.state = TrainingState(config, precision, KERNELS["stock" if precision == "float16" else "compiled"]())
-        self.functions = StepFunctions(config, self.state, rank)
-        self.inputs = BatchStream(synthetic_pairs(config, 128).splits["train"], config.batch, 1, 0, 1).at(0)
-
-    def weights(self):
-        return np.concatenate([weight.numpy().ravel() for weight in self.state.workload.weights.values()])
-
-    def compute(self):
-        loss = self.functions.compute(self.inputs)
-        return loss, self.functions.exchange.finish(Signals(loss, 0, 0))[0]
-
-    def step(self, factor=1.0):
-        """The gradient's norm, and how the weights moved."""
-        before, (_, sums) = self.weights(), self.compute()
-        return self.functions.update([own * factor for own in sums], 1.0), self.weights() - before
+def stepper_for(precision="float32", rank=0, settings=None):
+    return Stepper(configured(settings), "stock" if precision == "float16" else "compiled", precision, rank)
 
 
 def test_clipping_shrinks_only_a_large_gradient():
-    stepper = Stepper(settings={"optimizer.clip_norm": 0.5})
+    stepper = stepper_for(settings={"optimizer.clip_norm": 0.5})
     norm, moved = stepper.step()
     assert norm > 0.5 and np.linalg.norm(moved) == pytest.approx(0.5, rel=1e-3)
     norm, moved = stepper.step(factor=0.01)
@@ -64,17 +36,17 @@ def test_clipping_shrinks_only_a_large_gradient():
 
 
 def test_the_loss_scale_backs_off_grows_again_and_never_shows_in_the_update():
-    half = Stepper("float16", settings={"loss_scale.initial": 1024, "loss_scale.growth_steps": 2})
+    half = stepper_for("float16", settings={"loss_scale.initial": 1024, "loss_scale.growth_steps": 2})
     norm, moved = half.step(factor=np.inf)
     assert not np.isfinite(norm) and not moved.any() and half.functions.loss_scale == 512
-    moved, exact = half.step()[1], Stepper().step()[1]
+    moved, exact = half.step()[1], stepper_for().step()[1]
     assert np.linalg.norm(moved - exact) < 0.05 * np.linalg.norm(exact)
     scales = [(half.step(factor=0.0), half.functions.loss_scale)[1] for _ in range(3)]
     assert scales == [1024, 1024, 1024]
 
 
 def test_dropout_differs_by_rank_and_by_step():
-    first, second = Stepper(rank=0), Stepper(rank=1)
+    first, second = stepper_for(rank=0), stepper_for(rank=1)
     losses = [stepper.compute()[0] for stepper in (first, second)]
     first.state.counters.step += 1
     assert len({*losses, first.compute()[0]}) == 3 and second.compute()[0] == losses[1]
@@ -82,7 +54,7 @@ def test_dropout_differs_by_rank_and_by_step():
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 def test_a_snapshot_keeps_its_values_while_training_goes_on(optimizer):
-    stepper = Stepper(settings={"optimizer.name": optimizer})
+    stepper = stepper_for(settings={"optimizer.name": optimizer})
     stepper.step()
     expected = {name: np.array(variable.numpy()) for name, variable in stepper.state.variables().items()}
     snapshot = stepper.state.snapshot()
@@ -91,7 +63,7 @@ def test_a_snapshot_keeps_its_values_while_training_goes_on(optimizer):
 
 
 def test_buckets_are_filled_from_the_last_layer_to_the_embedding():
-    layout = Stepper(settings={"model.layers": 2}).functions.exchange.layout
+    layout = stepper_for(settings={"model.layers": 2}).functions.exchange.layout
     bucket_of = {name: number for number, names in enumerate(layout) for name in names}
     layers = ["decoder/layer_1", "decoder/layer_0", "encoder/layer_1", "encoder/layer_0"]
     order = [bucket_of[f"{layer}/feed_forward/output/kernel"] for layer in layers] + [bucket_of["embedding"]]

@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from hvbench.config.load import load_config
 from hvbench.data.digits import synthetic_digits
+from hvbench.data.pass_shape import PassShape
 from hvbench.data.token_pairs import pad_sentences, synthetic_pairs
 from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.stock import Kernels
+from hvbench.training.padding import FixedPadding, Padding
 from hvbench.training.tracing import traced
 from hvbench.workloads import WORKLOADS, build_workload
 from hvbench.workloads.base import SingleLabelWorkload
@@ -45,17 +47,27 @@ def small(name, kernels="compiled", precision="float32"):
 
 
 @functools.cache
-def trained(name, kernels, precision="float32", seed=None):
-    """The summed loss and its gradients, from a graph and padded inputs as in training."""
+def one_training_pass(name, kernels, precision, seed):
+    """The summed loss, its gradients and the measured statistics, from a graph and padded inputs as in training."""
     workload, batch = small(name, kernels, precision)
 
     def graph(inputs):
         loss = workload.loss_sum(inputs, Dropout(seed and tf.constant(dropout_keys(seed))))
-        return loss, tf.gradients(loss, list(workload.weights.values()))
+        return loss, tf.gradients(loss, list(workload.weights.values())), workload.measured
 
-    loss, gradients = traced(graph, workload.input_spec)(workload.inputs(batch, workload.kernels.padded_size))
+    padding = Padding(workload)
+    if kernels == "xla":
+        shape = PassShape(sentences=7, length=56, source_rows=112, target_rows=104)
+        padding = FixedPadding(workload, batch, shape if name == "transformer" else None)
+    (one_pass,) = padding.passes(batch)
+    loss, gradients, measured = traced(graph, one_pass.spec)(one_pass.inputs)
     assert all(isinstance(gradient, tf.Tensor) for gradient in gradients)
-    return float(loss), {name: gradient.numpy() for name, gradient in zip(workload.weights, gradients, strict=True)}
+    by_name = {name: gradient.numpy() for name, gradient in zip(workload.weights, gradients, strict=True)}
+    return float(loss), by_name, measured
+
+
+def trained(name, kernels, precision="float32", seed=None):
+    return one_training_pass(name, kernels, precision, seed)[:2]
 
 
 @functools.cache
@@ -122,6 +134,13 @@ def test_in_training_batch_norm_is_over_the_batch():
     assert_close(gradients, expected, 1e-3)
 
 
+def test_batch_norms_statistics_come_out_of_xlas_clusters():
+    *_, measured = one_training_pass("resnet18", "xla", "float32", 1)
+    *_, expected = one_training_pass("resnet18", "stock", "float32", 1)
+    assert measured.keys() == small("resnet18")[0].statistics.keys()
+    assert_close(measured, expected, 1e-4)
+
+
 def test_augmentation_shifts_by_up_to_four_pixels_and_mirrors_half():
     image = np.zeros((32, 32, 3), "f4")
     image[10, 6] = 1
@@ -130,6 +149,12 @@ def test_augmentation_shifts_by_up_to_four_pixels_and_mirrors_half():
     assert len(rows) == 3000 and np.mean(columns > 16) == pytest.approx(0.5, abs=0.03)
     assert len(set(zip(rows, columns, strict=True))) == 2 * 81
     assert (set(rows), set(columns)) == (set(range(6, 15)), {*range(2, 11), *range(21, 30)})
+
+
+def test_xla_augments_as_the_other_kernels_do():
+    images = tf.constant(np.random.RandomState(0).rand(50, 32, 32, 3), tf.float32)
+    keys = tf.constant(dropout_keys(1))
+    assert np.array_equal(KERNELS["xla"]().stage(augmented, images, keys), augmented(images, keys))
 
 
 def test_flops_are_six_per_weight_and_token_plus_attention():

@@ -72,6 +72,7 @@ class SubmissionAlgorithm(Algorithm):
             if (inputs := next(iter(stage.computed), self._drawn)) is None:
                 raise UserError(f"{self._code.config.file}: data_selection must take its batches from input_queue.")
         self.functions.settle(stage.was_finite)
+        self.bypasses_stages = stage.has_differentiated_model_fn
         watch.lap("update_s")
 
         loss = stage.mean_loss()

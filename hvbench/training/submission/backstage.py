@@ -27,6 +27,7 @@ class Backstage:
     def __init__(self, workload: SingleLabelWorkload) -> None:
         self.workload, self.is_text = workload, isinstance(workload, Transformer)
         self.functions: StepFunctions | None = None
+        self.has_differentiated_model_fn = False
         self._keys, self._passes = ("source", "target") if self.is_text else ("pixels", "labels"), 1
         self._forward = tf.function(self._forward_graph, autograph=False, reduce_retracing=True)
         # (whether there is one, the loss): a variable, because it may be noted inside the submission's own graph.
@@ -139,6 +140,7 @@ class Backstage:
         return dict(zip(weights, same(*weights.values()), strict=True))
 
     def _timed_total(self, own: tf.Tensor) -> tf.Tensor:
+        self.has_differentiated_model_fn = True
         self._watch.lap("compute_s")
         summed = total(own, "of_model_fn")
         self._watch.lap("wait_s")

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,9 @@ from hvbench.data.splits import Batch
 from hvbench.data.vocabulary import PAD, START
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.packing import PACKING_SPEC, Packing, PaddedSize, exact_size, pack
-from hvbench.kernels.stock import Kernels
+from hvbench.kernels.stock import Kernels, Stage, directly
 from hvbench.kernels.tied_embedding import look_up, projected_cross_entropy
 from hvbench.workloads.base import Inputs, SingleLabelWorkload, SmoothedTarget
-
-Stage = Callable[..., tf.Tensor]
-
-
-def _directly(function: Stage, *tensors: tf.Tensor) -> tf.Tensor:
-    return function(*tensors)
 
 
 class Transformer(SingleLabelWorkload):
@@ -80,7 +73,7 @@ class Transformer(SingleLabelWorkload):
         return cross_entropy - target.entropy * tf.reduce_sum(tf.cast(labels >= 0, tf.float32))
 
     def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.logits(self._decode(inputs, dropout or Dropout(None), _directly)[0]), inputs["labels"]
+        return self.logits(self._decode(inputs, dropout or Dropout(None), directly)[0]), inputs["labels"]
 
     def _decode(self, inputs: Inputs, dropout: Dropout, stage: Stage) -> tuple[tf.Tensor, tf.Tensor]:
         """The decoder's last values, and the matrix that projects them."""
@@ -101,7 +94,7 @@ class Transformer(SingleLabelWorkload):
             values = stage(functools.partial(decoder_layer, layer), values, memory)
         return stage(functools.partial(self.norm, "decoder"), values), table
 
-    def encode(self, rows: tf.Tensor, source: Packing, dropout: Dropout, stage: Stage = _directly) -> tf.Tensor:
+    def encode(self, rows: tf.Tensor, source: Packing, dropout: Dropout, stage: Stage = directly) -> tf.Tensor:
         def encoder_layer(layer: str, values: tf.Tensor) -> tf.Tensor:
             return self.feed_forward(layer, self._self_attention(layer, values, source, dropout, causal=False), dropout)
 
