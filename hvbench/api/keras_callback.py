@@ -1,150 +1,220 @@
-"""Recording Keras's `fit` in a single process."""
+"""Recording Keras's `fit`, in one process or on every rank of a Horovod job."""
 
 import atexit
-import contextlib
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
-import tensorflow as tf
 
+from hvbench.api.fit_launch import FitLaunch, LaunchRequest
+from hvbench.api.keras_phases import KerasPhases, Logs, distributed_optimizer
+from hvbench.api.ranks import count_ranks
+from hvbench.api.step_timer import StepTimer
 from hvbench.config.load import monitor_profile
-from hvbench.errors import UserError
-from hvbench.launcher import launched_as
-from hvbench.recording.launch import RunDir, recorded_launch
-from hvbench.recording.peers import Peers
-from hvbench.recording.recorder import Recorder
-from hvbench.recording.stopwatch import Stopwatch
+from hvbench.recording.launch import RunDir
 from hvbench.rundir import tables
-from hvbench.training.devices import device_in_use
 
-Logs = dict[str, Any] | None
-
-_NOTE = (
+_NOTE_FOR_ONE_PROCESS = (
     "Keras computes and applies gradients in one call, and its training loss is the mean since the epoch began. "
     "Other callbacks, also those that save, count as your own code."
 )
+_NOTE_FOR_RANKS = (
+    "Keras's training loss is the mean since the epoch began. Other callbacks, also those that save, count as your "
+    "own code. While it is recorded, the exchange begins after the last gradient; otherwise Horovod may hide part of "
+    "it behind the backward pass."
+)
+
+
+@dataclass
+class _Batches:
+    """Those of one step. There are several with `backward_passes_per_step` or `steps_per_execution`."""
+
+    count: int = 0
+    may_be_short: bool = False
 
 
 class KerasCallback(keras.callbacks.Callback):
     """`model.fit(..., callbacks=[hvbench.KerasCallback("runs/mine")])`. Each `fit` adds a launch to the same run.
 
-    Keras does not tell a callback its `batch_size`; without it, examples a second are not reported.
+    Under Horovod, give it to every rank. Keras does not tell a callback its `batch_size`, which is one rank's;
+    without it, examples a second are not reported.
     """
+
+    _recording_on_ranks: ClassVar["KerasCallback | None"] = None
+    """Horovod would confuse the messages of two launches, so a new one ends what a failed `fit` left open."""
 
     def __init__(self, run_dir: RunDir = None, *, batch_size: int | None = None, period_s: float = 0.25) -> None:
         super().__init__()
-        self._run_dir, self._batch_size, self._period_s = run_dir, batch_size, period_s
-        self._open = contextlib.ExitStack()
-        self._recorder: Recorder | None = None
-        self._steps_done, self._has_run = 0, False
+        self._run_dir = run_dir
+        self._batch_size = batch_size
+        self._period_s = period_s
+        self._launch: FitLaunch | None = None
+        self._earlier_path: Path | None = None
+        self._earlier_steps = 0
 
     @property
     def path(self) -> Path | None:
-        """The run directory, once `fit` has begun."""
-        return Path(self._run_dir) if self._has_run and self._run_dir else None
+        """The run directory, on rank 0's host, once `fit` has begun."""
+        if self._launch and self._launch.path:
+            return self._launch.path
+        return self._earlier_path
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        if launched_as()[1] > 1:
-            raise UserError("KerasCallback is for a single process. Under Horovod, use hvbench.record.")
         self._close_unfinished()
-        facts: dict[str, Any] = {"notes": [_NOTE], "start_step": self._steps_done}
-        monitor = monitor_profile("job", self._period_s)
-        launch = recorded_launch(Peers(device_in_use()), self._run_dir, monitor, continues=self._has_run, **facts)
-        self._recorder = self._open.enter_context(launch)
-        self._run_dir, self._has_run = self._recorder.run.path, True
+        self._ranks = count_ranks("hvbench.KerasCallback")
+        optimizer = None
+        if self._ranks > 1:
+            optimizer = distributed_optimizer(self.model, self._ranks)
+            if KerasCallback._recording_on_ranks:
+                KerasCallback._recording_on_ranks._close_unfinished()
+            KerasCallback._recording_on_ranks = self
+
+        request = LaunchRequest(
+            run_dir=self._earlier_path or self._run_dir,
+            monitor=monitor_profile("job", self._period_s),
+            continues=self._earlier_path is not None,
+            start_step=self._earlier_steps,
+            notes=[_NOTE_FOR_RANKS if self._ranks > 1 else _NOTE_FOR_ONE_PROCESS],
+        )
+        self._timer = StepTimer(time.monotonic, self._ranks)
+        self._phases = KerasPhases(self.model, optimizer, self._timer)
+        self._batches_done = 0
+        self._launch = FitLaunch(request)
         atexit.register(self._close_unfinished)
+        try:
+            self._launch.open()
+        except BaseException:
+            self._close_unfinished()
+            raise
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._ended_s = self._now_s()
+        self._timer.resume()
         self._recording_s = 0.0
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        assert self._launch is not None
+        self._launch.batches = self._batches_done + 1
         self._first_batch = batch
-        self._watch = Stopwatch(self._now_s, self._ended_s)
-        self._watch.lap("other_s")
-        if keras.backend.backend() == "tensorflow" and self.model.train_function != self._timed_train_function:
-            self._train_function = self.model.train_function
-            self.model.train_function = self._timed_train_function
-
-    def _timed_train_function(self, iterator: Any) -> Logs:
-        """Keras fetches the batch inside this call, where no callback can tell waiting from computing."""
-        self.model.train_function = self._train_function  # At once, because `fit` may raise without telling us.
-        if not hasattr(iterator, "get_next_as_optional"):  # `train_on_batch` passes a generator.
-            return self._train_function(iterator)
-        self._watch.lap("other_s")
-        fetch: Callable[[], Any] = iterator.get_next_as_optional
-
-        def timed_fetch() -> Any:
-            batch = fetch()
-            if tf.executing_eagerly():  # With steps_per_execution, batches are fetched inside a graph.
-                self._watch.lap("input_s")
-            return batch
-
-        iterator.get_next_as_optional = timed_fetch
-        try:
-            logs = self._train_function(iterator)
-        finally:
-            vars(iterator).pop("get_next_as_optional", None)
-        if logs and "loss" in logs:
-            float(logs["loss"])  # This waits for a GPU.
-        self._ended_s = self._watch.lap("compute_s")
-        return logs
+        if not self._timer.is_in_step:
+            self._timer.begin_step()
+            self._batches = _Batches()
+        self._timer.trained_until = None
+        self._timer.lap("other_s")
+        self._phases.time_next_batch()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        started_s = self._now_s()
-        if "compute_s" not in self._watch.row:  # A `fit` that does not go through the timed function.
-            self._ended_s = self._watch.lap("compute_s")
-        self._record_step(batch, logs)
-        self._recording_s = self._now_s() - started_s
+        assert self._launch is not None
+        started_s = time.monotonic()
+        if self._timer.trained_until is None:  # A `fit` that does not go through the timed function.
+            self._timer.lap_work()
+        self._count_batches(batch)
+        # On several ranks, a step lasts until its exchange.
+        steps = self._timer.exchanged.count if self._ranks > 1 else self._batches.count
+        if steps:
+            self._launch.require_open()
+            self._record_step(steps, logs or {})
+            self._recording_s = time.monotonic() - started_s
 
-    def _record_step(self, batch: int, logs: Logs) -> None:
-        assert self._recorder is not None
-        last_batch = min(batch, (self.params["steps"] or batch + 1) - 1)
-        span = max(1, last_batch - self._first_batch + 1)  # Several with steps_per_execution.
-        self._steps_done += span
-        times = self._watch.row | {"user_code_s": max(0.0, self._watch.row.get("other_s", 0.0) - self._recording_s)}
-        row = {name: value if name == "time_s" else value / span for name, value in times.items()}
-        examples = None if last_batch + 1 == self.params["steps"] else self._batch_size  # The last may be short.
-        place = {"step": self._steps_done - 1, "span_steps": span, "rank": 0, "examples": examples}
-        results = {
-            "loss": tables.stored_loss(float(logs["loss"])) if logs and "loss" in logs else None,
-            "learning_rate": float(self.model.optimizer.learning_rate),
-            "exchanged_bytes": 0,
-        }
-        self._recorder.record(tables.STEPS, {**row, "wait_s": 0.0, **place, **results})
-        if self._recorder.launch.parameters is None:
-            self._recorder.launch.parameters = self.model.count_params()
-            self._recorder.update_manifest()
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        assert self._launch is not None
+        self._launch.batches = self._batches_done  # The batch that was begun last may have found no data.
+
+    def _count_batches(self, last_batch: int) -> None:
+        assert self._launch is not None
+        batches_in_epoch = self.params["steps"]
+        if batches_in_epoch and last_batch + 1 >= batches_in_epoch:
+            last_batch = batches_in_epoch - 1
+            self._batches.may_be_short = True
+        count = max(1, last_batch - self._first_batch + 1)
+        self._batches.count += count
+        self._batches_done += count
+        self._launch.batches = self._batches_done
+
+    def _record_step(self, span_steps: int, logs: dict[str, Any]) -> None:
+        assert self._launch is not None
+        row = self._timer.end_step(span_steps)
+        row["span_steps"] = span_steps
+        row["user_code_s"] = max(0.0, (row["other_s"] or 0.0) - self._recording_s / span_steps)
+        row["loss"] = _loss_in(logs)
+        row["learning_rate"] = _learning_rate_of(self.model.optimizer)
+        if self._batch_size and not self._batches.may_be_short:
+            row["examples"] = self._batch_size * self._batches.count / span_steps
+        self._launch.record(tables.STEPS, row)
+        if self._timer.steps_done <= tables.MAX_WARMUP_STEPS:
+            self._launch.sample_now()
+        if self._timer.steps_done == span_steps:  # Keras may build the model only in its first step.
+            self._launch.describe_model(self.model.count_params(), self._timer.is_compressed)
 
     def on_test_begin(self, logs: Logs = None) -> None:
-        self._validation_started_s = self._now_s() if self._recorder else None
+        self._validation_started_s = time.monotonic()
+        if self._launch:
+            self._launch.sample_now()
 
     def on_test_end(self, logs: Logs = None) -> None:
-        if self._recorder and (started_s := self._validation_started_s):
-            scores = logs or {}
-            accuracy = next(
-                (value for name, value in scores.items() if name.endswith("accuracy") and "top" not in name), None
-            )
-            values = {
-                name: None if v is None else float(v)
-                for name, v in (("loss", tables.stored_loss(scores.get("loss"))), ("accuracy", accuracy))
-            }
-            timing = {"time_s": started_s, "duration_s": self._now_s() - started_s, "step": self._steps_done}
-            self._recorder.record(tables.EVALUATIONS, {**timing, "split": "validation", **values})
+        if not self._launch:
+            return
+        row = {
+            "time_s": self._validation_started_s,
+            "duration_s": time.monotonic() - self._validation_started_s,
+            "step": self._timer.steps_done,
+            "split": "validation",
+            "loss": _loss_in(logs or {}),
+            "accuracy": _accuracy_in(logs or {}),
+        }
+        self._launch.record(tables.EVALUATIONS, row)
+        self._launch.sample_now()
 
     def on_train_end(self, logs: Logs = None) -> None:
-        atexit.unregister(self._close_unfinished)
-        self._recorder = None
-        self._open.close()
-
-    def _now_s(self) -> float:
-        assert self._recorder is not None
-        return self._recorder.clock.now_s()
+        self._close(FitLaunch.finish)
 
     def _close_unfinished(self) -> None:
         """Keras tells no callback when `fit` raises."""
-        if self._recorder:
-            self._recorder.launch.status, self._recorder.launch.message = "failed", "fit did not finish."
-            self.on_train_end()
+        self._close(FitLaunch.abandon)
+
+    def _close(self, end: Callable[[FitLaunch], None]) -> None:
+        launch = self._launch
+        if launch is None:
+            return
+        try:
+            end(launch)
+        finally:
+            self._launch = None
+            self._earlier_path = launch.path or self._earlier_path
+            self._earlier_steps = launch.start_step + self._timer.steps_done
+            self._phases.remove()
+            atexit.unregister(self._close_unfinished)
+            if KerasCallback._recording_on_ranks is self:
+                KerasCallback._recording_on_ranks = None
+
+    # tf_keras asks each callback these three questions, and Keras 3's base class has no answers.
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
+
+
+def _loss_in(logs: dict[str, Any]) -> float | None:
+    if logs.get("loss") is None:
+        return None
+    return tables.stored_loss(float(logs["loss"]))
+
+
+def _accuracy_in(logs: dict[str, Any]) -> float | None:
+    for name, value in logs.items():
+        if name.endswith("accuracy") and "top" not in name:
+            return float(value)
+    return None
+
+
+def _learning_rate_of(optimizer: Any) -> float:
+    rate = optimizer.learning_rate
+    if callable(rate):  # The legacy optimizers of tf_keras give their schedule.
+        rate = rate(optimizer.iterations)
+    return float(rate)

@@ -25,3 +25,10 @@ class Stopwatch:
         if self._on_lap:
             self._on_lap(phase)
         return now_s
+
+    def skip_pause(self) -> None:
+        """Leaves the time since the last lap out of the step, which then counts as having begun that much later."""
+        now_s = self._now_s()
+        self.row["time_s"] += now_s - self._lapped_s
+        self._lapped_s = now_s
+        self._lapped_cpu_s = time.process_time()

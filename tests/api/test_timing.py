@@ -66,3 +66,29 @@ def test_keras_times_slow_input_and_other_callbacks_and_notices_nan(tmp_path):
     bottleneck = analyse(study_of(run))["bottleneck"]
     assert bottleneck["others"][0]["cause"] == "input"
     assert bottleneck["summary"].startswith("The run diverged. From step 8 on")
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_tf_keras_times_slow_input_unless_xla_compiles_the_step(tmp_path, jit_compile):
+    import tensorflow as tf
+    import tf_keras
+
+    def batches():
+        for _ in range(4):
+            time.sleep(SLEEP_S)
+            yield np.ones((4, 2)), np.ones((4, 1))
+
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=(tf.TensorSpec([4, 2]), tf.TensorSpec([4, 1])))
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    model = tf_keras.Sequential([tf_keras.Input([2]), tf_keras.layers.Dense(1)])
+    schedule = tf_keras.optimizers.schedules.ExponentialDecay(0.01, decay_steps=1, decay_rate=0.5)
+    model.compile(tf_keras.optimizers.legacy.SGD(schedule), "mse", jit_compile=jit_compile)
+    model.fit(dataset.with_options(options), callbacks=[hvbench.KerasCallback(tmp_path)], epochs=2, verbose=0)
+
+    steps = read_run(tmp_path)[tables.STEPS]
+    assert steps["learning_rate"].tolist() == pytest.approx([0.01 / 2**step for step in range(1, 9)])
+    if jit_compile:
+        assert steps["input_s"].isna().all()
+    else:
+        assert steps["input_s"].min() >= SLEEP_S

@@ -1,0 +1,36 @@
+"""Finding the Horovod job that a user's program has started. hvbench never starts one for it."""
+
+import sys
+
+from hvbench.errors import UserError
+from hvbench.launcher import launched_as
+from hvbench.recording.peers import Device, Peers
+
+
+def count_ranks(caller: str) -> int:
+    """How many ranks would record together. Talks to none of them. `caller` is the public name, for messages."""
+    if _horovod_is_running():
+        return sys.modules["horovod.tensorflow"].size()
+    if launched_as()[1] == 1:
+        return 1
+    if "horovod.torch" in sys.modules:
+        raise UserError(
+            f"{caller} records TensorFlow programs, and this one uses horovod.torch. Take it out, and record the job "
+            "from outside: `hvbench monitor --run-dir DIR -- horovodrun ...` samples a host, and `hvbench import` "
+            "reads the step times in the file that `horovodrun --timeline-filename FILE` writes."
+        )
+    raise UserError(f"Call hvd.init() before you use {caller}, so that the ranks record one run together.")
+
+
+def join_ranks(device: Device) -> Peers:
+    """Collective: it returns once every rank has called it."""
+    if not _horovod_is_running():
+        return Peers(device)
+    from hvbench.training.cluster import Cluster  # It imports Horovod, which one process can do without.
+
+    return Cluster(device)
+
+
+def _horovod_is_running() -> bool:
+    horovod = sys.modules.get("horovod.tensorflow")
+    return horovod is not None and horovod.is_initialized()

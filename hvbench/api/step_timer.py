@@ -1,0 +1,174 @@
+"""Timing the steps of a user's program, whether its own loop takes them or Keras does."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from hvbench.recording.stopwatch import Stopwatch
+
+Tensors = TypeVar("Tensors")
+
+_NEED_THE_EXCHANGE = ("compute_s", "compute_cpu_s", "wait_s", "update_s", "exchanged_bytes")
+_FLOAT16_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Moment:
+    time_s: float
+    cpu_s: float
+
+
+@dataclass
+class Exchanged:
+    """What the exchanges of one step add up to."""
+
+    count: int = 0
+    values: int = 0
+    size_bytes: int = 0
+
+
+class StepTimer:
+    """Books each stretch of a step to a phase. A step begins where the one before it ended."""
+
+    def __init__(self, now_s: Callable[[], float], ranks: int) -> None:
+        self._now_s = now_s
+        self._ranks = ranks
+        self._watch: Stopwatch | None = None
+        self._ended_s = now_s()
+        self.steps_done = 0
+        self.exchanged = Exchanged()
+        self.is_compressed = False
+        self.sees_exchange = ranks == 1
+        """False while the ranks may be exchanging gradients somewhere that is not timed."""
+        self.trained_until: Moment | None = None
+        """When training last ended. What has happened since is the user's own code."""
+
+    @property
+    def is_in_step(self) -> bool:
+        return self._watch is not None
+
+    def resume(self) -> float:
+        """Keeps the time since the last lap out of the steps, as for an evaluation. Gives the time."""
+        if self._watch:
+            self._watch.skip_pause()
+        self._ended_s = self._now_s()
+        self.trained_until = Moment(self._ended_s, time.process_time())
+        return self._ended_s
+
+    def begin_step(self) -> None:
+        self._watch = Stopwatch(self._now_s, self._ended_s)
+        self.exchanged = Exchanged()
+        self.trained_until = None
+
+    def lap(self, phase: str) -> None:
+        """Books the time since the last lap to `phase`. Outside a step it does nothing."""
+        if self._watch:
+            self._watch.lap(phase)
+
+    def lap_work(self) -> Moment:
+        """Books the time since the last lap as compute or, after an exchange, as update."""
+        assert self._watch is not None
+        time_s = self._watch.lap("update_s" if self.exchanged.count else "compute_s")
+        self.trained_until = Moment(time_s, time.process_time())
+        return self.trained_until
+
+    @tf.autograph.experimental.do_not_convert
+    def lap_when_ready(self, phase: str, tensors: Tensors) -> Tensors:
+        """The same nest of tensors, with a lap after they are ready and before anything uses them."""
+        with tf.name_scope("hvbench"):
+            return _held_until(_when_ready(tensors, lambda: self.lap(phase)), tensors)
+
+    @tf.autograph.experimental.do_not_convert
+    def time_exchange(self, gradients: Sequence[Any], exchange: Callable[[], Tensors], compression: Any) -> Tensors:
+        """Calls `exchange` once all gradients are ready, and gives its result. Works inside `tf.function`."""
+        is_compressed = getattr(compression, "__name__", "") == "FP16Compressor"
+        self.is_compressed = self.is_compressed or is_compressed
+        with tf.name_scope("hvbench"):
+            computed = _when_ready(gradients, lambda: self.lap("compute_s"))
+        # Horovod names an exchange after its scope and its tensors, so both stay as on a rank that is not timed.
+        with tf.control_dependencies(computed):
+            reduced = exchange()
+        with tf.name_scope("hvbench"), tf.control_dependencies(computed):
+            sizes = _sizes(reduced, is_compressed)
+            return _held_until(_when_ready(reduced, self._note_exchange, sizes), reduced)
+
+    def _note_exchange(self, values: np.ndarray, size_bytes: np.ndarray) -> None:
+        self.lap("wait_s")
+        self.sees_exchange = True
+        self.trained_until = None
+        self.exchanged.count += 1
+        self.exchanged.values += int(values)
+        if self._ranks > 1:
+            self.exchanged.size_bytes += int(size_bytes)
+
+    def end_step(self, span_steps: int = 1) -> dict[str, float | None]:
+        """The step's number, times and bytes. If `span_steps` were timed as one, these are their means."""
+        assert self._watch is not None
+        self._ended_s = (self.trained_until or self.lap_work()).time_s
+        totals = {"wait_s": 0.0, "exchanged_bytes": self.exchanged.size_bytes, **self._watch.row}
+        self._watch = None
+        self.steps_done += span_steps
+
+        row: dict[str, float | None] = {name: total / span_steps for name, total in totals.items()}
+        row["time_s"] = totals["time_s"]
+        row["step"] = self.steps_done - 1
+        if not self.sees_exchange:
+            row.update(dict.fromkeys(_NEED_THE_EXCHANGE))
+        return row
+
+
+def _when_ready(tensors: Any, action: Callable[..., None], arguments: Sequence[tf.Tensor] = ()) -> list[tf.Tensor]:
+    """Runs `action(*arguments)` once a nest of tensors is computed. Gives what must be waited for in a graph."""
+
+    def act(*values: np.ndarray) -> bool:
+        action(*values[: len(arguments)])
+        return True
+
+    parts = [part for part in tf.nest.flatten(tensors, expand_composites=True) if tf.is_tensor(part)]
+    floats = [part for part in parts if part.dtype.is_floating]
+    with tf.control_dependencies(parts):
+        # A GPU runs its kernels in order, so reading one value back waits for all of them.
+        probes = [tf.cast(tf.reshape(last, [-1])[:1], tf.float32) for last in floats[-1:]]
+        if tf.executing_eagerly():
+            act(*(tensor.numpy() for tensor in [*arguments, *probes]))
+            return []
+        return [tf.numpy_function(act, [*arguments, *probes], tf.bool)]
+
+
+def _held_until(conditions: list[tf.Tensor], tensors: Tensors) -> Tensors:
+    """The same nest of tensors, which a graph can use only after it has computed `conditions`."""
+    if not conditions:
+        return tensors
+
+    def held(part: Any) -> Any:
+        return tf.identity(part) if tf.is_tensor(part) else part
+
+    with tf.control_dependencies(conditions):
+        return tf.nest.map_structure(held, tensors, expand_composites=True)
+
+
+def _sizes(reduced: Any, is_compressed: bool) -> list[tf.Tensor]:
+    """The number of values in exchanged gradients, and the bytes of an allreduce that sends as much."""
+    values = 0
+    size_bytes = 0
+    for gradient in reduced:
+        if isinstance(gradient, tf.IndexedSlices):
+            # Horovod gathers these, uncompressed. A ring then sends each byte half as often as in an allreduce.
+            gathered_bytes = sum(_count(part) * part.dtype.size for part in (gradient.values, gradient.indices))
+            values += _count(gradient.values)
+            size_bytes += gathered_bytes // 2
+        elif gradient is not None:
+            values += _count(gradient)
+            size_bytes += _count(gradient) * (_FLOAT16_BYTES if is_compressed else gradient.dtype.size)
+    return [tf.convert_to_tensor(values, tf.int64), tf.convert_to_tensor(size_bytes, tf.int64)]
+
+
+def _count(tensor: tf.Tensor) -> Any:
+    """A plain number where the shape is known, so that counting adds nothing to the graph."""
+    if tensor.shape.is_fully_defined():
+        return tensor.shape.num_elements()
+    return tf.size(tensor, tf.int64)
