@@ -17,8 +17,8 @@ from hvbench.activity import ActivityMeter, with_workers
 from hvbench.errors import UserError, explain
 from hvbench.experiments.remote import ANSWER_MARK, own_addresses
 from hvbench.hardware import usable_cores
+from hvbench.install.doctor import require_current_horovod
 from hvbench.install.probe import probe
-from hvbench.install.status import require_matching_horovod
 from hvbench.install.toolchain import gpu_names, software_versions
 
 RUN_TOKEN_VARIABLE = "HVBENCH_RUN_TOKEN"
@@ -128,7 +128,7 @@ def _serve() -> None:
         own_addresses,
         probe,
         software_versions,
-        require_matching_horovod,
+        require_current_horovod,
         time.time,
     ]
     functions = {function.__name__: function for function in offered}

@@ -1,6 +1,7 @@
 """Can these hosts train together? `hvbench doctor -H` asks each of them, over the ssh that horovodrun will use."""
 
 import contextlib
+import dataclasses
 import os
 import secrets
 import statistics
@@ -16,8 +17,9 @@ from hvbench import units
 from hvbench.errors import UserError
 from hvbench.experiments.agent import RUN_TOKEN_VARIABLE
 from hvbench.experiments.remote import Agent, is_local, launch_options, route_to
-from hvbench.install.doctor import Check, Outcome, gpu_check
-from hvbench.install.proof import prove_allreduce
+from hvbench.install.doctor import Check, Outcome, gpu_check, proof_check
+from hvbench.install.probe import Probed
+from hvbench.install.proof import Launch, prove
 from hvbench.launcher import shell_words
 
 _MUST_MATCH, _SHOULD_MATCH = ("hvbench", "tensorflow", "horovod"), ("python", "numpy", "torch", "nvidia_driver")
@@ -31,6 +33,7 @@ class ClusterDoctor:
     def __init__(self, slots: dict[str, int], data: Path | None, interface: str | None) -> None:
         self._slots, self._data, self._interface = slots, data and data.expanduser().absolute(), interface
         self._agents: dict[str, Agent] = {}
+        self._has_gpu_for_each_rank = False
 
     @property
     def command(self) -> str:
@@ -53,7 +56,7 @@ class ClusterDoctor:
                     can_launch = False
                     yield Check("Hosts", "problem", str(error))
             if can_launch:
-                yield self._allreduce()
+                yield from self._allreduces()
 
     def _each(self, ask: Callable[[Agent], Any]) -> dict[str, Any]:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -82,7 +85,7 @@ class ClusterDoctor:
             yield Check("ssh", "ok", f"hvbench starts on {', '.join(names)}")
 
     def _versions(self) -> Iterator[Check]:
-        faults = [Check("Horovod", "problem", said) for said in self._refusals("require_matching_horovod").values()]
+        faults = [Check("Horovod", "problem", said) for said in self._refusals("require_current_horovod").values()]
         versions = self._ask("software_versions")
         for name in (*_MUST_MATCH, *_SHOULD_MATCH):
             if len(hosts := _hosts_by_value({host: own.get(name) or "none" for host, own in versions.items()})) > 1:
@@ -157,10 +160,23 @@ class ClusterDoctor:
         if len(kinds := _hosts_by_value({h: ", ".join(sorted(set(r["gpus"]))) for h, r in resources.items()})) > 1:
             found = "; ".join(f"{kind or 'none'} on {names}" for kind, names in kinds.items())
             yield Check("GPUs", "warning", f"They differ, and the slowest sets the pace: {found}.")
-        seen = self._each(lambda own: resources[own.host]["gpus"] and own.call("probe", timeout_s=_PROBE_TIMEOUT_S))
-        for host, probed in ((host, probed) for host, probed in seen.items() if probed):
-            check = gpu_check(resources[host]["gpus"], probed["gpus"], "nccl" in probed["backends"])
+        yield from self._gpus({host: found["gpus"] for host, found in resources.items()})
+
+    def _gpus(self, names_by_host: dict[str, list[str]]) -> Iterator[Check]:
+        """Whether TensorFlow can use the GPUs that each host's driver lists."""
+
+        def probe_if_it_has_gpus(agent: Agent) -> Probed | None:
+            return agent.call("probe", timeout_s=_PROBE_TIMEOUT_S) if names_by_host[agent.host] else None
+
+        ready_hosts = set()
+        for host, probed in self._each(probe_if_it_has_gpus).items():
+            if probed is None:
+                continue
+            check = gpu_check(names_by_host[host], probed)
             yield Check(f"GPUs of {host}", check.outcome, check.detail)
+            if check.outcome != "problem" and probed["gpus"] >= self._slots[host]:
+                ready_hosts.add(host)
+        self._has_gpu_for_each_rank = ready_hosts == set(self._slots)
 
     def _clocks(self) -> Iterator[Check]:
         (first, (base_s, base_error_s)), *others = ((host, _clock(agent)) for host, agent in self._agents.items())
@@ -207,17 +223,25 @@ class ClusterDoctor:
         for name, rate in ((name, rate) for name, rate in rates.items() if rate < _SLOW_LINK_SHARE * usual):
             yield Check(name, "warning", f"{units.percent(rate / usual)} of the usual rate. The slowest sets the pace.")
 
-    def _allreduce(self) -> Check:
-        ranks, token = sum(self._slots.values()), secrets.token_hex()
+    def _allreduces(self) -> Iterator[Check]:
+        on_cpus = self._allreduce("Allreduce", "cpu")
+        yield on_cpus
+        if on_cpus.outcome == "ok" and self._has_gpu_for_each_rank:
+            yield self._allreduce("Allreduce on GPUs", "gpu")
+
+    def _allreduce(self, name: str, device: str) -> Check:
+        token = secrets.token_hex()
         options = launch_options("gloo", self._slots, self._interface)
+        launch = Launch(("tensorflow",), ranks=sum(self._slots.values()), device=device, cluster_options=options)
         try:
-            prove_allreduce(options, ranks, {RUN_TOKEN_VARIABLE: token})
-        except UserError as error:
-            return Check("Allreduce", "problem", str(error))
+            proof = prove(launch, {RUN_TOKEN_VARIABLE: token})[0]
         finally:
             with contextlib.suppress(UserError):
                 self._ask("end_processes", token)
-        return Check("Allreduce", "ok", f"{units.counted(ranks, 'rank')} got the right sum")
+        if proof.failure and device == "cpu":
+            # Between hosts the cause is seldom the build, which is what the proof's advice is about.
+            return Check(name, "problem", proof.failure)
+        return dataclasses.replace(proof_check(proof), name=name)
 
 
 def _hosts_by_value(values: dict[str, Any]) -> dict[Any, str]:

@@ -1,122 +1,120 @@
-"""Compile Horovod into a cached wheel, and install it."""
+"""Make a wheel of the patched Horovod and its libraries, offer it for a trial, and install it."""
 
-import hashlib
 import os
-import platform
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import cmake
-import psutil
 from filelock import FileLock
 
 from hvbench.errors import UserError
-from hvbench.files import cache_dir
-from hvbench.hardware import usable_cores
+from hvbench.files import cache_dir, replacing
 from hvbench.install import source
-from hvbench.install.toolchain import BuildPlan, package_version, require_compiler
-from hvbench.terminal import Progress, say
-
-_MEMORY_PER_COMPILER_BYTES = 1.5e9
-_MAKE_PERCENT = re.compile(r"\[ *(\d+)%\]")
+from hvbench.install.libraries import compile_libraries, environment_without_horovod_settings, libraries_of
+from hvbench.install.plan import BuildPlan
+from hvbench.install.record import RECORD_FILE, BuildRecord
+from hvbench.install.toolchain import package_version, require_compiler
+from hvbench.terminal import say
 
 
 def local_version(plan: BuildPlan) -> str:
-    """Names everything the binary depends on, so that equal names mean a wheel can be reused."""
-    cuda = plan.cuda and (plan.cuda.version, plan.cuda.nccl_header.read_bytes())
-    host = (sysconfig.get_config_var("SOABI"), platform.libc_ver())
-    patches = (source.PATCHES, source.KNOWN_CONTROLLERS)
-    digest = hashlib.sha256(repr((patches, host, plan.mpi_flags, cuda)).encode()).hexdigest()[:8]
-    tensorflow = re.sub(r"[^a-z0-9]+", ".", plan.tensorflow_version.lower())
-    return ".".join([f"tf{tensorflow}", *plan.backends, f"h{digest}"])
+    """Names everything the wheel depends on, so that equal names mean it can be reused."""
+    digest = source.short_digest(source.patches_digest(), [library.cache_name for library in libraries_of(plan)])
+    parts = [f"tf{plan.tensorflow_version}", *plan.backends]
+    if plan.torch:
+        parts.append(f"torch{plan.torch.version}")
+    parts.append(f"h{digest}")
+    return re.sub(r"[^a-z0-9]+", ".", ".".join(parts).lower())
 
 
-def install_horovod(plan: BuildPlan, rebuild: bool) -> str:
-    """Returns what was needed: `nothing`, `cached wheel` or `build`."""
-    name = local_version(plan)
-    if not rebuild and package_version("horovod") == f"{source.HOROVOD_VERSION}+{name}":
-        return "nothing"
-    folder = cache_dir() / "horovod"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "build.lock"):
-        cached = None if rebuild else next(folder.glob(f"horovod-*+{name}-*.whl"), None)
-        wheel = cached or _build_wheel(plan, name, folder)
+def is_installed(plan: BuildPlan) -> bool:
+    return package_version("horovod") == f"{source.HOROVOD_VERSION}+{local_version(plan)}"
+
+
+def find_or_make_wheel(plan: BuildPlan, rebuild: bool) -> tuple[Path, bool]:
+    """The wheel in the cache, and whether anything had to be compiled for it."""
+    cache = cache_dir() / "horovod"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / "build.lock"):
+        cached_wheel = next(cache.glob(f"horovod-*+{local_version(plan)}-*.whl"), None)
+        if cached_wheel and not rebuild:
+            return cached_wheel, False
+        missing = [library for library in libraries_of(plan) if rebuild or not (cache / library.cache_name).exists()]
+        if missing:
+            require_compiler()
+        archive = source.download(cache)
+        with tempfile.TemporaryDirectory(prefix="hvbench-build-") as scratch:
+            tree = source.unpack_patched(archive, Path(scratch))
+            compile_libraries(missing, plan, tree, cache)
+            return _pack_wheel(plan, tree, cache), bool(missing)
+
+
+def _pack_wheel(plan: BuildPlan, tree: Path, cache: Path) -> Path:
+    """Of the patched source `tree` and the cached libraries, into `cache`."""
+    for library in libraries_of(plan):
+        shutil.copy(cache / library.cache_name, tree / (library.module + sysconfig.get_config_var("EXT_SUFFIX")))
+    record = BuildRecord(
+        tensorflow=plan.tensorflow_version,
+        pytorch=plan.torch.version if plan.torch else None,
+        backends=plan.backends,
+        pytorch_has_nccl=plan.torch_cuda is not None,
+        patches=source.patches_digest(),
+    )
+    (tree / RECORD_FILE).write_text(record.as_json())
+
+    environment = environment_without_horovod_settings() | {
+        "HOROVOD_SKIP_COMPILE": "1",
+        "HOROVOD_LOCAL_VERSION": local_version(plan),
+        # At this step it only keeps cffi, which nothing uses, out of the wheel's requirements.
+        "HOROVOD_WITHOUT_PYTORCH": "1",
+    }
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--wheel-dir", str(tree.parent)]
+    command = [sys.executable, "-m", "pip", "wheel", *options, str(tree)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if result.returncode != 0:
+        raise UserError(f"pip could not pack Horovod into a wheel:\n{result.stderr.strip()[-1000:]}")
+    packed = next(tree.parent.glob("horovod-*.whl"))
+    with replacing(cache / packed.name) as partial:
+        shutil.copy(packed, partial)
+    return cache / packed.name
+
+
+@contextmanager
+def on_trial(wheel: Path, plan: BuildPlan) -> Iterator[dict[str, str]]:
+    """Gives the variables with which a process imports the wheel's Horovod in place of the installed one."""
+    # In the cache, because /tmp may be mounted so that no library loads from it.
+    with tempfile.TemporaryDirectory(prefix="trial-", dir=wheel.parent.absolute()) as folder:
+        try:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(folder)
+        except (zipfile.BadZipFile, zlib.error):
+            raise UserError(f"{wheel} is damaged. Delete it and run `hvbench setup`.") from None
+        variables = {"PYTHONPATH": _first_on_path("PYTHONPATH", folder)}
+        if plan.cuda:
+            # The libraries look for NCCL's package beside them, where it is only once they are installed.
+            variables["LD_LIBRARY_PATH"] = _first_on_path("LD_LIBRARY_PATH", str(plan.cuda.nccl_library.parent))
+        yield variables
+
+
+def _first_on_path(variable: str, folder: str) -> str:
+    others = os.environ.get(variable)
+    return f"{folder}{os.pathsep}{others}" if others else folder
+
+
+def install_wheel(wheel: Path) -> None:
     say(f"Installing {wheel}")
     options = ["--quiet", "--no-deps", "--no-index", "--force-reinstall"]
     result = subprocess.run([sys.executable, "-m", "pip", "install", *options, wheel], capture_output=True, text=True)
     if result.returncode != 0:
         raise UserError(
             f"pip could not install Horovod:\n{result.stderr.strip()[-1000:]}\n"
-            "Use a virtual environment that you can write to. If the wheel is damaged, run `hvbench setup --rebuild`."
+            "Use a virtual environment that you can write to."
         )
-    return "cached wheel" if cached else "build"
-
-
-def _build_wheel(plan: BuildPlan, name: str, folder: Path) -> Path:
-    require_compiler()
-    log_path = folder / "build.log"
-    say(f"Building Horovod {source.HOROVOD_VERSION} ({', '.join(plan.backends)}). This takes a few minutes, once.")
-    archive = source.download(folder)
-    with tempfile.TemporaryDirectory(prefix="hvbench-build-") as scratch:
-        tree = source.unpack_patched(archive, Path(scratch), with_mpi="mpi" in plan.controllers)
-        options = ["--verbose", "--no-deps", "--no-index", "--no-build-isolation", "--wheel-dir", scratch]
-        environment = _environment(plan, name, Path(scratch))
-        if not _run_with_progress([sys.executable, "-m", "pip", "wheel", *options, str(tree)], environment, log_path):
-            lines = log_path.read_text(encoding="utf-8").splitlines()
-            errors = [
-                line.strip()[:300] for line in lines if re.search(r"\S: (fatal )?error|Could NOT find|Killed", line)
-            ]
-            without = "".join(f" To do without {b}: `hvbench setup --no-{b}`." for b in plan.backends[1:])
-            raise UserError("\n".join(["Horovod did not build.", *errors[:3], f"The log is {log_path}.{without}"]))
-        built = next(Path(scratch).glob("horovod-*.whl"))
-        return Path(shutil.copy(built, folder / "wheel.partial")).replace(folder / built.name)
-
-
-def _environment(plan: BuildPlan, name: str, scratch: Path) -> dict[str, str]:
-    jobs = max(1, int(min(usable_cores(), psutil.virtual_memory().available / _MEMORY_PER_COMPILER_BYTES)))
-    library_dirs = [f"$ORIGIN/../../{package}" for package in ("tensorflow", "tensorflow/python", "nvidia/nccl/lib")]
-    # A leftover HOROVOD_WITH... variable would make the wheel differ from its name.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("HOROVOD_")} | {
-        "HOROVOD_CMAKE": str(Path(cmake.CMAKE_BIN_DIR, "cmake")),
-        "HOROVOD_LOCAL_VERSION": name,
-        "HOROVOD_WITH_TENSORFLOW": "1",
-        "HOROVOD_WITH_GLOO": "1",
-        "HOROVOD_WITHOUT_MPI" if plan.mpi_flags is None else "HOROVOD_WITH_MPI": "1",
-        "HOROVOD_WITHOUT_PYTORCH": "1",
-        "HOROVOD_WITHOUT_MXNET": "1",
-        "HOROVOD_WITHOUT_NVTX": "1",
-        "CMAKE_GENERATOR": "Unix Makefiles",
-        "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} {source.FORCED_INCLUDES}",
-        "MAKEFLAGS": f"-j{jobs}",
-    }
-    library_dirs += re.findall(r"(?:^|\s)-L(\S+)", plan.mpi_flags or "")
-    if plan.cuda:
-        # NVIDIA's wheel has only libnccl.so.2, and the linker looks for libnccl.so.
-        (scratch / "libnccl.so").symlink_to(plan.cuda.nccl_library)
-        library_dirs.append(str(plan.cuda.nccl_library.parent))
-        environment |= {
-            "HOROVOD_GPU_OPERATIONS": "NCCL",
-            "HOROVOD_NCCL_LINK": "SHARED",
-            "HOROVOD_NCCL_INCLUDE": str(plan.cuda.nccl_header.parent),
-            "HOROVOD_NCCL_LIB": str(scratch),
-            "HOROVOD_CUDA_HOME": str(plan.cuda.home),
-        }
-    return environment | {"HVBENCH_RPATH": ";".join(library_dirs)}
-
-
-def _run_with_progress(command: list[str], environment: dict[str, str], log_path: Path) -> bool:
-    process = subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    )
-    assert process.stdout is not None
-    with process, log_path.open("w", encoding="utf-8") as log, Progress("Compiling", 100, unit="%") as progress:
-        for line in process.stdout:
-            log.write(line)
-            if match := _MAKE_PERCENT.search(line):
-                progress.update(int(match[1]))
-    return process.returncode == 0

@@ -1,52 +1,50 @@
-"""Horovod's source archive, and the changes that let it build against today's TensorFlow and compilers."""
+"""Horovod's source archive, and the patches that make it build and train with today's frameworks."""
 
+import hashlib
+import re
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
+import patch_ng
+
 from hvbench.errors import UserError
 from hvbench.files import sha256_of
 
 HOROVOD_VERSION = "0.28.1"
+PATCH_FOLDER = Path(__file__).parent / "patches"
 _SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 
-# Holds only the XLA allreduce for GPUs, and includes XLA headers that no longer exist.
-EMPTIED_FILE = "horovod/tensorflow/xla_mpi_ops.cc"
 
-_STREAM_HEADER = '#include "tensorflow/compiler/xla/stream_executor/stream.h"'
-_STREAM_VALUE = """#include "xla/stream_executor/stream.h"
-GpuStreamHandle stream_executor::gpu::AsGpuStreamValue(stream_executor::Stream* stream) {
-  return static_cast<GpuStreamHandle>(stream->platform_specific_handle().stream);
-}"""
-# The wheel is reused in other environments, so it must find their libraries and not those it was built beside.
-_RELATIVE_RPATH = (
-    "'-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON', '-DCMAKE_INSTALL_RPATH=' + os.environ['HVBENCH_RPATH'], "
-    "'-DCMAKE_BUILD_TYPE=' + config"
-)
+def patch_files() -> list[Path]:
+    """In the order in which they are applied. Each is a diff against the tree as those before it leave it."""
+    return sorted(PATCH_FOLDER.glob("*.patch"))
 
-# (file, old text, new text)
-PATCHES = (
-    # TensorFlow no longer exports this function.
-    ("horovod/tensorflow/mpi_ops.cc", _STREAM_HEADER, _STREAM_VALUE),
-    # Python 3.12 dropped distutils.
-    ("horovod/runner/js_run.py", "distutils.spawn import find_executable", "shutil import which as find_executable"),
-    ("setup.py", "'-DCMAKE_BUILD_TYPE=' + config", _RELATIVE_RPATH),
-    # Debug symbols and a second, unused copy of Gloo would double the build time.
-    ("setup.py", "else 'RelWithDebInfo'", "else 'Release'"),
-    ("setup.py", "['--config', config]", "['--config', config, '--target', 'tensorflow']"),
-)
-# To learn these two facts, horovodrun imports TensorFlow at every launch: seconds, and a screen of start-up messages.
-KNOWN_CONTROLLERS = """
-def gloo_built(verbose=False):
-    return True
 
-def mpi_built(verbose=False):
-    return {with_mpi}
-"""
-# From gcc 13 on, the standard headers no longer bring these in.
-FORCED_INCLUDES = "-include cstdint -include stdexcept -include string"
+def short_digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
+def patches_digest() -> str:
+    return short_digest([_diff_of(path) for path in patch_files()])
+
+
+def compiled_patches_digest() -> str:
+    """Of the patches that change more than Python files, so that the others need no compiling."""
+    compiled = []
+    for diff in map(_diff_of, patch_files()):
+        changed_files = re.findall(r"^\+\+\+ (\S+)", diff, re.MULTILINE)
+        if not all(name.endswith(".py") for name in changed_files):
+            compiled.append(diff)
+    return short_digest(compiled)
+
+
+def _diff_of(patch_file: Path) -> str:
+    """Without the reason that the file starts with."""
+    text = patch_file.read_text(encoding="utf-8")
+    return text[text.index("\n--- ") :]
 
 
 def download(folder: Path) -> Path:
@@ -70,19 +68,17 @@ def download(folder: Path) -> Path:
     return archive
 
 
-def unpack_patched(archive: Path, folder: Path, with_mpi: bool) -> Path:
+def unpack_patched(archive: Path, folder: Path) -> Path:
+    """Returns the root of the source tree, which is inside `folder`."""
     if sha256_of(archive) != _SHA256:
         raise UserError(f"{archive} is not Horovod {HOROVOD_VERSION}'s source. Delete it and run `hvbench setup`.")
     with tarfile.open(archive) as tar:
         # The checksum vouches for the members; `filter=` would need Python 3.11.4.
         tar.extraction_filter = lambda member, path: member
         tar.extractall(folder)
-    source = folder / f"horovod-{HOROVOD_VERSION}"
-    (source / EMPTIED_FILE).write_text("")
-    for name, old, new in PATCHES:
-        text = (source / name).read_text(encoding="utf-8")
-        assert old in text, f"{name} lacks {old!r}"
-        (source / name).write_text(text.replace(old, new), encoding="utf-8")
-    with (source / "horovod/common/util.py").open("a") as util:
-        util.write(KNOWN_CONTROLLERS.format(with_mpi=with_mpi))
-    return source
+    tree = folder / f"horovod-{HOROVOD_VERSION}"
+    for path in patch_files():
+        patch = patch_ng.fromfile(str(path))
+        if not patch or not patch.apply(root=str(tree)):
+            raise UserError(f"{path} does not apply to Horovod {HOROVOD_VERSION}. Install hvbench again.")
+    return tree

@@ -1,14 +1,12 @@
 """Whether the installed Horovod fits the installed TensorFlow."""
 
 import gc
-import importlib.metadata
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from hvbench.errors import UserError
+from hvbench.install.record import installed_record
 from hvbench.install.toolchain import package_version, tensorflow_version
 from hvbench.process_settings import keras_extras_skipped, tune_process
 from hvbench.quiet_tensorflow import startup_noise_held_back
@@ -18,11 +16,10 @@ def require_matching_horovod() -> str:
     """Its version. Imports nothing heavy."""
     tensorflow = tensorflow_version()
     version = package_version("horovod")
-    if version is None:
+    record = installed_record()
+    if version is None or record is None:
         raise UserError("Horovod is not installed. Build it for this TensorFlow with: hvbench setup")
-    # Horovod's build writes this file, whoever ran it.
-    record = Path(str(importlib.metadata.distribution("horovod").locate_file("horovod/metadata.json")))
-    built_for = json.loads(record.read_text()).get("tensorflow") if record.exists() else None
+    built_for = record.tensorflow
     if built_for is None:
         raise UserError("The installed Horovod was built without TensorFlow. Rebuild it with: hvbench setup")
     if built_for.replace("-", "") != tensorflow:
