@@ -10,7 +10,7 @@ import pytest
 from tests.support.contract.case import RANKS, Case, Refusal
 from tests.support.contract.front_ends import FRONT_ENDS
 from tests.support.contract.outcomes import Outcome, Outcomes
-from tests.support.launch import gloo, needs_torch, started
+from tests.support.launch import needs_mpi, needs_torch, started
 
 pytestmark = pytest.mark.launch
 
@@ -20,7 +20,11 @@ LAUNCH_TIMEOUT_S = 1200
 
 def cases_of_kind(kind):
     for front_end_name, front_end in FRONT_ENDS.items():
-        marks = [needs_torch] if front_end_name == "torch" else []
+        marks = []
+        if front_end_name.startswith("torch"):
+            marks.append(needs_torch)
+        if front_end.controller == "--mpi":
+            marks.append(needs_mpi)
         for case_name, case in front_end.cases.items():
             if isinstance(case, kind):
                 yield pytest.param(front_end_name, case_name, id=f"{front_end_name}-{case_name}", marks=marks)
@@ -36,8 +40,10 @@ def selected_cases(session, front_end_name):
 def launch(front_end_name, folder, case_names):
     """Runs the cases until one hangs or ends a rank, and returns the ranks' output."""
     program = [sys.executable, "-m", "tests.support.contract.rank", front_end_name, folder, *case_names]
-    environment = FRONT_ENDS[front_end_name].environment
-    with started(*gloo(RANKS), *program, env=environment, cwd=CHECKOUT) as job:
+    front_end = FRONT_ENDS[front_end_name]
+    with started(
+        "horovodrun", front_end.controller, "-np", RANKS, *program, env=front_end.environment, cwd=CHECKOUT
+    ) as job:
         return "".join(job.communicate(timeout=LAUNCH_TIMEOUT_S))
 
 
@@ -46,14 +52,14 @@ def run_cases(front_end_name, folder, case_names):
     outcomes = Outcomes(folder)
     waiting = case_names
     while waiting:
+        outcomes.running_case_path.unlink(missing_ok=True)
         output = launch(front_end_name, folder, waiting)
-        unfinished = [name for name in waiting if outcomes.missing_ranks(name)]
-        has_started = (folder / "started").exists()
-        failed = unfinished[:1] if has_started else unfinished
-        for name in failed:
+        has_started = outcomes.running_case_path.exists()
+        to_blame = [outcomes.running_case_path.read_text()] if has_started else waiting
+        for name in to_blame:
             for rank in outcomes.missing_ranks(name):
                 outcomes.write(name, rank, Outcome(traceback=f"Rank {rank} never finished this case.\n{output}"))
-        waiting = unfinished[len(failed) :]
+        waiting = [name for name in waiting if outcomes.missing_ranks(name)]
     return outcomes
 
 

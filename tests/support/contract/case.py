@@ -35,6 +35,7 @@ class FrontEnd:
     """The module with the cases' functions. It imports the framework, and Horovod under the name `hvd`."""
     cases: dict[str, Case | Refusal]
     environment: dict[str, str] = field(default_factory=dict)
+    controller: str = "--gloo"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Outcome:
 class Outcomes:
     def __init__(self, folder):
         self._folder = folder
+        self.running_case_path = folder / "running-case"
 
     def _path(self, case_name, rank):
         return self._folder / f"{case_name.replace('/', '-')}.{rank}.pickle"

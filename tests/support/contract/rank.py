@@ -33,8 +33,9 @@ def main(front_end_name, folder, *case_names):
     programs = importlib.import_module(front_end.programs)
     programs.hvd.init()
     rank = programs.hvd.rank()
-    (Path(folder) / "started").touch()
     for index, name in enumerate(case_names):
+        if rank == 0:
+            outcomes.running_case_path.write_text(name)
         faulthandler.dump_traceback_later(CASE_TIMEOUT_S, exit=True)
         outcome = run_case(programs, front_end.cases[name], rank, computes_reference=index % RANKS == rank)
         outcomes.write(name, rank, outcome)
@@ -43,6 +44,8 @@ def main(front_end_name, folder, *case_names):
             faulthandler.dump_traceback_later(PEER_TIMEOUT_AFTER_ERROR_S, exit=True)
         while outcomes.missing_ranks(name):
             time.sleep(0.005)
+        if any("Horovod has been shut down" in (each.error or "") for each in outcomes.read(name)):
+            break
     faulthandler.cancel_dump_traceback_later()
 
 
