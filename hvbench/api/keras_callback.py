@@ -10,13 +10,14 @@ from typing import Any, ClassVar
 import keras
 
 from hvbench.api.fit_launch import FitLaunch, LaunchRequest
-from hvbench.api.keras_phases import KerasPhases, Logs, distributed_optimizer
+from hvbench.api.keras_phases import KerasPhases, Logs, distributed_optimizer, forget_traced_step
 from hvbench.api.ranks import count_ranks
 from hvbench.api.step_timer import StepTimer
 from hvbench.config.load import monitor_profile
 from hvbench.recording.launch import RunDir
 from hvbench.rundir import tables
 
+_PUBLIC_NAME = "hvbench.KerasCallback"
 _NOTE_FOR_ONE_PROCESS = (
     "Keras computes and applies gradients in one call, and its training loss is the mean since the epoch began. "
     "Other callbacks, also those that save, count as your own code."
@@ -62,9 +63,14 @@ class KerasCallback(keras.callbacks.Callback):
             return self._launch.path
         return self._earlier_path
 
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        # Later, other callbacks may have wrapped the step, as Horovod's does to broadcast the weights.
+        forget_traced_step(model, count_ranks(_PUBLIC_NAME))
+
     def on_train_begin(self, logs: Logs = None) -> None:
         self._close_unfinished()
-        self._ranks = count_ranks("hvbench.KerasCallback")
+        self._ranks = count_ranks(_PUBLIC_NAME)
         optimizer = None
         if self._ranks > 1:
             optimizer = distributed_optimizer(self.model, self._ranks)
@@ -111,8 +117,9 @@ class KerasCallback(keras.callbacks.Callback):
         if self._timer.trained_until is None:  # A `fit` that does not go through the timed function.
             self._timer.lap_work()
         self._count_batches(batch)
-        # On several ranks, a step lasts until its exchange.
-        steps = self._timer.exchanged.count if self._ranks > 1 else self._batches.count
+        steps = self._batches.count
+        if self._ranks > 1:  # A step lasts until its exchange. A `train_step` may also exchange twice for one batch.
+            steps = min(steps, self._timer.exchanged.count)
         if steps:
             self._launch.require_open()
             self._record_step(steps, logs or {})
@@ -168,6 +175,7 @@ class KerasCallback(keras.callbacks.Callback):
         self._launch.sample_now()
 
     def on_train_end(self, logs: Logs = None) -> None:
+        forget_traced_step(self.model, self._ranks)
         self._close(FitLaunch.finish)
 
     def _close_unfinished(self) -> None:

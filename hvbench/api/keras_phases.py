@@ -1,6 +1,7 @@
 """Laps inside Keras's step, which fetches a batch, computes, exchanges and updates in one call."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,8 +22,6 @@ def distributed_optimizer(model: Any, ranks: int) -> Any:
     if not tf.executing_eagerly():
         raise UserError("KerasCallback cannot record several ranks once eager execution is disabled. Take it out.")
     optimizer = model.optimizer
-    while not hasattr(optimizer, "around_exchange") and hasattr(optimizer, "inner_optimizer"):
-        optimizer = optimizer.inner_optimizer  # Loss scaling wraps it.
     if not hasattr(optimizer, "around_exchange"):
         raise UserError(
             "On several ranks, KerasCallback needs a model that is compiled with hvd.DistributedOptimizer, from the "
@@ -33,6 +32,16 @@ def distributed_optimizer(model: Any, ranks: int) -> Any:
     return optimizer
 
 
+def forget_traced_step(model: Any, ranks: int) -> None:
+    """Keras keeps a step's graph from one `fit` to the next, with or without the laps that were traced into it."""
+    if ranks > 1 or _is_tf_keras(model):
+        model.train_function = None
+
+
+def _is_tf_keras(model: Any) -> bool:
+    return not isinstance(model, keras.Model)
+
+
 class KerasPhases:
     """Makes a model's steps lap a timer until `remove`. `optimizer` is Horovod's, or None in one process."""
 
@@ -40,18 +49,14 @@ class KerasPhases:
         self._model = model
         self._optimizer = optimizer
         self._timer = timer
-        self._is_tf_keras = not isinstance(model, keras.Model)
+        self._is_tf_keras = _is_tf_keras(model)
         self._train_function: Callable[[Any], Logs] = model.train_function
-        self._set_laps_in_graph(timer.time_exchange)
+        if optimizer is not None:
+            optimizer.around_exchange = timer.time_exchange
 
     def remove(self) -> None:
-        self._set_laps_in_graph(None)
-
-    def _set_laps_in_graph(self, around_exchange: Callable[..., Any] | None) -> None:
         if self._optimizer is not None:
-            self._optimizer.around_exchange = around_exchange
-        if self._optimizer is not None or self._is_tf_keras:
-            self._model.make_train_function(force=True)  # Keras keeps the graph from one `fit` to the next.
+            self._optimizer.around_exchange = None
 
     def time_next_batch(self) -> None:
         is_on_tensorflow = self._is_tf_keras or keras.backend.backend() == "tensorflow"
@@ -93,6 +98,7 @@ class KerasPhases:
             return contextlib.nullcontext()
         train_step = model.train_step
 
+        @functools.wraps(train_step)
         def timed_train_step(batch: Any) -> Logs:
             return train_step(self._timer.lap_when_ready("input_s", batch))
 

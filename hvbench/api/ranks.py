@@ -26,9 +26,9 @@ def join_ranks(device: Device) -> Peers:
     """Collective: it returns once every rank has called it."""
     if not _horovod_is_running():
         return Peers(device)
-    from hvbench.training.cluster import Cluster  # It imports Horovod, which one process can do without.
+    from hvbench.api.side_cluster import SideCluster  # It imports Horovod, which one process can do without.
 
-    return Cluster(device)
+    return SideCluster(device)
 
 
 def _horovod_is_running() -> bool:
