@@ -13,9 +13,12 @@ from benchmarks.speed.turns import Program, race, warmed_up
 from hvbench.config.load import load_config
 from hvbench.data.vocabulary import PAD
 from hvbench.experiments.peers import keras_models
+from hvbench.experiments.peers.loop import precision_for
 from hvbench.experiments.peers.task import open_dataset, steps_of
+from hvbench.recording.peers import Device, Peers
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
+from hvbench.training.choices import choose
 from tests.support.launch import run
 from tests.support.toy_data import MICRO_TRANSFORMER
 
@@ -43,6 +46,15 @@ def test_the_torch_models_have_hvbenchs_parameters(preset, parameters):
     assert int(run(sys.executable, "-c", f"{imports}; print({count})").stdout) == parameters
 
 
+@pytest.mark.parametrize("capabilities", [[(6, 0)], [(7, 0)], [(7, 5)], [(8, 0)], [(9, 0)], [(7, 0), (8, 0)]])
+def test_auto_is_one_precision_for_hvbench_and_its_peers(capabilities):
+    config = load_config("deep-mnist", {"precision": "auto"})
+    devices = [Device("gpu", 1, compute_capability=capability) for capability in capabilities]
+    peers = Peers(devices[0])
+    peers.devices = devices
+    assert precision_for(config, peers) == choose(config, devices).precision
+
+
 @pytest.mark.parametrize("our_batches", [False, True])
 def test_every_step_has_hvbenchs_tokens(our_batches):
     workload = Workload("transformer-tiny", SETTINGS)
@@ -58,14 +70,14 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
     ("name", "our_batches", "precision"),
     [
         ("horovod", False, "float32"),
-        ("multi_worker", True, "float32"),
+        ("multi_worker", True, "float16"),
         pytest.param("ddp", True, "bfloat16", marks=needs_torch),
     ],
 )
 def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
-    program = Workload("transformer-tiny", SETTINGS | {"optimizer.clip_norm": None}).peer(
-        tmp_path / name, name, our_batches, precision
-    )
+    # Under float16 the first steps overflow, and all ranks must skip them together.
+    settings = SETTINGS | {"optimizer.clip_norm": None, "loss_scale.initial": 2**22}
+    program = Workload("transformer-tiny", settings).peer(tmp_path / name, name, our_batches, precision)
     run(*program.command, env=program.environment)
     recorded = read_run(tmp_path / name)
     steps = recorded[tables.STEPS]

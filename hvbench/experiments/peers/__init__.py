@@ -10,8 +10,6 @@ def why_no_peer(config: RunConfig) -> str | None:
     optimizer = config.optimizer
     if config.model.name not in ("transformer", "deep_mnist", "small_cnn"):
         return f"The peers have no {config.model.name}."
-    if config.precision == "float16":
-        return "The peers train in float32 or bfloat16."
     if optimizer.name != "adam" or optimizer.clip_norm:
         return "The peers train with plain Adam. Set optimizer.name=adam and optimizer.clip_norm=none."
     return None

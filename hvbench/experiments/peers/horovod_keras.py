@@ -25,7 +25,9 @@ def start(config: RunConfig) -> Trainer:
     def training_step(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = keras_models.loss_sum(config, model, arrays) / terms
-        gradients = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=True).gradient(loss, variables)
+            scaled_loss = optimizer.scale_loss(loss)
+        summing_tape = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=True)
+        gradients = summing_tape.gradient(scaled_loss, variables)
         optimizer.apply(gradients, model.trainable_variables)
         return loss
 

@@ -30,7 +30,7 @@ def claim_device(config: RunConfig) -> Device:
 
 def build(config: RunConfig, precision: str) -> tuple[keras.Model, keras.optimizers.Optimizer, list[tf.TensorSpec]]:
     """The model, its optimizer, and the signature of a pass."""
-    keras.mixed_precision.set_global_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
+    keras.mixed_precision.set_global_policy("float32" if precision == "float32" else f"mixed_{precision}")
     adam = config.optimizer
     assert isinstance(adam, AdamConfig)
     if isinstance(config.model, TransformerConfig):
@@ -41,6 +41,8 @@ def build(config: RunConfig, precision: str) -> tuple[keras.Model, keras.optimiz
         model = _deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model)
         signature = [tf.TensorSpec([None, config.model.side, config.model.side, 1]), tf.TensorSpec([None], tf.int32)]
     optimizer = keras.optimizers.Adam(beta_1=adam.beta1, beta_2=adam.beta2, epsilon=adam.epsilon)
+    if precision == "float16":
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=config.loss_scale.initial)
     optimizer.build(model.trainable_variables)
     return model, optimizer, signature
 

@@ -14,6 +14,7 @@ from hvbench.recording.peers import Peers
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
+from hvbench.training.placement import uses_tf32
 
 _KEYS_FOLLOWED = ("steps", "seed", "model.", "batch.", "optimizer.", "schedule.", "data.", "monitor.")
 
@@ -28,9 +29,11 @@ class Trainer:
 
 
 def precision_for(config: RunConfig, peers: Peers) -> str:
+    """What hvbench's own loop takes for the same config and devices."""
     if config.precision != "auto":
         return config.precision
-    return "bfloat16" if all(device.fast_precision == "bfloat16" for device in peers.devices) else "float32"
+    fast_precisions = {device.fast_precision for device in peers.devices}
+    return fast_precisions.pop() if len(fast_precisions) == 1 else "float32"
 
 
 def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: Any) -> None:
@@ -40,7 +43,12 @@ def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches
         config, dataset.splits["train"], peers.rank, peers.size, our_batches and peers.device.kind == "cpu"
     )
     followed = {key: value for key, value in flatten(config.model_dump()).items() if key.startswith(_KEYS_FOLLOWED)}
-    facts |= {"config": followed, "data": dataset.facts, "precision": trainer.precision}
+    facts |= {
+        "config": followed,
+        "data": dataset.facts,
+        "precision": trainer.precision,
+        "tf32": uses_tf32(peers.devices),
+    }
     with (
         recorded_launch(peers, run_dir, config.monitor, parameters=trainer.parameters, **facts) as recorder,
         Progress("step", config.steps, every_s=config.log_every_s, shown=peers.is_chief) as progress,

@@ -44,16 +44,26 @@ def start(config: RunConfig) -> Trainer:
     def own_gradients(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
             loss = keras_models.loss_sum(config, model, arrays) / terms
-        return loss, [tf.convert_to_tensor(gradient) for gradient in tape.gradient(loss, variables)]
+            scaled_loss = optimizer.scale_loss(loss)
+        return loss, [tf.convert_to_tensor(gradient) for gradient in tape.gradient(scaled_loss, variables)]
 
     @tf.function(input_signature=[signature, tf.TensorSpec([])])
     def one_pass(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         return strategy.run(own_gradients, (arrays, terms))
 
+    def apply(gradients: list[tf.Tensor]) -> None:
+        # The optimizer sums them over the workers, once the identity has placed them on a device.
+        placed = [tf.identity(gradient) for gradient in gradients]
+        if precision == "float16":
+            # Keras looks for an overflow before that sum. A worker that skipped it alone would hang the others.
+            has_overflowed = tf.cast(tf.logical_not(optimizer.check_finite(placed)), tf.float32)
+            overflows = tf.distribute.get_replica_context().all_reduce("SUM", has_overflowed)
+            placed[-1] += tf.where(overflows > 0, np.nan, 0.0)
+        optimizer.apply(placed, variables)
+
     @tf.function
     def update(gradients: list[tf.Tensor]) -> None:
-        # The optimizer sums them over the workers, once the identity has placed them on a device.
-        strategy.run(lambda: optimizer.apply(list(map(tf.identity, gradients)), variables))
+        strategy.run(lambda: apply(gradients))
 
     def take_step(step: Step) -> float:
         optimizer.learning_rate = step.learning_rate

@@ -20,7 +20,7 @@ from hvbench.experiments.peers.task import Step, position_signal
 from hvbench.launcher import launched_as
 from hvbench.recording.peer_group import PeerGroup
 from hvbench.recording.peers import Device, Result
-from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for
+from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
 
 
 class _Transformer(nn.Module):
@@ -95,7 +95,10 @@ def _claim_device(config: RunConfig) -> Device:
     if config.device == "cpu" or not torch.cuda.device_count():
         return cpu_device(config, threads, "PyTorch")
     torch.cuda.set_device(ordinal := gpu_for(local_rank, local_ranks, torch.cuda.device_count()))
-    return Device("gpu", threads, pci_bus_id(ordinal), torch.cuda.get_device_capability())
+    capability = torch.cuda.get_device_capability()
+    torch.backends.cuda.matmul.allow_tf32 = wants_tf32(capability)
+    torch.backends.cudnn.allow_tf32 = wants_tf32(capability)
+    return Device("gpu", threads, pci_bus_id(ordinal), capability)
 
 
 def start(config: RunConfig) -> Trainer:
@@ -115,16 +118,20 @@ def start(config: RunConfig) -> Trainer:
     loss_sum = nn.CrossEntropyLoss(
         reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=PAD if config.is_text else -1
     )
+    scaler = torch.amp.GradScaler(place, init_scale=config.loss_scale.initial, enabled=precision == "float16")
+    low_dtype = torch.float16 if precision == "float16" else torch.bfloat16
 
     def take_step(step: Step) -> float:
-        optimizer.param_groups[0]["lr"], losses = step.learning_rate, []
+        optimizer.param_groups[0]["lr"] = step.learning_rate
+        losses = []
         for number, arrays in enumerate(step.passes, 1):
             *inputs, labels = (torch.from_numpy(array).to(place) for array in arrays)
             with contextlib.nullcontext() if number == len(step.passes) else model.no_sync():
-                with torch.autocast(place, torch.bfloat16, enabled=precision == "bfloat16"):
+                with torch.autocast(place, low_dtype, enabled=precision != "float32"):
                     losses.append(loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms)
-                (losses[-1] * ranks).backward()  # DDP takes the mean over ranks.
-        optimizer.step()
+                scaler.scale(losses[-1] * ranks).backward()  # DDP takes the mean over ranks.
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         return sum(loss.item() for loss in losses)
 
