@@ -17,6 +17,9 @@ def lab(
     ] = None,
     clock_skew: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="Shift other hosts' monotonic clocks.")] = 0,
     slurm: Annotated[bool, typer.Option("--slurm", help="Run Slurm, with the partitions lab and urgent.")] = False,
+    slurm_gpus: Annotated[
+        int, typer.Option(min=0, max=64, metavar="N", help="Run Slurm, and tell it that each host has N GPUs.")
+    ] = 0,
 ) -> None:
     """Run a command on an emulated cluster: network namespaces with real ssh. Needs root.
 
@@ -27,4 +30,5 @@ def lab(
 
     rate = None if link is None else link_bits_per_s(link)
     folders = [str(folder) for folder in private or []]
-    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, folders, clock_skew, command, slurm)))
+    has_slurm = slurm or slurm_gpus > 0
+    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, folders, clock_skew, command, has_slurm, slurm_gpus)))

@@ -47,6 +47,7 @@ class Lab:
     clock_skew_s: int
     command: list[str]
     slurm: bool = False
+    slurm_gpus: int = 0
 
     @property
     def names(self) -> list[str]:

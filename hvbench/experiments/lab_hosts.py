@@ -98,7 +98,8 @@ def _start_server(lab: Lab, number: int, command: list[str], log_name: str) -> N
 
 
 def _start_slurm(lab: Lab) -> None:
-    lab_slurm.prepare({name: len(_cores_of(lab, number)) for number, name in enumerate(lab.names)})
+    cores_by_host = {name: len(_cores_of(lab, number)) for number, name in enumerate(lab.names)}
+    lab_slurm.prepare(cores_by_host, lab.slurm_gpus)
     _start_server(lab, 0, [program("slurmctld"), "-D", "-i"], "slurm")
     for number in range(lab.hosts):
         _start_server(lab, number, [program("slurmd"), "-D"], "slurm")

@@ -36,17 +36,33 @@ PreemptMode=REQUEUE
 """
 
 
-def prepare(cores_by_host: dict[str, int]) -> None:
+def prepare(cores_by_host: dict[str, int], gpus_per_host: int) -> None:
     """Writes the settings and starts munge, whose socket all hosts share."""
     _FOLDER.mkdir()
-    nodes = [f"NodeName={name} CPUs={cores}" for name, cores in cores_by_host.items()]
-    partitions = ["PartitionName=lab Nodes=ALL Default=YES", "PartitionName=urgent Nodes=ALL PriorityTier=2"]
-    (settings := _FOLDER / "slurm.conf").write_text("\n".join([_SETTINGS, *nodes, *partitions, ""]))
+    lines = [_SETTINGS]
+    gres = ""
+    if gpus_per_host:
+        _declare_gpus(gpus_per_host)
+        lines.append("GresTypes=gpu")
+        gres = f"Gres=gpu:{gpus_per_host}"
+    lines += [f"NodeName={name} CPUs={cores} {gres}" for name, cores in cores_by_host.items()]
+    lines += ["PartitionName=lab Nodes=ALL Default=YES", "PartitionName=urgent Nodes=ALL PriorityTier=2"]
+    settings = _FOLDER / "slurm.conf"
+    settings.write_text("\n".join(lines) + "\n")
     os.environ["SLURM_CONF"] = str(settings)
-    (key := _FOLDER / "munge.key").touch(0o600)
+    key = _FOLDER / "munge.key"
+    key.touch(0o600)
     key.write_bytes(secrets.token_bytes(128))
     files = [f"--{kind}-file={_FOLDER}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
     must_run(program("munged"), "--force", f"--socket={_FOLDER}/munge", *files)
+
+
+def _declare_gpus(count: int) -> None:
+    """Slurm wants a file for each GPU. It never opens them, because the lab has no control groups."""
+    files = [_FOLDER / f"gpu{number}" for number in range(count)]
+    for file in files:
+        file.symlink_to(os.devnull)
+    (_FOLDER / "gres.conf").write_text("".join(f"Name=gpu File={file}\n" for file in files))
 
 
 def wait_for_nodes(on_first_host: Callable[[list[str]], list[str]], nodes: int) -> None:

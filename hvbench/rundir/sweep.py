@@ -64,6 +64,12 @@ class Point(BaseModel):
     obstacle: str | None = None
     chooses_rate: bool = False
     """False in a sweep from before a changed update rule got a rate of its own. Its later runs keep the workload's."""
+    settled_device: Literal["cpu", "gpu"] | None = None
+    """What `auto` came to when the point was submitted to Slurm. None leaves that to the ranks."""
+
+    @property
+    def needs_gpus(self) -> bool:
+        return "gpu" in (self.device, self.settled_device)
 
     @property
     def workload_name(self) -> str:
@@ -84,7 +90,7 @@ class Point(BaseModel):
     def named(self) -> "Point":
         """The id stays the same for as long as the point does, so that a resumed sweep finds its runs."""
         readable = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "", word)[:24].strip("-") or "_" for word in self.words)
-        identity = self.model_dump(exclude={"id", "obstacle", "chooses_rate"}, exclude_defaults=True)
+        identity = self.model_dump(exclude={"id", "obstacle", "chooses_rate", "settled_device"}, exclude_defaults=True)
         return self.model_copy(update={"id": f"{readable}-{digest(identity)}"})
 
 
@@ -130,6 +136,10 @@ class SweepManifest(BaseModel):
         self.secret_variables = self.secret_variables | split.secrets
         self.commands = [[argument_without_secrets(word) for word in command] for command in self.commands]
         return self
+
+    def with_changes(self, **changes: object) -> "SweepManifest":
+        """Not `model_copy`, which would keep the cached runs."""
+        return SweepManifest(**self.model_dump() | {"secret_variables": self.secret_variables} | changes)
 
     @property
     def is_tuning(self) -> bool:

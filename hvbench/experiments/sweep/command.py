@@ -23,6 +23,8 @@ def command_of(run: PlannedRun, config: SweepConfig, hosts: list[str], folder: P
     settings = point.settings
     if not point.chooses_rate:
         settings = settings | inherited_rate(point.workload, settings)
+    if point.settled_device:
+        settings = settings | {"device": point.settled_device}
     workload = load_config(point.workload, settings)
     if run.repeat is None:
         steps = min(workload.steps, MAX_WARMUP_STEPS + PROFILED_STEPS)

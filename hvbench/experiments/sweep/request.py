@@ -18,6 +18,7 @@ from hvbench.experiments.sweep.identity import require_same_sweep
 from hvbench.experiments.sweep.points import points_of
 from hvbench.experiments.sweep.runner import Runner, resumes
 from hvbench.experiments.sweep.secret_file import close_off_old_leaks, keep_secret_values, secret_values
+from hvbench.experiments.sweep.slurm_partitions import read_partitions, with_devices_settled
 from hvbench.experiments.sweep.slurm_script import jobs_of, script_of
 from hvbench.install.status import require_matching_horovod
 from hvbench.launcher import launch_environment, launched_as, shell_words
@@ -115,8 +116,7 @@ def _require_no_credentials(points: list[Point], previous: SweepManifest) -> Non
 
 def extended(manifest: SweepManifest, definition: Settings) -> SweepManifest:
     points = _with_rates_kept(points_of(sweep_config(definition), manifest.hosts, manifest.slurm), manifest)
-    changes = {"definition": definition, "points": points, "secret_variables": manifest.secret_variables}
-    return SweepManifest(**manifest.model_dump() | changes)
+    return manifest.with_changes(definition=definition, points=points)
 
 
 def _gets_another_try(state: RunState, manifest: SweepManifest, retry: bool) -> bool:
@@ -144,7 +144,10 @@ def dry_run(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> Iter
         ids_to_do = {run.id for run in to_do}
         for job in jobs_of(manifest):
             if runs := [run for run in job.runs if run.id in ids_to_do]:
-                yield {"title": f"{job.name}.sh", "text": script_of(job, runs, config, sweep)}
+                title = f"{job.name}.sh"
+                if any(run.point.device == "auto" for run in runs):
+                    title += ". With device auto, it also gets --gres if the partition has GPUs."
+                yield {"title": title, "text": script_of(job, runs, config, sweep)}
     else:
         for run in to_do:
             yield {"title": run.label, "text": _command_to_paste(sweep, manifest, config, run)}
@@ -166,15 +169,19 @@ def _command_to_paste(sweep: SweepDirectory, manifest: SweepManifest, config: Sw
 def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait: bool) -> bool:
     """Runs or submits what is still to do. Returns whether the user stopped that."""
     config = sweep_config(manifest.definition)
-    obstacles = {point.id: point.obstacle for point in manifest.points}
     if manifest.slurm:
-        obstacles |= slurm.beyond_the_cluster(manifest.points, config.slurm)
+        partitions = read_partitions(config.slurm)
+        manifest = with_devices_settled(sweep, manifest, partitions)
+        obstacles = {point.id: point.obstacle or partitions.obstacle_to(point) for point in manifest.points}
         list(dry_run(sweep, manifest, retry))  # A script that cannot be written is refused before any is submitted.
     else:
+        obstacles = {point.id: point.obstacle for point in manifest.points}
         require_matching_horovod()
         _require_data_of_tuning(manifest)
     with claimed(sweep):
         secrets = secret_values(sweep, manifest)
+        if manifest.slurm and sweep.manifest.exists():
+            slurm.record_breakdowns(sweep, sweep.read(), slurm.queued(manifest))
         _store(sweep, manifest, secrets)
         _announce(sweep, manifest, obstacles)
         for run in manifest.runs:
@@ -189,7 +196,7 @@ def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait:
             runner = Runner(sweep, launch_environment() | config.variables | secrets)
             runner.run(runs)
             return runner.is_stopping
-        slurm.submit(sweep, manifest)
+        slurm.submit(sweep, manifest, partitions.memory_option_for)
     try:
         if wait:
             slurm.follow(sweep, manifest, runs)
@@ -225,6 +232,8 @@ def _announce(sweep: SweepDirectory, manifest: SweepManifest, obstacles: dict[st
     else:
         points = units.counted(len(manifest.points), "point")
         say(f"Sweep in {sweep.path}: {points}, {units.counted(len(manifest.runs), 'run')}")
+    if any(point.settled_device == "gpu" for point in manifest.points):
+        say("The partition has GPUs, so device auto takes one for each rank.")
     for point in manifest.points:
         if obstacles[point.id]:
             say(f"Skipped: {', '.join(point.words)}. {obstacles[point.id]}")

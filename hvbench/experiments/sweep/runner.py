@@ -42,6 +42,7 @@ class Runner:
         self._secrets = Secrets({name: environment[name] for name in names if name in environment})
         self._data_check = DataCheck(sweep, self.manifest)
         self._gpus: dict[str, int] = {}
+        self._was_asked_to_stop = False
         self.signals = StopSignals()
 
     def run(self, runs: list[PlannedRun]) -> None:
@@ -54,9 +55,13 @@ class Runner:
                         self._run_one(run, progress)
                         progress.look(run)
 
+    def ask_to_stop(self) -> None:
+        """From any thread. The current run saves, and no other begins."""
+        self._was_asked_to_stop = True
+
     @property
     def is_stopping(self) -> bool:
-        return bool(self.signals.received) or os.path.lexists(self._sweep.stop_request)
+        return self._was_asked_to_stop or bool(self.signals.received) or os.path.lexists(self._sweep.stop_request)
 
     def _recover(self, run: PlannedRun) -> None:
         """From a kill of the sweep. The run may have ended before its state said so."""
@@ -91,7 +96,7 @@ class Runner:
         lab = current_lab()
         if point.link_bits_per_s and not (lab and set(hosts) <= set(lab.names)):
             return "Only the lab's links can be capped. Start the sweep with `hvbench lab --`."
-        if point.device == "gpu":
+        if point.needs_gpus:
             for host, ranks in zip(hosts, point.slots, strict=True):
                 if self._gpus_of(host) < ranks:
                     return f"It needs a GPU for each rank, and {host} has {self._gpus_of(host) or 'none'}."
