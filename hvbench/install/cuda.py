@@ -80,11 +80,15 @@ def _usual_homes() -> list[Path]:
     return homes
 
 
-def _toolkit_version(home: Path) -> str | None:
-    """Such as 12.6, or None if the folder holds no toolkit."""
+def header_folder(home: Path) -> Path | None:
     # The second is conda's layout.
     headers = [*home.glob("include/cuda_runtime.h"), *home.glob("targets/*/include/cuda_runtime.h")]
-    if not headers or not (home / "bin/nvcc").exists():
+    return headers[0].parent if headers else None
+
+
+def _toolkit_version(home: Path) -> str | None:
+    """Such as 12.6, or None if the folder holds no toolkit."""
+    if header_folder(home) is None or not (home / "bin/nvcc").exists():
         return None
     banner = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
     release = re.search(r"release (\d+\.\d+)", banner)

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import importlib.util
 import platform
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from pathlib import Path
 from hvbench.errors import UserError
 from hvbench.files import replacing
 from hvbench.hardware import cpu_flags
+from hvbench.install.frameworks import package_folder
 from hvbench.install.toolchain import require_compiler, tensorflow_version
 from hvbench.terminal import say
 
@@ -49,9 +49,8 @@ def install_kernels(rebuild: bool) -> None:
 
 
 def _compile(build: str) -> None:
-    spec = importlib.util.find_spec("tensorflow")
-    assert spec and spec.origin
-    tensorflow, library = Path(spec.origin).parent, library_path(build)
+    tensorflow = package_folder("tensorflow")
+    library = library_path(build)
     features = [f"-m{feature}" for feature in BUILDS[build]] + ["-mprefer-vector-width=512"] * (build == "avx512")
     with_tensorflow = [f"-I{tensorflow / 'include'}", f"-L{tensorflow}", "-l:libtensorflow_framework.so.2"]
     library.parent.mkdir(exist_ok=True)

@@ -17,7 +17,7 @@ from hvbench.errors import UserError
 from hvbench.files import replacing
 from hvbench.hardware import usable_cores
 from hvbench.install import source
-from hvbench.install.cuda import ARCHITECTURES_VARIABLE, Cuda
+from hvbench.install.cuda import ARCHITECTURES_VARIABLE, Cuda, header_folder
 from hvbench.install.frameworks import TORCH_ADVICE, package_folder, require_python_headers
 from hvbench.install.plan import BuildPlan
 from hvbench.terminal import Progress, say
@@ -105,7 +105,9 @@ def _cmake_variables(plan: BuildPlan, cuda: Cuda | None) -> dict[str, str]:
         "TENSORFLOW_DIR": str(package_folder("tensorflow")),
         "TENSORFLOW_VERSION": plan.tensorflow_version,
     }
-    if cuda is None:
+    if cuda:
+        variables["CUDAToolkit_INCLUDE_DIR"] = str(header_folder(cuda.home))
+    else:
         # Otherwise Horovod tries out any nvcc that it finds, and fails if that one does not work.
         variables["CMAKE_CUDA_COMPILER"] = "NOTFOUND"
         variables["CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit"] = "ON"
@@ -147,7 +149,8 @@ def _run_with_progress(command: list[str], environment: dict[str, str], log_path
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     assert process.stdout is not None
-    with process, log_path.open("a", encoding="utf-8") as log, Progress("Compiling", 100, unit="%") as progress:
+    log = log_path.open("a", encoding="utf-8", buffering=1)
+    with process, log, Progress("Compiling", 100, unit="%") as progress:
         for line in process.stdout:
             log.write(line)
             percent = _MAKE_PERCENT.search(line)
