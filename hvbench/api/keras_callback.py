@@ -65,7 +65,7 @@ class KerasCallback(keras.callbacks.Callback):
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
-        # Later, other callbacks may have wrapped the step, as Horovod's does to broadcast the weights.
+        # Not in `on_train_begin`, where it would undo what other callbacks have wrapped around the step.
         forget_traced_step(model, count_ranks(_PUBLIC_NAME))
 
     def on_train_begin(self, logs: Logs = None) -> None:
@@ -163,7 +163,7 @@ class KerasCallback(keras.callbacks.Callback):
     def on_test_end(self, logs: Logs = None) -> None:
         if not self._launch:
             return
-        row = {
+        row: tables.Row = {
             "time_s": self._validation_started_s,
             "duration_s": time.monotonic() - self._validation_started_s,
             "step": self._timer.steps_done,
