@@ -57,7 +57,7 @@ def one_training_pass(name, kernels, precision, seed):
 
     padding = Padding(workload)
     if kernels == "xla":
-        shape = PassShape(sentences=7, length=56, source_rows=112, target_rows=104)
+        shape = PassShape(sentences=7, length=56, source_rows=136, target_rows=144)
         padding = FixedPadding(workload, batch, shape if name == "transformer" else None)
     (one_pass,) = padding.passes(batch)
     loss, gradients, measured = traced(graph, one_pass.spec)(one_pass.inputs)
