@@ -28,7 +28,14 @@ from tests.support.contract.keras_recipe import (
     weights_of,
     with_loss_scaling,
 )
-from tests.support.contract.keras_references import *  # noqa: F403  The cases name their references in this module.
+from tests.support.contract.keras_references import (  # noqa: F401  (the cases find their references in this module)
+    one_process_fit,
+    one_process_loop,
+    one_process_twice,
+    one_process_with_a_head_for_each_rank,
+    one_process_with_changing_rate,
+    one_process_with_missing_gradients,
+)
 
 
 def _front_end(recipe):
