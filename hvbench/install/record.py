@@ -33,7 +33,7 @@ def installed_record() -> BuildRecord | None:
     path = Path(str(importlib.metadata.distribution("horovod").locate_file(RECORD_FILE)))
     fields = json.loads(path.read_text()) if path.exists() else {}
     # Every hvbench names the backends in the version, as in 0.28.1+tf2.22.1.gloo.mpi.h5fb13ad5.
-    backends = [name for name in ("gloo", "mpi", "nccl") if name in version.split(".")]
+    backends: list[str] = [name for name in ("gloo", "mpi", "nccl") if name in version.split(".")]
     return BuildRecord(
         tensorflow=fields.get("tensorflow"),
         pytorch=fields.get("pytorch"),
