@@ -1,5 +1,6 @@
 """Which of the runs of GPU samples in one file come from the same host."""
 
+import itertools
 from dataclasses import dataclass
 
 from hvbench.importers.capture import Machine
@@ -7,7 +8,10 @@ from hvbench.importers.local_time import SteadyClock
 from hvbench.importers.options import Options
 
 # Two ranks that look at the same GPU at about the same time read values as close as these.
-_ALIKE_WITHIN = {"temperature_c": 2.0, "power_w": 50.0}
+_ALIKE_WITHIN_C = 2.0
+_ALIKE_WITHIN_W = 50.0
+# The power of a large GPU swings by more than that within a step.
+_ALIKE_WITHIN_POWER_SHARE = 1 / 3
 
 
 @dataclass(eq=False)
@@ -57,6 +61,13 @@ def grouped_by_host(tracks: list[Track], options: Options, notes: list[str]) -> 
     return [track.machine for group in groups for track in group if track.machine.samples]
 
 
+def are_of_several_hosts(snapshots: list[Machine]) -> bool:
+    """Whether tables bear the same second and all read differently, as those of `srun nvidia-smi` do."""
+    if not snapshots or any(snapshot.timing != "dated" or snapshot.span != snapshots[0].span for snapshot in snapshots):
+        return False
+    return not any(_read_alike(one, other) for one, other in itertools.combinations(snapshots, 2))
+
+
 def _stated_hosts(tracks: list[Track], options: Options) -> dict[int, int]:
     """Each rank's host by --hosts, with the ranks in blocks. Empty without that option."""
     if options.hosts is None:
@@ -89,9 +100,13 @@ def _belongs_to(group: list[Track], track: Track, stated_hosts: dict[int, int]) 
 
 def _read_alike(machine: Machine, other: Machine) -> bool:
     for device in machine.samples.keys() & other.samples.keys():
-        for column, tolerance in _ALIKE_WITHIN.items():
-            if abs(machine.samples[device].mean(column) - other.samples[device].mean(column)) > tolerance:
-                return False
+        series = machine.samples[device]
+        other_series = other.samples[device]
+        if abs(series.mean("temperature_c") - other_series.mean("temperature_c")) > _ALIKE_WITHIN_C:
+            return False
+        lower_w, higher_w = sorted([series.mean("power_w"), other_series.mean("power_w")])
+        if higher_w - lower_w > max(_ALIKE_WITHIN_W, _ALIKE_WITHIN_POWER_SHARE * higher_w):
+            return False
     return True
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from hvbench import units
 from hvbench.errors import UserError
 from hvbench.importers.capture import Capture, Gpu, Machine, uneven_notes
-from hvbench.importers.gpu_hosts import Track, grouped_by_host
+from hvbench.importers.gpu_hosts import Track, are_of_several_hosts, grouped_by_host
 from hvbench.importers.local_time import SteadyClock
 from hvbench.importers.options import Options
 from hvbench.importers.series import Readings
@@ -130,6 +130,8 @@ class GpuLog:
         machines = grouped_by_host(self._tracks, self._options, notes)
         if len(self._tracks) == 1 and not machines[0].facts.name:
             machines[0].snapshots = self._single_snapshots(dated)
+            if self._options.hosts is None and are_of_several_hosts(machines[0].snapshots):
+                machines = machines[0].snapshots
         return Capture(_summary(machines), machines, on_gpus=True, notes=notes)
 
     def _single_snapshots(self, dated: bool) -> list[Machine]:

@@ -1,10 +1,15 @@
 """Local times as seconds that run steadily, past midnight and through a change to or from summer time."""
 
+import time
+
+from hvbench import units
 from hvbench.importers.values import DAY_S, seconds_of_day
 
 _HOUR_S = 3600
 # Every country that changes its clocks does so on the hour, between midnight and this hour.
 _LATEST_HOUR_OF_CHANGE = 4
+# Summer time begins in these months, north and south of the equator. In others, a missing hour is a pause.
+_MONTHS_OF_SPRING = (3, 4, 9, 10, 11)
 _SAR_INTERVAL_S = 600
 _HICCUP_S = 60
 
@@ -42,6 +47,11 @@ class SteadyClock:
                 self.notes.append(f"Its local clock went {direction} by an hour. The times after that are corrected.")
             elif local_s > self._last_s:
                 self._period_s = local_s - self._last_s
+            elif not self.notes and self._last_s - local_s > _HICCUP_S and self._period_s:
+                self.notes.append(
+                    f"Its times go back by {units.duration(self._last_s - local_s)}. The samples are read at the "
+                    "times that they give; if the clock was set, the wall time and energy are too low."
+                )
         self._last_s = local_s
         return local_s + self._shift_s
 
@@ -53,7 +63,7 @@ class SteadyClock:
 
     def _change_s(self, last_s: float, local_s: float) -> int:
         """By how much the clock was set between two samples: an hour forward, an hour back, or 0."""
-        if local_s > last_s and self._period_s is None:
+        if local_s > last_s and (self._period_s is None or not _may_be_spring(local_s)):
             return 0
         change_s = _HOUR_S if local_s > last_s else -_HOUR_S
         passed_s = local_s - change_s - last_s
@@ -65,3 +75,9 @@ class SteadyClock:
         if to_full_hour_s <= passed_s and round(hour) <= _LATEST_HOUR_OF_CHANGE:
             return change_s
         return 0
+
+
+def _may_be_spring(local_s: float) -> bool:
+    date = time.gmtime(local_s)
+    has_no_date = date.tm_year == 1970
+    return has_no_date or date.tm_mon in _MONTHS_OF_SPRING

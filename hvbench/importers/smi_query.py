@@ -14,7 +14,7 @@ from hvbench.importers.capture import Capture, Gpu
 from hvbench.importers.gpu_log import GpuLog
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
-from hvbench.importers.values import MIB, coarse_number, epoch_s, number, times
+from hvbench.importers.values import MIB, coarse_number, epoch_s, is_not_taken, number, times
 
 _MAX_GPUS = 16
 # Each reading's unit, and the fields that give it, best first.
@@ -34,7 +34,7 @@ _LIMITS = {
 _MASKS = ("clocks_event_reasons.active", "clocks_throttle_reasons.active")
 _IDENTITIES = ("pci.bus_id", "gpu_bus_id", "uuid", "gpu_uuid", "serial", "gpu_serial")
 _DESCRIPTIONS = ("name", "gpu_name", *_IDENTITIES, *(field for _, *fields in _LIMITS.values() for field in fields))
-# No query gives these, but users add such a column when they gather several hosts' rows.
+# Users add such a column when they gather several hosts' rows. New drivers have a hostname, mostly [N/A].
 _HOST_COLUMNS = ("hostname", "host", "node")
 _FIELDS = {field for _, *fields in _READINGS.values() for field in fields}
 _DELIMITERS = "\t;|,"
@@ -132,7 +132,7 @@ def _rows(source: Source, options: Options, log: GpuLog) -> Iterator[tuple[int, 
         last_cell = cells[-1]
         row = dict(zip(header, cells, strict=False))
         for column in _HOST_COLUMNS:
-            if column in row:
+            if not is_not_taken(row.get(column, "")):
                 log.name_host(row[column])
         yield line_number, row
 

@@ -20,13 +20,18 @@ _TWO_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 CLOCK = re.compile(r"(\d\d?)[:.](\d\d)[:.](\d\d)(?:\s?([AaPp])\.?[Mm]\b\.?)?")
 
 
+def is_not_taken(text: str) -> bool:
+    """Whether a cell is empty, or holds a tool's words for a missing value, such as [N/A]."""
+    return bool(_NOT_TAKEN.fullmatch(text))
+
+
 def number(text: str) -> float | None:
     """None for a reading that was not taken."""
     try:
         value = float(text)
     except ValueError:
         text = text.strip()
-        if _NOT_TAKEN.fullmatch(text):
+        if is_not_taken(text):
             return None
         try:
             value = float((_GROUP_MARK.sub("", text) if _GROUPED.fullmatch(text) else text).replace(",", "."))

@@ -59,3 +59,11 @@ def test_energy_through_the_repeated_hour(imported):
 )
 def test_other_gaps_are_real(imported, times, wall_s):
     assert imported(query(times)).wall_s == wall_s
+
+
+def test_a_missing_hour_in_july_is_a_pause(imported):
+    assert imported(query(FORWARD).replace("2024/10/27", "2024/07/10")).wall_s == 5400
+
+
+def test_another_jump_back_is_named(imported):
+    assert "Its times go back by" in imported(query(["13:40:00", "13:50:00", "13:35:00", "13:45:00"])).notes

@@ -85,3 +85,18 @@ def test_interleaved_sar(imported):
     result = imported(interleaved(written_by("0: ", SAR), written_by("1: ", other)))
     assert result.column("nics", "received_bytes", host="right")[-1] == 3005 * 1024
     assert result.column("nics", "received_bytes", host="left")[-1] == 4005 * 1024
+
+
+def test_a_hostname_that_the_driver_lacks_names_no_host(imported):
+    assert imported("index, hostname, power.draw [W]\n0, [N/A], 60.00 W\n").hosts == ["host-0"]
+
+
+def test_two_ranks_may_read_one_large_gpus_power_differently(imported):
+    log = written_by("[1,0]<stdout>:", table(380, 370)) + written_by("[1,1]<stdout>:", table(300, 390))
+    assert len(imported(log).hosts) == 1
+
+
+@pytest.mark.parametrize(("temperature", "hosts"), [("70C", 2), ("52C", 1)])
+def test_tables_of_one_second_are_of_several_hosts_if_they_differ(imported, temperature, hosts):
+    first = table(60, 61, date="Fri Mar 15 12:00:00 2024")
+    assert len(imported(first + first.replace("51C", temperature)).hosts) == hosts
