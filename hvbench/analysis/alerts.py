@@ -1,15 +1,17 @@
-"""What a reader must learn before anything about speed: the run hung, diverged, failed or learned next to nothing."""
+"""What a reader must learn before anything about speed: the run hung, diverged, failed or did not learn."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hvbench.analysis.gpu_standstill import gpu_standstill_in
 from hvbench.analysis.hangs import hang_in
+from hvbench.analysis.learning_failures import rate_of_zero
 from hvbench.errors import DIVERGED
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
 NO_CAUSE = "No cause was recorded."
-Kind = Literal["hang", "standstill", "not_finite", "rank_died", "failed", "not_learning"]
+Kind = Literal["hang", "standstill", "not_finite", "rank_died", "failed", "zero_rate", "not_learning"]
 _KIND_OF_FAULT: dict[str, Kind] = {"hung": "hang", "stalled": "hang", "silent": "hang", "killed": "rank_died"}
 
 
@@ -27,6 +29,11 @@ class Alert:
         """Whether faster computing would have been of no use."""
         return self.kind in ("hang", "standstill", "not_finite")
 
+    @property
+    def is_about_progress(self) -> bool:
+        """Whether the steps ran as they should, and only gained too little."""
+        return self.kind in ("zero_rate", "not_learning")
+
 
 def alerts_on(run: Run, learning: dict[str, Any]) -> list[Alert]:
     """The cause before what followed from it. `learning` is the report's section of that name."""
@@ -35,8 +42,8 @@ def alerts_on(run: Run, learning: dict[str, Any]) -> list[Alert]:
     if failure and failure.kind == "not_finite":
         return [failure]
     standstill = None if failure and failure.kind == "hang" else _standstill(run)
-    alerts = [alert for alert in (standstill, of_learning, failure) if alert]
-    return sorted(alerts, key=lambda alert: alert.kind == "not_learning")
+    alerts = [alert for alert in (standstill, _zero_rate(run), of_learning, failure) if alert]
+    return sorted(alerts, key=lambda alert: alert.is_about_progress)
 
 
 def _failure(launch: Launch, learning: dict[str, Any]) -> Alert | None:
@@ -55,10 +62,19 @@ def _failure(launch: Launch, learning: dict[str, Any]) -> Alert | None:
 
 
 def _standstill(run: Run) -> Alert | None:
+    if of_gpus := gpu_standstill_in(run):
+        return Alert("standstill", None, of_gpus.summary, time_s=of_gpus.since_s)
     if (hang := hang_in(run)) is None:
         return None
     kind: Kind = "hang" if hang.is_certain else "standstill"
     return Alert(kind, hang.steps_done, hang.summary, hang.ranks, hang.since_s)
+
+
+def _zero_rate(run: Run) -> Alert | None:
+    failure = rate_of_zero(run)
+    if failure is None:
+        return None
+    return Alert("zero_rate", failure.step, failure.reason)
 
 
 def _of_learning(learning: dict[str, Any]) -> Alert | None:

@@ -42,7 +42,7 @@ def bottleneck(
 
 def with_alerts_first(verdict: dict[str, Any], alerts: list[Alert]) -> dict[str, Any]:
     """What went wrong opens the summary. The speed of its steps is not what limits a run that hung or diverged."""
-    faults = [alert for alert in alerts if alert.kind != "not_learning"]
+    faults = [alert for alert in alerts if not alert.is_about_progress]
     if not faults:
         return verdict
     opening = " ".join(alert.summary for alert in faults)

@@ -14,6 +14,7 @@ Gpus = list[dict[str, Any]]
 WORKING_PCT = 85
 WORKING_POWER_SHARE = 0.6
 _WAITING_SHARE = 0.5
+_NEARLY_ALWAYS = 0.9
 
 
 def of_the_job(gpus: Gpus) -> Gpus:
@@ -61,14 +62,21 @@ def waiting_text(gpus: Gpus) -> str:
         who = "The GPUs show"
     else:
         who = f"{named(waiting)} show"
-    if gpu["power_mean_w"] and gpu["power_limit_w"]:
-        sign = f"{gpu['power_mean_w']:.0f} W of {gpu['power_limit_w']:.0f} W"
-    else:
-        sign = f"{units.figure(gpu['sm_activity_mean_pct'])}% SM activity"
     return (
-        f"{who} {gpu['utilization_mean_pct']:.0f}% utilisation at only {sign}, which suggests waiting rather than "
-        "working: a kernel that waits for other ranks counts as utilisation."
+        f"{who} {_sign_of_waiting(gpu)}, which suggests waiting rather than working: a kernel that waits for other "
+        "ranks counts as utilisation."
     )
+
+
+def _sign_of_waiting(gpu: dict[str, Any]) -> str:
+    # Means over working and waiting samples would describe neither.
+    if gpu["waiting_share"] < _NEARLY_ALWAYS:
+        low = "power" if gpu["sm_activity_mean_pct"] is None else "SM activity"
+        return f"full utilisation at low {low} in {gpu['waiting_share']:.0%} of the samples"
+    busy = f"{gpu['utilization_mean_pct']:.0f}% utilisation"
+    if gpu["power_mean_w"] and gpu["power_limit_w"]:
+        return f"{busy} at only {gpu['power_mean_w']:.0f} W of {gpu['power_limit_w']:.0f} W"
+    return f"{busy} at only {units.figure(gpu['sm_activity_mean_pct'])}% SM activity"
 
 
 def idle_text(gpus: Gpus) -> str:

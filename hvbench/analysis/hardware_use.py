@@ -56,17 +56,17 @@ def _gpu(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts) -> dict[str, Any
         "throttled_share": (reasons != 0).mean(),
         "throttled_by": [name for bits, name in THROTTLE_REASONS.items() if any(bits & one for one in seen)],
         "throttled_clock_mhz": training["sm_clock_mhz"].loc[reasons.index[reasons != 0]].mean(),
-        "waiting_share": _waiting_share(training, gpu),
+        "waiting_share": waiting(training, gpu).mean(),
         "samples": len(training),
     }
 
 
-def _waiting_share(samples: pd.DataFrame, gpu: GpuFacts) -> float:
-    """Of the samples, those in which a kernel ran all the time and did next to nothing, as NCCL's does as it waits."""
+def waiting(samples: pd.DataFrame, gpu: GpuFacts) -> pd.Series:
+    """For each sample, 1 if a kernel ran all the time and did next to nothing, as NCCL's does; NaN if not known."""
     activity, power_share = samples["sm_activity_pct"], samples["power_w"] / (gpu.power_limit_w or float("nan"))
     idle = (activity < _IDLE_SM_PCT).where(activity.notna(), power_share < _IDLE_POWER_SHARE)
     known = samples["utilization_pct"].notna() & (activity.notna() | power_share.notna())
-    return (idle & (samples["utilization_pct"] >= _BUSY_PCT))[known].mean()
+    return (idle & (samples["utilization_pct"] >= _BUSY_PCT)).astype(float).where(known)
 
 
 def hosts_by_machine(launch: Launch) -> list[list[HostFacts]]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from hvbench.analysis.learning_failures import divergence, lack_of_learning
+from hvbench.analysis.learning_failures import divergence, lack_of_learning, rate_of_zero
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 
@@ -15,7 +15,7 @@ MIN_VALIDATIONS = 3
 _MIN_VALIDATIONS_TO_CONVERGE = 6
 _SMALLEST_CHANGE = 0.01
 _SURE_OF_A_RISE, _SURE_OF_A_FALL = 0.995, 0.975
-_PLAIN_RISE = 1.3
+_PLAIN_RISE = 0.3
 _ROUNDING = 1e-6
 _SMALLEST_TOTAL_FALL = 0.1
 _LARGEST_HIDDEN_CHANGE = 0.1
@@ -62,6 +62,9 @@ def learning(run: Run) -> dict[str, Any]:
         verdict, reason = "diverged", failure.reason
     elif verdict != "diverged" and (failure := lack_of_learning(run, validation, test)):
         verdict, reason = "not_learning", failure.reason
+    elif verdict == "converged" and (frozen := rate_of_zero(run)):
+        verdict = "unknown"
+        reason = f"Validation loss is level, but the learning rate has been 0 since step {frozen.step:,}."
 
     overfitting = None
     if verdict == "overfitting":
@@ -129,12 +132,15 @@ def _noise_bound(losses: np.ndarray, confidence: float) -> float:
 
 def _has_risen(losses: np.ndarray) -> bool | None:
     """None if it has, but noise could explain that. It takes two in a row, so one bad validation is no verdict."""
-    if losses[-2:].min() <= (1 + 2 * _SMALLEST_CHANGE) * losses.min():
+    # Shares are of the loss's size, because a log-likelihood can be negative.
+    size = abs(losses.min())
+    above_best = losses[-2:].min() - losses.min()
+    if above_best <= 2 * _SMALLEST_CHANGE * size:
         return False
     count = max(2, len(losses) // 5)
     levels = np.convolve(losses, np.ones(count) / count, "valid")
     rise, noise = levels[-1] - levels.min(), _noise_bound(losses, _SURE_OF_A_RISE) * math.sqrt(2 / count)
-    if rise > noise or (len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and losses[-2:].min() > _PLAIN_RISE * losses.min()):
+    if rise > noise or (len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and above_best > _PLAIN_RISE * size):
         return True
     return None if rise > 0.7 * noise else False
 
@@ -169,16 +175,17 @@ def judge_curve(validation: pd.Series, training: pd.Series, warming_up: bool) ->
     change = f"from {losses[-count]:.4f} at step {steps[-count]:,} to {losses[-1]:.4f} at step {steps[-1]:,}"
     fall_error = _noise_bound(losses, _SURE_OF_A_FALL) * math.sqrt(12 * (count - 1) / (count * (count + 1)))
     settled = not warming_up and len(losses) >= _MIN_VALIDATIONS_TO_CONVERGE
-    settled = settled and losses[best] < (1 - _SMALLEST_TOTAL_FALL) * max(losses[0], training.head(10).mean())
+    at_start = max(losses[0], training.head(10).mean())
+    settled = settled and at_start - losses[best] > _SMALLEST_TOTAL_FALL * abs(at_start)
     # Three or four validations cannot measure their noise, but each being lower than the last is evidence too.
-    steady = len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and (np.diff(losses) < -_SMALLEST_CHANGE * losses[1:]).all()
-    if (steady or fall > max(fall_error, _ROUNDING * losses[-1])) and (
-        fall > _SMALLEST_CHANGE * losses[-1] or not settled
-    ):
+    each_is_lower = (np.diff(losses) < -_SMALLEST_CHANGE * abs(losses[1:])).all()
+    steady = len(losses) < _MIN_VALIDATIONS_TO_CONVERGE and each_is_lower
+    size = abs(losses[-1])
+    if (steady or fall > max(fall_error, _ROUNDING * size)) and (fall > _SMALLEST_CHANGE * size or not settled):
         return "improving", f"Validation loss is still falling: {change}."
     if risen is None:
         return "unknown", f"Validation loss went {change}. Its noise could explain the rise since step {steps[best]:,}."
-    if settled and (hidden := (abs(fall) + fall_error) / losses[-1]) > _LARGEST_HIDDEN_CHANGE:
+    if settled and (hidden := (abs(fall) + fall_error) / size) > _LARGEST_HIDDEN_CHANGE:
         return (
             "unknown",
             f"Validation loss went {change}; it is so noisy that it could still hide a change of {hidden:.0%}.",

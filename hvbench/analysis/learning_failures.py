@@ -9,6 +9,7 @@ from hvbench.config.models import ImageModelConfig
 from hvbench.config.networks import NetworkConfig
 from hvbench.config.rates import has_suitable_rate, suitable_rate
 from hvbench.config.run import RunConfig
+from hvbench.config.schedules import Decay
 from hvbench.data.digits import CLASSES
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -16,7 +17,9 @@ from hvbench.rundir.reader import Run
 _LEAST_STEPS_FOR_LOSS = 50
 _LEAST_STEPS_FOR_ACCURACY = 100
 _LEAST_READINGS = 10
+_LEAST_STEPS_AT_RATE_0 = 10
 _SMALLEST_FALL = 0.03
+_SMALLEST_STEADY_FALL = 0.01
 _BLOWN_UP_FACTOR = 100
 _SPIKE_FACTOR = 2
 _FAR_OFF_FACTOR = 3
@@ -76,6 +79,23 @@ def lack_of_learning(run: Run, validation: pd.DataFrame, test: pd.DataFrame) -> 
     return Failure(failure.step, f"{failure.reason} {_likely_cause(run, chief, losses)}")
 
 
+def rate_of_zero(run: Run) -> Failure | None:
+    """From a learning rate that is 0 to the end of the run, for more than the last few steps of a decay."""
+    rates = _chief_steps(run)["learning_rate"].dropna()
+    step = _start_of_last_streak(rates == 0)
+    if step is None or step == rates.index[-1]:
+        return None
+    steps_done = int(rates.index[-1]) + 1
+    if steps_done - step < min(_LEAST_STEPS_AT_RATE_0, steps_done / 10):
+        return None
+    # A log, or the live view, may hold no reading from before.
+    when = f"step {step:,} or earlier" if step == rates.index[0] > 0 else f"step {step:,}"
+    advice = "End the run there, or let the schedule cover all its steps."
+    if run.config and isinstance(run.config.schedule, Decay):
+        advice = "Its schedule had ended. To train longer, raise schedule.decay_steps or set schedule.min_rate."
+    return Failure(step, f"From {when} on, the learning rate was 0, so those steps trained nothing. {advice}")
+
+
 def _chief_steps(run: Run) -> pd.DataFrame:
     """Rank 0's rows, by step."""
     steps = run[tables.STEPS]
@@ -133,6 +153,9 @@ def _loss_never_fell(run: Run, losses: pd.Series, validation: pd.DataFrame) -> F
     validated = validation["loss"].dropna()
     if len(validated) > 1 and _has_fallen(validated.iloc[0], validated.iloc[-1]):
         return None
+    # Another program may be fine-tuning, which gains little.
+    if run.config is None and _falls_steadily(validated):
+        return None
     if late < _TRAINED_LOSS or validation["accuracy"].tail(1).max() >= _TRAINED_ACCURACY:
         return None
     reason = f"Its training loss was {early:.4g} at the start, and is {late:.4g} after {steps_done:,} steps."
@@ -143,6 +166,12 @@ def _loss_never_fell(run: Run, losses: pd.Series, validation: pd.DataFrame) -> F
 
 def _has_fallen(early: float, late: float) -> bool:
     return early - late > _SMALLEST_FALL * abs(early)
+
+
+def _falls_steadily(losses: pd.Series) -> bool:
+    if len(losses) < 3 or not losses.is_monotonic_decreasing:
+        return False
+    return bool(losses.iloc[0] - losses.iloc[-1] > _SMALLEST_STEADY_FALL * abs(losses.iloc[0]))
 
 
 def _likely_cause(run: Run, chief: pd.DataFrame, losses: pd.Series) -> str:

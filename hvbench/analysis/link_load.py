@@ -20,6 +20,8 @@ class LinkLoad:
     """The link's speed, unless it is not known or the traffic proves it wrong."""
     sent_bytes_per_s: float | None
     peak_bytes_per_s: float | None
+    active_bytes_per_s: float | None
+    """The mean without the capture's quiet start and end."""
 
     @classmethod
     def of(cls, network: dict[str, Any]) -> Self:
@@ -27,7 +29,7 @@ class LinkLoad:
         sent = busiest.get("mean_bytes_per_s")
         claims = [bits / 8 for bits in (network["stated_bits_per_s"], network["advertised_bits_per_s"]) if bits]
         speed = next((claim for claim in claims if (sent or 0) <= _OVER_FULL * claim), None)
-        return cls(network, speed, sent, busiest.get("peak_bytes_per_s"))
+        return cls(network, speed, sent, busiest.get("peak_bytes_per_s"), busiest.get("active_bytes_per_s"))
 
     def _fills_it(self, bytes_per_s: float | None) -> bool:
         if self.bytes_per_s is None or bytes_per_s is None:
@@ -36,7 +38,7 @@ class LinkLoad:
 
     @property
     def is_measured_full(self) -> bool:
-        return self._fills_it(self.sent_bytes_per_s)
+        return self._fills_it(self.sent_bytes_per_s) or self._fills_it(self.active_bytes_per_s)
 
     @property
     def is_estimated_full(self) -> bool:
@@ -48,7 +50,11 @@ class LinkLoad:
         """Whether the interface was measured, can have carried the gradients, and never came near the link's rate."""
         if self.bytes_per_s is None or self.sent_bytes_per_s is None or self._fills_it(self.peak_bytes_per_s):
             return False
-        return self.sent_bytes_per_s > _FEWEST_GRADIENT_SHARE * (self.network["needed_bytes_per_s"] or 0)
+        return self._can_have_carried_gradients
+
+    @property
+    def _can_have_carried_gradients(self) -> bool:
+        return (self.sent_bytes_per_s or 0) > _FEWEST_GRADIENT_SHARE * (self.network["needed_bytes_per_s"] or 0)
 
     def measured_text(self) -> str:
         """Empty if no traffic was measured."""
@@ -61,6 +67,8 @@ class LinkLoad:
             text += f", {share:.0%} of the link's {units.bit_rate(self.bytes_per_s)}"
         if self.peak_bytes_per_s is not None:
             text += f", with a peak of {units.bit_rate(self.peak_bytes_per_s)}"
+        if self.active_bytes_per_s and self.is_measured_full and not self._fills_it(self.sent_bytes_per_s):
+            text += f". Without the quiet start and end of the capture it is {units.bit_rate(self.active_bytes_per_s)}"
         stated_bits_per_s = network["stated_bits_per_s"]
         if stated_bits_per_s and self.bytes_per_s != stated_bits_per_s / 8:
             return f"{text}. So the link is faster than the stated {units.bit_rate(stated_bits_per_s / 8)}."
@@ -79,6 +87,11 @@ class LinkLoad:
             f"sends {units.size(step_bytes)}, so a step of {units.duration(step_s)} needs about {units.size(needed)}/s "
             f"({units.bit_rate(needed)})."
         )
+        if self.sent_bytes_per_s is not None and not self._can_have_carried_gradients:
+            return (
+                f"{text} Far less was measured, so the gradients may go another way, such as RDMA, or the capture "
+                "may be of another time."
+            )
         if self.sent_bytes_per_s is not None:
             return f"{text} That is an estimate, and the measured traffic outweighs it."
         if self.bytes_per_s is None:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hvbench.analysis.correlation import correlation
 from hvbench.analysis.links import FABRIC, Link, is_local
@@ -15,6 +16,10 @@ from hvbench.rundir.reader import Run
 FLOAT32_BYTES = 4
 _BYTES_TOLERANCE = 0.1
 _PACKET_BYTES = 1448
+_QUIET_SHARE_OF_PEAK = 0.01
+# A shorter stretch of a capture may be a download or a save, and not the training.
+_LEAST_ACTIVE_SHARE = 0.25
+_LEAST_ACTIVE_SAMPLES = 3
 
 
 def ring_share(ranks: int) -> float:
@@ -77,18 +82,27 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, An
 
 def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, Any]:
     keys = """interface advertised_bits_per_s mean_bytes_per_s peak_bytes_per_s sent_bytes_per_step own_bytes_per_step
-        retransmitted_share"""
+        retransmitted_share active_bytes_per_s"""
     if link is None:
         return {"host": host} | dict.fromkeys(keys.split())
     all_rate, own_bytes = timed.rate(link.samples, "sent_bytes"), mean_of(link.own_bytes(timed))
     own_rate = own_bytes / timed.mean_s if own_bytes > 0 else None
-    peak_rate = timed.during(sample_rates(link.samples, "sent_bytes", timed.launch.period_s))["rate"].max()
+    rates = timed.during(sample_rates(link.samples, "sent_bytes", timed.launch.period_s))["rate"]
     per_step = (
         None if rate is None or math.isnan(timed.mean_s) else rate * timed.mean_s for rate in (all_rate, own_rate)
     )
     resent = _PACKET_BYTES * (timed.rate(link.connections, "retransmissions") or 0) / own_rate if own_rate else None
-    values = (link.name, link.advertised_bits_per_s, all_rate, peak_rate, *per_step, resent)
+    values = (link.name, link.advertised_bits_per_s, all_rate, rates.max(), *per_step, resent, _active_rate(rates))
     return {"host": host} | dict(zip(keys.split(), values, strict=True))
+
+
+def _active_rate(rates: pd.Series) -> float | None:
+    """The mean without the quiet start and end of a capture that is longer than the job. None if little is left."""
+    places = np.flatnonzero(rates > _QUIET_SHARE_OF_PEAK * rates.max())
+    if len(places) < _LEAST_ACTIVE_SAMPLES:
+        return None
+    active = rates.iloc[places[0] : places[-1] + 1]
+    return float(active.mean()) if len(active) >= _LEAST_ACTIVE_SHARE * len(rates) else None
 
 
 def _reconciled(launch: Launch, expected: float, busiest: dict[str, Any]) -> dict[str, Any]:

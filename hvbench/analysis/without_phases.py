@@ -77,7 +77,10 @@ def _judged(launch: Launch, load: LinkLoad, gpus: Gpus, allreduce_share: float, 
             f"{gpu_state.WORKING_POWER_SHARE:.0%} of its power limit. {gpu_state.single_reading_text(gpus)}"
         )
         return "compute", reason.strip(), "Try mixed precision, or more GPUs."
-    return "unknown", "The phases of a step were not timed.", _what_would_tell(launch, load, gpus, step_s)
+    reason = "The phases of a step were not timed."
+    if gpus and all(map(gpu_state.is_idle, gpus)):
+        reason = f"Every sampled GPU of the job is idle. {reason}"
+    return "unknown", reason, _what_would_tell(launch, load, gpus, step_s)
 
 
 def _is_on_one_host(launch: Launch) -> bool:

@@ -44,6 +44,11 @@ class Schedule(Section):
         """The rate after any warm-up, before it is scaled with the batch."""
         return self.learning_rate
 
+    @property
+    def end_step(self) -> int | None:
+        """The step from which the rate stays 0. None if it never does."""
+        return None
+
     def summary(self, rule: str) -> str:
         """One line with the update rule, its rate, and whether hvbench chose that."""
         line = f"Updating with {rule}, at a peak learning rate of {self.peak:.3g}"
@@ -56,6 +61,8 @@ class Schedule(Section):
     def explain(self, global_batch: int) -> str:
         factor = self.batch_factor(global_batch)
         sentences = [self.describe(factor)]
+        if self.end_step is not None:
+            sentences.append(f"Steps from {self.end_step:,} on would train nothing.")
         if self.scale_rule == "off":
             sentences.append("It is not scaled with the batch.")
         else:
@@ -134,6 +141,15 @@ class Piecewise(Schedule):
     def unscaled_rate(self, step: int) -> float:
         return self.learning_rate * [1.0, *self.decay_rates][bisect.bisect_left(self.boundaries, step)]
 
+    @property
+    def end_step(self) -> int | None:
+        step = None
+        for boundary, factor in zip(reversed(self.boundaries), reversed(self.decay_rates), strict=False):
+            if factor:
+                break
+            step = boundary + 1
+        return step
+
     def describe(self, factor: float) -> str:
         pieces = ", ".join(f"{self.unscaled_rate(b + 1) * factor:.3g} after step {b:,}" for b in self.boundaries)
         return f"The piecewise schedule starts at {self.learning_rate * factor:.3g} and changes to {pieces}."
@@ -160,6 +176,11 @@ class Decay(Schedule):
     @property
     def first_decay_step(self) -> int:
         return max(self.warmup_steps, self.begin_decay_at)
+
+    @property
+    def end_step(self) -> int | None:
+        step = self.first_decay_step + self.decay_steps
+        return step if self.unscaled_rate(step) == 0 else None
 
     def unscaled_rate(self, step: int) -> float:
         if step < self.warmup_steps:

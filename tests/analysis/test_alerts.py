@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from hvbench.analysis.findings import analyse, study_of
+from hvbench.analysis.learning import judge_curve
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.lock import take_lock
 from hvbench.rundir.manifest import DataFacts, Fault
@@ -158,3 +159,48 @@ def test_a_hang_is_told_before_the_kill_that_ended_it_and_names_the_rank(tmp_pat
     assert [alert["kind"] for alert in findings["alerts"]] == ["hang", "failed"]
     assert (findings["bottleneck"]["cause"], findings["bottleneck"]["ranks"]) == ("unknown", [1])
     assert findings["bottleneck"]["summary"].startswith("The run hung at step 350")
+
+
+def findings_with_a_cosine(path, decay_steps, **settings):
+    def with_the_schedule(launch):
+        launch.config |= {"schedule.name": "cosine", "schedule.decay_steps": decay_steps}
+
+    write_launch(path, steps=60, sampled=False, facts=with_the_schedule, **SHORT_STEPS | settings)
+    schedule = read_run(path).config.schedule
+    rates = [schedule.unscaled_rate(step) for step in range(60)]
+    edit_steps(path, lambda steps: steps.assign(learning_rate=rates))
+    return findings_on(path)
+
+
+def test_steps_after_the_end_of_a_decay_are_named_first(tmp_path):
+    validation = [(5, 2.0), (10, 1.2)] + [(step, 1.0) for step in range(20, 61, 5)]
+    findings = findings_with_a_cosine(tmp_path, 20, validation=validation)
+    assert [(alert["kind"], alert["step"]) for alert in findings["alerts"]] == [("zero_rate", 20)]
+    assert "schedule.decay_steps" in findings["alerts"][0]["summary"]
+    assert "Steps from 20 on would train nothing." in findings["learning_rate"]["explanation"]
+    assert findings["learning"]["verdict"] == "unknown"
+    assert "has been 0 since step 20" in findings["learning"]["reason"]
+
+
+@pytest.mark.parametrize("decay_steps", [58, 60])
+def test_a_decay_that_ends_with_the_run_is_no_alert(tmp_path, decay_steps):
+    assert findings_with_a_cosine(tmp_path, decay_steps)["alerts"] == []
+
+
+def test_a_small_steady_gain_in_a_users_loop_is_learning(tmp_path):
+    write_losses(tmp_path, noisy(2.0, 60), sampled=False, validation=[(20, 2.06), (40, 2.04), (60, 2.02)])
+    assert findings_on(tmp_path)["alerts"] == []
+
+
+@pytest.mark.parametrize(
+    ("losses", "verdict"),
+    [
+        ([-1.0, -1.5, -1.8, -2.0], "improving"),
+        ([-1.0, -2.0, -1.2, -1.1], "overfitting"),
+        ([-1.0, -1.8, -2.0, -2.0, -2.0, -2.0, -2.0, -2.0, -2.0], "converged"),
+    ],
+)
+def test_a_negative_loss_is_judged_like_any_other(losses, verdict):
+    validation = pd.Series(losses, index=np.arange(1, len(losses) + 1) * 10)
+    training = pd.Series(-np.arange(100) / 30)
+    assert judge_curve(validation, training, warming_up=False)[0] == verdict

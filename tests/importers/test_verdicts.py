@@ -104,3 +104,61 @@ def test_without_evidence_the_verdict_is_unknown_and_says_what_to_record(importe
     assert bottleneck["cause"] == "unknown"
     assert "nvidia-smi --query-gpu=" in bottleneck["advice"]
     assert "sar -n DEV 1" in bottleneck["advice"]
+
+
+def traffic(*mbits_per_s):
+    rows = (f"10:{minute:02}:00 eth0 1.00 {mbit * 1e6 / 8192:.2f}\n" for minute, mbit in enumerate(mbits_per_s, 1))
+    return "10:00:00 IFACE rxkB/s txkB/s\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("mbits_per_s", "cause"),
+    [
+        ([0] * 6 + [940] * 5 + [0], "link"),
+        ([940, 0, 0] * 4, "unknown"),
+        ([940] * 3 + [0] * 20, "unknown"),
+    ],
+    ids=["a capture longer than the job", "bursts", "a download"],
+)
+def test_the_quiet_ends_of_a_capture_do_not_hide_a_full_link(imported, mbits_per_s, cause):
+    assert imported(traffic(*mbits_per_s), "--link", "1gbit").findings["bottleneck"]["cause"] == cause
+
+
+def test_traffic_too_small_for_gradients_outweighs_nothing(imported):
+    summary = imported(traffic(1, 1, 1), *LARGE_JOB, *SIXTEEN_RANKS).findings["bottleneck"]["summary"]
+    assert "the gradients may go another way" in summary
+
+
+WORKS = "98 %, 350 W"
+WAITS = "100 %, 80 W"
+IDLES = "0 %, 50 W"
+
+
+def each_minute(readings):
+    rows = (f"2024/03/15 12:{minute:02}:00.000, 0, {reading}, 400 W\n" for minute, reading in enumerate(readings))
+    return "timestamp, index, utilization.gpu [%], power.draw [W], power.limit [W]\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("readings", "kinds"),
+    [
+        ([WORKS] * 40 + [WAITS] * 10, ["standstill"]),
+        ([WORKS] * 40 + [IDLES] * 10, []),
+        ([WORKS] * 2 + [WAITS] * 40, []),
+        (([WORKS] + [WAITS] * 7) * 6, []),
+    ],
+    ids=["hung", "finished", "waits from its start on", "waits in every step"],
+)
+def test_gpus_that_worked_and_then_only_wait_may_have_hung(imported, readings, kinds):
+    assert [alert["kind"] for alert in imported(each_minute(readings), "--ranks", 2).findings["alerts"]] == kinds
+
+
+@pytest.mark.parametrize(
+    ("readings", "words"),
+    [
+        ([WAITS, WORKS] * 3, "at low power in 50% of the samples"),
+        ([IDLES] * 3, "Every sampled GPU of the job is idle"),
+    ],
+)
+def test_the_summary_says_what_the_gpus_did(imported, readings, words):
+    assert words in imported(each_minute(readings), "--ranks", 1).findings["bottleneck"]["summary"]
