@@ -1,12 +1,20 @@
 """Which files of a folder are which split, for every kind of data. It refuses where it would have to guess."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from hvbench.config.run import DataConfig
-from hvbench.data.names import SPLITS, is_document, is_leftover, split_of_word, splits_by_name, words_of
+from hvbench.data.names import (
+    SPLITS,
+    by_product_words,
+    is_document,
+    is_leftover,
+    split_of_word,
+    splits_by_name,
+    words_of,
+)
 from hvbench.data.splits import open_data
 from hvbench.errors import UserError
 from hvbench.launcher import shell_words
@@ -52,6 +60,29 @@ def _files_in(folder: Path) -> dict[str, Path]:
         if is_file and not name.startswith(".") and not is_document(name):
             files.setdefault(name, file)
     return files
+
+
+def without_by_products(candidates: list[Candidate], has_examples: Callable[[Candidate], bool]) -> list[Candidate]:
+    """Leaves out logs, results and the like. Their name and their content must both say that they are no data.
+
+    So a damaged `val.svm` is still read and its fault named, and so are the files of a folder in the wrong format.
+    """
+
+    def is_readable_data(candidate: Candidate) -> bool:
+        try:
+            return has_examples(candidate)
+        except UserError:
+            return False
+
+    suspects = [c for c in candidates if by_product_words(c.name) and not is_readable_data(c)]
+    if not suspects:
+        return candidates
+    data = [c for c in candidates if c not in suspects and is_readable_data(c)]
+    if not data:
+        return candidates
+    # Beside click_log_train.csv, the word log says nothing against click_log_test.csv.
+    words_of_data = {word for candidate in data for word in words_of(candidate.name)}
+    return [c for c in candidates if c not in suspects or by_product_words(c.name) <= words_of_data]
 
 
 def choose_splits(
@@ -162,6 +193,10 @@ def _choose_by_name(
     taken = [candidate.files for candidate in settled.values()]
     # A name that lost to a setting is out: after data.train=train, train_val is not the validation split either.
     free = [c for c in candidates if c.files not in taken and named[c.name].isdisjoint(settled)]
+    # With no other file for either split, trainval is what its makers meant for training.
+    for_training = [c for c in free if not named[c.name].isdisjoint({"train", "validation"})]
+    if len(for_training) == 1 and named[for_training[0].name] == {"train", "validation"}:
+        named[for_training[0].name] = {"train"}
     chosen = {}
     undecided = {}
     for split in SPLITS:

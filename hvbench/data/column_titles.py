@@ -59,8 +59,8 @@ class TitleReader:
         roles = {_ROLE_BY_WORD.get(word) for word in words} - {None}
         others = [word for word in words if word not in _ROLE_BY_WORD]
         languages = {self._language(word) for word in others}
-        # In "English (US)", the second word is a region.
-        if len(others) > 1 and re.search(r"\([A-Z]{2}\)$", text):
+        # In "English (US)" and "German (Germany)", the second word is a region.
+        if len(others) > 1 and re.search(r"\([A-Z]\w+\)$", text):
             languages = {self._language(word) for word in others[:-1]}
         if not words or None in languages or len(languages) > 1 or len(roles) > 1:
             return None

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hvbench.config.run import DataConfig
-from hvbench.data.choice import Candidate, choose_splits, data_files, single_file
+from hvbench.data.choice import Candidate, choose_splits, data_files, single_file, without_by_products
 from hvbench.data.names import is_leftover
 from hvbench.data.pair_tables import has_tabs
 from hvbench.errors import UserError
@@ -22,7 +22,7 @@ def find_corpus_files(path: Path, config: DataConfig, resumed: DataFacts | None)
             raise UserError(f"{path} is one side of a parallel corpus. Give the folder that holds both: {path.parent}")
         return single_file(path, config, resumed)
     files = data_files(path)
-    candidates = _candidates(files, config, path)
+    candidates = without_by_products(_candidates(files, config, path), _has_pairs)
     if not candidates:
         raise UserError(
             f"{path} has no parallel text (train{source_ending} and train{target_ending}) and no tab-separated pairs "
@@ -82,6 +82,12 @@ def _parallel(files: dict[str, Path], form: re.Pattern[str], config: DataConfig,
         else:
             candidates[sides] = Candidate(before[:-1] or names[0], sides)
     return list(candidates.values())
+
+
+def _has_pairs(candidate: Candidate) -> bool:
+    if len(candidate.files) == 2:
+        return all(file.exists() for file in candidate.files)
+    return has_tabs(candidate.files[0])
 
 
 def _is_table(name: str) -> bool:

@@ -1,10 +1,11 @@
 """Bolt's text formats, one example a line: svm, csv and click logs. They are streamed."""
 
+import contextlib
 import csv
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -56,12 +57,25 @@ class FeatureFormat:
     hexadecimal_ids: bool = False
 
     def read(self, path: Path) -> Iterator[Example]:
-        parse = {"svm": self._svm, "csv": self._csv, "click": self._click}[self.name]
+        parse = self._parser()
         for number, line in self._example_lines(path):
             try:
                 yield parse(line)
             except (ValueError, csv.Error) as error:
                 raise UserError(f"{path}, line {number:,}: {error}.") from None
+
+    def has_examples(self, path: Path) -> bool:
+        """Whether any of the first lines is an example with a feature."""
+        parse = self._parser()
+        for _, line in itertools.islice(self._example_lines(path), _SNIFFED_LINES):
+            with contextlib.suppress(ValueError, csv.Error):
+                example = parse(line)
+                if example.values or example.ids:
+                    return True
+        return False
+
+    def _parser(self) -> Callable[[str], Example]:
+        return {"svm": self._svm, "csv": self._csv, "click": self._click}[self.name]
 
     def _example_lines(self, path: Path) -> Iterator[tuple[int, str]]:
         lines = _content_lines(path)

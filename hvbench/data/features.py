@@ -8,7 +8,7 @@ import numpy as np
 
 from hvbench.config.networks import AnyNetworkConfig, DlrmConfig
 from hvbench.config.run import DataConfig
-from hvbench.data.choice import Candidate, choose_splits, data_files, require_distinct, single_file
+from hvbench.data.choice import Candidate, choose_splits, data_files, require_distinct, single_file, without_by_products
 from hvbench.data.digits import CLASSES, SIDE, Images, idx_files, load_digits
 from hvbench.data.feature_files import FeatureFormat, SvmHeader
 from hvbench.data.feature_rows import FeatureRows, write_rows
@@ -40,17 +40,18 @@ def prepare_features(model: AnyNetworkConfig, config: DataConfig, resumed: DataF
     """Reads the files whole, so one rank does it for its host. None for what needs no cache."""
     if config.path is None or (config.train_file is None and idx_files(require_path(config))):
         return None
-    files = _find_files(config, resumed)
     layout = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter)
+    if isinstance(model, DlrmConfig):
+        # Until the training file is known, the ids of both bases can be read as hexadecimal.
+        layout = dataclasses.replace(layout, categorical_features=model.categorical_features, hexadecimal_ids=True)
+    files = _find_files(config, layout, resumed)
     log_values = False
     if isinstance(model, DlrmConfig):
         hexadecimal = config.hexadecimal_ids
         if hexadecimal is None:
             hexadecimal = layout.has_hexadecimal_ids(files["train"])
         log_values = hexadecimal if config.log_counts is None else config.log_counts
-        layout = dataclasses.replace(
-            layout, categorical_features=model.categorical_features, hexadecimal_ids=hexadecimal
-        )
+        layout = dataclasses.replace(layout, hexadecimal_ids=hexadecimal)
     headers = _headers(files, layout)
     folders = {split: _cached(file, layout) for split, file in files.items()}
     return Prepared(files, folders, log_values, headers)
@@ -114,7 +115,7 @@ def _cached(file: Path, layout: FeatureFormat) -> Path:
     return folder
 
 
-def _find_files(config: DataConfig, resumed: DataFacts | None) -> dict[str, Path]:
+def _find_files(config: DataConfig, layout: FeatureFormat, resumed: DataFacts | None) -> dict[str, Path]:
     path = require_path(config)
     settings = {"train": config.train_file, "test": config.test_file}
     named = {split: Path(name).expanduser() for split, name in settings.items() if name}
@@ -132,6 +133,7 @@ def _find_files(config: DataConfig, resumed: DataFacts | None) -> dict[str, Path
             require_distinct(given)
         return found
     candidates = [Candidate.of_file(name, file) for name, file in data_files(path).items()]
+    candidates = without_by_products(candidates, lambda candidate: layout.has_examples(candidate.files[0]))
     if not candidates and "train" not in given:
         raise UserError(f"{path} has no data files.")
     return {split: files[0] for split, files in choose_splits(candidates, config, path, resumed, given).items()}

@@ -11,7 +11,7 @@ _WORD = re.compile(r"(?<![a-z])t10k|[^\W\d_]+")
 _CAMEL_CASE_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SPLIT_WORDS = {
     "train": r"train|training|trn",
-    "validation": r"val|valid|validate|validation|dev|devel|development|eval|evaluation",
+    "validation": r"val|vali|valid|validate|validation|dev|devel|development|eval|evaluation",
     "test": r"test[ab]?|testing|tst|t10k|devtest",
 }
 # As in newsdev2016 and testset.
@@ -25,13 +25,17 @@ _WMT_VALIDATION = re.compile(r"newstest(?=[-_]?2013)")
 _SPLITTING_FUNCTION = re.compile(r"train[-_ ]?((val|valid|dev)[-_ ]?)?test[-_ ]?split", re.IGNORECASE)
 
 _LEFTOVER = re.compile(
-    r".*(~|#|\.(bak|backup|old|orig|save|sw[op]|te?mp|part|partial|crdownload|zip|tar|tgz|bz2|xz|zst|7z)[-_.\d]*)",
+    r"~\$.*|.*(~|#|\.(bak|backup|old|orig|save|sw[op]|te?mp|part|partial|crdownload|zip|tar|tgz|bz2|xz|zst|7z)[-_.\d]*)",
     re.IGNORECASE,
 )
 _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|md5sums|sha\d+sums)(\.\w+)?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|pdf|html|py|ipynb|sh|toml|ya?ml|md5|sha\d+|dvc)|.*:zone\.identifier",
     re.IGNORECASE,
+)
+_BY_PRODUCT_WORD = re.compile(
+    r"(log|out|output|result|metric|score|stat|report|history|note|hyp|pred|prediction|translation|model|vocab|label"
+    r"|query|weight|conf|config|cache)s?|json|npy|npz|pkl|pickle|parquet|xlsx?|png"
 )
 
 
@@ -48,8 +52,13 @@ def split_of_word(word: str) -> str | None:
 
 
 def is_leftover(name: str) -> bool:
-    """Whether this is a backup, an unfinished download or the archive that the data came in."""
+    """Whether this is a backup, a spreadsheet's lock, an unfinished download or the archive that the data came in."""
     return bool(_LEFTOVER.fullmatch(name))
+
+
+def by_product_words(name: str) -> set[str]:
+    """The name's words that programs use for what they write beside data. A click log may be called train.log too."""
+    return set(filter(_BY_PRODUCT_WORD.fullmatch, words_of(name)))
 
 
 def is_document(name: str) -> bool:
@@ -69,7 +78,8 @@ def splits_by_name(names: Collection[str]) -> dict[str, set[str]]:
 
 
 def _mentions(name: str) -> Counter[str]:
-    ending = PurePath(name).suffix.lower()
+    # LIBSVM's scaled sets are called like news20.t.scale.
+    ending = PurePath(name.removesuffix(".scale")).suffix.lower()
     by_ending = split_of_word(ending.removeprefix("."))
     # train.svm.test was cut from train.svm, and is not that split any more.
     if by_ending:

@@ -48,6 +48,10 @@ def advice_in(message):
         (["tags.train.svm", "tags.valid.svm", "tags.test.svm"], []),
         (["train.svm", None, "train.svm.test"], []),
         (["a9a", None, "a9a.t"], ["README", "convert.py"]),
+        (["news20.scale", None, "news20.t.scale"], []),
+        (["train.txt", "vali.txt", "test.txt"], []),
+        (["trainval.svm", None, "test.svm"], []),
+        (["train.log", None, "test.log"], []),
         (["trn_X.txt", "eval_X.txt", "tst_X.txt"], []),
         (["myTrainSet.txt", "myDevSet.txt", "myTestSet.txt"], []),
         (["TRAINING.DAT", None, "TESTING.DAT"], []),
@@ -60,7 +64,7 @@ def advice_in(message):
         (["latest.svm", None, None], []),
         (["train.svm", None, None], ["contest.svm", "latest.svm", "pretrain.svm", "retrained.svm", "interval.svm"]),
         (["train.svm", None, "test.svm"], ["train.bak", "train.svm~", "train.svm.orig", "test.old", "._train.svm"]),
-        (["train.svm", None, "test.svm"], ["#train.svm#", "train.zip", "test.svm.bz2", "test.md"]),
+        (["train.svm", None, "test.svm"], ["#train.svm#", "~$train.svm", "train.zip", "test.svm.bz2", "test.md"]),
         (["train/part.svm", "val/part.svm", "test/part.svm"], ["README.md", "scripts/run.txt"]),
     ],
 )
@@ -98,7 +102,8 @@ def test_the_same_words_choose_among_texts(tmp_path, cli, names, splits):
         (["train.00", "train.01"], "train.00, train.01", ["train.00", None, None]),
         (["a", "b", "val", "eval", "test1", "test 2"], "test 2, test1", ["a", "val", "test1"]),
         (["train", "trainval", "test"], "train, trainval", ["train", None, "test"]),
-        (["train_val", "test"], "train_val may or may not", ["train_val", None, "test"]),
+        (["train_val", "val"], "train_val may or may not", ["train_val", "val", None]),
+        (["train.svm", "train.log"], "train.log, train.svm", ["train.log", None, None]),
         (["train.bak", "data.svm"], "only train.bak, a backup", ["train.bak", None, None]),
         (both_sides("train", "train_latest", "val"), "train, train_latest", ["train.en", "val.en", None]),
         ([*both_sides("train"), "train.tsv"], "train, train.tsv", ["train.en", None, None]),
@@ -110,6 +115,33 @@ def test_rivals_are_named_and_the_advice_works(tmp_path, cli, names, rivals, spl
     message = cli.error("data", "stats", write(tmp_path, names), *options)
     assert rivals in message
     assert chosen(cli, tmp_path, *options, *advice_in(message)) == splits
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "by_products"),
+    [
+        (["train.svm", "test.svm"], SVM, ["train.log", "test.out", "eval_results.txt", "train.svm.model"]),
+        (["train.tsv", "test.tsv"], (), ["train_log.txt", "eval_results.txt"]),
+        (both_sides("train", "test"), (), ["test.hyp.de"]),
+    ],
+)
+def test_logs_and_results_beside_the_data_are_no_splits(tmp_path, cli, names, options, by_products):
+    before = chosen(cli, write(tmp_path, names), *options)
+    for name in by_products:
+        (tmp_path / name).write_text("12:30:01 loss = 0.5\n7\n")
+    assert chosen(cli, tmp_path, *options) == before
+
+
+def test_a_click_log_is_told_from_a_programs_log(tmp_path, cli):
+    (tmp_path / "train.log").write_text("\t".join(["1", *["5"] * 13, *["68fd1e64"] * 26]) + "\n")
+    (tmp_path / "test.out").write_text("auc = 0.8\n")
+    assert chosen(cli, tmp_path, "--preset", "criteo-dlrm") == ["train.log", None, None]
+
+
+@pytest.mark.parametrize(("good", "bad"), [(["train.svm"], "val.svm"), ([], "train.log"), (["train.log"], "test.log")])
+def test_a_split_in_the_wrong_format_is_not_passed_over(tmp_path, cli, good, bad):
+    (write(tmp_path, good) / bad).write_text("1;0.5;0.25\n")
+    assert f"{bad}, line 1" in cli.error("data", "stats", tmp_path, *SVM)
 
 
 def test_a_setting_without_the_ending_must_fit_one_file(tmp_path, cli):

@@ -35,6 +35,7 @@ def table(folder, above, row=ENGLISH_FIRST, name="pairs.tsv"):
         ("en-US\tde_DE", ENGLISH_FIRST),
         ("eng_Latn\tdeu_Latn", ENGLISH_FIRST),
         ("English (US)\tGerman sentence", ENGLISH_FIRST),
+        ("German (Germany)\tEnglish (US)", GERMAN_FIRST),
         ("translation.de\ttranslation.en", GERMAN_FIRST),
         ("targetText\tsourceText", GERMAN_FIRST),
         ("#src_text\ttgt_text", ENGLISH_FIRST),
