@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from hvbench.files import cache_dir
+from hvbench.files import cache_dir, sha256_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,14 @@ class ReceiptFile:
         return cls(cache_dir() / "receipts" / hashlib.sha256(os.fsencode(output)).hexdigest())
 
     def of(self, name: str, purpose: str) -> list[Receipt]:
+        return [receipt for receipt in self._read() if receipt.name == name and receipt.purpose == purpose]
+
+    def vouches_for(self, file: Path) -> bool:
+        """Whether hvbench wrote the file as it is now, for any purpose."""
+        digests = {receipt.sha256 for receipt in self._read() if receipt.name == file.name}
+        return bool(digests) and file.is_file() and sha256_of(file) in digests
+
+    def _read(self) -> list[Receipt]:
         try:
             lines = self.path.read_bytes().splitlines() if self.path.is_file() else []
         except OSError:
@@ -39,7 +47,7 @@ class ReceiptFile:
                 receipts.append(Receipt(**json.loads(line)))
             except (ValueError, TypeError):
                 continue  # A full disk can leave half a line.
-        return [receipt for receipt in receipts if receipt.name == name and receipt.purpose == purpose]
+        return receipts
 
     def add(self, receipt: Receipt) -> None:
         if receipt in self.of(receipt.name, receipt.purpose):

@@ -70,6 +70,22 @@ def is_keras(path: Path) -> bool:
     return path.name.endswith((".keras", ".h5", ".hdf5", _SHARD_MAP))
 
 
+def is_plain_hdf5(path: Path) -> bool:
+    """Whether it has arrays at its top level only, as data and predictions do. Keras puts weights into groups."""
+    if path.suffix not in (".h5", ".hdf5"):
+        return False
+    try:
+        with h5py.File(path, "r") as file:
+            return len(file) > 0 and all(_is_array(file, name) for name in file)
+    except _READ_ERRORS:
+        return False
+
+
+def _is_array(file: Any, name: str) -> bool:
+    """A link to another file is not followed."""
+    return isinstance(file.get(name, getlink=True), h5py.HardLink) and isinstance(file[name], h5py.Dataset)
+
+
 def whole_of(path: Path) -> Path:
     """For one shard of sharded weights, the file that lists them all."""
     match = _SHARD.fullmatch(path.name)

@@ -106,7 +106,7 @@ def _in_folder(folder: Path) -> list[Path]:
     entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
     found = set(filter(None, map(_checkpoint_of, entries)))
     if found:
-        return oldest_first(list(found))
+        return oldest_first([path for path in found if not keras_file.is_plain_hdf5(path)] or list(found))
     if lost := named_by_state_file(folder):
         return [lost]
     raise UserError(f"{folder} holds no checkpoint: no .index, V1 file, saved_model.pb, .keras or .h5 file.")

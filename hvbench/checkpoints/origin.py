@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from hvbench.checkpoints.bundle import open_bundle
+from hvbench.checkpoints.bundle import index_file, open_bundle
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_ORIGIN
 from hvbench.errors import UserError
+from hvbench.receipts import ReceiptFile
 from hvbench.rundir.layout import RunDirectory, is_own_name
 from hvbench.rundir.manifest import Launch, read_launches, run_id_of
 
@@ -36,11 +37,15 @@ def read_origin(checkpoint: Checkpoint) -> Origin | None:
 
 
 def is_derived(checkpoint: Checkpoint) -> bool:
+    """Whether it is an average or an export. Those of other programs' checkpoints get no origin, only a receipt."""
     try:
         origin = read_origin(checkpoint)
     except UserError:
         return False
-    return origin is not None and origin.is_derived
+    if origin:
+        return origin.is_derived
+    index = index_file(checkpoint.path).resolve()
+    return ReceiptFile.in_cache(index).vouches_for(index)
 
 
 def labels_all_checkpoints(launches: dict[int, Launch]) -> bool:

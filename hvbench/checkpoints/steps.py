@@ -19,10 +19,13 @@ STATE_FILE = "checkpoint"
 
 _ENDING = re.compile(r"(\.weights)?\.(keras|h5|hdf5|json)$")
 # A number after a score's name, or one with a decimal point. The latter must not begin inside a word such as net2.
+# Of three numbers between points the last two are the score, as in net.8.0.95, unless the first is 0: net.0.95.8.
 _SCORE = re.compile(
     r"(loss|acc|accuracy|score|bleu|auc|error|ppl|mae|mse|f1|lr)[-_=]?-?\d+(\.\d+)?(e-\d+)?"
-    r"|(?<![a-z\d])(\d+\.\d+(e-\d+)?|nan|inf)(?![a-z])"
+    r"|(?<![a-z\d])((0\.\d+|\d+\.\d+(?!\.?\d))(e-\d+)?|nan|inf)(?![a-z])"
 )
+_COPY_MARK = re.compile(r"( \(\d+\)|( -)? copy( \d+)?| \(copy\))+$")
+_THOUSANDS = re.compile(r"(\d+(?:\.\d+)?)k(?![a-z])")
 _STEP_LABELS = (r"step|iter|iteration", r"epoch|ckpt")
 
 
@@ -38,23 +41,26 @@ def step_of(checkpoint: Checkpoint) -> int | None:
     step = stored_step(checkpoint)
     # TensorFlow 1 ends a name with the step. TensorFlow 2's managers count their saves there, and Keras its epochs.
     if step is None and checkpoint.format in ("hvbench", "TensorFlow 1"):
-        match = re.search(r"[-_](\d+)$", _without_scores(checkpoint.path))
+        match = re.search(r"[-_](\d+)$", _SCORE.sub("#", checkpoint.path.name.lower()))
         return int(match[1]) if match else None
     return step
 
 
-def _without_scores(path: Path) -> str:
-    return _SCORE.sub("#", _ENDING.sub("", path.name.lower()))
+def _plain_name(path: Path) -> str:
+    """Without scores and what a file manager adds to a copy, and with 1.5k as 1500."""
+    name = _COPY_MARK.sub("", _ENDING.sub("", path.name.lower()))
+    name = _THOUSANDS.sub(lambda match: f"{1000 * float(match[1]):.0f}", name)
+    return _SCORE.sub("#", name)
 
 
 def series_of(path: Path) -> str:
     """What a name shares with the names of its earlier and later saves."""
-    return re.sub(r"[\d#-]", "", _without_scores(path))
+    return re.sub(r"[\d#-]", "", _plain_name(path))
 
 
 def counters_in_name(path: Path) -> tuple[int, ...]:
     """The whole numbers that are no scores, the most telling first: (110,) for net.110-0.72.hdf5."""
-    name = _without_scores(path)
+    name = _plain_name(path)
     labelled = [number for label in _STEP_LABELS for number in re.findall(rf"(?:{label})s?[-_=.]?(\d+)", name)]
     return tuple(map(int, labelled + re.findall(r"\d+", name)))
 

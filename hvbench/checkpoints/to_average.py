@@ -2,9 +2,11 @@
 
 import itertools
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from hvbench import units
+from hvbench.checkpoints.bundle import index_file
 from hvbench.checkpoints.compare import require_whole
 from hvbench.checkpoints.formats import open_one
 from hvbench.checkpoints.kinship import have_equal_weights, why_unrelated
@@ -16,7 +18,7 @@ from hvbench.errors import UserError
 from hvbench.rundir.layout import DAMAGED_FOLDER
 from hvbench.terminal import Progress
 
-_BEST = re.compile(r"(?<![a-z])best(?![a-z])")
+_BEST = re.compile(r"(?<![a-z])(model)?best(model|weights?|ckpt|checkpoint)?(?![a-z])")
 
 
 def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
@@ -30,9 +32,7 @@ def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
         named = {found.resolve() for path, found in meant.items() if not path.is_dir() or path == found}
     # With --last, even a checkpoint that was named is only a candidate: a shell's * names everything.
     wanted = set() if last else named
-    candidates = [path for path in candidates if path.resolve() in wanted or not _is_set_apart(path)] or candidates
-
-    chosen = _newest_distinct(candidates, wanted, last)
+    chosen = _newest_distinct(_regular_saves(candidates, wanted), last)
     if len(chosen) < (last or 2):
         raise UserError(
             f"Found {units.counted(len(chosen), 'checkpoint')}, and {last or 2} are needed to average. "
@@ -42,13 +42,34 @@ def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
     return chosen
 
 
-def _is_set_apart(path: Path) -> bool:
-    """It was kept for its score or for its damage, and is no part of the regular saves."""
+def _regular_saves(candidates: list[Path], wanted: set[Path]) -> list[Path]:
+    """Without best checkpoints, damaged ones and earlier averages, unless they are `wanted` or are all there is."""
+
+    def without(paths: list[Path], is_left_out: Callable[[Path], bool]) -> list[Path]:
+        return [path for path in paths if path.resolve() in wanted or not is_left_out(path)]
+
+    candidates = without(candidates, _lies_apart) or candidates
+    candidates = without(candidates, _is_average_or_export) or candidates
+    regular = without(candidates, lambda path: bool(_BEST.search(path.name.lower())))
+    # With save_best_only, the best ones are the series, and one final save beside them is none.
+    return regular if len(regular) > 1 else candidates
+
+
+def _lies_apart(path: Path) -> bool:
+    """Whether its folder keeps checkpoints for their score or for their damage."""
     folder = path.absolute().parent.name.lower()
-    return folder == DAMAGED_FOLDER or bool(_BEST.match(folder) or _BEST.search(path.name.lower()))
+    return folder == DAMAGED_FOLDER or bool(_BEST.match(folder))
 
 
-def _newest_distinct(candidates: list[Path], wanted: set[Path], last: int | None) -> list[Checkpoint]:
+def _is_average_or_export(path: Path) -> bool:
+    """Damage is named later, and only if the checkpoint is among those to average."""
+    try:
+        return index_file(path).is_file() and is_derived(open_one(path))
+    except UserError:
+        return False
+
+
+def _newest_distinct(candidates: list[Path], last: int | None) -> list[Checkpoint]:
     is_numbered = any(map(counters_in_name, candidates))
     chosen: list[Checkpoint] = []
     for path in reversed(candidates):
@@ -56,8 +77,6 @@ def _newest_distinct(candidates: list[Path], wanted: set[Path], last: int | None
             break
         checkpoint = open_one(path)
         require_whole(checkpoint)
-        if is_derived(checkpoint) and path.resolve() not in wanted:
-            continue
         has_place = step_of(checkpoint) is not None or bool(counters_in_name(path))
         if last and is_numbered and not has_place:
             continue

@@ -78,6 +78,44 @@ def test_an_earlier_average_is_neither_averaged_nor_the_newest(run, averaged, cl
     assert cli.json("checkpoint", "size", folder)["path"] == str(folder / "step-1200")
 
 
+def test_the_average_of_another_programs_checkpoints_does_not_join_them(cli, averaged, tmp_path):
+    folder = tmp_path / "estimator"
+    folder.mkdir()
+    for step in (900, 1000):
+        write_bundle(folder / f"model.ckpt-{step}", {"w": np.full(3, step, "f4"), "global_step": np.array(step)})
+    for _ in range(2):
+        cli.text("checkpoint", "average", folder, "-o", folder / "avg-2")
+    assert averaged(folder, "--last", 2) == ["model.ckpt-900", "model.ckpt-1000"]
+
+
+def test_a_folder_of_exports_is_averaged(run, cli, averaged, tmp_path):
+    for step in (900, 1000):
+        cli.text("checkpoint", "export", run / f"checkpoints/step-{step}", "-o", tmp_path / f"exports/w{step}")
+    assert averaged(tmp_path / "exports") == ["w900", "w1000"]
+
+
+@pytest.mark.parametrize(
+    ("names", "last_two"),
+    [
+        (["m_1.5k.h5", "m_1k.h5", "m_900.h5"], ["m_1k.h5", "m_1.5k.h5"]),
+        (["m_8.h5", "m_9.h5", "m_10.h5", "m_8 (1).h5", "m_8 copy.h5"], ["m_9.h5", "m_10.h5"]),
+        (["m_9.h5", "m_10.h5", "bestModel_7.h5"], ["m_9.h5", "m_10.h5"]),
+        (["best_8.h5", "best_9.h5", "best_10.h5", "final.h5"], ["best_9.h5", "best_10.h5"]),
+    ],
+)
+def test_the_last_two_among_files_that_were_written_in_this_order(averaged, tmp_path, names, last_two):
+    for number, name in enumerate(names):
+        os.utime(keras_file(tmp_path / name, number), (number, number))
+    assert averaged(tmp_path, "--last", 2) == last_two
+
+
+def test_an_hdf5_file_of_predictions_is_not_the_newest_checkpoint(cli, tmp_path):
+    model = keras_file(tmp_path / "model.h5", 1)
+    with h5py.File(tmp_path / "predictions.h5", "w") as file:
+        file["y"] = np.zeros((5, 3), "f4")
+    assert cli.json("checkpoint", "inspect", tmp_path)["path"] == str(model)
+
+
 def test_a_damaged_newest_checkpoint_is_not_passed_over(run, cli):
     data_file(run / "checkpoints/step-1200").unlink()
     assert "step-1200.data-00000-of-00001 is missing" in cli.error("checkpoint", "verify", run / "checkpoints")
@@ -88,6 +126,8 @@ def test_a_damaged_newest_checkpoint_is_not_passed_over(run, cli):
     "name",
     [
         "net.{epoch}-{score:.2f}.hdf5",
+        "net.{epoch}.{score:.2f}.h5",
+        "net.{score:.2f}.{epoch}.h5",
         "net2.{epoch}-{score:.2f}.h5",
         "{score:.3f}-{epoch}.weights.h5",
         "loss{score:.2f}_epoch{epoch}.h5",
