@@ -148,8 +148,9 @@ class Output:
             return
         if os.path.lexists(self._place):
             self._check_what_is_there()
-        elif self.path.name == "stop" and is_record(self._place):
-            raise InTheWay(f"A file named {self.path} would stop that run. Choose another name.")
+        elif is_record(self._place) and records_of(self._place.parent):
+            # A file named stop would end the run, and a sweep.json would make it a damaged sweep.
+            raise InTheWay(f"{self.path} has a name that a run or sweep keeps for its records. Choose another name.")
         folder = next(folder for folder in self._place.parents if os.path.lexists(folder))
         if not folder.is_dir():
             raise CannotWrite(f"Cannot write {self.path}: {folder} is not a folder.")

@@ -131,7 +131,9 @@ def test_a_descriptor_that_the_shell_opened_for_appending_is_appended_to(tmp_pat
     assert (tmp_path / "log").read_text() == MINE + "one"
 
 
-@pytest.mark.parametrize("name", ["run.json", "launch-0/launch.json", "launch-0/host-0/steps-rank-0.csv", "stop"])
+@pytest.mark.parametrize(
+    "name", ["run.json", "launch-0/launch.json", "launch-0/host-0/steps-rank-0.csv", "stop", "sweep.json"]
+)
 def test_a_trace_never_replaces_the_records_of_this_run_or_another(cli, run, tmp_path, name):
     other = shutil.copytree(run, tmp_path / "other")
     for folder in (run, other):
