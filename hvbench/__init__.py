@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from hvbench.api.recording import Recording, record
     from hvbench.errors import UserError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["KerasCallback", "Recording", "UserError", "record"]
 
 # Loaded when first used, because they import TensorFlow and most commands must not.
