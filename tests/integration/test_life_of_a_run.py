@@ -120,7 +120,9 @@ def test_divergence_ends_the_run_and_is_never_saved(toy_digits, tmp_path, cli):
     assert cli.json("checkpoint", "verify", tmp_path)["ok"]
 
 
-def test_processes_that_horovod_sees_alone_are_refused(tmp_path, one_rank):
+@pytest.mark.launch
+def test_processes_that_horovod_sees_alone_are_refused(tmp_path):
+    """Not in a warm job: here Horovod starts MPI, which a process can do only once."""
     announced = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
-    refused = one_rank("train", "deep-mnist", env=announced, cwd=tmp_path, status=2)
+    refused = run("hvbench", "train", "deep-mnist", env=announced, cwd=tmp_path, status=2)
     assert "started 2 processes, but Horovod sees each one alone" in refused.stderr
