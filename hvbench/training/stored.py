@@ -67,7 +67,8 @@ def require_recorded_vocabulary(run: RunDirectory, trained: DataFacts) -> Vocabu
 def stored_vocabulary(run: RunDirectory) -> Vocabulary:
     """The vocabulary that the run was trained with. Any other gives the same numbers to other words."""
     launch = last_training(run)
-    assert launch.data and launch.data.path
+    assert launch.data
+    assert launch.data.path
     vocabulary = require_recorded_vocabulary(run, launch.data)
     config = read_stored(launch.config).config
     if launch.data.vocabulary_sha256 or config is None or not Path(launch.data.path).exists():

@@ -69,9 +69,11 @@ def test_a_ring_crosses_the_link_once_per_change_of_host(tmp_path, hosts, gradie
 def test_the_lag_and_the_fold_find_where_the_traffic_is(tmp_path, lag_s):
     settings = {"compute_s": (3.07,) * 4, "exchange_s": 1.0, "traffic_lag_s": lag_s}
     correlation = findings_of(tmp_path, **settings)["network"]["correlation"]
-    assert correlation["lag_s"] == pytest.approx(lag_s, abs=0.01) and correlation["exchange_r"] > 0.99
+    assert correlation["lag_s"] == pytest.approx(lag_s, abs=0.01)
+    assert correlation["exchange_r"] > 0.99
     folded = np.array(correlation["folded_bytes_per_s"])
-    assert folded[int((3.57 + lag_s) % 4.07 / 4.07 * 40)] == pytest.approx(150e6, rel=0.05) and folded[15] == 0
+    assert folded[int((3.57 + lag_s) % 4.07 / 4.07 * 40)] == pytest.approx(150e6, rel=0.05)
+    assert folded[15] == 0
 
 
 def test_step_time_is_not_correlated_with_a_rate_that_follows_from_it(tmp_path):
@@ -96,9 +98,11 @@ def test_steps_shorter_than_the_sampling_are_not_correlated(tmp_path):
 def test_what_was_not_measured_is_null(tmp_path):
     unsampled = findings_of(tmp_path / "unsampled", sampled=False)
     assert unsampled["network"]["measured_bytes_per_step"] is None
-    assert unsampled["machines"][0]["cores_used_by_ranks"] is None and unsampled["monitoring"][0]["core_share"] is None
+    assert unsampled["machines"][0]["cores_used_by_ranks"] is None
+    assert unsampled["monitoring"][0]["core_share"] is None
     one_step = findings_of(tmp_path / "one step", steps=1)
-    assert one_step["step_time"]["mean_s"] is None and one_step["throughput"]["examples_per_s"] is None
+    assert one_step["step_time"]["mean_s"] is None
+    assert one_step["throughput"]["examples_per_s"] is None
     (gpu, _) = findings_of(tmp_path / "mig", gpu={"power_w": 43.0})["gpus"]
     assert [gpu[key] for key in ("power_mean_w", "utilization_mean_pct", "memory_peak_bytes")] == [43, None, None]
 

@@ -374,7 +374,8 @@ def test_under_wait_free_exchange_the_rate_counts_all_of_it_and_the_verdict_only
     assert hidden["network"]["exchange_bytes_per_s"] == pytest.approx(150e6 / 0.6, rel=0.02)
     assert (hidden["network"]["link_full"], hidden["bottleneck"]["cause"]) == (True, "compute")
     verdict = findings_of(tmp_path / "exposed", exchange_s=0.9, hidden_s=0.6, **full_link)["bottleneck"]
-    assert verdict["cause"] == "link" and "besides 600 ms during the backward pass" in verdict["summary"]
+    assert verdict["cause"] == "link"
+    assert "besides 600 ms during the backward pass" in verdict["summary"]
     assert "--set exchange." not in verdict["advice"]
     slower = findings_of(tmp_path / "slower", exchange_s=3.0, **full_link)["bottleneck"]
     assert "exchange.compression=fp16" in slower["advice"]

@@ -103,13 +103,15 @@ def test_why_61_million_parameters_take_852_mb(cli, tmp_path):
 def test_a_sharded_checkpoint_and_its_faulty_shard(sharded, cli):
     shards = sorted(sharded.parent.glob("model.data-*"))
     found = cli.json("checkpoint", "inspect", shards[1])
-    assert len(shards) > 2 and (found["parameters"], found["bytes_by_role"]["weights"]) == (3000, 12_000)
+    assert len(shards) > 2
+    assert (found["parameters"], found["bytes_by_role"]["weights"]) == (3000, 12_000)
     assert cli.json("checkpoint", "verify", sharded)["ok"]
     content = shards[1].read_bytes()
     for damaged, fault in ((content[:-1], "is cut short"), (b"\x01" + content[1:], "is damaged"), (None, "is missing")):
         shards[1].write_bytes(damaged) if damaged else shards[1].unlink()
         message = cli.error("checkpoint", "verify", sharded)
-        assert shards[1].name in message and fault in message
+        assert shards[1].name in message
+        assert fault in message
 
 
 def test_a_missing_index_and_nan_weights_are_named(cli, tmp_path):
@@ -155,7 +157,8 @@ def test_code_in_a_keras_file_is_not_run_and_damage_is_found(cli, tmp_path):
     model.save(path)
     trace.unlink()
     assert cli.json("checkpoint", "inspect", path)["parameters"] == 15
-    assert cli.json("checkpoint", "verify", path)["ok"] and not trace.exists()
+    assert cli.json("checkpoint", "verify", path)["ok"]
+    assert not trace.exists()
     kernel = model.weights[0].numpy().tobytes()
     path.write_bytes(path.read_bytes().replace(kernel, bytes(len(kernel))))
     assert "checksum of model.weights.h5" in cli.error("checkpoint", "verify", path)
@@ -226,7 +229,8 @@ def test_values_read_as_tensorflow_wrote_them(tmp_path):
     )
     for name, expected in values.items():
         found = open_checkpoint(tmp_path / ("sliced" if name == "parts" else "plain")).read(name)
-        assert found.dtype == expected.dtype and np.array_equal(found, expected), name
+        assert found.dtype == expected.dtype, name
+        assert np.array_equal(found, expected), name
 
 
 def test_sharded_keras_weights_are_one_checkpoint(cli, tmp_path):

@@ -106,4 +106,6 @@ def test_it_is_refused_under_a_cap(tmp_path, command, name, write, message):
     write(tmp_path / name)
     few_threads = {"OPENBLAS_NUM_THREADS": "1"}  # Each reserves memory.
     errors = run("hvbench", *command.split(), name, cwd=tmp_path, env=few_threads, preexec_fn=cap, status=2).stderr
-    assert errors.startswith("Error: ") and message in errors and len(errors) < 1000
+    assert errors.startswith("Error: ")
+    assert message in errors
+    assert len(errors) < 1000

@@ -29,7 +29,8 @@ def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corp
     paths = {"CORPUS": toy_corpus, "RUN": write_launch(tmp_path / "run", steps=3), "NEW": tmp_path / "new"}
     imports = run(sys.executable, "-X", "importtime", "-m", "hvbench", *(paths.get(a, a) for a in arguments)).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "hvbench.cli.main" in modules and not modules & {"tensorflow", "horovod", "keras"}
+    assert "hvbench.cli.main" in modules
+    assert not modules & {"tensorflow", "horovod", "keras"}
 
 
 @pytest.mark.parametrize(
@@ -68,11 +69,13 @@ def test_progress_is_a_bar_with_an_eta_on_a_terminal_and_lines_elsewhere():
         "with Progress('step', 9, every_s=0) as p: p.update(1); time.sleep(0.3); p.update(2, '[red]')"
     )
     first, second = run(sys.executable, "-c", script).stdout.splitlines()
-    assert first == "step 1/9" and second.startswith("step 2/9  [red]  ETA ")
+    assert first == "step 1/9"
+    assert second.startswith("step 2/9  [red]  ETA ")
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
     subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=terminal, env=environment, check=True)
     shown = os.read(screen, 1 << 16).decode()
     os.close(screen)
     os.close(terminal)
-    assert "━" in shown and "[red]  ETA" in shown
+    assert "━" in shown
+    assert "[red]  ETA" in shown

@@ -11,7 +11,8 @@ SPACE = {"learning_rate": {"min": 1e-4, "max": 1e-2, "scaling": "log"}, "rho": {
 
 
 def test_a_draw_is_spread_by_its_scaling():
-    assert Range(1e-4, 1e-2, is_log=True).at(0.5) == pytest.approx(1e-3) and Range(1, 3, is_log=False).at(0.25) == 1.5
+    assert Range(1e-4, 1e-2, is_log=True).at(0.5) == pytest.approx(1e-3)
+    assert Range(1, 3, is_log=False).at(0.25) == 1.5
     assert [Choice(["a", "b"]).at(share) for share in (0, 0.49, 0.5, 0.999)] == ["a", "a", "b", "b"]
 
 

@@ -41,7 +41,8 @@ def test_the_shipped_ones_and_a_copy_pass_and_no_copy_overwrites(cli, own):
 def test_each_fault_is_named(cli, own, old, new, fault):
     file = own / "submission.py"
     file.write_text(file.read_text().replace(old, new))
-    assert fault in faults(cli, own)[0] and str(file) in cli("submission", "check", own).out
+    assert fault in faults(cli, own)[0]
+    assert str(file) in cli("submission", "check", own).out
 
 
 def test_missing_files_and_all_other_faults_come_in_one_go(cli, own, tmp_path):
@@ -63,4 +64,5 @@ def test_missing_files_and_all_other_faults_come_in_one_go(cli, own, tmp_path):
 def test_no_code_is_run_and_a_windows_file_passes(cli, tmp_path):
     text = f"open({str(tmp_path / 'ran')!r}, 'w')\n" + submission_file("template").read_text()
     (file := tmp_path / "mine.py").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert faults(cli, file) == [] and not (tmp_path / "ran").exists()
+    assert faults(cli, file) == []
+    assert not (tmp_path / "ran").exists()

@@ -59,7 +59,8 @@ def test_each_epoch_has_every_example_once_in_a_new_order():
     stream = BatchStream(Numbered(101), BatchConfig(size=4), 1, 0, 3)
     seen = np.concatenate([stream.global_indices(position) for position in range(0, 204, 12)])
     first, second = seen[:101].tolist(), seen[101:202].tolist()
-    assert sorted(first) == sorted(second) == list(range(101)) and first != second
+    assert sorted(first) == sorted(second) == list(range(101))
+    assert first != second
 
 
 def test_the_order_never_changes_because_stored_runs_resume_into_it():

@@ -16,7 +16,8 @@ def test_planes_become_pixels_whichever_way_the_folder_is_named(tmp_path):
     (folder / "data_batch_2.bin.gz").write_bytes(gzip.compress(record))
     for path in (tmp_path, folder, folder / "data_batch_1.bin"):
         train = load_cifar(DataConfig(path=str(path), hold_out=False)).splits["train"]
-        assert train.labels.tolist() == [7, 7] and train.pixels[1, 0, :2].tolist() == [[1, 3, 4], [2, 3, 4]]
+        assert train.labels.tolist() == [7, 7]
+        assert train.pixels[1, 0, :2].tolist() == [[1, 3, 4], [2, 3, 4]]
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,8 @@ def test_batches_hold_the_files_examples(tmp_path):
 def test_raw_counts_become_logarithms_unless_told_otherwise(tmp_path):
     config, first = write_bolt_files(tmp_path) / "dlrm.txt", np.arange(5)
     logs, counts = (opened(config, {"data.log_counts": own}).splits["train"].batch(first) for own in (None, False))
-    assert logs["values"] == pytest.approx(np.log1p(counts["values"])) and counts["values"].max() > 10
+    assert logs["values"] == pytest.approx(np.log1p(counts["values"]))
+    assert counts["values"].max() > 10
 
 
 def test_data_is_found_beside_the_config_under_data_and_under_bolts_prefixes(tmp_path):

@@ -59,7 +59,8 @@ def test_a_cut_download_continues_and_a_whole_one_is_not_repeated(server, downlo
     server.cut_at = None
     for _ in range(2):
         assert gzip.decompress(fetch([download], tmp_path)[0].read_bytes()) == CONTENT
-    assert len(server.requests) == 2 and int(server.requests[1][6:-1]) > 200_000
+    assert len(server.requests) == 2
+    assert int(server.requests[1][6:-1]) > 200_000
 
 
 def test_wrong_content_is_discarded_but_a_users_file_is_kept(server, download, tmp_path):
@@ -77,7 +78,8 @@ def test_a_mirrors_password_is_not_printed(server, cli, tmp_path):
     message = cli.error(
         "data", "fetch", "mnist", "--to", tmp_path, "--mirror", server.url.replace("//", "//me:secret@")
     )
-    assert "HTTP 404" in message and "secret" not in message
+    assert "HTTP 404" in message
+    assert "secret" not in message
 
 
 def test_a_users_unpacked_file_does_not_pass_for_the_download(download, tmp_path):

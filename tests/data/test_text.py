@@ -93,7 +93,8 @@ def test_a_held_out_source_is_never_trained_on(tmp_path):
     for split, (source, _) in Corpus(DataConfig(path=str(write(tmp_path, {"all.tsv": table.encode()})))).pairs(""):
         sources[split].add(source)
     assert sum(map(len, sources.values())) == len(set.union(*sources.values())) == 1000
-    assert 25 < len(sources["validation"]) < 75 and 25 < len(sources["test"]) < 75
+    assert 25 < len(sources["validation"]) < 75
+    assert 25 < len(sources["test"]) < 75
 
 
 def test_stats_give_sizes_and_lengths(tmp_path, cli):

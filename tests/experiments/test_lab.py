@@ -39,7 +39,8 @@ def test_hosts_have_names_and_real_ssh_and_the_command_keeps_its_status(tmp_path
 
 def test_a_capped_link_holds_its_rate_and_the_sampler_sees_the_queue():
     busy, drained, seconds = json.loads(run(*lab("--link", "40mbit"), sys.executable, "-c", SEND_TO_B).stdout)
-    assert seconds > 0.95 and busy["queued_bytes"] > 0
+    assert seconds > 0.95
+    assert busy["queued_bytes"] > 0
     # The handshake counts as one byte. The ssh client's connection is another process's.
     assert (drained["name"], drained["sent_bytes"]) == ("eth0", 5_000_001)
 

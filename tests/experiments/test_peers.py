@@ -81,10 +81,13 @@ def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
     run(*program.command, env=program.environment)
     recorded = read_run(tmp_path / name)
     steps = recorded[tables.STEPS]
-    assert (recorded.last.status, recorded.last.precision) == ("complete", precision) and steps["wait_s"].isna().all()
+    assert (recorded.last.status, recorded.last.precision) == ("complete", precision)
+    assert steps["wait_s"].isna().all()
     assert steps["examples"].sum() == 30 * 2 * 80
     losses = steps.loc[steps["rank"] == 0, "global_loss"].to_numpy()
-    assert len(losses) == 30 and losses[0] == pytest.approx(np.log(128), abs=1.5) and losses[-1] < losses[0] - 0.5
+    assert len(losses) == 30
+    assert losses[0] == pytest.approx(np.log(128), abs=1.5)
+    assert losses[-1] < losses[0] - 0.5
 
 
 @pytest.mark.parametrize("whole_steps", [False, True])
@@ -96,7 +99,8 @@ def test_a_race_counts_each_programs_work_and_runs_one_at_a_time(tmp_path, whole
 
     with program("first", 1e6) as first, program("second", 1.0) as second:
         result = race(first, second, steps=30, seconds=0, whole_steps=whole_steps, turn_s=0.3)
-    assert result.low < result.ratio < result.high and np.log10(result.ratio) == pytest.approx(6, abs=1)
+    assert result.low < result.ratio < result.high
+    assert np.log10(result.ratio) == pytest.approx(6, abs=1)
     order = (tmp_path / "order").read_text().splitlines()
     assert len(list(itertools.groupby(order))) < len(order) / 2
 

@@ -67,7 +67,8 @@ def test_repeats_are_interleaved_in_changing_order(tmp_path):
     rounds = [manifest.runs[start : start + 5] for start in (0, 5, 10)]
     assert [{run.repeat for run in own} for own in rounds] == [{1}, {2}, {3}]
     orders = {tuple(run.point.ranks for run in own) for own in rounds}
-    assert len(orders) == 3 and all(sorted(order) == [1, 2, 3, 4, 5] for order in orders)
+    assert len(orders) == 3
+    assert all(sorted(order) == [1, 2, 3, 4, 5] for order in orders)
 
 
 def test_the_wait_free_preset_is_the_study_of_192_batches():
@@ -78,7 +79,8 @@ def test_the_wait_free_preset_is_the_study_of_192_batches():
         ("ddp", None),
     }
     assert {p.ranks: p.settings["steps"] for p in scaling} == {1: 192, 2: 96, 4: 48, 6: 32, 8: 24, 10: 20, 12: 16}
-    assert {point.work for point in scaling} == {192 * 64} and scaling[-1].slots == [2] * 6
+    assert {point.work for point in scaling} == {192 * 64}
+    assert scaling[-1].slots == [2] * 6
 
 
 def test_the_suite_tests_each_host_and_each_partition():
@@ -170,7 +172,8 @@ def test_a_dry_run_shows_what_a_retry_would_do_and_tells_varied_points_apart(cli
         sweep.set_state(run, status="failed" if run.point.varied["threads"] == 2 else "complete", attempt=1)
     assert cli.json("sweep", sweep.path, "--dry-run") == []
     (item,) = cli.json("sweep", sweep.path, "--dry-run", "--retry")
-    assert item["title"] == "small-cnn, 1 rank, threads=2, repeat 1" and "-attempt-2" in item["text"]
+    assert item["title"] == "small-cnn, 1 rank, threads=2, repeat 1"
+    assert "-attempt-2" in item["text"]
 
 
 def test_a_sweep_of_a_later_format_is_refused(cli, tmp_path):

@@ -30,7 +30,8 @@ def planned(cli, tmp_path, monkeypatch):
 
 def test_all_eleven_rules_get_equal_budgets_and_the_same_seeds(planned):
     configs = planned("all", *MLP, "--studies", 2, "--trials", 2)
-    assert set(tunable_rules()) == RULES.keys() - {"sgd", "lazy_adam"} and len(configs) == 44
+    assert set(tunable_rules()) == RULES.keys() - {"sgd", "lazy_adam"}
+    assert len(configs) == 44
     assert {(own.target.budget_s, own.batch.size) for own in configs.values()} == {(60, 256)}
     assert [own.seed for own in configs.values()] == [1, 2, 3, 4] * 11
     assert {own.optimizer.beta1 for own in planned("all", *MLP, "--fixed-beta1", "--trials", 1).values()} == {0.9}
@@ -44,9 +45,12 @@ def test_the_schedules_are_those_of_the_baselines(planned):
     def shares(config, *steps):
         return [config.schedule.rate(step, 1) / config.schedule.learning_rate for step in steps]
 
-    assert shares(adamw, 0, 195, 390, 7813) == pytest.approx([0, 0.5, 1, 0]) and adamw.steps == 7813
+    assert shares(adamw, 0, 195, 390, 7813) == pytest.approx([0, 0.5, 1, 0])
+    assert adamw.steps == 7813
     end, later = shares(nesterov, 390 + int(0.9 * 7423), 20_000)
-    assert end == later and round(end, 6) in (1e-3, 1e-2) and shares(free, 390, 20_000) == [1, 1]
+    assert end == later
+    assert round(end, 6) in (1e-3, 1e-2)
+    assert shares(free, 390, 20_000) == [1, 1]
 
 
 def test_each_study_covers_the_space_and_more_studies_keep_the_first():
@@ -61,7 +65,8 @@ def test_each_study_covers_the_space_and_more_studies_keep_the_first():
 def test_algoperfs_own_search_spaces_are_read_unchanged(planned, shared, name, trials):
     path = shared / f"samples/search-spaces/{name}.json"
     configs = list(planned("nadamw", *MLP, "--search-space", path, "--studies", 1, "--trials", 7).values())
-    assert len(configs) == trials and all(1e-4 <= own.schedule.learning_rate <= 1e-2 for own in configs)
+    assert len(configs) == trials
+    assert all(1e-4 <= own.schedule.learning_rate <= 1e-2 for own in configs)
     if name == "list-of-points":
         points = json.loads(path.read_text())
         assert [own.optimizer.beta1 for own in configs] == [1 - own["one_minus_beta1"] for own in points]
@@ -123,8 +128,10 @@ def test_the_two_spaces_of_a_rule_differ_only_in_beta1():
 
 def test_self_tuning_has_one_trial_a_study_and_a_longer_budget(planned):
     configs = list(planned("nadamw_baseline", "adamw", *MLP, "--ruleset", "self", "--ranks", 2).values())
-    assert len(configs) == 6 and {own.target.budget_s for own in configs} == {90}
-    assert configs[0].schedule.learning_rate == pytest.approx(1e-3) and configs[0].batch.size == 128
+    assert len(configs) == 6
+    assert {own.target.budget_s for own in configs} == {90}
+    assert configs[0].schedule.learning_rate == pytest.approx(1e-3)
+    assert configs[0].batch.size == 128
     assert configs[-1].optimizer.hyperparameters == {}
 
 
@@ -189,4 +196,5 @@ def test_a_folder_with_a_built_in_name_is_not_passed_over(planned, cli):
 )
 def test_a_mistake_is_named_before_anything_runs(cli, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    assert message in cli.error("tune", *arguments) and not any(tmp_path.iterdir())
+    assert message in cli.error("tune", *arguments)
+    assert not any(tmp_path.iterdir())

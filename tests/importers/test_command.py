@@ -15,15 +15,19 @@ STATED = ("--parameters", "60,880,896", "--ranks", 4, "--hosts", 2, "--step-time
 def test_two_pasted_tables_are_two_hosts(imported):
     result = imported(f"# Were the GPUs busy?\n```\n{table(43, 44)}{table(45, 46)}```\n", *STATED)
     launch = result.launch
-    assert result.column("gpus", "power_w", host="host-1") == [45, 46] and "one from each host" in result.notes
+    assert result.column("gpus", "power_w", host="host-1") == [45, 46]
+    assert "one from each host" in result.notes
     assert [(rank.host, rank.device) for rank in launch.ranks] == [(0, "gpu"), (0, "gpu"), (1, "gpu"), (1, "gpu")]
     assert (launch.parameters, launch.stated.step_s, launch.stated.link_bits_per_s) == (60_880_896, 1.714, 1e9)
-    assert result.wall_s == 0 and launch.hosts[0].links == [] and launch.config["import.hosts_known"]
+    assert result.wall_s == 0
+    assert launch.hosts[0].links == []
+    assert launch.config["import.hosts_known"]
 
 
 def test_one_table_is_the_first_hosts(imported):
     result = imported(table(43, 44), *STATED)
-    assert [len(host.gpus) for host in result.launch.hosts] == [2, 0] and "HOST=FILE" in result.notes
+    assert [len(host.gpus) for host in result.launch.hosts] == [2, 0]
+    assert "HOST=FILE" in result.notes
 
 
 def test_what_nothing_says_stays_unknown(imported):
@@ -36,7 +40,8 @@ def test_files_find_their_hosts_in_any_order(imported):
     Path("gpu.txt").write_text(DMON)
     result = imported(SAR, "right=gpu.txt", NMON, FACTS)
     assert result.hosts == ["left", "right"]
-    assert set(result.column("gpus", "host")) == {"right"} and set(result.column("cpu", "host")) == {"left"}
+    assert set(result.column("gpus", "host")) == {"right"}
+    assert set(result.column("cpu", "host")) == {"left"}
     assert result.column("nics", "received_bytes", host="right")[-1] == 3005 * 1024
     assert "may not show the same job" in result.notes
     assert "names none of the job's hosts" in imported.error("third=gpu.txt", FACTS)
@@ -49,7 +54,8 @@ def test_one_tools_files_from_the_same_time_are_from_two_hosts(imported):
 
 def test_counters_for_the_same_host_and_time_are_not_interleaved(imported):
     result = imported(NMON, NMON)
-    assert result.column("cpu", "busy_s") == [0, 1, 21] and "left out" in result.notes
+    assert result.column("cpu", "busy_s") == [0, 1, 21]
+    assert "left out" in result.notes
     assert imported(NMON, NMON.replace("15-MAR", "16-MAR")).column("cpu", "busy_s") == [0, 1, 21, None, 0, 1, 21]
 
 

@@ -18,7 +18,8 @@ def test_repeated_tables_keep_their_times(imported):
 
 def test_prompts_say_whose_table_follows(imported):
     result = imported(f"me@left:~$ nvidia-smi\n{table(40)}me@left:~$ ssh right nvidia-smi\n{table(50)}")
-    assert result.hosts == ["left", "right"] and result.column("gpus", "power_w", host="right") == [50]
+    assert result.hosts == ["left", "right"]
+    assert result.column("gpus", "power_w", host="right") == [50]
 
 
 def test_samples_without_times_give_a_duration_only_with_an_interval(imported):
@@ -120,7 +121,8 @@ def test_real_nvidia_smi_output(imported, shared):
 
 def test_real_nmon(imported, shared):
     result = imported(shared / "samples/nmon/linux.nmon")
-    assert result.wall_s == 126 and len(result.column("cpu", "busy_s")) == 121
+    assert result.wall_s == 126
+    assert len(result.column("cpu", "busy_s")) == 121
     assert result.column("nics", "sent_bytes", name="eth0")[:3] == [0, round(0.9 * 1024), round(1.9 * 1024)]
 
 

@@ -16,7 +16,8 @@ def test_openseq2seq(imported):
     assert result.column("steps", "global_loss") == [9, 7, 6]
     assert result.column("evaluations", "step") == [0, 15]
     assert result.column("evaluations", "bleu") == [None, 12.5]
-    assert result.wall_s == 50 and "includes evaluation" in result.notes
+    assert result.wall_s == 50
+    assert "includes evaluation" in result.notes
 
 
 def test_a_log_without_steps_gives_its_facts(imported):
@@ -24,7 +25,8 @@ def test_a_log_without_steps_gives_its_facts(imported):
     launch = result.launch
     assert (launch.parameters, launch.collectives, launch.precision, result.wall_s) == (5000, "nccl", "float16", 0)
     assert [(rank.host, rank.device) for rank in launch.ranks] == [(0, "gpu"), (1, "gpu")]
-    assert result.hosts == ["left", "right"] and launch.config["import.hosts_known"]
+    assert result.hosts == ["left", "right"]
+    assert launch.config["import.hosts_known"]
 
 
 def test_steps_done_again_count_once(imported):
@@ -70,18 +72,21 @@ def test_an_epoch_is_not_shown_as_a_step(imported):
         Path("logs", name).parent.mkdir(parents=True, exist_ok=True)
         Path("logs", name).write_bytes(content)
     result = imported("logs")
-    assert result.launch.config["import.step_unit"] == "epoch" and result.wall_s == 60
+    assert result.launch.config["import.step_unit"] == "epoch"
+    assert result.wall_s == 60
     assert result.column("steps", "step_s") == result.column("steps", "span_steps") == [None, None]
     assert result.column("evaluations", "accuracy") == [0.5, 0.75]
     result = imported("logs", "--steps-per-epoch", 30)
-    assert result.column("steps", "step") == [29, 59] and result.column("evaluations", "step") == [30, 60]
+    assert result.column("steps", "step") == [29, 59]
+    assert result.column("evaluations", "step") == [30, 60]
     assert result.column("steps", "step_s") == [None, 2]
 
 
 def test_damaged_and_useless_event_files(imported):
     content = events(("loss", 0, 0, 4), ("loss", 1, 1, 3))
     result = imported(content[:-6] + b"\xff" + content[-5:])
-    assert result.column("steps", "global_loss") == [4] and "damaged at byte" in result.notes
+    assert result.column("steps", "global_loss") == [4]
+    assert "damaged at byte" in result.notes
     assert "Its scalars are reward." in imported.error(events(("reward", 0, 0, 1)))
 
 
@@ -93,7 +98,8 @@ def test_timeline(imported, text):
     assert result.column("steps", "exchanged_bytes") == [440] * 3
     launch = result.launch
     assert (launch.parameters, len(launch.ranks), launch.collectives) == (220, 3, "nccl")
-    assert launch.started_s == pytest.approx(NOON_S + 0.4, abs=1e-6) and not launch.config["import.hosts_known"]
+    assert launch.started_s == pytest.approx(NOON_S + 0.4, abs=1e-6)
+    assert not launch.config["import.hosts_known"]
 
 
 def test_a_timeline_damaged_in_the_middle_is_refused(imported):
@@ -107,7 +113,8 @@ def test_overlapping_files_count_each_step_once(imported):
     assert result.column("steps", "step_s") == [None, 1, 1, 2, 3]
     assert result.column("steps", "allreduce_s") == [0.2, 0.2, 0.2, None, None]
     assert result.column("steps", "learning_rate") == [None, None, None, None, 0.5]
-    assert result.wall_s == 48 and "shows 220 parameters; the 5,000 of" in result.notes
+    assert result.wall_s == 48
+    assert "shows 220 parameters; the 5,000 of" in result.notes
 
 
 def test_real_openseq2seq_logs(imported, shared):
@@ -116,7 +123,8 @@ def test_real_openseq2seq_logs(imported, shared):
     assert (result.launch.parameters, result.hosts) == (60_880_896, ["v100a", "v100b"])
     assert result.column("steps", "step") == list(range(0, 7501, 100))
     assert result.column("steps", "step_s")[-1] == 38.296
-    assert result.column("evaluations", "step") == [0, 4001] and result.column("evaluations", "bleu") == [None, 22.8]
+    assert result.column("evaluations", "step") == [0, 4001]
+    assert result.column("evaluations", "bleu") == [None, 22.8]
     assert imported(folder / "pasted-from-terminal.txt").wall_s == pytest.approx(1463.1)
     assert "no training steps" in imported.error(folder / "no-steps.out")
 

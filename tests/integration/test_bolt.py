@@ -46,7 +46,8 @@ def test_it_tests_a_part_after_each_epoch_and_everything_at_the_end(runs, cli):
         (2, 80, 640, 32),
         (3, 120, 640, 100),
     ]
-    assert report["epochs"][2]["train"]["accuracy"] > 0.9 and report["run"]["parameters"] == 4001 * 32 + 33 * 2000
+    assert report["epochs"][2]["train"]["accuracy"] > 0.9
+    assert report["run"]["parameters"] == 4001 * 32 + 33 * 2000
     assert report["epochs"][0]["test"]["accuracy"] < 0.7 < report["learning"]["test"]["accuracy"]
     steps_s = read_run(runs / "sparse-alone")[tables.STEPS]["step_s"].sum()
     assert sum(own["training_s"] for own in report["epochs"]) == pytest.approx(steps_s)
@@ -56,8 +57,10 @@ def test_it_tests_a_part_after_each_epoch_and_everything_at_the_end(runs, cli):
 
 def test_the_other_networks_learn(runs, cli):
     dlrm, regression, digits = (cli.json("report", runs / f"{name}-alone") for name in ("dlrm", "regression", "digits"))
-    assert dlrm["learning"]["test"]["auc"] > 0.95 and digits["learning"]["validation"]["sparse_accuracy"] > 0.9
-    assert regression["learning"]["test"]["wmape"] < 0.1 and regression["learning"]["test"]["accuracy"] is None
+    assert dlrm["learning"]["test"]["auc"] > 0.95
+    assert digits["learning"]["validation"]["sparse_accuracy"] > 0.9
+    assert regression["learning"]["test"]["wmape"] < 0.1
+    assert regression["learning"]["test"]["accuracy"] is None
     assert cli.json("report", runs / "synthetic-alone")["run"]["synthetic_data"]
 
 
@@ -65,16 +68,16 @@ def test_the_other_networks_learn(runs, cli):
 def test_two_ranks_equal_one(runs, alone, shared):
     """To rounding, which in time sends some neuron to another bucket."""
     one, two = (read_run(runs / name)[tables.STEPS].query("rank == 0") for name in (f"{alone}-alone", f"{shared}-two"))
-    assert len(one) == len(two) and two["global_loss"][:15].tolist() == pytest.approx(
-        one["global_loss"][:15].tolist(), rel=1e-4
-    )
+    assert len(one) == len(two)
+    assert two["global_loss"][:15].tolist() == pytest.approx(one["global_loss"][:15].tolist(), rel=1e-4)
 
 
 def test_touched_rows_are_far_fewer_bytes_than_the_matrices(runs):
     rows, matrices = (
         read_run(runs / f"{name}-two")[tables.STEPS]["exchanged_bytes"] for name in ("sparse", "matrices")
     )
-    assert matrices.mean() == 4 * (4001 * 32 + 33 * 2000) and rows.max() < matrices.mean() / 30
+    assert matrices.mean() == 4 * (4001 * 32 + 33 * 2000)
+    assert rows.max() < matrices.mean() / 30
 
 
 def test_predict_refuses_what_it_cannot_model(runs, cli):

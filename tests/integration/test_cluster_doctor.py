@@ -22,9 +22,11 @@ def test_a_sound_cluster_gets_a_line_that_trains(tmp_path, toy_digits):
         shell.run(*launcher, "small-cnn", "--steps", 2, *sets(TINY))
     checks = by_name(output)
     assert {name for name, (outcome, _) in checks.items() if outcome != "ok"} <= {"Free disk"}
-    assert checks["Interface"][1].startswith("eth0") and "is shared" in checks["Working directory"][1]
+    assert checks["Interface"][1].startswith("eth0")
+    assert "is shared" in checks["Working directory"][1]
     amount, unit, *_ = checks["Link from b to a"][1].split()
-    assert float(amount) < 55 and unit == "Mbit/s"
+    assert float(amount) < 55
+    assert unit == "Mbit/s"
     assert {"Clocks", "Versions", "Allreduce", "Slots of b"} <= checks.keys()
 
 
@@ -34,11 +36,13 @@ def test_each_fault_is_named_with_its_host(tmp_path):
     command = ["hvbench", "doctor", "-H", "a:1,b:999,c:1", "--data", work, "--interface", "lo", "--json"]
     output = run(*lab("--private", work.parent), *command, cwd=work, status=1).stdout
     checks = by_name(output)
-    assert checks["ssh to c"][0] == "problem" and json.loads(output)["command"] is None
+    assert checks["ssh to c"][0] == "problem"
+    assert json.loads(output)["command"] is None
     assert "does not exist on b" in checks["Working directory"][1]
     assert "missing or empty on b" in checks["Data"][1]
     assert checks["Slots of b"][0] != "ok"
-    assert checks["Interface"][0] == "problem" and "--interface eth0" in checks["Interface"][1]
+    assert checks["Interface"][0] == "problem"
+    assert "--interface eth0" in checks["Interface"][1]
 
 
 def test_another_version_and_a_cut_file_on_one_host_are_problems(tmp_path):
@@ -55,5 +59,7 @@ def test_another_version_and_a_cut_file_on_one_host_are_problems(tmp_path):
         ssh.chmod(0o755)
         doctor = ["hvbench", "doctor", "-H", "a,b", "--data", data, "--json"]
         checks = by_name(shell.run("env", f"PATH={ssh.parent}:{path}", *doctor, status=1))
-    assert checks["Versions"][0] == "problem" and "1.15 on b" in checks["Versions"][1]
-    assert "5 bytes on a; 3 bytes on b" in checks["Data"][1] and "Allreduce" not in checks
+    assert checks["Versions"][0] == "problem"
+    assert "1.15 on b" in checks["Versions"][1]
+    assert "5 bytes on a; 3 bytes on b" in checks["Data"][1]
+    assert "Allreduce" not in checks

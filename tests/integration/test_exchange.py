@@ -40,5 +40,7 @@ def test_a_background_save_that_fails_ends_all_ranks_with_its_cause(tmp_path):
             (tmp_path / f"checkpoints/step-{step}.data-00000-of-00001/in the way").mkdir(parents=True)
         errors = job.communicate(timeout=120)[1]
     stored = read_run(tmp_path)
-    assert errors.count("Error: ") - errors.count("RuntimeError: ") == 1 and "Is a directory" in stored.last.message
-    assert stored[tables.STEPS]["step"].max() < 99 and stored[tables.SAVES].empty
+    assert errors.count("Error: ") - errors.count("RuntimeError: ") == 1
+    assert "Is a directory" in stored.last.message
+    assert stored[tables.STEPS]["step"].max() < 99
+    assert stored[tables.SAVES].empty

@@ -67,7 +67,8 @@ def test_a_rank_that_hangs_or_raises_is_named_with_its_phase(tmp_path, cli, kind
     errors = run(*gloo(2), *faulty_hvbench, *TRAIN, "--run-dir", tmp_path, status=None).stderr
     report = cli.json("report", tmp_path)
     assert [report["run"]["fault"][key] for key in ("rank", "step", "phase")] == [1, 7, "compute"]
-    assert words in report["run"]["message"] and report["run"]["message"][:40] in errors
+    assert words in report["run"]["message"]
+    assert report["run"]["message"][:40] in errors
     assert "faulty_compute" in (tmp_path / "launch-0/host-0/rank-1.log").read_text()
     assert "--resume continues from the checkpoint of step 5" in " ".join(cli.text("report", tmp_path).split())
 
@@ -91,7 +92,8 @@ def test_one_ranks_overflow_is_skipped_by_all_and_never_saved(tmp_path, cli, two
         [7, 0],
         [7, 1],
     ]
-    assert cli.json("checkpoint", "verify", tmp_path)["ok"] and not stored.last.notes
+    assert cli.json("checkpoint", "verify", tmp_path)["ok"]
+    assert not stored.last.notes
 
 
 def test_a_replica_that_drifts_is_found_and_set_right(tmp_path, cli, two_ranks):
@@ -111,7 +113,8 @@ def test_a_late_and_slow_rank_shares_the_folder_the_last_step_and_a_tiny_test_se
     three_ranks(*train, named, fault=("slow", 2, 0), cwd=tmp_path, env=secrets)
     (path,) = (tmp_path / "runs").iterdir()
     stored = read_run(path)
-    assert stored.last.status == "complete" and stored[tables.STEPS].groupby("rank")["step"].max().nunique() == 1
+    assert stored.last.status == "complete"
+    assert stored[tables.STEPS].groupby("rank")["step"].max().nunique() == 1
     assert stored[tables.EVALUATIONS].query("split == 'test'")["examples"].tolist() == [2]
     assert stored.last.hosts[0].environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] == "300"
     run("hvbench", "report", path, env=secrets)
@@ -131,7 +134,8 @@ def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
         psutil.Process(read_run(tmp_path).last.ranks[1].pid).send_signal(signal.SIGTERM)
         assert "without the evaluation at step 13" in job.communicate(timeout=300)[0]
     stored = read_run(tmp_path)
-    assert stored.last.status == "stopped" and stored[tables.SAVES]["name"].iloc[-1] == "step-14"
+    assert stored.last.status == "stopped"
+    assert stored[tables.SAVES]["name"].iloc[-1] == "step-14"
     assert stored[tables.EVALUATIONS].query("split == 'test'").empty
     assert stored.last.hosts[0].environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] == "77"
 
@@ -168,8 +172,10 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes_with_more_roo
     """
     train = [*gloo(2), "hvbench", "train", "deep-mnist", "--run-dir", "run", *SMALL]
     ended = run("unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh", tmp_path, *train)
-    assert "Could not write the checkpoint" in ended.stderr and "No space left" in ended.stdout
-    assert "Resuming at step 5" in ended.stdout and "Finished at step 8" in ended.stdout
+    assert "Could not write the checkpoint" in ended.stderr
+    assert "No space left" in ended.stdout
+    assert "Resuming at step 5" in ended.stdout
+    assert "Finished at step 8" in ended.stdout
 
 
 @needs_lab
@@ -187,7 +193,9 @@ def test_a_cut_link_ends_the_job_on_both_hosts(tmp_path):
         shell.run("ip", "link", "set", "eth0", "down")
         status, output = ended()
         wait_until(lambda: all(map(is_gone, ranks)))
-    assert status and len(ranks) == 2 and "Rank 1 on b was silent for 8 s" in output
+    assert status
+    assert len(ranks) == 2
+    assert "Rank 1 on b was silent for 8 s" in output
     assert read_run(path).last.message.startswith("Rank 1 on b was silent")
 
 
@@ -211,9 +219,10 @@ def test_an_elastic_run_goes_on_when_a_host_is_lost_and_when_one_joins(tmp_path,
         shell.run("hvbench", "stop", path)
         status, output = ended()
     report, (kept, lost) = cli.json("report", path), (host.name for host in first.hosts)
-    assert status == 0 and [launch["hosts"] for launch in report["launches"]] == [[kept, lost], [kept], [kept, "c"]], (
-        output
-    )
+    assert status == 0, output
+    assert [launch["hosts"] for launch in report["launches"]] == [[kept, lost], [kept], [kept, "c"]], output
     assert read_run(path)[tables.STEPS].query("rank == 0")["step"].tolist() == list(range(report["run"]["steps"]))
     text = " ".join(cli.text("report", path).split())
-    assert f"Rank 1 on {lost} was killed" in text and f"without {lost}" in text and "with c" in text
+    assert f"Rank 1 on {lost} was killed" in text
+    assert f"without {lost}" in text
+    assert "with c" in text

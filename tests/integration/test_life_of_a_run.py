@@ -18,7 +18,9 @@ def test_the_demo_learns_real_digits_and_ends_with_the_report(tmp_path):
     assert "CUDA" not in printed + ended.stderr
     page = tmp_path / printed.splitlines()[-1].removeprefix("Report: ")
     report = json.loads(page.with_suffix(".json").read_text())
-    assert page.exists() and "Is the model fully trained?" in printed and "oneDNN" not in printed
+    assert page.exists()
+    assert "Is the model fully trained?" in printed
+    assert "oneDNN" not in printed
     assert (report["run"]["ranks"], report["run"]["synthetic_data"]) == (2, False)
     assert report["learning"]["test"]["accuracy"] > 0.85
 
@@ -39,7 +41,8 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli, one_rank, 
     again, first = (
         {key: own for key, own in scores["test"].items() if own is not None} for scores in (scored, trained)
     )
-    assert scored["step"] == 600 and again == pytest.approx(first, rel=1e-4)
+    assert scored["step"] == 600
+    assert again == pytest.approx(first, rel=1e-4)
 
     sources, references = ((toy_corpus / f"test.{language}").read_text() for language in ("en", "de"))
     blank, *translations = one_rank("translate", path, stdin="\ufeff\r\n" + sources).stdout.splitlines()
@@ -82,7 +85,8 @@ def test_running_stopped_killed_and_resumed(toy_digits, tmp_path, cli, one_rank)
         cli.text("stop", path)
         assert job.wait(120) == 0
     stopped = cli.json("report", path)["run"]
-    assert stopped["status"] == "stopped" and stopped["steps"] == cli.json("checkpoint", "inspect", path)["step"]
+    assert stopped["status"] == "stopped"
+    assert stopped["steps"] == cli.json("checkpoint", "inspect", path)["step"]
 
     with started(*train, "--resume") as job:
         wait_for_steps(1, 5)
@@ -97,7 +101,8 @@ def test_running_stopped_killed_and_resumed(toy_digits, tmp_path, cli, one_rank)
         job.communicate(timeout=120)
         wait_until(lambda: all(map(is_gone, everything)))
     killed = cli.json("report", path)
-    assert killed["run"]["status"] == "failed" and killed["step_time"]["mean_s"] > 0
+    assert killed["run"]["status"] == "failed"
+    assert killed["step_time"]["mean_s"] > 0
 
     end = killed["run"]["steps"] + 3
     one_rank("train", "deep-mnist", "--run-dir", path, "--resume", "--steps", end, "--set=batch.size=8")

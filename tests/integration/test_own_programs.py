@@ -35,14 +35,16 @@ def test_the_example_uses_hvbench_on_its_five_marked_lines_alone():
 def test_the_example_on_two_hosts_that_share_no_files(tmp_path, cli):
     hosts = lab("--link", "400mbit", "--private", tmp_path)
     printed = run(*hosts, *on_hosts("a:1,b:1"), sys.executable, EXAMPLE, tmp_path / "run").stdout
-    assert len(sums := re.findall(r"sum of weights (\S+)", printed)) == 2 and sums[0] == sums[1]
+    assert len(sums := re.findall(r"sum of weights (\S+)", printed)) == 2
+    assert sums[0] == sums[1]
     report = cli.json("report", tmp_path / "run")
     overview = [report["run"][key] for key in ("status", "steps", "ranks", "hosts", "parameters")]
     assert overview == ["complete", 100, 2, ["a", "b"], PARAMETERS]
     assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * PARAMETERS, rel=0.05)
     assert report["bottleneck"]["cause"] == "link"
     steps = read_run(tmp_path / "run")[tables.STEPS]
-    assert len(steps) == 200 and set(steps["examples"]) == {256}
+    assert len(steps) == 200
+    assert set(steps["examples"]) == {256}
     assert steps["global_loss"].iloc[-1] < steps["global_loss"].iloc[0] / 2
     assert steps[list(tables.PHASES)].sum(axis=1).to_numpy() == pytest.approx(steps["step_s"], abs=1e-5)
 
@@ -71,9 +73,11 @@ def test_a_loop_without_horovod_with_epochs_validation_saving_and_a_break(tmp_pa
                 recording.log_validation(1 / (1 + epoch), accuracy=0.75)
             with recording.saving():
                 pass
-    assert reduced[1] is None and reduced[2].numpy().sum(axis=1).tolist() == [0, 3, 0, 0]
+    assert reduced[1] is None
+    assert reduced[2].numpy().sum(axis=1).tolist() == [0, 3, 0, 0]
     stored, report = read_run(tmp_path), cli.json("report", tmp_path)
-    assert stored[tables.STEPS]["examples"].tolist() == [7] * 12 and stored[tables.SAVES]["step"].tolist() == [4, 8, 12]
+    assert stored[tables.STEPS]["examples"].tolist() == [7] * 12
+    assert stored[tables.SAVES]["step"].tolist() == [4, 8, 12]
     assert (report["learning"]["best_step"], report["learning"]["validation"]["accuracy"]) == (12, 0.75)
     assert (report["run"]["parameters"], report["learning"]["training_loss"]) == (18, 0.5)
     with pytest.raises(hvbench.UserError, match="already holds a run"), hvbench.record(tmp_path):
@@ -94,7 +98,8 @@ def test_an_exception_is_recorded_and_still_raised(tmp_path):
         for number in recording.steps(range(3, -1, -1)):
             recording.log(loss=1 / number)
     stored = read_run(tmp_path)
-    assert (stored.last.status, len(stored[tables.STEPS])) == ("failed", 3) and "ZeroDivision" in stored.last.message
+    assert (stored.last.status, len(stored[tables.STEPS])) == ("failed", 3)
+    assert "ZeroDivision" in stored.last.message
 
 
 @pytest.mark.parametrize("steps_per_execution", [1, 4])

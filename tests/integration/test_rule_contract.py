@@ -35,7 +35,8 @@ def runs(toy_digits, tmp_path_factory, one_rank, two_ranks):
 class TestEveryRule:
     def test_it_learns(self, runs, rule):
         scores = read_run(runs / f"{rule}-alone")[tables.EVALUATIONS].query("split == 'validation'")
-        assert scores["loss"].iloc[-1] < 0.7 * scores["loss"].iloc[0] and scores["accuracy"].iloc[-1] > 0.9
+        assert scores["loss"].iloc[-1] < 0.7 * scores["loss"].iloc[0]
+        assert scores["accuracy"].iloc[-1] > 0.9
 
     def test_its_state_survives_save_and_resume(self, runs, rule, cli):
         assert read_run(runs / f"{rule}-resumed").last.start_step == 18

@@ -64,15 +64,18 @@ def assert_same_training(cli, alone, shared_out):
     assert (steps.groupby("step")["target_tokens"].nunique() > 1).any()
     assert cli.json("checkpoint", "diff", alone.path, shared_out.path)["max_abs_difference"] < 1e-5
     losses = steps.loc[steps["rank"] == 0, "global_loss"].tolist()
-    assert losses == pytest.approx(alone[tables.STEPS]["global_loss"].tolist(), rel=1e-5) and losses[-1] < losses[0]
+    assert losses == pytest.approx(alone[tables.STEPS]["global_loss"].tolist(), rel=1e-5)
+    assert losses[-1] < losses[0]
     scores = [own[tables.EVALUATIONS][["examples", "loss", "accuracy"]].to_numpy() for own in (shared_out, alone)]
-    assert scores[0] == pytest.approx(scores[1], rel=1e-5) and scores[0][:, 0].tolist() == [37, 41]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-5)
+    assert scores[0][:, 0].tolist() == [37, 41]
 
 
 def test_fp16_compression_halves_the_bytes_and_only_rounds(alone, toy_corpus, tmp_path, cli, two_ranks):
     halved = train_text(two_ranks, toy_corpus, tmp_path, {"batch.size": 6, "exchange.compression": "fp16"})
     steps = halved[tables.STEPS]
-    assert set(steps["exchanged_bytes"]) == {2 * halved.last.parameters} and set(steps["loss_scale"]) == {2**14}
+    assert set(steps["exchanged_bytes"]) == {2 * halved.last.parameters}
+    assert set(steps["loss_scale"]) == {2**14}
     assert 1e-6 < cli.json("checkpoint", "diff", alone.path, tmp_path)["max_abs_difference"] < 2e-3
 
 
@@ -101,7 +104,8 @@ def test_20_steps_equal_10_and_a_resumed_10(toy_corpus, tmp_path, cli, one_rank,
     assert records[0].to_numpy().tolist() == records[1].to_numpy().tolist()
     assert 0 < records[0]["skipped"].sum() < 10
     report = cli.json("report", halves)
-    assert (report["run"]["steps"], report["run"]["status"]) == (20, "complete") and report["data"]["epochs"] > 1
+    assert (report["run"]["steps"], report["run"]["status"]) == (20, "complete")
+    assert report["data"]["epochs"] > 1
 
     assert "already at step 20" in two_ranks(*train, halves, "--resume").stdout
     assert "already holds a run" in two_ranks(*train, halves, *first, status=2).stderr

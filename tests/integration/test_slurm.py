@@ -35,8 +35,10 @@ def only_run(folder):
 def assert_continued(folder):
     run = only_run(folder)
     steps = run[tables.STEPS].query("rank == 0")["step"].tolist()
-    assert len(run.launches) > 1 and run.last.start_step > 0
-    assert run.launches[0].status == "stopped" and steps == list(range(len(steps)))
+    assert len(run.launches) > 1
+    assert run.last.start_step > 0
+    assert run.launches[0].status == "stopped"
+    assert steps == list(range(len(steps)))
 
 
 def test_jobs_run_on_the_allocation_with_their_modules_and_environment(shell, tmp_path):
@@ -55,7 +57,8 @@ def test_jobs_run_on_the_allocation_with_their_modules_and_environment(shell, tm
 
     out = shell.run("hvbench", "sweep", file, "--slurm", "--run-dir", folder)
 
-    assert "It needs 3 nodes, and partition lab has 2" in out and "with 1 GPU, and partition lab has none" in out
+    assert "It needs 3 nodes, and partition lab has 2" in out
+    assert "with 1 GPU, and partition lab has none" in out
     assert statuses(folder) == ["complete", "complete", "skipped", "skipped"]
     hosts = read_run(next(folder.glob("runs/*2ranks*/"))).last.hosts
     assert [host.name for host in hosts] == ["a", "b"]
@@ -69,7 +72,8 @@ def test_a_job_that_breaks_gives_its_runs_the_cause(shell, tmp_path):
     file = write_sweep(tmp_path / "s.json", {}, slurm={"modules": ["no-such-module"]})
     shell.run("hvbench", "sweep", file, "--slurm", "--run-dir", tmp_path / "sweep", status=1)
     (state,) = states(tmp_path / "sweep").values()
-    assert state.status == "failed" and "module" in state.cause
+    assert state.status == "failed"
+    assert "module" in state.cause
 
     error = shell.run("hvbench", "sweep", file, "--slurm", "--set", "slurm.partition=lap", status=2)
     assert "no partition lap. It has: lab, urgent" in error
@@ -90,8 +94,11 @@ def test_a_pre_empted_job_saves_and_resumes_and_a_cancelled_one_too(shell, tmp_p
     wait_until(lambda: len(SweepDirectory(folder).read().commands) == 2)
     assert "Cancelled the Slurm jobs" in shell.run("hvbench", "stop", folder)
     status, out = following()
-    assert status == 1 and "Submitted" not in out and "To continue" in out
-    assert statuses(folder) == ["interrupted"] and only_run(folder).last.status == "stopped"
+    assert status == 1
+    assert "Submitted" not in out
+    assert "To continue" in out
+    assert statuses(folder) == ["interrupted"]
+    assert only_run(folder).last.status == "stopped"
 
 
 def test_a_job_near_its_time_limit_saves_and_is_requeued(shell, tmp_path):

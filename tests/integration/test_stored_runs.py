@@ -34,7 +34,8 @@ def test_format_1_resumes_as_its_own_release_did(format_1, toy_corpus, two_ranks
     two_ranks("train", "transformer-tiny", *resume)
     stored = read_run(format_1)
     losses = stored[tables.STEPS].query("rank == 0")["global_loss"].tolist()
-    assert len(losses) == 17 and losses[14:] == pytest.approx([1.762690507, 1.821288602, 1.734349121], rel=1e-3)
+    assert len(losses) == 17
+    assert losses[14:] == pytest.approx([1.762690507, 1.821288602, 1.734349121], rel=1e-3)
     assert stored[tables.EVALUATIONS]["loss"].iloc[-1] == pytest.approx(1.6783, rel=2e-3)
 
 

@@ -178,14 +178,14 @@ def test_on_two_ranks_with_uneven_sentences_it_equals_the_rule_on_one(runs, cli,
     ours, rules = steps_of(runs / way), steps_of(runs / "sgd")
     assert ours["global_loss"].tolist() == pytest.approx(rules["global_loss"].tolist(), rel=1e-5)
     assert set(ours["exchanged_bytes"]) == {4 * read_run(runs / way).last.parameters}
-    assert ours["learning_rate"].isna().all() and ours["flops"].notna().all() == (way == "gradients")
+    assert ours["learning_rate"].isna().all()
+    assert ours["flops"].notna().all() == (way == "gradients")
     assert "The submission sets it" in cli.text("report", runs / way)
 
 
 def test_the_shipped_submissions_equal_their_rules(runs, cli):
-    assert (
-        distance(cli, runs / "nadamw", runs / "baseline") < 1e-4 and distance(cli, runs / "adam", runs / "mnist") < 1e-4
-    )
+    assert distance(cli, runs / "nadamw", runs / "baseline") < 1e-4
+    assert distance(cli, runs / "adam", runs / "mnist") < 1e-4
     config = read_run(runs / "self-tuning").config
     assert (config.model.dropout, config.batch.size, config.optimizer.step_hint) == (0.1, 16, 7813)
     losses = steps_of(runs / "cifar")["global_loss"]
@@ -212,13 +212,12 @@ def test_prepare_for_eval_is_on_the_clock_and_replaces_the_weights(runs):
 
 def test_it_can_end_the_run_and_an_overflow_skips_its_update(runs):
     ended = read_run(runs / "ends")
-    assert ended.last.status == "complete" and ended[tables.EVALUATIONS]["step"].max() == 6
+    assert ended.last.status == "complete"
+    assert ended[tables.EVALUATIONS]["step"].max() == 6
     steps = steps_of(runs / "float16")
-    assert (
-        steps["skipped"].iloc[0] == 1
-        and steps["skipped"].iloc[-1] == 0
-        and steps["loss"].iloc[-1] < steps["loss"].iloc[0]
-    )
+    assert steps["skipped"].iloc[0] == 1
+    assert steps["skipped"].iloc[-1] == 0
+    assert steps["loss"].iloc[-1] < steps["loss"].iloc[0]
 
 
 def test_model_fn_updates_batch_norm(runs):
@@ -252,4 +251,5 @@ def test_a_submissions_mistake_is_named(toy_digits, tmp_path, one_rank, two_rank
     job = two_ranks if ranks == 2 else one_rank
     errors = job("train", *arguments, status=None).stderr
     (line, *_) = [line for line in errors.splitlines() if message in line]
-    assert str(file) in line and (ranks > 1 or "Traceback" not in errors)
+    assert str(file) in line
+    assert ranks > 1 or "Traceback" not in errors

@@ -31,8 +31,10 @@ def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path):
 
     out = run("hvbench", "sweep", folder).stdout
 
-    assert "of 4 runs ended before" in out and "strong scaling" in out
-    assert finished and finished == {path: path.stat().st_mtime_ns for path in finished}
+    assert "of 4 runs ended before" in out
+    assert "strong scaling" in out
+    assert finished
+    assert finished == {path: path.stat().st_mtime_ns for path in finished}
     assert statuses(folder) == ["complete"] * 4
     assert all(map(is_gone, left))
     assert [point["repeats"] for point in report_of(folder)["points"]] == [2, 2]
@@ -58,11 +60,16 @@ def test_failed_and_hung_runs_are_recorded_and_the_rest_go_on(tmp_path):
     by_name = {label.split(",")[0]: state for label, state in states(folder).items()}
     assert sweep.returncode == 1
     assert by_name["fine"].status == "complete"
-    assert by_name["frozen"].status == "hung" and "No progress for 15 s after step" in by_name["frozen"].cause
-    assert by_name["lost"].status == "failed" and "nowhere" in by_name["lost"].cause
-    assert by_name["gpu"].status in ("skipped", "failed") and "GPU" in by_name["gpu"].cause
-    assert len(ranks) == 2 and all(map(is_gone, ranks))
-    assert "--retry" in out and report_of(folder)["sweep"]["status"] == "incomplete"
+    assert by_name["frozen"].status == "hung"
+    assert "No progress for 15 s after step" in by_name["frozen"].cause
+    assert by_name["lost"].status == "failed"
+    assert "nowhere" in by_name["lost"].cause
+    assert by_name["gpu"].status in ("skipped", "failed")
+    assert "GPU" in by_name["gpu"].cause
+    assert len(ranks) == 2
+    assert all(map(is_gone, ranks))
+    assert "--retry" in out
+    assert report_of(folder)["sweep"]["status"] == "incomplete"
 
 
 @pytest.mark.parametrize("how", ["stop", "ctrl-c"])
@@ -75,12 +82,14 @@ def test_an_interrupted_run_saves_and_continues(tmp_path, cli, how):
         else:
             os.killpg(sweep.pid, signal.SIGINT)
         out, _ = sweep.communicate(timeout=120)
-    assert statuses(folder) == ["interrupted"] and "To continue" in out
+    assert statuses(folder) == ["interrupted"]
+    assert "To continue" in out
 
     run("hvbench", "sweep", folder)
 
     resumed = read_run(next(folder.glob("runs/*-1/")))
-    assert resumed.last.start_step > 0 and resumed[tables.STEPS]["step"].tolist() == list(range(1500))
+    assert resumed.last.start_step > 0
+    assert resumed[tables.STEPS]["step"].tolist() == list(range(1500))
 
 
 @pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=needs_mpi)])
@@ -91,8 +100,10 @@ def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller)
 
     measured, profiled = (tmp_path / "sweep" / own["path"] for own in result["runs"])
     assert read_run(measured).last.controller == controller
-    assert result["points"][0]["repeats"] == 1 and result["runs"][1]["speed"] is None
-    assert not list(measured.rglob("*.xplane.pb")) and len(list(profiled.rglob("*.xplane.pb"))) == 1
+    assert result["points"][0]["repeats"] == 1
+    assert result["runs"][1]["speed"] is None
+    assert not list(measured.rglob("*.xplane.pb"))
+    assert len(list(profiled.rglob("*.xplane.pb"))) == 1
     events = json.loads(next(profiled.rglob("*timeline*.json")).read_text())
     assert any(event.get("name") == "ALLREDUCE" for event in events)
 
@@ -114,7 +125,8 @@ def test_link_rates_and_engines_over_two_hosts(tmp_path):
 
     findings = report_of(private / "sweep")
     capped, free, ddp, multi_worker, _ = findings["points"]
-    assert capped["bottleneck"]["cause"] == "link" and free["bottleneck"]["cause"] != "link"
+    assert capped["bottleneck"]["cause"] == "link"
+    assert free["bottleneck"]["cause"] != "link"
     assert (ddp["engine"], multi_worker["engine"]) == ("ddp", "multi_worker")
     counted = [own["hosts"] for own in findings["runs"] if own["speed"]]
     assert counted == [["a", "b"]] * 4 + [["b"]]

@@ -75,14 +75,16 @@ def test_a_bolt_run_arrives_whole_in_both(files, client, tmp_path, one_rank):
     params, stored = sent.data.params, read_run(path)
     assert (sent.info.run_name, sent.info.status, sent.data.tags["dataset"]) == ("first try", "FINISHED", "train.txt")
     assert (params["params_rehash"], params["layers_1_sparsity"], params["batch.size"]) == ("128", "0.02", "16")
-    assert params["hostname"] == stored.last.hosts[0].name and {"load_before_experiment", "ram_gb"} < params.keys()
+    assert params["hostname"] == stored.last.hosts[0].name
+    assert {"load_before_experiment", "ram_gb"} < params.keys()
     assert history(client, sent, "train/loss") == losses(path)
     for key in ("test/accuracy", "epoch/training_s"):
         assert [step for step, _ in history(client, sent, key)] == [40, 80, 120]
     assert sent.data.metrics[f"system/{params['hostname']}/memory_used_bytes"] > 0
     artifacts = tmp_path / "artifacts"
     client.download_artifacts(sent.info.run_id, "", str(artifacts.mkdir() or artifacts))
-    assert (artifacts / "bolt-config.txt").read_text() == SPARSE and (artifacts / "report.html").is_file()
+    assert (artifacts / "bolt-config.txt").read_text() == SPARSE
+    assert (artifacts / "report.html").is_file()
 
     events = EventAccumulator(str(path / "tensorboard")).Reload().Scalars("train/loss")
     assert [(event.step, event.value) for event in events] == [(step, pytest.approx(own)) for step, own in losses(path)]
@@ -111,12 +113,16 @@ def test_a_bad_server_stops_nothing_and_the_run_is_sent_later(files, client, tmp
         env = {"MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{bad.getsockname()[1]}"}
         options = ["--run-dir", tmp_path, "--run_name", fault, *sets({"tracking.wait_s": 15, "tracking.job": fault})]
         output = one_rank("train", files / "dlrm.txt", *options, env=env).stdout
-    assert "Later: hvbench send" in output and read_run(tmp_path).last.status == "complete"
-    assert "hunter2" not in output and not any(b"hunter2" in own.read_bytes() for own in tmp_path.rglob("*.*"))
+    assert "Later: hvbench send" in output
+    assert read_run(tmp_path).last.status == "complete"
+    assert "hunter2" not in output
+    assert not any(b"hunter2" in own.read_bytes() for own in tmp_path.rglob("*.*"))
     first, second = (json.loads(run("hvbench", "send", tmp_path, "--json").stdout)[0]["new_points"] for _ in range(2))
     (sent,) = runs_in(client, fault)
-    assert first > 0 == second and history(client, sent, "train/loss") == losses(tmp_path)
-    assert sent.info.run_name == fault and sent.data.metrics["test/auc"] > 0.9
+    assert first > 0 == second
+    assert history(client, sent, "train/loss") == losses(tmp_path)
+    assert sent.info.run_name == fault
+    assert sent.data.metrics["test/auc"] > 0.9
 
 
 @needs_lab

@@ -41,16 +41,17 @@ def test_a_run_ends_at_its_targets_and_only_its_steps_are_on_the_clock(races, cl
     report, steps = cli.json("report", folder / "won"), read_run(folder / "won")[tables.STEPS].query("rank == 0")
     reached = report["target"]["validation"]
     assert report["run"]["steps"] == max(reached["step"], report["target"]["test"]["step"]) < 300
-    assert reached["time_s"] == pytest.approx(steps["step_s"][: reached["step"]].sum()) and reached["best"] >= 0.97
-    assert "Change its target or budget" in output and "To validation accuracy 0.97" in cli.text(
-        "report", folder / "won"
-    )
+    assert reached["time_s"] == pytest.approx(steps["step_s"][: reached["step"]].sum())
+    assert reached["best"] >= 0.97
+    assert "Change its target or budget" in output
+    assert "To validation accuracy 0.97" in cli.text("report", folder / "won")
 
 
 @pytest.mark.parametrize("name", ["out of time", "resumed"])
 def test_the_budget_ends_a_run_also_across_a_resume(races, cli, name):
     report, steps = cli.json("report", races[0] / name), read_run(races[0] / name)[tables.STEPS].query("rank == 0")
-    assert report["run"]["status"] == "complete" and report["target"]["validation"]["time_s"] is None
+    assert report["run"]["status"] == "complete"
+    assert report["target"]["validation"]["time_s"] is None
     assert steps["step_s"][:-2].sum() <= 1.5 < steps["step_s"].sum()
 
 
@@ -87,7 +88,8 @@ def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_
     ]
     assert len(read_run(folder / report["trials"][1]["path"])[tables.STEPS]) < 100
     first, second = report["leaderboards"][0]["algorithms"]
-    assert first["score"] == 1 > second["score"] and cli.json("score", folder) == cli.json("report", folder) == report
+    assert first["score"] == 1 > second["score"]
+    assert cli.json("score", folder) == cli.json("report", folder) == report
 
     manifest = folder / report["trials"][2]["path"] / "launch-0/launch.json"
     launch = json.loads(manifest.read_text())
@@ -102,7 +104,8 @@ def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli
     options += ["--set-targets", "--set=target.metric=cross_entropy", "--json"]
     report = json.loads(run(*tune(toy_digits, tmp_path / "t", "adamw", *options)).stdout)
     (found,) = report["targets"]
-    assert found["hyperparameters"] == {"learning_rate": 0.01} and len({t["seed"] for t in report["trials"]}) == 5
+    assert found["hyperparameters"] == {"learning_rate": 0.01}
+    assert len({t["seed"] for t in report["trials"]}) == 5
     reruns = sorted(found["reruns"], key=lambda own: own["validation"])
     assert (found["validation"], found["test"]) == (reruns[1]["validation"], max(own["test"] for own in reruns[:2]))
     again = run(*tune(toy_digits, tmp_path / "t", "adamw", *options, "--resume"))
@@ -121,7 +124,8 @@ def test_a_submission_that_was_edited_meanwhile_is_not_run(toy_digits, tmp_path)
     with started(*tune(toy_digits, folder, file, "--ruleset", "self", "--studies", 2)) as process:
         wait_until(lambda: "running" in statuses(folder))
         file.write_text(file.read_text() + "EDITED = True\n")
-        assert "The submission was edited" in process.communicate()[0] and process.returncode == 1
+        assert "The submission was edited" in process.communicate()[0]
+        assert process.returncode == 1
     assert statuses(folder) == ["complete", "skipped"]
 
 

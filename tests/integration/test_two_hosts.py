@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,8 @@ def on_two_hosts(folder, *command, options=(), **expectations):
 
 def assert_everything_came_from_b(path, ranks_on_b, steps):
     stored = read_run(path)
-    assert stored.last.hosts[1].spool and not os.path.exists(stored.last.hosts[1].spool)  # noqa: PTH110
+    assert stored.last.hosts[1].spool
+    assert not Path(stored.last.hosts[1].spool).exists()
     from_b = {name: frame[frame["host"] == "b"] for name, frame in stored.frames.items()}
     assert from_b["steps"].groupby("rank").size().to_dict() == dict.fromkeys(ranks_on_b, steps)
     assert set(from_b["processes"]["rank"]) == set(ranks_on_b)
@@ -35,7 +37,8 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
     train = ["hvbench", "train", "transformer-base", "--data", shared / "data/multi30k", "--run-dir", path]
     launched = on_two_hosts(tmp_path, *on_hosts("a:2,b:2"), *train, "--steps", 4, "--set=batch.size=16")
     try:
-        assert "<stderr>" not in launched.stderr and "step 4/4" in launched.stdout
+        assert "<stderr>" not in launched.stderr
+        assert "step 4/4" in launched.stdout
         assert_everything_came_from_b(path, [2, 3], 4)
         report, size = cli.json("report", path), cli.json("checkpoint", "size", path)
     finally:
@@ -59,9 +62,12 @@ def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp
     assert steps.groupby("step")["time_s"].agg(lambda times_s: times_s.max() - times_s.min()).median() < 1
     report = cli.json("report", path)
     assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * 3_274_634, rel=0.05)
-    assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8 and report["network"]["hidden_exchange_s"] > 0
-    assert report["bottleneck"]["cause"] == "link" and "advertises 10 Gbit/s" in report["bottleneck"]["summary"]
-    assert report["network"]["reconciliation"] == "matches" and report["throughput"]["model_flop_utilization"] > 0
+    assert report["network"]["exchange_bytes_per_s"] < 1.1 * 200e6 / 8
+    assert report["network"]["hidden_exchange_s"] > 0
+    assert report["bottleneck"]["cause"] == "link"
+    assert "advertises 10 Gbit/s" in report["bottleneck"]["summary"]
+    assert report["network"]["reconciliation"] == "matches"
+    assert report["throughput"]["model_flop_utilization"] > 0
     # At half the rate, the gradients spend as long again on the wire.
     wire_s = 8 * 4 * 3_274_634 / 200e6
     slower_s = cli.json("predict", path, "--link", "100mbit")["step_s"]
@@ -81,7 +87,8 @@ def test_under_mpi_with_uneven_hosts(tmp_path, cli):
 def test_data_that_b_lacks_is_named_once_and_leaves_no_run(toy_digits, tmp_path):
     train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", tmp_path / "run"]
     refused = on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *train, options=["--private", toy_digits], status=None)
-    assert refused.stderr.count("Error: On host b: ") == 1 and not (tmp_path / "run").exists()
+    assert refused.stderr.count("Error: On host b: ") == 1
+    assert not (tmp_path / "run").exists()
 
 
 def test_data_that_differs_on_b_is_refused(toy_digits, tmp_path):

@@ -52,14 +52,16 @@ def test_of_a_sparse_vector_only_what_is_present_takes_part_and_empty_bins_borro
     is_there = tables.variables["bins"].numpy()[:, 0] == 7
     own = is_there.any(axis=1)
     assert (winners[0, own] == is_there.argmax(axis=1)[own]).all()
-    assert len(set(winners[0, ~own])) > 1 and set(winners[0, ~own]) <= set(winners[0, own])
+    assert len(set(winners[0, ~own])) > 1
+    assert set(winners[0, ~own]) <= set(winners[0, own])
     assert not winners[1].any()
 
 
 def test_a_full_bucket_keeps_each_neuron_equally_often():
     members = content(filled(hashes=1), 0, 0)
     kept = np.concatenate([content(filled(hashes=1, reservoir=10, seed=seed), 0, 0) for seed in range(100)])
-    assert len(kept) == 1000 and np.mean(kept <= np.median(members)) == pytest.approx(0.5, abs=0.06)
+    assert len(kept) == 1000
+    assert np.mean(kept <= np.median(members)) == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize("active", [2, 30, 900])
@@ -67,7 +69,8 @@ def test_labels_come_first_then_the_most_voted_then_any(active):
     tables, labels = filled(active), Vectors(tf.constant([3, 0]), tf.constant([5, 0, 77]), None)
     neurons, buckets, is_missed, _ = chosen(tables, ROWS[:2], labels)
     votes = (plain_buckets(tables, ROWS)[None] == buckets[:, None]).sum(axis=2)
-    assert neurons[0, :3].tolist() == [5, 0, 77][:active] and [len(set(own)) for own in neurons] == [active] * 2
+    assert neurons[0, :3].tolist() == [5, 0, 77][:active]
+    assert [len(set(own)) for own in neurons] == [active] * 2
     assert is_missed.tolist() == (votes[0, [5, 0, 77]] == 0).tolist()
     assert sorted(votes[1, neurons[1]]) == sorted(votes[1])[-active:]
 
@@ -82,5 +85,6 @@ def test_a_missed_label_is_inserted_once():
     tables, labels = filled(), Vectors(tf.constant([1]), tf.constant([1]), None)
     _, buckets, was_missed, _ = chosen(tables, -ROWS[1:2], labels)
     tables.insert(np.repeat(buckets, 2, axis=0), np.array([1, 1], "i4"), np.random.RandomState(0))
-    assert was_missed.all() and not chosen(tables, -ROWS[1:2], labels)[2].any()
+    assert was_missed.all()
+    assert not chosen(tables, -ROWS[1:2], labels)[2].any()
     assert content(tables, 0, buckets[0, 0]).tolist().count(1) == 1

@@ -64,7 +64,8 @@ def test_cross_entropy_is_the_same_for_huge_logits_too(compiled):
     logits = tf.random.stateless_normal([5, 1003], [1, 2]) * [[1], [10], [1], [1000], [0]]
     both = (kernels.cross_entropy(logits, LABELS, 0.9, 0.1 / 1002) for kernels in (compiled, Kernels()))
     for ours, expected in zip(*both, strict=True):
-        assert ours.numpy() == pytest.approx(expected.numpy(), rel=1e-4, abs=1e-7) and not ours.numpy()[2].any()
+        assert ours.numpy() == pytest.approx(expected.numpy(), rel=1e-4, abs=1e-7)
+        assert not ours.numpy()[2].any()
 
 
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
@@ -107,6 +108,7 @@ def test_the_other_builds_pass_too(build):
 def test_masks_keep_the_right_share_and_are_independent():
     ones, steps = tf.ones([500, 512]), [Dropout(tf.constant(dropout_keys(1, step))) for step in (0, 1)]
     masks = np.array([dropout.mask(0.2).apply(ones).numpy().ravel() for dropout in (steps[0], steps[0], steps[1])])
-    assert set(np.unique(masks)) == {0, 1.25} and masks.mean(axis=1) == pytest.approx(1, abs=0.004)
+    assert set(np.unique(masks)) == {0, 1.25}
+    assert masks.mean(axis=1) == pytest.approx(1, abs=0.004)
     shifted = [np.roll(masks[0], places) for places in (1, 2, 512, 4096)]
     assert np.abs(np.corrcoef([*masks, *shifted]) - np.eye(7)).max() < 0.008

@@ -55,7 +55,8 @@ def test_a_sampler_that_always_fails_is_logged_once_and_the_others_go_on(tmp_pat
     with started(sys.executable, "-c", script) as sidecar:
         wait_until(lambda: line_count(tmp_path / "sidecar.csv") > 2)
         log = sidecar.communicate(timeout=60)[1]
-    assert log.count("cpu was not read: ZeroDivisionError") == 1 and not (tmp_path / "cpu.csv").exists()
+    assert log.count("cpu was not read: ZeroDivisionError") == 1
+    assert not (tmp_path / "cpu.csv").exists()
 
 
 def test_it_is_gone_when_its_rank_is_killed(tmp_path):
@@ -82,7 +83,8 @@ def test_cpu_times_and_memory_agree_with_psutil(watch):
     before = psutil.cpu_times().idle, psutil.Process().cpu_times().user
     (host,), (rank,) = CpuSampler(watch).sample(), ProcessSampler(watch).sample()
     assert before[0] <= host["idle_s"] <= psutil.cpu_times().idle
-    assert before[1] <= rank["user_s"] <= psutil.Process().cpu_times().user and rank["state"] == "running"
+    assert before[1] <= rank["user_s"] <= psutil.Process().cpu_times().user
+    assert rank["state"] == "running"
     assert host["memory_used_bytes"] + host["memory_available_bytes"] == psutil.virtual_memory().total
 
 

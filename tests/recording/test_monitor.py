@@ -17,10 +17,12 @@ def test_a_command_keeps_its_streams_and_status_and_its_children_are_counted(tmp
     work = "import time\nheld = b'x' * 200_000_000\nwhile time.process_time() < 2.6: pass"
     command = ["sh", "-c", 'cat; "$0" -c "$1"; exit 3', sys.executable, work]
     done = run("hvbench", "monitor", "--run-dir", tmp_path, "--period", 0.1, "--", *command, stdin="in", status=3)
-    assert done.stdout == "in" and "hvbench report" in done.stderr
+    assert done.stdout == "in"
+    assert "hvbench report" in done.stderr
     report = cli.json("report", tmp_path)
     assert [report["run"][key] for key in ("status", "steps", "ranks")] == ["failed", None, None]
-    assert report["machines"][0]["rank_memory_peak_bytes"] > 2e8 and report["bottleneck"]["cause"] == "unknown"
+    assert report["machines"][0]["rank_memory_peak_bytes"] > 2e8
+    assert report["bottleneck"]["cause"] == "unknown"
     assert read_run(tmp_path)[tables.PROCESSES].eval("user_s + system_s").max() > 2
     assert "already holds a run" in cli.error("monitor", "--run-dir", tmp_path, "true")
 
@@ -45,7 +47,8 @@ def test_a_node_serves_metrics_on_loopback_until_it_is_stopped(tmp_path, cli):
     ]
     assert [sample.value for sample in families["hvbench_gpu_utilization_ratio"].samples] == [0.97, 0]
     assert families["hvbench_nic_sent_bytes"].type == "counter"
-    assert cli.json("report", folder)["run"]["status"] == "complete" and not (tmp_path / "two").exists()
+    assert cli.json("report", folder)["run"]["status"] == "complete"
+    assert not (tmp_path / "two").exists()
 
 
 def test_metrics_quote_names_and_ignore_a_half_written_row(tmp_path):
@@ -67,7 +70,9 @@ def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, numbe
         children = psutil.Process(monitor.pid).children()
         monitor.send_signal(number)
         assert monitor.wait(60) == 128 + number
-    assert len(children) == 2 and all(map(is_gone, children)) and read_run(tmp_path).last.status == "stopped"
+    assert len(children) == 2
+    assert all(map(is_gone, children))
+    assert read_run(tmp_path).last.status == "stopped"
 
 
 def test_a_command_that_ends_cleanly_when_told_to_is_recorded_as_stopped(tmp_path):

@@ -49,9 +49,10 @@ def test_real_logs_mixed_give_a_report_and_no_training_command_takes_them(cli, t
     files = ["openseq2seq/38s-per-step.out", "nvidia-smi/driver-418-table.txt", "nmon/linux.nmon", "sar/dev.txt"]
     cli.text("import", *(shared / "samples" / name for name in files), "--run-dir", tmp_path / "run")
     printed = cli.text("report", tmp_path / "run")
-    assert (
-        "60,880,896 parameters" in printed and "BLEU 22.8" in printed and "nan" not in printed and "None" not in printed
-    )
+    assert "60,880,896 parameters" in printed
+    assert "BLEU 22.8" in printed
+    assert "nan" not in printed
+    assert "None" not in printed
     assert cli.json("trace", tmp_path / "run")["events"] > 75
     assert "needs a run of `hvbench train`" in cli.error("evaluate", tmp_path / "run")
     assert "split into compute and exchange" in cli.error("predict", tmp_path / "run")

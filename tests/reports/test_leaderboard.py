@@ -56,7 +56,8 @@ def published(monkeypatch, tmp_path):
 
 
 def test_ratios_of_one_two_and_a_miss_score_five_ninths(published):
-    assert benchmark_score([1, 2, MISS]) == pytest.approx(5 / 9) and benchmark_score([4, 9]) == 0
+    assert benchmark_score([1, 2, MISS]) == pytest.approx(5 / 9)
+    assert benchmark_score([4, 9]) == 0
     assert [share_within([1, 2, MISS], limit) for limit in (1, 1.9, 2, 4)] == [1 / 3, 1 / 3, 2 / 3, 2 / 3]
     times = {"a": (10, 8, MISS), "b": (20, 4, 30)}
     found, _ = published(*(trials_of(name, f"w{n}", [own]) for name, row in times.items() for n, own in enumerate(row)))
@@ -71,7 +72,8 @@ def test_a_time_is_the_median_study_of_fastest_trials_and_a_miss_takes_part(publ
     a, b = found["leaderboards"][0]["algorithms"]
     result = a["workloads"]["w"]
     assert (result["time_s"], result["studies_s"], result["steps"]) == (4, [2, None, 4], 40)
-    assert result["hyperparameters"] == {"learning_rate": 3.2} and b["workloads"]["w"]["time_s"] is None
+    assert result["hyperparameters"] == {"learning_rate": 3.2}
+    assert b["workloads"]["w"]["time_s"] is None
     assert [(own["score_low"], own["score"], own["score_high"]) for own in (a, b)] == [(0, 1, 1), (0, 0, 1)]
     assert "within the spread" in outline.verdict[1]
 
@@ -107,14 +109,15 @@ def test_what_is_not_comparable_is_refused_kept_apart_or_said(published):
 def test_the_files_have_plots_and_keep_names_as_text(published, tmp_path):
     name = "=<script>$x$|_"
     published(trials_of(name, "w", [1], [2]), trials_of("b", "w", [MISS], [3]))
-    assert (
-        len(list(tmp_path.glob("report-plots/*.svg"))) == 4 and "<script>" not in (tmp_path / "report.html").read_text()
-    )
+    assert len(list(tmp_path.glob("report-plots/*.svg"))) == 4
+    assert "<script>" not in (tmp_path / "report.html").read_text()
     row = next(csv.DictReader((tmp_path / "leaderboard.csv").open()))
     assert (row["algorithm"], row["time_s"]) == (f"'{name}", "1.5")
 
 
 def test_targets_are_the_median_validation_and_the_worst_test_among_those_that_hit_it():
     scores = [(0.90, 0.10), (0.92, 0.89), (0.95, 0.88), (0.93, 0.91), (math.nan, math.nan)]
-    assert targets_from(scores, sign=1) == (0.92, 0.88) and targets_from(scores, sign=-1) == (0.93, 0.91)
-    assert targets_from([(0.9, math.nan)], 1) == (0.9, None) and targets_from(scores[-1:], 1) == (None, None)
+    assert targets_from(scores, sign=1) == (0.92, 0.88)
+    assert targets_from(scores, sign=-1) == (0.93, 0.91)
+    assert targets_from([(0.9, math.nan)], 1) == (0.9, None)
+    assert targets_from(scores[-1:], 1) == (None, None)

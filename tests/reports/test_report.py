@@ -89,10 +89,13 @@ def test_a_kill_with_memory_full_says_so(tmp_path):
 
 def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):
     printed = cli.text("report", write_launch(tmp_path, hosts=(HOSTILE, "b")))
-    assert "\x1b" not in printed and "[red]" in printed
+    assert "\x1b" not in printed
+    assert "[red]" in printed
     markdown = (tmp_path / "report.md").read_text()
-    assert r"\<img src=x onerror=alert(1)\>\|\[x\](y)" in markdown and "\x1b" not in markdown
-    assert "(report-plots/timeline.svg)" in markdown and (tmp_path / "report-plots/timeline.svg").exists()
+    assert r"\<img src=x onerror=alert(1)\>\|\[x\](y)" in markdown
+    assert "\x1b" not in markdown
+    assert "(report-plots/timeline.svg)" in markdown
+    assert (tmp_path / "report-plots/timeline.svg").exists()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
@@ -116,7 +119,8 @@ def test_thinning_keeps_a_single_spike():
     values = np.ones(400_000)
     values[123_456] = 9
     x, y = thinned(np.arange(len(values)), values)
-    assert len(x) < 1000 and (x[y.argmax()], y.max()) == (123_456, 9)
+    assert len(x) < 1000
+    assert (x[y.argmax()], y.max()) == (123_456, 9)
 
 
 def test_units():

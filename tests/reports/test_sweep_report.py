@@ -72,7 +72,8 @@ def test_speed_up_efficiency_and_gain_follow_their_formulas(cli, study):
 
 def test_the_predicted_curve_is_that_of_the_predict_command(cli, study):
     prediction = cli.json("report", study)["studies"][0]["series"][0]["prediction"]
-    assert prediction["from_ranks"] == 8 and prediction["points"][-1]["ranks"] == 16
+    assert prediction["from_ranks"] == 8
+    assert prediction["points"][-1]["ranks"] == 16
     for row in prediction["points"]:
         asked = cli.json(
             "predict", study / "runs" / prediction["from_run"], "--ranks", row["ranks"], "--hosts", row["hosts"]
@@ -113,7 +114,8 @@ def test_dividing_the_steps_keeps_the_work(cli, tmp_path):
     findings = cli.json("report", folder)
     assert [point["run_time_s"] for point in findings["points"]] == pytest.approx([50, 25])
     (series,) = findings["studies"][0]["series"]
-    assert series["baseline_ranks"] == 2 and series["points"][1]["efficiency"] == pytest.approx(1)
+    assert series["baseline_ranks"] == 2
+    assert series["points"][1]["efficiency"] == pytest.approx(1)
 
 
 def test_points_with_fewer_cores_than_ranks_are_marked(cli, tmp_path):
@@ -128,7 +130,8 @@ def test_a_lost_run_is_named_and_the_others_count(cli, tmp_path):
     shutil.rmtree(next(folder.glob("runs/*-3/")))
     findings = cli.json("report", folder)
     assert [run["status"] for run in findings["runs"]] == ["complete", "unusable", "unusable"]
-    assert findings["points"][0]["repeats"] == 1 and findings["sweep"]["status"] == "incomplete"
+    assert findings["points"][0]["repeats"] == 1
+    assert findings["sweep"]["status"] == "incomplete"
     assert "ran only once" in cli.text("report", folder)
 
 
@@ -160,7 +163,9 @@ def test_sweeps_accumulate_and_only_a_slow_node_and_a_slow_date_are_flagged(cli,
     out = " ".join(cli.text("report", tmp_path).split())
 
     rows = rows_of(tmp_path / "hardware.csv")
-    assert len(rows) == 10 and len({row["hardware_fingerprint"] for row in rows}) == 2
+    assert len(rows) == 10
+    assert len({row["hardware_fingerprint"] for row in rows}) == 2
     flagged = {(row["sweep"], row["hosts"]): row["slow"] for row in rows if row["slow"]}
     assert flagged == {("first", "c"): "node", ("second", "c"): "node", ("second", "b"): "node, date"}
-    assert "with other software" in out and "It is a copy of first" in out
+    assert "with other software" in out
+    assert "It is a copy of first" in out

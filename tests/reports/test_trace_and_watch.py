@@ -45,7 +45,10 @@ def test_watch_shows_the_last_seconds_of_every_host(cli, tmp_path):
     assert [now[key] for key in ("status", "steps", "step_s")] == ["complete", 1000, pytest.approx(2.0)]
     assert [host["sent_bytes_per_s"] for host in now["hosts"]] == pytest.approx([75e6] * 2, rel=0.05)
     shown = cli.text("watch", tmp_path)
-    assert "###################. rank 2" in shown and "43 W" in shown and "[red]a" in shown and "\x1b" not in shown
+    assert "###################. rank 2" in shown
+    assert "43 W" in shown
+    assert "[red]a" in shown
+    assert "\x1b" not in shown
 
 
 def test_watch_redraws_on_a_terminal_until_the_run_ends(tmp_path):
@@ -61,4 +64,5 @@ def test_watch_redraws_on_a_terminal_until_the_run_ends(tmp_path):
         assert watcher.wait(60) == 0
     os.close(screen)
     os.close(terminal)
-    assert b"Silent for" in shown and b"\x1b[1A" in shown
+    assert b"Silent for" in shown
+    assert b"\x1b[1A" in shown

@@ -35,7 +35,8 @@ def test_steps_redone_after_a_kill_count_once(tmp_path):
     write_launch(tmp_path, steps=15, ended=False, validation=[(10, 2.0), (15, 1.0)])
     run = read_run(write_launch(tmp_path, number=1, start_step=10, steps=10))
     chief = run[tables.STEPS].query("rank == 0")
-    assert chief["step"].tolist() == list(range(20)) and chief["launch"].tolist() == [0] * 10 + [1] * 10
+    assert chief["step"].tolist() == list(range(20))
+    assert chief["launch"].tolist() == [0] * 10 + [1] * 10
     assert run[tables.EVALUATIONS]["step"].tolist() == [10]
     assert [launch.status for launch in run.launches.values()] == ["failed", "complete"]
 

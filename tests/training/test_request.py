@@ -21,7 +21,8 @@ def test_a_resume_inherits_the_runs_settings_but_not_the_machines_or_benchmark(t
             False,
         )
         cli.text("stop", tmp_path)  # It can be stopped while it is still starting.
-    assert run.stop_request.exists() and "is not running" in cli.error("stop", tmp_path)
+    assert run.stop_request.exists()
+    assert "is not running" in cli.error("stop", tmp_path)
 
 
 def test_other_data_never_means_the_runs_own_file_by_its_absolute_path(tmp_path):

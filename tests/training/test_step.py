@@ -30,15 +30,19 @@ def stepper_for(precision="float32", rank=0, settings=None):
 def test_clipping_shrinks_only_a_large_gradient():
     stepper = stepper_for(settings={"optimizer.clip_norm": 0.5})
     norm, moved = stepper.step()
-    assert norm > 0.5 and np.linalg.norm(moved) == pytest.approx(0.5, rel=1e-3)
+    assert norm > 0.5
+    assert np.linalg.norm(moved) == pytest.approx(0.5, rel=1e-3)
     norm, moved = stepper.step(factor=0.01)
-    assert norm < 0.5 and np.linalg.norm(moved) == pytest.approx(norm, rel=1e-3)
+    assert norm < 0.5
+    assert np.linalg.norm(moved) == pytest.approx(norm, rel=1e-3)
 
 
 def test_the_loss_scale_backs_off_grows_again_and_never_shows_in_the_update():
     half = stepper_for("float16", settings={"loss_scale.initial": 1024, "loss_scale.growth_steps": 2})
     norm, moved = half.step(factor=np.inf)
-    assert not np.isfinite(norm) and not moved.any() and half.functions.loss_scale == 512
+    assert not np.isfinite(norm)
+    assert not moved.any()
+    assert half.functions.loss_scale == 512
     moved, exact = half.step()[1], stepper_for().step()[1]
     assert np.linalg.norm(moved - exact) < 0.05 * np.linalg.norm(exact)
     scales = [(half.step(factor=0.0), half.functions.loss_scale)[1] for _ in range(3)]
@@ -49,7 +53,8 @@ def test_dropout_differs_by_rank_and_by_step():
     first, second = stepper_for(rank=0), stepper_for(rank=1)
     losses = [stepper.compute()[0] for stepper in (first, second)]
     first.state.counters.step += 1
-    assert len({*losses, first.compute()[0]}) == 3 and second.compute()[0] == losses[1]
+    assert len({*losses, first.compute()[0]}) == 3
+    assert second.compute()[0] == losses[1]
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
@@ -67,7 +72,8 @@ def test_buckets_are_filled_from_the_last_layer_to_the_embedding():
     bucket_of = {name: number for number, names in enumerate(layout) for name in names}
     layers = ["decoder/layer_1", "decoder/layer_0", "encoder/layer_1", "encoder/layer_0"]
     order = [bucket_of[f"{layer}/feed_forward/output/kernel"] for layer in layers] + [bucket_of["embedding"]]
-    assert order == sorted(set(order)) and order[-1] == len(layout) - 1
+    assert order == sorted(set(order))
+    assert order[-1] == len(layout) - 1
 
 
 @pytest.fixture
@@ -119,7 +125,8 @@ def test_a_users_exports_beside_the_checkpoints_are_not_the_runs(saving, cli):
     for name in ("weights-48013", "mean"):
         cli.text("checkpoint", "export", run.checkpoints / "step-48013", "-o", run.checkpoints / name)
     assert locate.run_checkpoints(run)[-1].name == "step-48013"
-    assert saver.restore_newest().step == 48013 and not (run.checkpoints / "damaged").exists()
+    assert saver.restore_newest().step == 48013
+    assert not (run.checkpoints / "damaged").exists()
 
 
 def test_saving_deletes_only_what_it_wrote(saving):

@@ -74,10 +74,12 @@ def test_the_cache_changes_nothing_and_rows_beyond_the_vocabulary_are_never_chos
     class Compared(CachedDecoder):
         def step(self, tokens, parents, count):
             (scores, ids), expected = super().step(tokens, parents, count), plain.step(tokens, parents, count)
-            assert scores == pytest.approx(expected[0], abs=1e-4) and ids.max() < pieces
+            assert scores == pytest.approx(expected[0], abs=1e-4)
+            assert ids.max() < pieces
             reordered.append(parents.tolist() != list(range(len(parents))))
             return scores, ids
 
     cached = Compared(model, pieces, 3)
     cached.start(pad_sentences(sources, 56))
-    assert len(beam_search(cached, limits, 3, 0.6)) == 3 and sum(reordered) > 2
+    assert len(beam_search(cached, limits, 3, 0.6)) == 3
+    assert sum(reordered) > 2

@@ -136,7 +136,8 @@ class TestEveryNetwork:
             twin.rule.apply(gradients, tf.constant(0.01))
         for name, weight in network.weights.items():
             assert np.abs(weight - twin.workload.weights[name]).max() < 1e-6
-            assert (weight.numpy() == first[name])[gradients[name] == 0].all() and (weight.numpy() != first[name]).any()
+            assert (weight.numpy() == first[name])[gradients[name] == 0].all()
+            assert (weight.numpy() != first[name]).any()
 
 
 def test_random_neurons_stand_for_all_that_are_not_active():
@@ -152,7 +153,8 @@ def test_random_neurons_stand_for_all_that_are_not_active():
             sampled.append(np.exp(outputs.losses().numpy()[:-1] - exact))
         return np.mean(sampled, axis=0)
 
-    assert partition_sums(0.5) == pytest.approx(1, abs=0.1) and (partition_sums(0) < 0.5).all()
+    assert partition_sums(0.5) == pytest.approx(1, abs=0.1)
+    assert (partition_sums(0) < 0.5).all()
 
 
 def test_murmur_hash_is_scikit_learns():

@@ -113,7 +113,8 @@ class TestEveryWorkload:
     @pytest.mark.parametrize("kernels", ["compiled", "xla"])
     def test_with_dropout_all_kernels_draw_the_same_masks(self, name, kernels):
         (loss, gradients), (expected_loss, expected) = trained(name, kernels, seed=1), trained(name, "stock", seed=1)
-        assert loss == pytest.approx(expected_loss, rel=1e-5) and loss != pytest.approx(plain(name)[1].sum(), rel=1e-4)
+        assert loss == pytest.approx(expected_loss, rel=1e-5)
+        assert loss != pytest.approx(plain(name)[1].sum(), rel=1e-4)
         assert_close(gradients, expected, 1e-4)
 
     @pytest.mark.parametrize(
@@ -121,7 +122,8 @@ class TestEveryWorkload:
     )
     def test_half_precision_stays_close(self, name, kernels, precision):
         (loss, gradients), (_, losses, expected) = trained(name, kernels, precision), plain(name)
-        assert loss == pytest.approx(losses.sum(), rel=0.02) and loss != trained(name, kernels)[0]
+        assert loss == pytest.approx(losses.sum(), rel=0.02)
+        assert loss != trained(name, kernels)[0]
         assert_close(gradients, expected, 0.2)
 
 
@@ -146,7 +148,8 @@ def test_augmentation_shifts_by_up_to_four_pixels_and_mirrors_half():
     image[10, 6] = 1
     images = augmented(tf.constant([image] * 3000), tf.constant(dropout_keys(1))).numpy()
     _, rows, columns = np.nonzero(images[..., 0])
-    assert len(rows) == 3000 and np.mean(columns > 16) == pytest.approx(0.5, abs=0.03)
+    assert len(rows) == 3000
+    assert np.mean(columns > 16) == pytest.approx(0.5, abs=0.03)
     assert len(set(zip(rows, columns, strict=True))) == 2 * 81
     assert (set(rows), set(columns)) == (set(range(6, 15)), {*range(2, 11), *range(21, 30)})
 

@@ -90,7 +90,8 @@ def _prediction(points: list[Repeats]) -> dict[str, Any] | None:
     """From one run, the smallest that used the link. It knows nothing of the other points."""
     source = max(points, key=lambda own: (len(own.point.slots) > 1, own.point.ranks > 1, -own.point.ranks))
     run, first, last = source.median_run, points[0].point, points[-1].point
-    assert run.path and run.speed
+    assert run.path
+    assert run.speed
     layouts = [(own.point.ranks, len(own.point.slots)) for own in points]
     if 2 * last.ranks <= MAX_RANKS:
         layouts.append((2 * last.ranks, 2 * len(last.slots) if len(last.slots) > 1 else 1))

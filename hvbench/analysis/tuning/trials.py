@@ -98,7 +98,8 @@ def _scores(run: Run) -> pd.DataFrame:
 
 
 def _conditions(run: Run) -> dict[str, Any]:
-    assert run.config and run.last.data
+    assert run.config
+    assert run.last.data
     data = run.last.data
     conditions = {"the training data": data.fingerprint, "the ranks": len(run.last.ranks)}
     for key, value in flatten(run.config.model_dump()).items():

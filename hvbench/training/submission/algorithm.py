@@ -46,7 +46,8 @@ class SubmissionAlgorithm(Algorithm):
     def __init__(
         self, code: SubmissionCode, state: TrainingState, cluster: Cluster, seed: int, examples: int, batch: int
     ) -> None:
-        assert isinstance(state.rule, SubmissionState) and code.config.step_hint
+        assert isinstance(state.rule, SubmissionState)
+        assert code.config.step_hint
         self._code, self._state, self._own, self._cluster, self._seed = code, state, state.rule, cluster, seed
         assert isinstance(state.workload, SingleLabelWorkload)
         self._backstage = Backstage(state.workload)
