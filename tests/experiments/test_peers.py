@@ -1,6 +1,5 @@
 """The peers train the same models on the same examples."""
 
-import importlib.util
 import itertools
 import sys
 
@@ -19,10 +18,9 @@ from hvbench.recording.peers import Device, Peers
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from hvbench.training.choices import choose
-from tests.support.launch import run
+from tests.support.launch import needs_torch, run
 from tests.support.toy_data import MICRO_TRANSFORMER
 
-needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="the torch extra is not installed")
 SETTINGS = MICRO_TRANSFORMER | {
     "batch.size": 80,
     "schedule.warmup_steps": 10,
@@ -74,6 +72,7 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
         pytest.param("ddp", True, "bfloat16", marks=needs_torch),
     ],
 )
+@pytest.mark.launch
 def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
     # Under float16 the first steps overflow, and all ranks must skip them together.
     settings = SETTINGS | {"optimizer.clip_norm": None, "loss_scale.initial": 2**22}

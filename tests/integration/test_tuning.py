@@ -44,7 +44,7 @@ def test_a_run_ends_at_its_targets_and_only_its_steps_are_on_the_clock(races, cl
     assert reached["time_s"] == pytest.approx(steps["step_s"][: reached["step"]].sum())
     assert reached["best"] >= 0.97
     assert "Change its target or budget" in output
-    assert "To validation accuracy 0.97" in cli.text("report", folder / "won")
+    assert "To validation accuracy 0.97" in " ".join(cli.text("report", folder / "won").split())
 
 
 @pytest.mark.parametrize("name", ["out of time", "resumed"])

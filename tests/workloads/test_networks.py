@@ -12,7 +12,7 @@ from hvbench.data.features import synthetic_features
 from hvbench.errors import UserError
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.hash_tables import HashTables
-from hvbench.training.scores import Tally, scores_of
+from hvbench.training.scores import Scores, Tally, scores_of
 from hvbench.training.state import Counters, TrainingState
 from hvbench.training.upkeep import TableUpkeep, require_room_beside_labels
 from hvbench.workloads.networks.dlrm import EMBEDDING, murmur_hash
@@ -114,10 +114,14 @@ class TestEveryNetwork:
         for name, expected in tape.gradient(expected_loss, state.workload.weights).items():
             assert np.abs(gradients[name] - expected).max() < 1e-4 * np.abs(expected).max(), name
 
-    def test_evaluation_is_dense(self, case):
+    def test_the_dense_scores_are_those_of_a_plain_network(self, case):
         state, batch, _ = made(case, test_metrics=["wmape"] + ["auc"] * (CASES[case][0] == "criteo-dlrm"))
         (tally := Tally()).add(COUNT, COUNT, state.workload.score_terms(constants(state.workload, batch)))
         scores, (losses, outputs, targets) = scores_of([tally]), map(np.asarray, plain(state.workload, batch))
+        if state.workload.through_tables:
+            scores = Scores(
+                COUNT, scores.dense_loss, None, scores.dense_accuracy, auc=scores.dense_auc, wmape=scores.dense_wmape
+            )
         assert scores.loss == pytest.approx(losses.mean(), rel=1e-4)
         norms = [np.linalg.norm(own, axis=1).sum() for own in (outputs - targets, targets)]
         assert scores.wmape == pytest.approx(norms[0] / norms[1], rel=1e-4)
