@@ -32,7 +32,11 @@ def test_needs_a_browser(): pytest.skip("no browser")
 def test_costly_tests_run_on_request_and_only_expected_skips_pass(tmp_path, options, status, counts):
     (tmp_path / "pytest.ini").write_text(SETTINGS)
     (tmp_path / "test_some.py").write_text(TESTS)
-    environment = {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    environment = {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_ADDOPTS": "",
+    }
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.support.selection", *options]
     summary = run(*command, cwd=tmp_path, env=environment, status=status).stdout.splitlines()[-1]
     assert re.sub(r" in .*", "", summary) == counts

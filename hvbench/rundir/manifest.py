@@ -3,7 +3,7 @@
 import json
 import secrets
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
@@ -14,6 +14,8 @@ from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, 
 Status = Literal["running", "complete", "stopped", "failed"]
 DataKind = Literal["images", "text", "features"]
 Source = Literal["train", "api", "monitor", "import"]
+# Seconds since 1970, within the years that a date can show.
+Timestamp = Annotated[float, Field(gt=-1e10, lt=2e11)]
 
 
 class FileSize(BaseModel):
@@ -177,7 +179,7 @@ class Launch(BaseModel):
     ranks: list[RankFacts] = []
     """Empty where their number is not known."""
     start_step: int = 0
-    started_s: float
+    started_s: Timestamp
     prepare_s: float | None = None
     """The part of start-up spent reading and preparing data."""
     allreduce_latency_s: float | None = None
@@ -186,7 +188,7 @@ class Launch(BaseModel):
     imported: list[ImportedFile] = []
     notes: list[str] = []
     """What the reader of a report must know about how the records came to be."""
-    ended_s: float | None = None
+    ended_s: Timestamp | None = None
     status: Status = "running"
     message: str | None = None
     fault: Fault | None = None
@@ -214,7 +216,7 @@ class Launch(BaseModel):
 class RunManifest(BaseModel):
     format: Literal["hvbench-run"] = "hvbench-run"
     format_version: int
-    created_s: float
+    created_s: Timestamp
 
 
 MAX_MANIFEST_BYTES = 128_000_000

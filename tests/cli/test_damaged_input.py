@@ -118,3 +118,10 @@ def test_run_directories(attempt, folders, folder, ending, data):
     content = data.draw(edited(json.loads(file.read_bytes())) if ending == "json" else damaged(file.read_bytes()))
     commands = ["report ."] + ["predict . --link 1gbit", "trace .", "watch . --once"] * (folder == "run")
     attempt(folders[folder], file.relative_to(folders[folder]), content, *commands)
+
+
+@pytest.mark.parametrize("key", ["started_s", "ended_s"])
+def test_a_time_that_no_date_can_show_is_named(cli, tmp_path, key):
+    manifest = write_launch(tmp_path, steps=3) / "launch-0/launch.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {key: 1e300}))
+    assert "launch.json is damaged" in cli.error("report", tmp_path)
