@@ -178,7 +178,7 @@ class Launch(BaseModel):
     hosts: list[HostFacts] = Field(min_length=1)
     ranks: list[RankFacts] = []
     """Empty where their number is not known."""
-    start_step: int = 0
+    start_step: int = Field(default=0, ge=0, lt=2**62)
     started_s: Timestamp
     prepare_s: float | None = None
     """The part of start-up spent reading and preparing data."""
@@ -210,7 +210,11 @@ class Launch(BaseModel):
 
     @property
     def period_s(self) -> float | None:
-        return self.config.get("monitor.period_s")
+        """The time between samples. None if none is stored, or if what is stored cannot be one."""
+        period_s = self.config.get("monitor.period_s")
+        if isinstance(period_s, int | float) and 0.001 <= period_s <= 86_400:
+            return float(period_s)
+        return None
 
 
 class RunManifest(BaseModel):

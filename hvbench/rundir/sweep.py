@@ -18,7 +18,7 @@ from hvbench.config.environment import split_secrets
 from hvbench.credentials import Secrets, argument_without_secrets
 from hvbench.errors import DIVERGED, UserError
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
-from hvbench.rundir.manifest import read_manifest, write_manifest
+from hvbench.rundir.manifest import Timestamp, read_manifest, write_manifest
 
 SWEEP_FORMAT_VERSION = 1
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -115,7 +115,7 @@ class SweepManifest(BaseModel):
     format: Literal["hvbench-sweep"] = "hvbench-sweep"
     format_version: int = SWEEP_FORMAT_VERSION
     token: FileName = Field(default_factory=lambda: secrets.token_hex(4))
-    created_s: float
+    created_s: Timestamp
     commands: list[list[str]]
     """The one that began it, and those that resumed it."""
     definition: dict[str, Any]

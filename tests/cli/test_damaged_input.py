@@ -120,8 +120,17 @@ def test_run_directories(attempt, folders, folder, ending, data):
     attempt(folders[folder], file.relative_to(folders[folder]), content, *commands)
 
 
-@pytest.mark.parametrize("key", ["started_s", "ended_s"])
-def test_a_time_that_no_date_can_show_is_named(cli, tmp_path, key):
+@pytest.mark.parametrize("key", ["started_s", "ended_s", "start_step"])
+def test_a_time_or_step_beyond_all_runs_is_named(cli, tmp_path, key):
     manifest = write_launch(tmp_path, steps=3) / "launch-0/launch.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {key: 1e300}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {key: 10**30}))
     assert "launch.json is damaged" in cli.error("report", tmp_path)
+
+
+@pytest.mark.parametrize("period_s", [10**30, 0, "x"])
+def test_a_stored_period_that_cannot_be_one_counts_as_unknown(cli, tmp_path, period_s):
+    manifest = write_launch(tmp_path, steps=14) / "launch-0/launch.json"
+    launch = json.loads(manifest.read_text())
+    launch["config"]["monitor.period_s"] = period_s
+    manifest.write_text(json.dumps(launch))
+    assert cli.json("report", tmp_path)["run"]["steps"] == 14
