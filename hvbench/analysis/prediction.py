@@ -106,7 +106,7 @@ def _layout(what_if: WhatIf, ranks_now: int, hosts_now: int) -> tuple[int, int]:
 def _batch_factor(launch: Launch, batch: int | None) -> float:
     if batch is None:
         return 1.0
-    if not (now := launch.config.get("batch.size") or launch.config.get("batch.tokens")):
+    if not (now := launch.stored_count("batch.size") or launch.stored_count("batch.tokens")):
         raise UserError("--batch needs a run of `hvbench train`, whose batch is known.")
     return batch / now
 
@@ -125,7 +125,7 @@ class _Model:
         base = (calibration.ranks, len(calibration.hosts)) if calibration else (self._ranks_now, self._hosts_now)
         self.ranks, self.hosts = _layout(what_if, *base)
         self.is_extrapolation = self.ranks > max(self._ranks_now, base[0]) or self.hosts > max(self._hosts_now, base[1])
-        passes_now = launch.config.get("batch.accumulation", 1)
+        passes_now = launch.stored_count("batch.accumulation") or 1
         self._batch_factor = _batch_factor(launch, what_if.batch)
         self.passes = self._batch_factor * (what_if.accumulation or passes_now) / passes_now
 

@@ -208,6 +208,13 @@ class Launch(BaseModel):
         """A user's own loop records the second key."""
         return "fp16" in (self.config.get("exchange.compression"), self.config.get("compression"))
 
+    def stored_count(self, key: str) -> int | None:
+        """A setting such as `batch.size`. None if it is not stored, or if what is stored is no count."""
+        value = self.config.get(key)
+        if isinstance(value, int) and 0 < value < 2**62:
+            return value
+        return None
+
     @property
     def period_s(self) -> float | None:
         """The time between samples. None if none is stored, or if what is stored cannot be one."""

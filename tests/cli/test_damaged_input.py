@@ -127,10 +127,12 @@ def test_a_time_or_step_beyond_all_runs_is_named(cli, tmp_path, key):
     assert "launch.json is damaged" in cli.error("report", tmp_path)
 
 
-@pytest.mark.parametrize("period_s", [10**30, 0, "x"])
-def test_a_stored_period_that_cannot_be_one_counts_as_unknown(cli, tmp_path, period_s):
+@pytest.mark.parametrize("key", ["monitor.period_s", "batch.accumulation"])
+@pytest.mark.parametrize("value", [10**30, 0, "x"])
+def test_a_stored_setting_that_cannot_be_one_counts_as_unknown(cli, tmp_path, key, value):
     manifest = write_launch(tmp_path, steps=14) / "launch-0/launch.json"
     launch = json.loads(manifest.read_text())
-    launch["config"]["monitor.period_s"] = period_s
+    launch["config"][key] = value
     manifest.write_text(json.dumps(launch))
     assert cli.json("report", tmp_path)["run"]["steps"] == 14
+    assert cli.json("predict", tmp_path, "--link", "1gbit")["step_s"] > 0

@@ -126,7 +126,7 @@ def _less_often(evidence: Evidence, exchange_s: float) -> str:
     factor = 2 ** min(4, max(1, math.ceil(math.log2(exchange_s / rest_s / _HARMLESS_SHARE))))
     share = exchange_s / (exchange_s + factor * rest_s)
     if evidence.launch.source == "train":
-        how = f"--set batch.accumulation={factor * evidence.launch.config.get('batch.accumulation', 1)}"
+        how = f"--set batch.accumulation={factor * (evidence.launch.stored_count('batch.accumulation') or 1)}"
     else:
         how = f"adding up {factor} batches' gradients first"
     return f"Exchange less often: {how} cuts it to {share:.0%} of a step, with a batch {factor} times as large."

@@ -103,7 +103,7 @@ def straggler(evidence: Evidence) -> Finding | None:
         text = (
             f"The ranks wait {per_step(evidence, uneven_s)} for whichever is last, and that changes from step to step."
         )
-        passes = evidence.launch.config.get("batch.accumulation")
+        passes = evidence.launch.stored_count("batch.accumulation")
         advice = "Larger batches even it out" + (f": --set batch.accumulation={4 * passes}." if passes else ".")
         return Finding("straggler", uneven_s, text, advice, is_inherent=True)
     why, advice = _why(evidence, slow)
