@@ -21,7 +21,7 @@ from benchmarks.large_corpus import HVBENCH
 from hvbench import units
 from hvbench.checkpoints.locate import open_checkpoint
 from hvbench.data.features import open_features
-from hvbench.hardware import cpu_name
+from hvbench.host.hardware import cpu_name
 from hvbench.install.kernels import build_for_this_cpu, library_path
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
@@ -79,7 +79,7 @@ def retrieval(path: Path) -> list[float]:
     """Of each test example's best and best few outputs, the share that the saved tables make active."""
     from hvbench.kernels.compiled import CompiledKernels
     from hvbench.kernels.sparse import Vectors
-    from hvbench.training.restore import restore, table_variables, weight_variables
+    from hvbench.training.saving.restore import restore, table_variables, weight_variables
     from hvbench.workloads import build_workload
 
     config = read_run(path).config

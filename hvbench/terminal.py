@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from rich.text import Text
 
 from hvbench import units
 from hvbench.errors import UserError, explain
-from hvbench.launcher import launched_as
+from hvbench.launch.identity import launched_as
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"-?\d[\d,.e+-]*( ?[A-Za-z%/]+)?|n/a|")
@@ -131,3 +132,8 @@ class Progress:
             remaining_s = (now_s - first_s) / (done - first_done) * (self._total - done)
             parts.append(f"ETA {units.duration(max(1, round(remaining_s)))}")
         return "  ".join(filter(None, parts))
+
+
+def shell_words(*words: object) -> str:
+    """A command that the user can paste."""
+    return shlex.join(map(str, words))

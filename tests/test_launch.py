@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from hvbench.launcher import python_module
-from hvbench.signals import STOP_SIGNALS
+from hvbench.launch.identity import python_module
+from hvbench.launch.signals import STOP_SIGNALS
 from tests.support import slow_saver
 from tests.support.exposure import exposure_of
 from tests.support.launch import is_gone, lab, line_count, needs_lab, needs_mpi, run, started, wait_until
@@ -114,7 +114,7 @@ def test_a_later_ctrl_c_ends_a_rank_at_once(tmp_path):
 def test_a_hang_up_stays_ignored_under_nohup_and_a_forked_workers_signal_is_its_own():
     program = """
 import multiprocessing, signal, time
-from hvbench.signals import StopSignals
+from hvbench.launch.signals import StopSignals
 with StopSignals() as stop:
     signal.raise_signal(signal.SIGHUP)
     context = multiprocessing.get_context("fork")

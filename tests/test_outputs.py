@@ -12,7 +12,7 @@ import pytest
 import hvbench
 from hvbench.cli.report import report_after_work
 from hvbench.errors import UserError
-from hvbench.outputs import Output, Purpose
+from hvbench.outputs.user_files import Output, Purpose
 from hvbench.reports import publish
 from hvbench.reports.plots import Plot
 from hvbench.reports.report_files import ReportFolder

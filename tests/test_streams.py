@@ -2,13 +2,13 @@ import sys
 
 import pytest
 
-from hvbench.launcher import shell_words
 from hvbench.rundir.reader import read_run
+from hvbench.terminal import shell_words
 from tests.support.launch import run
 
 CHATTY = """
 import pathlib
-from hvbench.streams import lost_output_tolerated, never_held_up_by_output
+from hvbench.outputs.streams import lost_output_tolerated, never_held_up_by_output
 from hvbench.terminal import exit_on_user_error, say
 with exit_on_user_error(), lost_output_tolerated(), never_held_up_by_output():
     for _ in range(1000):

@@ -17,9 +17,9 @@ from benchmarks.speed.programs import Workload
 from benchmarks.speed.turns import Program
 from hvbench import __version__, units
 from hvbench.errors import UserError
-from hvbench.experiments.lab import require_lab
-from hvbench.hardware import bfloat16_is_fast, cpu_flags, cpu_name
+from hvbench.host.hardware import bfloat16_is_fast, cpu_flags, cpu_name
 from hvbench.install.toolchain import package_version
+from hvbench.lab.cluster import require_lab
 from hvbench.terminal import say
 
 _TEXT_PEERS = ("horovod", "ddp+our_batches", "ddp", "multi_worker+our_batches", "multi_worker", "matmul")

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from hvbench.launcher import launched_as
-from hvbench.process_settings import tune_process
+from hvbench.launch.identity import launched_as
+from hvbench.tensorflow_start import tune_process
 
 WIDTH = 2048
 

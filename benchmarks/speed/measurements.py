@@ -14,7 +14,7 @@ from benchmarks.speed import programs, timeline
 from benchmarks.speed.programs import Workload
 from benchmarks.speed.turns import Program, Running, race, warmed_up
 from hvbench.analysis.exchange_model import payload_share
-from hvbench.analysis.steps import timed_steps
+from hvbench.analysis.measures.steps import timed_steps
 from hvbench.rundir.reader import read_run
 from hvbench.terminal import say
 

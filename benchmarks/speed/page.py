@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.common import markdown_table
 from hvbench import units
-from hvbench.hardware import cpu_name, usable_cores
+from hvbench.host.hardware import cpu_name, usable_cores
 from hvbench.install.toolchain import package_version
 
 _PEER_NAMES = {"horovod": "Plain Horovod + Keras", "multi_worker": "MultiWorkerMirroredStrategy", "ddp": "PyTorch DDP"}

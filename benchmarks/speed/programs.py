@@ -8,11 +8,11 @@ from pathlib import Path
 from benchmarks.large_corpus import HVBENCH
 from benchmarks.speed.matmul import WIDTH
 from benchmarks.speed.turns import Program
+from hvbench.baselines.task import open_dataset
 from hvbench.config.load import assignments, load_config
 from hvbench.data.batching import BatchStream
-from hvbench.experiments.peers.task import open_dataset
-from hvbench.hardware import usable_cores
-from hvbench.launcher import local_launch
+from hvbench.host.hardware import usable_cores
+from hvbench.launch.identity import local_launch
 
 RANKS = 2
 # Frozen programs must not give up on each other.
@@ -58,7 +58,7 @@ class Workload:
         settings = self.settings | {"threads": threads(), "precision": precision, "monitor.enabled": False}
         arguments = ["plain_horovod" if name == "horovod" else name, self.preset, "--run-dir", str(folder)]
         arguments += [*assignments(settings), *["--our-batches"] * our_batches]
-        return self._program(name, *local_launch(RANKS, ["hvbench.experiments.peers", *arguments]), folder)
+        return self._program(name, *local_launch(RANKS, ["hvbench.baselines", *arguments]), folder)
 
     def _program(self, name: str, command: list[str], environment: dict[str, str], folder: Path) -> Program:
         log = folder / "launch-0/host-0/steps-rank-0.csv"

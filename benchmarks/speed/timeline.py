@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from hvbench.analysis.steps import timed_steps
+from hvbench.analysis.measures.steps import timed_steps
 from hvbench.rundir.reader import read_run
 
 

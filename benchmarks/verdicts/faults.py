@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hvbench.experiments.lab import cap_link, program
+from hvbench.lab.cluster import cap_link, program
 
 _GROUPS = Path("/sys/fs/cgroup")
 _GROUP_NAME = "hvbench-verdicts"

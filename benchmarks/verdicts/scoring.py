@@ -11,7 +11,8 @@ from benchmarks.common import hvbench_json, markdown_table
 from benchmarks.verdicts.cases import CASES, WORKLOADS, Case
 from benchmarks.verdicts.inside import run_folder
 from benchmarks.verdicts.predictions import Prediction, both_ways, in_turns, predicted, prediction_section
-from hvbench import hardware, units
+from hvbench import units
+from hvbench.host import hardware
 from hvbench.reports.labels import CAUSE_LABELS
 from hvbench.terminal import Progress
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hvbench import units
-from hvbench.analysis.alerts import Alert
+from hvbench.analysis.alerts.raising import Alert
 from hvbench.analysis.computing import computing
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.slowdowns import Part, when

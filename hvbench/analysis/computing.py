@@ -7,7 +7,7 @@ import numpy as np
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.gpu_state import is_waiting
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.suspects.cores import lost_shares
 from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, per_step
 

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hvbench.analysis.hardware_use import hosts_by_machine, throttled
-from hvbench.analysis.links import Link
-from hvbench.analysis.steps import TimedSteps, mean_of
+from hvbench.analysis.measures.hardware_use import hosts_by_machine, throttled
+from hvbench.analysis.measures.links import Link
+from hvbench.analysis.measures.steps import TimedSteps, mean_of
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from hvbench.analysis import energy, hardware_use, timing
-from hvbench.analysis.alerts import alerts_on
+from hvbench.analysis.alerts.raising import alerts_on
 from hvbench.analysis.bottleneck import bottleneck, with_alerts_first
-from hvbench.analysis.epochs import epochs
 from hvbench.analysis.evidence import Evidence, gather_evidence
-from hvbench.analysis.learning import learning
+from hvbench.analysis.learning.epochs import epochs
+from hvbench.analysis.learning.progress import learning
+from hvbench.analysis.learning.target import time_to_target
 from hvbench.analysis.link_state import link_is_full, queued_share
-from hvbench.analysis.links import Link, gradient_links
-from hvbench.analysis.memory import memory_growth
-from hvbench.analysis.network import needed_bytes_per_s, network
+from hvbench.analysis.measures import energy, hardware_use, timing
+from hvbench.analysis.measures.links import Link, gradient_links
+from hvbench.analysis.measures.memory import memory_growth
+from hvbench.analysis.measures.network import needed_bytes_per_s, network
+from hvbench.analysis.measures.steps import TimedSteps, timed_steps
 from hvbench.analysis.slowdowns import long_enough, parts_of, slowdown
-from hvbench.analysis.steps import TimedSteps, timed_steps
-from hvbench.analysis.target import time_to_target
-from hvbench.json_text import plain
+from hvbench.reports.json_text import plain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 

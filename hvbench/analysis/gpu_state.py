@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from hvbench import units
-from hvbench.analysis.job_gpus import IDLE_PCT
+from hvbench.analysis.measures.job_gpus import IDLE_PCT
 from hvbench.analysis.suspects.finding import listed
 
 Gpus = list[dict[str, Any]]

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from hvbench.analysis.alerts import alerts_on
-from hvbench.analysis.learning import learning
-from hvbench.analysis.steps import counters, is_compiling
-from hvbench.json_text import plain
+from hvbench.analysis.alerts.raising import alerts_on
+from hvbench.analysis.learning.progress import learning
+from hvbench.analysis.measures.steps import counters, is_compiling
+from hvbench.reports.json_text import plain
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 
 NEAR_LINK_RATE = 0.7
 CPU_SHARE_WHEN_FULL = 0.7

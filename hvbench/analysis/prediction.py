@@ -14,12 +14,12 @@ from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.exchange_model import Exchange, Overlap, payload_share
 from hvbench.analysis.findings import Study
 from hvbench.analysis.link_state import cpu_work_s, displaced_compute_s, link_is_full
-from hvbench.analysis.network import FLOAT32_BYTES
+from hvbench.analysis.measures.network import FLOAT32_BYTES
+from hvbench.analysis.measures.steps import mean_of
+from hvbench.analysis.measures.uncertainty import estimate, margin
 from hvbench.analysis.slowdowns import slow_stretches
-from hvbench.analysis.steps import mean_of
 from hvbench.analysis.suspects.cores import lost_shares
 from hvbench.analysis.suspects.slow_ranks import laggards
-from hvbench.analysis.uncertainty import estimate, margin
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.netbench_result import NetbenchResult

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.suspects import findings_on
 from hvbench.analysis.suspects.finding import Finding
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from hvbench.api.step_timer import StepTimer
 from hvbench.errors import UserError
-from hvbench.launcher import is_elastic
+from hvbench.launch.identity import is_elastic
 
 Logs = dict[str, Any] | None
 

@@ -3,7 +3,7 @@
 import sys
 
 from hvbench.errors import UserError
-from hvbench.launcher import launched_as
+from hvbench.launch.identity import launched_as
 from hvbench.recording.peers import Device, Peers
 
 

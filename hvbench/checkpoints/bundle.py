@@ -14,11 +14,11 @@ import numpy as np
 from hvbench.checkpoints import roles
 from hvbench.checkpoints.bundle_index import Entry, Extent, parse_index
 from hvbench.checkpoints.model import Checkpoint, Part, Tensor, join_parts, numpy_type, shape_of_part
-from hvbench.checkpoints.wire import read_varint
 from hvbench.errors import UserError
 from hvbench.files import flush_to_disk, read_at_most
-from hvbench.masked_crc import masked_crc
-from hvbench.quiet_tensorflow import import_tensorflow
+from hvbench.tensorflow_files.masked_crc import masked_crc
+from hvbench.tensorflow_files.wire import read_varint
+from hvbench.tensorflow_start import import_tensorflow
 
 MAX_INDEX_BYTES = 256_000_000
 MAX_SHARDS = 99_999

@@ -8,8 +8,8 @@ import io
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from hvbench.checkpoints.table import decoding, parse_slice_key, read_table
-from hvbench.checkpoints.wire import Fields, dtype_name, field, fields_of, shape_of
+from hvbench.tensorflow_files.table import decoding, parse_slice_key, read_table
+from hvbench.tensorflow_files.wire import Fields, dtype_name, field, fields_of, shape_of
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.origin import Origin, run_id_behind
 from hvbench.checkpoints.roles import OWN_STEP
 from hvbench.errors import UserError
-from hvbench.outputs import Output, Purpose
+from hvbench.outputs.user_files import Output, Purpose
 from hvbench.rundir.layout import is_own_name
 from hvbench.rundir.records import is_record
 from hvbench.terminal import Progress

@@ -10,7 +10,7 @@ from hvbench.checkpoints.bundle import index_file, open_bundle
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.roles import OWN_ORIGIN
 from hvbench.errors import UserError
-from hvbench.receipts import ReceiptFile
+from hvbench.outputs.receipts import ReceiptFile
 from hvbench.rundir.layout import RunDirectory, is_own_name
 from hvbench.rundir.manifest import Launch, read_launches, run_id_of
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from hvbench.checkpoints.model import Checkpoint, Part, Tensor, join_parts, numpy_type, shape_of_part
 from hvbench.checkpoints.roles import role_of
-from hvbench.checkpoints.table import MAGIC, decoding, parse_slice_key, read_table, slices_key
-from hvbench.checkpoints.wire import Fields, dtype_name, field, fields_of, packed_varints, shape_of
 from hvbench.errors import UserError
+from hvbench.tensorflow_files.table import MAGIC, decoding, parse_slice_key, read_table, slices_key
+from hvbench.tensorflow_files.wire import Fields, dtype_name, field, fields_of, packed_varints, shape_of
 
 # The file named `checkpoint` has question marks for the shard's number.
 _SHARD = re.compile(r"(?P<prefix>.+)(?<!\.data)-(\d{5}|\?{5})-of-(?P<count>\d{5})")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hvbench.json_text import to_json
+from hvbench.reports.json_text import to_json
 
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Assignments = Annotated[

@@ -18,10 +18,10 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare the speed of runs, with 95% intervals, and list the settings that differ."""
-    from hvbench.analysis import comparison
-    from hvbench.quantities import share
+    from hvbench.analysis.studies import comparison
     from hvbench.rundir import tables
     from hvbench.rundir.reader import read_run
+    from hvbench.units import share
 
     if len(runs) < 2:
         raise UserError("compare needs two runs or more. The first is the baseline.")

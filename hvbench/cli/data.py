@@ -8,8 +8,7 @@ from hvbench import units
 from hvbench.cli.common import Assignments, Json, print_json, progress_aside, settings_from
 from hvbench.data.catalog import CATALOG
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
-from hvbench.terminal import print_table, say
+from hvbench.terminal import print_table, say, shell_words
 
 app = typer.Typer(help="Download, prepare and measure data sets.", no_args_is_help=True)
 

@@ -8,8 +8,8 @@ import typer
 from hvbench.cli.common import Json, progress_aside
 from hvbench.cli.report import report_after_work
 from hvbench.errors import RunFailed
-from hvbench.launcher import local_launch
-from hvbench.signals import StopSignals
+from hvbench.launch.identity import local_launch
+from hvbench.launch.signals import StopSignals
 from hvbench.terminal import say
 
 # A higher rate than the preset's, so that a short run has something to show.

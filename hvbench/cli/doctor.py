@@ -16,9 +16,9 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check that this host can train, or with -H a cluster, and say what to fix. Exits with 1 on a problem."""
-    from hvbench.experiments.cluster_checks import ClusterDoctor
-    from hvbench.install.doctor import check_host
-    from hvbench.quantities import host_slots
+    from hvbench.doctor.cluster_checks import ClusterDoctor
+    from hvbench.doctor.local_checks import check_host
+    from hvbench.units import host_slots
 
     if hosts is None and (data or interface):
         raise UserError("--data and --interface check a cluster. Name its hosts, as in -H a:2,b:2.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Assignments, CheckpointChoice, Json, RunPath, print_json, progress_aside, settings_from
-from hvbench.launcher import launched_as
+from hvbench.launch.identity import launched_as
 from hvbench.terminal import say
 
 
@@ -25,15 +25,15 @@ def evaluate(
     """Score a checkpoint: loss, accuracy, its own metrics and, for translation, sacreBLEU. Faster under horovodrun."""
     from hvbench.install.status import import_horovod
     from hvbench.rundir.layout import RunDirectory
-    from hvbench.training.stored import stored_config
+    from hvbench.training.stored_config import stored_config
 
     directory, overrides = RunDirectory(run), settings_from(assignments, data)
     if launched_as()[0] == 0:
         stored_config(directory, overrides)  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()
-    from hvbench.training.horovod_errors import horovod_errors_explained
-    from hvbench.training.scores import Scores
-    from hvbench.training.scoring import evaluate_run
+    from hvbench.training.evaluation.checkpoint_scoring import evaluate_run
+    from hvbench.training.evaluation.scores import Scores
+    from hvbench.training.exchange.horovod_errors import horovod_errors_explained
 
     splits = [member.value for member in Split if split in (None, member)]
     with horovod_errors_explained(), progress_aside(as_json):

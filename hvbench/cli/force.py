@@ -1,4 +1,4 @@
-"""The option of every command that writes through `hvbench.outputs`."""
+"""The option of every command that writes through `hvbench.outputs.user_files`."""
 
 from typing import Annotated
 

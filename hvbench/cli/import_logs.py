@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Json, print_json, progress_aside
-from hvbench.launcher import shell_words
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 
 def import_logs(
@@ -40,8 +39,8 @@ def import_logs(
     """
     from hvbench.importers.launch import import_files
     from hvbench.importers.options import Options, host_list, parameter_count
-    from hvbench.quantities import link_bits_per_s
     from hvbench.rundir.layout import RunDirectory
+    from hvbench.units import link_bits_per_s
 
     options = Options(
         ranks=ranks,

@@ -25,8 +25,8 @@ def lab(
 
     Example: hvbench lab --hosts 2 --link 200mbit -- horovodrun -np 2 -H a:1,b:1 hvbench train deep-mnist
     """
-    from hvbench.experiments.lab import Lab, run_in_lab
-    from hvbench.quantities import link_bits_per_s
+    from hvbench.lab.cluster import Lab, run_in_lab
+    from hvbench.units import link_bits_per_s
 
     rate = None if link is None else link_bits_per_s(link)
     folders = [str(folder) for folder in private or []]

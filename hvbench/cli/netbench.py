@@ -23,10 +23,10 @@ def netbench(
     """Under horovodrun: measure allreduce latency and bandwidth over message sizes. --set takes device and threads."""
     from hvbench.config.load import machine_config
     from hvbench.install.status import import_horovod
-    from hvbench.launcher import launched_as
-    from hvbench.outputs import Output, Purpose, marked
-    from hvbench.quantities import size_bytes
+    from hvbench.launch.identity import launched_as
+    from hvbench.outputs.user_files import Output, Purpose, marked
     from hvbench.rundir.manifest import manifest_text
+    from hvbench.units import size_bytes
 
     max_bytes = size_bytes(max_size, "--max-size")
     settings = settings_from(assignments)
@@ -42,9 +42,9 @@ def netbench(
         destination.refuse_beside_json(as_json)
     is_piped = destination is not None and destination.is_standard_output
     import_horovod()
-    from hvbench.experiments import netbench as experiment
     from hvbench.training.cluster import Cluster
-    from hvbench.training.horovod_errors import horovod_errors_explained
+    from hvbench.training.exchange import netbench as experiment
+    from hvbench.training.exchange.horovod_errors import horovod_errors_explained
 
     with horovod_errors_explained(), progress_aside(as_json or is_piped):
         cluster = Cluster.start(machine)

@@ -31,10 +31,10 @@ def predict(
     """Predict step time and scaling efficiency, with a range, if something were different."""
     from hvbench.analysis import prediction
     from hvbench.analysis.findings import UNUSED_COLUMNS, study_of
-    from hvbench.quantities import link_bits_per_s
     from hvbench.rundir.manifest import read_manifest
     from hvbench.rundir.netbench_result import NetbenchResult
     from hvbench.rundir.reader import read_run
+    from hvbench.units import link_bits_per_s
 
     rate = None if link is None else link_bits_per_s(link)
     measured = read_manifest(calibration, NetbenchResult) if calibration else None

@@ -27,7 +27,7 @@ def schedule(
     chosen = at or landmarks(config.schedule, config.fixed_steps)
     rates = [config.schedule.rate(step, global_batch) for step in chosen]
     if plot:
-        from hvbench.outputs import Output
+        from hvbench.outputs.user_files import Output
         from hvbench.reports.plots import SCHEDULE_PLOT, save_schedule_plot
 
         save_schedule_plot(config, global_batch, Output(plot, SCHEDULE_PLOT, inputs=[Path(preset)], force=force))

@@ -2,8 +2,7 @@ from pathlib import Path
 
 from hvbench.cli.common import Json, RunPath, print_json
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 
 def stop(run: RunPath, as_json: Json = False) -> None:
@@ -34,8 +33,8 @@ def stop(run: RunPath, as_json: Json = False) -> None:
 
 
 def _stop_sweep(path: Path, as_json: bool) -> None:
-    from hvbench.experiments.sweep.request import request_stop
     from hvbench.rundir.sweep import SweepDirectory
+    from hvbench.sweeps.request import request_stop
 
     jobs = request_stop(SweepDirectory(path))
     if as_json:

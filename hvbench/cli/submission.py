@@ -8,8 +8,7 @@ from hvbench import units
 from hvbench.cli.common import Json, print_json
 from hvbench.cli.force import Force
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 app = typer.Typer(help="Begin and check your own training algorithm.", no_args_is_help=True)
 
@@ -41,7 +40,7 @@ def new(
 ) -> None:
     """Copy a shipped submission and its search space, to make your own of it."""
     from hvbench.config.submission import submission_file
-    from hvbench.outputs import Output, Purpose
+    from hvbench.outputs.user_files import Output, Purpose
 
     original = submission_file(like).parent
     if folder.is_dir() and any(folder.iterdir()) and not force:

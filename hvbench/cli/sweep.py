@@ -6,8 +6,7 @@ import typer
 
 from hvbench.cli.common import Hosts, Json, print_json, progress_aside, settings_from
 from hvbench.cli.report import report_after_work
-from hvbench.launcher import shell_words
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 if TYPE_CHECKING:
     from hvbench.rundir.sweep import SweepDirectory, SweepManifest
@@ -46,7 +45,7 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run a matrix of runs with repeats, and report how they scale. Exits with 1 unless all that could run finished."""
-    from hvbench.experiments.sweep import request
+    from hvbench.sweeps import request
 
     overrides = sweep_settings_from(assignments, data)
     command = ["hvbench", *sys.argv[1:]]
@@ -74,7 +73,7 @@ def sweep_settings_from(assignments: list[str] | None, data: Path | None = None)
 
 
 def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
-    from hvbench.experiments.sweep.slurm import live_jobs
+    from hvbench.sweeps.slurm import live_jobs
 
     verb, noun = ("tune", "tuning") if manifest.is_tuning else ("sweep", "sweep")
     again, stop = (shell_words("hvbench", own, directory.path) for own in (verb, "stop"))
@@ -94,7 +93,7 @@ def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool
 
 
 def show_commands(directory: "SweepDirectory", manifest: "SweepManifest", retry: bool, as_json: bool) -> None:
-    from hvbench.experiments.sweep.request import dry_run
+    from hvbench.sweeps.request import dry_run
 
     items = list(dry_run(directory, manifest, retry))
     if as_json:

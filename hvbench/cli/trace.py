@@ -21,7 +21,7 @@ def trace(
     as_json: Json = False,
 ) -> None:
     """Export steps and counters as a Chrome trace, for Perfetto or chrome://tracing."""
-    from hvbench.outputs import Output
+    from hvbench.outputs.user_files import Output
     from hvbench.reports.trace import TRACE, Trace
     from hvbench.rundir.layout import RunDirectory
     from hvbench.rundir.manifest import read_launches

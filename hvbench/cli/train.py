@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Assignments, Json, Preset, RunName, print_json, progress_aside, settings_from
-from hvbench.launcher import shell_words
-from hvbench.streams import never_held_up_by_output
-from hvbench.terminal import say
+from hvbench.outputs.streams import never_held_up_by_output
+from hvbench.terminal import say, shell_words
 
 
 class Mode(enum.StrEnum):

@@ -25,11 +25,10 @@ def translate(
 ) -> None:
     """Translate sentences by beam search: one line out for each line in."""
     from hvbench.data.text_files import decode_lines, read_lines
-    from hvbench.outputs import Output, Purpose
-    from hvbench.process_settings import tune_process
-    from hvbench.quiet_tensorflow import import_tensorflow
+    from hvbench.outputs.user_files import Output, Purpose
     from hvbench.rundir.layout import RunDirectory
-    from hvbench.training.stored import stored_config
+    from hvbench.tensorflow_start import import_tensorflow, tune_process
+    from hvbench.training.stored_config import stored_config
 
     settings = settings_from(assignments)
     config = stored_config(RunDirectory(run), settings, reads_data=False)
@@ -50,7 +49,7 @@ def translate(
         ]
         tune_process()
         import_tensorflow()
-        from hvbench.training.translation import translate_lines
+        from hvbench.training.evaluation.translation import translate_lines
 
         translations = translate_lines(RunDirectory(run), config, checkpoint, lines)
     if destination:

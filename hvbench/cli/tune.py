@@ -59,12 +59,12 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Tune algorithms with equal budgets, and rank them by time to target. Exits with 1 unless all trials ran."""
-    from hvbench.experiments.sweep import request
-    from hvbench.experiments.tuning.algorithms import algorithm_of, drawn_as_before, tunable_rules
-    from hvbench.experiments.tuning.plan import Tuning
-    from hvbench.experiments.tuning.reruns import keeping_reruns, with_reruns
-    from hvbench.quantities import host_slots
     from hvbench.rundir.sweep import SweepDirectory
+    from hvbench.sweeps import request
+    from hvbench.tuning.algorithms import algorithm_of, drawn_as_before, tunable_rules
+    from hvbench.tuning.plan import Tuning
+    from hvbench.tuning.reruns import keeping_reruns, with_reruns
+    from hvbench.units import host_slots
 
     overrides = sweep_settings_from(assignments)
     command = ["hvbench", *sys.argv[1:]]

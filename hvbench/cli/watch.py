@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from hvbench.cli.common import Json, RunPath, print_json
-from hvbench.streams import has_lost_reader
+from hvbench.outputs.streams import has_lost_reader
 from hvbench.terminal import console, say
 
 # Enough for the last seconds of a host with eight GPUs, so that a frame costs the same after a day as after a minute.

@@ -17,9 +17,8 @@ from hvbench.data.names import (
 )
 from hvbench.data.splits import open_data
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
 from hvbench.rundir.manifest import DataFacts
-from hvbench.terminal import Progress
+from hvbench.terminal import Progress, shell_words
 
 _COMPARED_BYTES = 1 << 20
 _LISTED_NAMES = 8

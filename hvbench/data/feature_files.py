@@ -14,8 +14,7 @@ import numpy as np
 
 from hvbench.data.text_files import read_lines
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 from hvbench.units import counted
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)

@@ -7,7 +7,7 @@ from pathlib import Path
 import sentencepiece
 
 from hvbench.errors import UserError
-from hvbench.hardware import usable_cores
+from hvbench.host.hardware import usable_cores
 
 PAD, EOS, START, UNKNOWN = 0, 1, 2, 3
 FIRST_PIECE = 4

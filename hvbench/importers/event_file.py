@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from hvbench.importers.source import Source
-from hvbench.masked_crc import masked_crc
+from hvbench.tensorflow_files.masked_crc import masked_crc
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 # Longer records are graphs, images and profiles.

@@ -9,7 +9,7 @@ from hvbench import units
 from hvbench.importers.attempts import of_last_attempt
 from hvbench.importers.capture import Capture, History
 from hvbench.importers.clocks import align
-from hvbench.importers.formats import read_file, read_folder
+from hvbench.importers.formats.table import read_file, read_folder
 from hvbench.importers.history import merged
 from hvbench.importers.options import Options
 from hvbench.importers.placement import Host, place_ranks, place_samples

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hvbench.errors import UserError
 from hvbench.files import replacing
-from hvbench.hardware import cpu_flags
+from hvbench.host.hardware import cpu_flags
 from hvbench.install.frameworks import package_folder
 from hvbench.install.toolchain import require_compiler, tensorflow_version
 from hvbench.terminal import say

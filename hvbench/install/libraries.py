@@ -15,7 +15,7 @@ import psutil
 
 from hvbench.errors import UserError
 from hvbench.files import replacing
-from hvbench.hardware import usable_cores
+from hvbench.host.hardware import usable_cores
 from hvbench.install import source
 from hvbench.install.cuda import ARCHITECTURES_VARIABLE, Cuda, header_folder
 from hvbench.install.frameworks import TORCH_ADVICE, package_folder, require_python_headers

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from hvbench.hardware import usable_cores
+from hvbench.host.hardware import usable_cores
 from hvbench.install import proof_rank
-from hvbench.launcher import horovodrun, launch_environment
+from hvbench.launch.identity import horovodrun, launch_environment
 
 _TIMEOUT_S = 300
 _TITLES = {"keras": "Keras 3 fit", "tf_keras": "tf_keras fit", "torch": "horovod.torch"}

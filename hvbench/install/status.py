@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from hvbench.errors import UserError
 from hvbench.install.record import installed_record
 from hvbench.install.toolchain import package_version, tensorflow_version
-from hvbench.process_settings import keras_extras_skipped, tune_process
-from hvbench.quiet_tensorflow import startup_noise_held_back
+from hvbench.tensorflow_start import keras_extras_skipped, startup_noise_held_back, tune_process
 
 
 def require_matching_horovod() -> str:

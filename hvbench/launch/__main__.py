@@ -7,7 +7,7 @@ from horovod.runner import launch
 from hvbench.errors import UserError
 from hvbench.launch.gloo import run_gloo
 from hvbench.launch.mpi import run_mpi
-from hvbench.streams import lost_output_tolerated
+from hvbench.outputs.streams import lost_output_tolerated
 from hvbench.terminal import exit_on_user_error
 
 

@@ -19,16 +19,17 @@ from horovod.runner.util.remote import get_remote_command
 
 from hvbench.errors import UserError
 from hvbench.launch import keeper
+from hvbench.launch.identity import python_module
 from hvbench.launch.loopback import loopback_variables
-from hvbench.launcher import python_module, shell_words
-from hvbench.processes import shell_status
-from hvbench.signals import StopSignals, stop_signals_blocked
+from hvbench.launch.processes import shell_status
+from hvbench.launch.signals import StopSignals, stop_signals_blocked
+from hvbench.terminal import shell_words
 
 _POLL_S = 0.05
 # After one rank has failed, the others have this long to finish a save and say what happened.
 _GRACE_S = 15.0
 # Horovod's ranks listen only on the interface that they are given. The servers of TensorFlow and PyTorch do not.
-_PEERS = "hvbench.experiments.peers"
+_PEERS = "hvbench.baselines"
 _NEEDED_TO_START_PYTHON = re.compile(r"PYTHON[A-Z]*|LD_LIBRARY_PATH")
 
 

@@ -14,8 +14,8 @@ import sys
 import threading
 from collections.abc import Iterable
 
-from hvbench.processes import shell_status
-from hvbench.signals import StopSignals
+from hvbench.launch.processes import shell_status
+from hvbench.launch.signals import StopSignals
 
 STOP = "stop"
 KILL = "kill"

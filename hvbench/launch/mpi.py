@@ -15,8 +15,8 @@ from horovod.runner.common.util.hosts import parse_hosts_and_slots
 from horovod.runner.util.network import filter_local_addresses
 
 from hvbench.launch.loopback import loopback_variables
-from hvbench.processes import die_with_parent, shell_status
-from hvbench.signals import StopSignals
+from hvbench.launch.processes import die_with_parent, shell_status
+from hvbench.launch.signals import StopSignals
 
 _POLL_S = 0.05
 # Open MPI's other transports each listen on the host's interfaces, even if all ranks are on it.

@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+from hvbench.launch.signals import stop_signals_blocked
 from hvbench.monitors.connections import ConnectionSampler
 from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.gpu import GpuSampler
@@ -19,7 +20,6 @@ from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Guard, Sampler, Watch
 from hvbench.monitors.system import CgroupSampler, CpuSampler, DiskSampler, SidecarSampler
 from hvbench.rundir.tables import Row, TableWriter
-from hvbench.signals import stop_signals_blocked
 
 _EDGE_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (

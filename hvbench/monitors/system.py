@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from hvbench.cgroup import Cgroup
+from hvbench.host.cgroup import Cgroup
 from hvbench.monitors.kernel_file import TICKS_PER_S, KernelFile
 from hvbench.monitors.sampler import Guard, Watch
 from hvbench.rundir import tables

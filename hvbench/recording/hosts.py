@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import psutil
 
-from hvbench import hardware
-from hvbench.cgroup import Cgroup
-from hvbench.credentials import is_tuning_variable
+from hvbench.host import hardware
+from hvbench.host.cgroup import Cgroup
 from hvbench.install.toolchain import software_versions
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
 from hvbench.recording.peers import Peers
+from hvbench.rundir.credentials import is_tuning_variable
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
 
 _CLOCK_ROUNDS = 8

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.config.run import MonitorConfig
-from hvbench.launcher import shell_words
+from hvbench.launch.processes import pass_signals_on, require_program, shell_status
+from hvbench.launch.signals import STOP_SIGNALS, StopSignals
 from hvbench.monitors.prometheus import MetricsServer
-from hvbench.processes import pass_signals_on, require_program, shell_status
 from hvbench.recording.peers import Device, Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory, host_folder
-from hvbench.signals import STOP_SIGNALS, StopSignals
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 _LOOK_EVERY_S = 0.2
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hvbench.errors import UserError, explain
-from hvbench.hardware import kernel_id
+from hvbench.host.hardware import kernel_id
 from hvbench.recording.peers import Device, Peers, Result
 
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
-from hvbench.credentials import without_secrets
 from hvbench.errors import ContactLost, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
@@ -21,6 +20,7 @@ from hvbench.recording.hosts import agree_on_clock, describe_hosts
 from hvbench.recording.peers import Peers
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
+from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.layout import RunDirectory, host_folder, launch_manifest, profile_folder, rank_log
 from hvbench.rundir.manifest import Fault, Launch
 from hvbench.terminal import say

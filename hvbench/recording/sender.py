@@ -9,10 +9,9 @@ from collections.abc import Iterator
 
 from hvbench.config.run import TrackingConfig
 from hvbench.errors import UserError
-from hvbench.launcher import shell_words
+from hvbench.launch.signals import stop_signals_blocked
 from hvbench.rundir.layout import RunDirectory
-from hvbench.signals import stop_signals_blocked
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
 SERVER_VARIABLE = "MLFLOW_TRACKING_URI"
 _LOWEST_PRIORITY = 19

@@ -16,8 +16,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from hvbench.analysis.findings import Findings
-from hvbench.analysis.links import Link
-from hvbench.analysis.steps import TimedSteps
+from hvbench.analysis.measures.links import Link
+from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir.reader import Run
 
 _MAX_BUCKETS = 400

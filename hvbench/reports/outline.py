@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hvbench import units
-from hvbench.analysis.alerts import NO_CAUSE
+from hvbench.analysis.alerts.raising import NO_CAUSE
 from hvbench.analysis.findings import Findings
 from hvbench.reports.labels import CAUSE_LABELS, ENGINE_LABELS, PHASE_LABELS, status_label
 

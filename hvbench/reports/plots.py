@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
-from hvbench.analysis.learning import timed_evaluations
+from hvbench.analysis.learning.progress import timed_evaluations
 from hvbench.config.run import RunConfig
 from hvbench.errors import UserError
-from hvbench.outputs import Output, Purpose, marked
+from hvbench.outputs.user_files import Output, Purpose, marked
 from hvbench.reports.drawing import (
     Canvas,
     axis_unit,

@@ -9,9 +9,9 @@ import jinja2
 
 from hvbench import __version__, units
 from hvbench.analysis.findings import Findings, analyse, study_of
-from hvbench.json_text import to_json
 from hvbench.reports.answers import answers
 from hvbench.reports.drawing import Canvas
+from hvbench.reports.json_text import to_json
 from hvbench.reports.labels import ACCOUNT_LABELS, COLOURS
 from hvbench.reports.markup import html_with_code, markdown_text, markdown_with_code
 from hvbench.reports.outline import Outline, outline

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.errors import explain
-from hvbench.outputs import CannotWrite, InTheWay, Output, Purpose, marked
-from hvbench.receipts import ReceiptFile
+from hvbench.outputs.receipts import ReceiptFile
+from hvbench.outputs.user_files import CannotWrite, InTheWay, Output, Purpose, marked
 from hvbench.terminal import say
 
 PAGE = "report.html"

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hvbench.analysis.steps import sample_rates
-from hvbench.analysis.timing import launch_wall_s
+from hvbench.analysis.measures.steps import sample_rates
+from hvbench.analysis.measures.timing import launch_wall_s
 from hvbench.reports.drawing import Canvas, axis_unit, legend_above, thinned
 from hvbench.reports.labels import BLUE, COLOURS, GREY, RED, SERIES_COLOURS, SKY
 from hvbench.rundir import tables

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hvbench.analysis.steps import sample_rates
+from hvbench.analysis.measures.steps import sample_rates
 from hvbench.errors import UserError
-from hvbench.outputs import Output, Purpose
+from hvbench.outputs.user_files import Output, Purpose
 from hvbench.reports.labels import PHASE_LABELS
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run

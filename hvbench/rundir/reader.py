@@ -13,7 +13,7 @@ import pandas as pd
 from hvbench.config.run import RunConfig
 from hvbench.config.stored import read_stored
 from hvbench.errors import UserError
-from hvbench.hardware import kernel_id, usable_cores
+from hvbench.host.hardware import kernel_id, usable_cores
 from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.lock import is_locked

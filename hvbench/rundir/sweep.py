@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, PositiveInt, StringConstraints, model_val
 
 from hvbench import units
 from hvbench.config.environment import split_secrets
-from hvbench.credentials import Secrets, argument_without_secrets
 from hvbench.errors import DIVERGED, UserError
+from hvbench.rundir.credentials import Secrets, argument_without_secrets
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
 from hvbench.rundir.manifest import Timestamp, read_manifest, write_manifest
 

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hvbench.credentials import without_credentials
 from hvbench.errors import RunFailed, UserError
 from hvbench.recording.sender import SERVER_VARIABLE, require_extra
+from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.reader import read_run
 from hvbench.tracking.destination import Destination
 from hvbench.tracking.series import SYSTEM_PERIOD_S, TABLES, all_series

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hvbench.analysis.epochs import epochs
-from hvbench.analysis.steps import counters
+from hvbench.analysis.learning.epochs import epochs
+from hvbench.analysis.measures.steps import counters
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
 

@@ -13,9 +13,9 @@ from mlflow.exceptions import MlflowException
 
 from hvbench.analysis.findings import UNUSED_COLUMNS
 from hvbench.checkpoints.describe import size_if_any
-from hvbench.credentials import without_credentials
 from hvbench.errors import UserError
 from hvbench.reports.publish import publish_report
+from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import Launch, read_manifest
 from hvbench.rundir.reader import Run, read_run

@@ -8,9 +8,9 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from hvbench.launcher import shell_words
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.reader import Run
+from hvbench.terminal import shell_words
 from hvbench.tracking.destination import Destination
 from hvbench.tracking.series import Series
 

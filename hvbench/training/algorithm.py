@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
 from hvbench.recording.stopwatch import Stopwatch
-from hvbench.training.exchange import Signals
+from hvbench.training.evaluation.scores import Scores
+from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed
-from hvbench.training.scores import Scores
+from hvbench.training.hash_table_refresh import TableUpkeep
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
-from hvbench.training.upkeep import TableUpkeep
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench import __version__
-from hvbench.activity import WATCHING_THREAD, thread_named
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.launcher import is_elastic, launched_as
+from hvbench.host.activity import WATCHING_THREAD, thread_named
+from hvbench.launch.identity import is_elastic, launched_as
 from hvbench.recording.peer_group import PeerGroup
 from hvbench.recording.peers import Device, Result
 from hvbench.training.devices import claim_device, usable_gpus
-from hvbench.training.horovod_threads import noting_new_threads
+from hvbench.training.exchange.horovod_threads import noting_new_threads
 
 _HOROVOD_DEFAULTS = {
     # Its own 30 s is too short for a cold import on a slow file system, or one large tensor on a slow link.

@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
+from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
 from hvbench.install.kernels import build_for_this_cpu
-from hvbench.quiet_tensorflow import startup_noise_held_back
 from hvbench.recording.peers import Device
-from hvbench.training.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
+from hvbench.tensorflow_start import startup_noise_held_back
 
 
 def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from hvbench import quiet_tensorflow, units
+from hvbench import tensorflow_start, units
 from hvbench.config.load import flatten
 from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import SubmissionConfig
@@ -19,8 +19,10 @@ from hvbench.data.splits import Dataset
 from hvbench.data.vocabulary import Vocabulary
 from hvbench.errors import ContactLost, RunFailed, UserError
 from hvbench.files import write_atomically
-from hvbench.launcher import is_elastic
+from hvbench.host.placement import uses_tf32
+from hvbench.launch.identity import is_elastic
 from hvbench.recording.gpu_warnings import gpu_warnings
+from hvbench.recording.heartbeat import Lifeline
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
 from hvbench.rundir.layout import bolt_config
@@ -28,31 +30,29 @@ from hvbench.rundir.manifest import DataFacts, Fault, Launch
 from hvbench.terminal import say
 from hvbench.training import profiling
 from hvbench.training.algorithm import RuleAlgorithm
-from hvbench.training.choices import choose
+from hvbench.training.auto_settings import choose
 from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.elastic import Membership, train_elastically
-from hvbench.training.evaluation import Evaluator
-from hvbench.training.goal import Goal, race_so_far
-from hvbench.training.horovod_errors import horovod_error, horovod_errors_explained
-from hvbench.training.lifeline import Lifeline
+from hvbench.training.evaluation.checkpoint_scoring import fingerprint_on_all_hosts
+from hvbench.training.evaluation.evaluator import Evaluator
+from hvbench.training.evaluation.scores import Scores
+from hvbench.training.exchange.horovod_errors import horovod_error, horovod_errors_explained
+from hvbench.training.exchange.touched_rows import cheaper_as_factors
+from hvbench.training.hash_table_refresh import TableUpkeep, require_room_beside_labels
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.padding import padding_for
-from hvbench.training.placement import uses_tf32
 from hvbench.training.request import Plan, TrainRequest
-from hvbench.training.resuming import require_own_files, require_same_data, require_same_validation_score
-from hvbench.training.save_queue import SaveQueue
-from hvbench.training.saving import Saver
-from hvbench.training.scores import Scores
-from hvbench.training.scoring import fingerprint_on_all_hosts
+from hvbench.training.saving.queue import SaveQueue
+from hvbench.training.saving.resuming import require_own_files, require_same_data, require_same_validation_score
+from hvbench.training.saving.saver import Saver
 from hvbench.training.state import Counters, TrainingState, broadcast
 from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 from hvbench.training.submission.algorithm import SubmissionAlgorithm, SubmissionFailed
 from hvbench.training.submission.code import SubmissionCode
-from hvbench.training.touched_rows import cheaper_as_factors
-from hvbench.training.upkeep import TableUpkeep, require_room_beside_labels
+from hvbench.training.target import Goal, race_so_far
 from hvbench.workloads.networks.network import Network
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
@@ -158,7 +158,7 @@ def _launch(
         cluster.from_chief(lambda: write_atomically(bolt_config(run.launch(plan.launch_number)), text))
     if cluster.is_chief:
         held.enter_context(sending(run, config.tracking))
-    recorder.log("".join(quiet_tensorflow.held_back).rstrip())
+    recorder.log("".join(tensorflow_start.held_back).rstrip())
     for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
     with (

@@ -9,25 +9,25 @@ from hvbench import units
 from hvbench.config.run import RunConfig
 from hvbench.data.splits import Dataset
 from hvbench.errors import DIVERGED, RunFailed
+from hvbench.recording.fault_detector import SAVING
+from hvbench.recording.heartbeat import Lifeline
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
-from hvbench.training.evaluation import CutShort, Evaluator
-from hvbench.training.exchange import Signals
+from hvbench.training.evaluation.evaluator import CutShort, Evaluator
+from hvbench.training.evaluation.scores import Scores, Tally, scores_of
+from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed, training_stream
-from hvbench.training.goal import Goal
-from hvbench.training.lifeline import Lifeline
 from hvbench.training.profiling import ProfileWindow
 from hvbench.training.replicas import reunite
-from hvbench.training.save_queue import SaveQueue
-from hvbench.training.saving import Saver
-from hvbench.training.scores import Scores, Tally, scores_of
+from hvbench.training.saving.queue import SaveQueue
+from hvbench.training.saving.saver import Saver
 from hvbench.training.state import TrainingState
 from hvbench.training.stopping import StopRequest
-from hvbench.training.vigil import SAVING
+from hvbench.training.target import Goal
 
 MAX_SKIPS_IN_A_ROW = 10
 _PACE_STEPS, _MOST_NOTES = 20, 5

@@ -6,7 +6,7 @@ import select
 
 import psutil
 
-from hvbench.launcher import is_under_gloo
+from hvbench.launch.identity import is_under_gloo
 
 _OPEN_MPI_PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted")
 

@@ -14,8 +14,8 @@ import sys
 import threading
 import time
 
-from hvbench.launcher import python_module
-from hvbench.signals import stop_signals_blocked
+from hvbench.launch.identity import python_module
+from hvbench.launch.signals import stop_signals_blocked
 
 _LONGEST_PAUSE_S = 300.0
 _POLL_S = 0.2

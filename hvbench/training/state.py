@@ -13,7 +13,7 @@ from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
 from hvbench.optim.base import UpdateRule
 from hvbench.optim.rules import RULES
-from hvbench.training.restore import table_variables, weight_variables
+from hvbench.training.saving.restore import table_variables, weight_variables
 from hvbench.training.submission.state import SubmissionState
 from hvbench.workloads import build_workload
 

@@ -3,7 +3,7 @@
 import horovod.tensorflow as hvd
 import tensorflow as tf
 
-from hvbench.training.tracing import traced
+from hvbench.training.graphs import traced
 from hvbench.workloads.base import Workload
 
 

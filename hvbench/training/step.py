@@ -15,14 +15,14 @@ from hvbench.data.batching import StepInput
 from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.sparse import Factors
 from hvbench.optim.base import Ranks
-from hvbench.training.buckets import Bucket, Gradients, hand_over, into_buckets
-from hvbench.training.exchange import Exchange
+from hvbench.training.evaluation.scores import Tally
+from hvbench.training.exchange.allreduce import Exchange
+from hvbench.training.exchange.buckets import Bucket, Gradients, hand_over, into_buckets
+from hvbench.training.exchange.touched_rows import Gathered, any_length
+from hvbench.training.graphs import traced
 from hvbench.training.padding import Padding
-from hvbench.training.scores import Tally
 from hvbench.training.state import TrainingState
 from hvbench.training.statistics import RunningStatistics
-from hvbench.training.touched_rows import Gathered, any_length
-from hvbench.training.tracing import traced
 from hvbench.workloads.base import Inputs
 
 

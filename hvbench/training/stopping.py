@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Self
 
-from hvbench.processes import shell_status
+from hvbench.launch.processes import shell_status
+from hvbench.launch.signals import STOP_SIGNALS, StopSignals
 from hvbench.rundir.layout import RunDirectory
-from hvbench.signals import STOP_SIGNALS, StopSignals
 from hvbench.terminal import say
 from hvbench.training.parents import Parents
 from hvbench.training.reprieve import Reprieve

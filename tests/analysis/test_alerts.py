@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from hvbench.analysis.findings import analyse, study_of
-from hvbench.analysis.learning import judge_curve
+from hvbench.analysis.learning.progress import judge_curve
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.lock import take_lock
 from hvbench.rundir.manifest import DataFacts, Fault

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from hvbench.analysis.uncertainty import estimate, margin
+from hvbench.analysis.measures.uncertainty import estimate, margin
 from tests.support.made_up_run import write_launch
 
 

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from hvbench.analysis.findings import analyse, study_of
-from hvbench.analysis.learning import judge_curve
-from hvbench.analysis.network import expected_bytes_per_step
-from hvbench.analysis.target import time_to_target
+from hvbench.analysis.learning.progress import judge_curve
+from hvbench.analysis.learning.target import time_to_target
+from hvbench.analysis.measures.network import expected_bytes_per_step
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import STARTUP_S, findings_of, write_launch

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hvbench.quantities import link_bits_per_s
+from hvbench.units import link_bits_per_s
 from tests.support.made_up_run import write_launch
 
 # 150 MB a step. A link of 1 Gbit/s carries that in 1.275 s, after Ethernet's and TCP's headers.

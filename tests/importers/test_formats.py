@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from hvbench.errors import UserError
-from hvbench.importers.formats import FORMATS, read_file
+from hvbench.importers.formats.table import FORMATS, read_file
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
 from tests.importers.logs import BY_FORMAT

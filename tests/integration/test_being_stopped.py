@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hvbench.launcher import local_launch
+from hvbench.launch.identity import local_launch
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import long_steps
@@ -69,7 +69,7 @@ def test_a_job_under_mpi_stays_on_loopback_and_saves_when_every_process_gets_sig
 
 @pytest.mark.parametrize("engine", ["multi_worker", pytest.param("ddp", marks=needs_torch)])
 def test_a_peers_servers_stay_on_loopback(tmp_path, engine):
-    command, _ = local_launch(2, ["hvbench.experiments.peers", engine, *TINY, "--set=steps=2"])
+    command, _ = local_launch(2, ["hvbench.baselines", engine, *TINY, "--set=steps=2"])
     with (tmp_path / "log").open("w") as log, started(*command, cwd=tmp_path, output=log) as job:
         exposure = exposure_of(job)
         assert job.wait() == 0

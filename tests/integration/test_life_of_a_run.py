@@ -5,7 +5,7 @@ import psutil
 import pytest
 import sacrebleu
 
-from hvbench.analysis.steps import timed_steps
+from hvbench.analysis.measures.steps import timed_steps
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import fake_nvidia

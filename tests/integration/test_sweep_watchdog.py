@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from hvbench.credentials import Secrets
-from hvbench.experiments.agent import RUN_TOKEN_VARIABLE, end_processes
-from hvbench.experiments.sweep.process import RunProcess
-from hvbench.experiments.sweep.watchdog import Watchdog
-from hvbench.launcher import local_launch
+from hvbench.doctor.host_questions import RUN_TOKEN_VARIABLE, end_processes
+from hvbench.launch.identity import local_launch
+from hvbench.rundir.credentials import Secrets
 from hvbench.rundir.layout import RunDirectory
+from hvbench.sweeps.process import RunProcess
+from hvbench.sweeps.watchdog import Watchdog
 
 pytestmark = pytest.mark.launch
 

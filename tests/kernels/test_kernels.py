@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from hvbench.hardware import cpu_flags
+from hvbench.host.hardware import cpu_flags
 from hvbench.install.kernels import BUILDS, build_for_this_cpu, library_path
 from hvbench.kernels.compiled import CompiledKernels
 from hvbench.kernels.dropout import Dropout, Mask, dropout_keys

@@ -6,7 +6,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from hvbench.cgroup import Cgroup
+from hvbench.host.cgroup import Cgroup
 from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.network import InfinibandSampler, NicSampler, advertised_bits_per_s
 from hvbench.monitors.processes import ProcessSampler

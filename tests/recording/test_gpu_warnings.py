@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hvbench.analysis.energy import energy
+from hvbench.analysis.measures.energy import energy
 from hvbench.rundir.reader import read_run
 from tests.support import fake_nvidia
 from tests.support.launch import run

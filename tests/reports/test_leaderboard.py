@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from hvbench.analysis.tuning import findings
-from hvbench.analysis.tuning.scores import benchmark_score, share_within
-from hvbench.analysis.tuning.targets import targets_from
-from hvbench.analysis.tuning.trials import Trial
+from hvbench.analysis.studies.tuning import findings
+from hvbench.analysis.studies.tuning.scores import benchmark_score, share_within
+from hvbench.analysis.studies.tuning.targets import targets_from
+from hvbench.analysis.studies.tuning.trials import Trial
 from hvbench.config.target import TargetConfig
 from hvbench.errors import UserError
 from hvbench.reports.report_files import ReportFolder

@@ -8,7 +8,7 @@ import statistics
 import pytest
 from playwright.sync_api import sync_playwright
 
-from hvbench.experiments.sweep.command import hosts_for
+from hvbench.sweeps.command import hosts_for
 from tests.support.made_up_run import write_launch
 from tests.support.sweeps import plan, write_sweep
 

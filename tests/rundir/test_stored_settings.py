@@ -11,7 +11,7 @@ from hvbench.config.stored import config_to_resume, read_stored
 from hvbench.errors import UserError
 from hvbench.reports import publish
 from hvbench.rundir.layout import RunDirectory
-from hvbench.training.stored import stored_config
+from hvbench.training.stored_config import stored_config
 from tests.support.made_up_run import write_launch
 from tests.support.sweeps import plan, write_sweep
 

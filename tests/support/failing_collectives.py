@@ -15,7 +15,7 @@ def _inject_failures():
     import tensorflow as tf
 
     from hvbench.training import job
-    from hvbench.training.exchange import Exchange
+    from hvbench.training.exchange.allreduce import Exchange
 
     broadcast = job.broadcast
     finish = Exchange.finish

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from hvbench.errors import UserError
-from hvbench.experiments.lab import require_lab
 from hvbench.install.toolchain import package_version
-from hvbench.launcher import shell_words
+from hvbench.lab.cluster import require_lab
+from hvbench.terminal import shell_words
 
 needs_mpi = pytest.mark.skipif(
     ".mpi." not in (package_version("horovod") or ""), reason="Horovod was built without MPI"

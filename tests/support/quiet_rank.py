@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from hvbench.activity import HOROVOD_THREAD, thread_named
+from hvbench.host.activity import HOROVOD_THREAD, thread_named
 
 LONG_STEP_S = 12
 

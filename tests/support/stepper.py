@@ -6,7 +6,7 @@ from hvbench.data.batching import BatchStream
 from hvbench.data.digits import synthetic_digits
 from hvbench.data.pass_shape import PassShape
 from hvbench.data.token_pairs import synthetic_pairs
-from hvbench.training.exchange import Signals
+from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.padding import FixedPadding, Padding
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions

@@ -2,9 +2,9 @@
 
 import json
 
-from hvbench.experiments.sweep.request import SweepRequest
 from hvbench.rundir.manifest import write_manifest
 from hvbench.rundir.sweep import SweepDirectory
+from hvbench.sweeps.request import SweepRequest
 from tests.support.launch import line_count
 
 TINY = {"model.side": 12, "model.filters": [2], "batch.size": 8, "log_every_s": 0.5}

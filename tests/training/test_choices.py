@@ -4,9 +4,9 @@ import pytest
 
 from hvbench.config.load import load_config
 from hvbench.errors import UserError
-from hvbench.hardware import bfloat16_is_fast
+from hvbench.host.hardware import bfloat16_is_fast
 from hvbench.recording.peers import Device
-from hvbench.training.choices import Choices, choose
+from hvbench.training.auto_settings import Choices, choose
 
 CPU = Device("cpu", 1, kernel_build="avx2")
 NEW_CPU = dataclasses.replace(CPU, has_bfloat16=True)

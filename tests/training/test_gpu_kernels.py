@@ -9,9 +9,9 @@ from hvbench.config.networks import NetworkConfig
 from hvbench.errors import UserError
 from hvbench.optim.rules import RULES
 from hvbench.recording.peers import Device
-from hvbench.training.choices import choose
+from hvbench.training.auto_settings import choose
+from hvbench.training.graphs import traced
 from hvbench.training.replicas import checksum
-from hvbench.training.tracing import traced
 from hvbench.workloads import build_workload
 from hvbench.workloads.transformer.translator import CachedDecoder
 from tests.support.graphs import count_clusters, gpu_kernels_for, nodes_of, ops_outside_clusters, without_gpu_kernel

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from hvbench.errors import ContactLost, RunFailed
-from hvbench.training.horovod_errors import horovod_error, horovod_errors_explained
+from hvbench.training.exchange.horovod_errors import horovod_error, horovod_errors_explained
 
 STACK = """Graph execution error:
 

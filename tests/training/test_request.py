@@ -3,7 +3,7 @@ import contextlib
 from hvbench.rundir.layout import RunDirectory, launch_manifest
 from hvbench.rundir.manifest import last_training, write_manifest
 from hvbench.training.request import TrainRequest
-from hvbench.training.stored import stored_config
+from hvbench.training.stored_config import stored_config
 from tests.support.made_up_run import write_launch
 
 

@@ -6,7 +6,7 @@ from hvbench.data.digits import Images, load_digits
 from hvbench.data.splits import Dataset
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
-from hvbench.training.same_data import add_fingerprints, require_fit_to_score
+from hvbench.training.saving.same_data import add_fingerprints, require_fit_to_score
 
 
 def facts(features=None, labels=None, fingerprint="rows"):

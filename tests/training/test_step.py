@@ -7,7 +7,7 @@ from hvbench.checkpoints.bundle import data_file
 from hvbench.config.load import load_config
 from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
-from hvbench.training.saving import Saver
+from hvbench.training.saving.saver import Saver
 from hvbench.training.state import TrainingState
 from tests.support.kernels import KERNELS
 from tests.support.made_up_run import write_launch

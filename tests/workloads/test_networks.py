@@ -12,9 +12,9 @@ from hvbench.data.features import synthetic_features
 from hvbench.errors import UserError
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.hash_tables import HashTables
-from hvbench.training.scores import Scores, Tally, scores_of
+from hvbench.training.evaluation.scores import Scores, Tally, scores_of
+from hvbench.training.hash_table_refresh import TableUpkeep, require_room_beside_labels
 from hvbench.training.state import Counters, TrainingState
-from hvbench.training.upkeep import TableUpkeep, require_room_beside_labels
 from hvbench.workloads.networks.dlrm import EMBEDDING, murmur_hash
 from hvbench.workloads.networks.layers import FullyConnected
 from tests.support.kernels import KERNELS

@@ -10,8 +10,8 @@ from hvbench.data.pass_shape import PassShape
 from hvbench.data.token_pairs import pad_sentences, synthetic_pairs
 from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.stock import Kernels
+from hvbench.training.graphs import traced
 from hvbench.training.padding import FixedPadding, Padding
-from hvbench.training.tracing import traced
 from hvbench.workloads import WORKLOADS, build_workload
 from hvbench.workloads.base import SingleLabelWorkload
 from hvbench.workloads.resnet import augmented

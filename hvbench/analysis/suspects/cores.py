@@ -6,7 +6,7 @@ import numpy as np
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 
 _NOTICEABLE_CORES = 0.15
 

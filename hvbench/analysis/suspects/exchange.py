@@ -14,7 +14,7 @@ from hvbench.analysis.link_state import (
     queued_share,
     send_rates,
 )
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.suspects.finding import Finding, listed, per_step, where
 from hvbench.analysis.suspects.slow_ranks import stretched_share
 

@@ -8,10 +8,10 @@ import numpy as np
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
 from hvbench.analysis.link_state import link_is_full
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.suspects.cores import Crowding, crowding, lost_shares
 from hvbench.analysis.suspects.finding import SIGNIFICANT_SHARE, Finding, listed, per_step, ranks_text, where
-from hvbench.launcher import shell_words
+from hvbench.terminal import shell_words
 
 _THROTTLED_SHARE = 0.2
 _NEIGHBOURS_SHARE_OF_WAIT = 0.7

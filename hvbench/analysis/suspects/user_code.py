@@ -2,7 +2,7 @@
 
 from hvbench import units
 from hvbench.analysis.evidence import Evidence
-from hvbench.analysis.steps import mean_of
+from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.suspects.finding import Finding, per_step, ranks_text, where
 
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from hvbench import units
-from hvbench.analysis.correlation import MIN_SAMPLES_PER_STEP
 from hvbench.analysis.findings import Findings
 from hvbench.analysis.link_load import LinkLoad
-from hvbench.analysis.links import FABRIC
+from hvbench.analysis.measures.correlation import MIN_SAMPLES_PER_STEP
+from hvbench.analysis.measures.links import FABRIC
 from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
 
 _COSTLY_SHARE = 0.1

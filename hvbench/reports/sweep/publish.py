@@ -1,6 +1,6 @@
 """Writing the report and the CSV files into a sweep's directory, or into a folder of sweeps."""
 
-from hvbench.analysis.sweep.findings import analyse_sweep, analyse_sweeps
+from hvbench.analysis.studies.sweep.findings import analyse_sweep, analyse_sweeps
 from hvbench.reports.publish import Published, write_report
 from hvbench.reports.report_files import ReportFolder
 from hvbench.reports.sweep.machines import folder_outline

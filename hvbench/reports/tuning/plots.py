@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from hvbench.analysis.findings import Findings
-from hvbench.analysis.tuning.scores import MAX_RATIO, share_within
+from hvbench.analysis.studies.tuning.scores import MAX_RATIO, share_within
 from hvbench.reports.drawing import axis_unit, half_figure, house_style, to_svg
 from hvbench.reports.labels import GREY, SERIES_COLOURS
 from hvbench.reports.plots import Plot

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hvbench.analysis.tuning.findings import analyse_tunings
+from hvbench.analysis.studies.tuning.findings import analyse_tunings
 from hvbench.reports.publish import Published, write_report
 from hvbench.reports.report_files import ReportFolder
 from hvbench.reports.spreadsheet import to_csv

@@ -16,17 +16,17 @@ from hvbench.recording.stopwatch import Stopwatch
 from hvbench.spec import TrainingCompleteError
 from hvbench.training.algorithm import Algorithm, StepResult
 from hvbench.training.cluster import Cluster
-from hvbench.training.exchange import Signals
+from hvbench.training.evaluation.scores import Scores
+from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed
-from hvbench.training.goal import Goal
 from hvbench.training.replicas import checksums
-from hvbench.training.scores import Scores
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions, total
-from hvbench.training.submission.backstage import Backstage, SubmissionBatch
 from hvbench.training.submission.code import StepSkipped, SubmissionCode
+from hvbench.training.submission.gradients import Backstage, SubmissionBatch
 from hvbench.training.submission.state import SubmissionState
 from hvbench.training.submission.workload import SubmissionWorkload
+from hvbench.training.target import Goal
 from hvbench.workloads.base import SingleLabelWorkload
 
 _METRICS = ("loss", "cross_entropy", "accuracy", "bleu")

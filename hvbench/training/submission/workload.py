@@ -11,7 +11,7 @@ from hvbench.data.vocabulary import PAD
 from hvbench.errors import UserError
 from hvbench.optim.base import Gradients
 from hvbench.spec import ForwardPassMode, LossType, ParameterType
-from hvbench.training.submission.backstage import Backstage, SubmissionBatch
+from hvbench.training.submission.gradients import Backstage, SubmissionBatch
 from hvbench.workloads.base import SmoothedTarget
 
 _TYPES_BY_ENDING = {

@@ -1,0 +1,1 @@
+"""What went wrong in a run, which a reader must learn before anything about speed."""

@@ -1,0 +1,1 @@
+"""What a run's losses and scores say about the model."""

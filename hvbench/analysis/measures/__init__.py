@@ -1,0 +1,1 @@
+"""What a run's tables say about its time, its network and its hardware, before any judgement."""

@@ -1,0 +1,1 @@
+"""Several runs seen together: sweeps, tunings and comparisons."""

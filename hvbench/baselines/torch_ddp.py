@@ -1,0 +1,138 @@
+"""PyTorch's own modules under DistributedDataParallel, with its fused Adam."""
+
+import atexit
+import contextlib
+import itertools
+import os
+
+import numpy as np
+import torch
+from torch import nn
+
+from hvbench.baselines.loop import Trainer, precision_for
+from hvbench.baselines.rendezvous import addresses, interface, place_on_host
+from hvbench.baselines.task import Step, position_signal
+from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
+from hvbench.config.networks import NetworkConfig
+from hvbench.config.optimizers import AdamConfig
+from hvbench.config.run import RunConfig
+from hvbench.data.vocabulary import PAD
+from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
+from hvbench.launch.identity import launched_as
+from hvbench.recording.peer_group import PeerGroup
+from hvbench.recording.peers import Device, Result
+
+
+class _Transformer(nn.Module):
+    """nn.Transformer has one dropout rate, and biases in its attention."""
+
+    def __init__(self, config: TransformerConfig, signal: np.ndarray) -> None:
+        super().__init__()
+        self.signal, self.scale = nn.Buffer(torch.from_numpy(signal)), config.d_model**0.5
+        self.embedding, self.dropout = nn.Embedding(config.vocabulary_size, config.d_model), nn.Dropout(config.dropout)
+        nn.init.normal_(self.embedding.weight, std=1 / self.scale)
+        sizes = (config.d_model, config.heads, config.layers, config.layers, config.d_ff)
+        self.body = nn.Transformer(*sizes, config.dropout, layer_norm_eps=1e-6, batch_first=True, norm_first=True)
+
+    def forward(self, source: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
+        embedded = [
+            self.dropout(self.embedding(ids) * self.scale + self.signal[: ids.shape[1]]) for ids in (source, previous)
+        ]
+        future = nn.Transformer.generate_square_subsequent_mask(previous.shape[1], previous.device)
+        padding = source == PAD
+        final = self.body(
+            *embedded,
+            tgt_mask=future,
+            tgt_is_causal=True,
+            src_key_padding_mask=padding,
+            memory_key_padding_mask=padding,
+        )
+        return nn.functional.linear(final, self.embedding.weight).flatten(0, 1)
+
+
+class _Images(nn.Module):
+    def __init__(self, layers: list[nn.Module]) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.layers(images.permute(0, 3, 1, 2))
+
+
+def _deep_mnist(config: DeepMnistConfig) -> list[nn.Module]:
+    return [
+        *(nn.Conv2d(1, 32, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(1024, 10)),
+    ]
+
+
+def _small_cnn(config: SmallCnnConfig) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for channels, filters in itertools.pairwise([1, *config.filters]):
+        layers += [nn.Conv2d(channels, filters, config.kernel_side), nn.ReLU(inplace=True)]
+    dense = [nn.Linear(config.features, config.hidden), nn.ReLU(), nn.Dropout(config.dropout)]
+    return [*layers, nn.Flatten(), *dense, nn.Linear(config.hidden, 10)]
+
+
+def build(config: RunConfig) -> nn.Module:
+    if isinstance(config.model, TransformerConfig):
+        return _Transformer(config.model, position_signal(config, config.model.d_model))
+    assert isinstance(config.model, DeepMnistConfig | SmallCnnConfig)
+    return _Images(_deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model))
+
+
+class _Group(PeerGroup):
+    def all_gather(self, value: Result) -> list[Result]:
+        values = [value] * self.size
+        torch.distributed.all_gather_object(values, value)
+        return values
+
+
+def _claim_device(config: RunConfig) -> Device:
+    local_rank, local_ranks = place_on_host()
+    torch.set_num_threads(threads := config.threads or threads_for(local_ranks))
+    if config.device == "cpu" or not torch.cuda.device_count():
+        return cpu_device(config, threads, "PyTorch")
+    torch.cuda.set_device(ordinal := gpu_for(local_rank, local_ranks, torch.cuda.device_count()))
+    capability = torch.cuda.get_device_capability()
+    torch.backends.cuda.matmul.allow_tf32 = wants_tf32(capability)
+    torch.backends.cudnn.allow_tf32 = wants_tf32(capability)
+    return Device("gpu", threads, pci_bus_id(ordinal), capability)
+
+
+def start(config: RunConfig) -> Trainer:
+    adam, device, (rank, ranks) = config.optimizer, _claim_device(config), launched_as()
+    assert isinstance(adam, AdamConfig)
+    place, backend = ("cuda", "nccl") if device.kind == "gpu" else ("cpu", "gloo")
+    os.environ["GLOO_SOCKET_IFNAME"] = interface()
+    torch.distributed.init_process_group(backend, f"tcp://{addresses()[0]}", world_size=ranks, rank=rank)
+    atexit.register(torch.distributed.destroy_process_group)
+    group = _Group(device, rank, ranks)
+    group.collectives, precision = backend, precision_for(config, group)
+    model = nn.parallel.DistributedDataParallel(
+        build(config).to(place), gradient_as_bucket_view=True, broadcast_buffers=False
+    )
+    assert not isinstance(config.model, NetworkConfig)
+    optimizer = torch.optim.Adam(model.parameters(), betas=(adam.beta1, adam.beta2), eps=adam.epsilon, fused=True)
+    loss_sum = nn.CrossEntropyLoss(
+        reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=PAD if config.is_text else -1
+    )
+    scaler = torch.amp.GradScaler(place, init_scale=config.loss_scale.initial, enabled=precision == "float16")
+    low_dtype = torch.float16 if precision == "float16" else torch.bfloat16
+
+    def take_step(step: Step) -> float:
+        optimizer.param_groups[0]["lr"] = step.learning_rate
+        losses = []
+        for number, arrays in enumerate(step.passes, 1):
+            *inputs, labels = (torch.from_numpy(array).to(place) for array in arrays)
+            with contextlib.nullcontext() if number == len(step.passes) else model.no_sync():
+                with torch.autocast(place, low_dtype, enabled=precision != "float32"):
+                    losses.append(loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms)
+                scaler.scale(losses[-1] * ranks).backward()  # DDP takes the mean over ranks.
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        return sum(loss.item() for loss in losses)
+
+    return Trainer(group, precision, sum(weights.numel() for weights in model.parameters()), take_step)

@@ -1,1 +1,0 @@
-"""Experiments around runs: the emulated cluster and the network benchmark."""

@@ -1,0 +1,1 @@
+"""An emulated cluster on one machine, with real ssh and real Slurm."""

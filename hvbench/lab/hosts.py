@@ -1,0 +1,146 @@
+"""The lab's first process: it builds the switch and the hosts, then runs the command on the first host."""
+
+import dataclasses
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from hvbench.errors import UserError, explain
+from hvbench.lab import slurm as lab_slurm
+from hvbench.lab.cluster import DESCRIPTION, FILES, LAB_VARIABLE, Lab, cap_link, must_run, program
+from hvbench.launch.processes import pass_signals_on, shell_status
+
+_SSH_WAIT_S = 20.0
+
+
+def _address(number: int) -> str:
+    return f"10.99.0.{number + 1}"
+
+
+def _write_settings(lab: Lab) -> None:
+    """Mounted over the machine's own, for the lab alone."""
+    # horovodrun remembers interfaces by host name, and must not take the lab's for a real cluster's.
+    (remembered := Path.home() / ".horovod").mkdir(exist_ok=True)
+    for folder in ("/run", remembered):
+        must_run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(folder))
+    FILES.mkdir()
+    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(lab, command=[]))))
+    Path("/run/sshd").mkdir()
+    must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{FILES}/id")
+    files = {
+        "hosts": ["127.0.0.1 localhost", *(f"{_address(n)} {name}" for n, name in enumerate(lab.names))],
+        "known_hosts": [f"* {(FILES / 'id.pub').read_text()}"],
+        "client": [f"IdentityFile {FILES}/id", f"UserKnownHostsFile {FILES}/known_hosts"],
+        "server": [
+            f"HostKey {FILES}/id",
+            f"AuthorizedKeysFile {FILES}/id.pub",
+            "PermitRootLogin prohibit-password",
+            "PasswordAuthentication no",
+            "StrictModes no",
+            "UsePAM yes",
+            "PidFile none",
+        ],
+    }
+    for name, lines in files.items():
+        (FILES / name).write_text("\n".join(lines) + "\n")
+    must_run("mount", "--bind", f"{FILES}/hosts", "/etc/hosts")
+    must_run("mount", "--bind", f"{FILES}/client", "/etc/ssh/ssh_config")
+
+
+def _build_network(lab: Lab) -> None:
+    def ip(line: str) -> None:
+        must_run(program("ip"), *line.split())
+
+    ip("netns add switch")
+    ip("-n switch link add bridge up type bridge")
+    for number, name in enumerate(lab.names):
+        ip(f"netns add {name}")
+        ip(f"-n switch link add port-{name} up master bridge type veth peer name eth0 netns {name}")
+        ip(f"-n {name} address add {_address(number)}/24 dev eth0")
+        ip(f"-n {name} link set lo up")
+        ip(f"-n {name} link set eth0 up")
+        if lab.link_bits_per_s:
+            cap_link(name, lab.link_bits_per_s)
+
+
+def _cores_of(lab: Lab, number: int) -> list[int]:
+    cores = sorted(os.sched_getaffinity(0))
+    each = len(cores) // lab.hosts
+    return cores if lab.share_cores or not each else cores[number * each : (number + 1) * each]
+
+
+def _on_host(lab: Lab, number: int, command: list[str]) -> list[str]:
+    name = lab.names[number]
+    # /sys shows the interfaces of whoever mounted it. The control groups below it must stay.
+    steps = [
+        f"echo {name} > /proc/sys/kernel/hostname",
+        f"mkdir -p {FILES}/groups",
+        f"mount --rbind /sys/fs/cgroup {FILES}/groups",
+        "mount -t sysfs sysfs /sys",
+        f"mount --rbind {FILES}/groups /sys/fs/cgroup",
+        *(f"mount -t tmpfs tmpfs {shlex.quote(folder)}" for folder in lab.private_folders if number),
+        f'exec taskset -c {",".join(map(str, _cores_of(lab, number)))} "$@"',
+    ]
+    clock = ["--time", f"--monotonic={lab.clock_skew_s}", "--fork"] if number and lab.clock_skew_s else []
+    enter = [program("nsenter"), f"--net=/run/netns/{name}", program("unshare"), "--uts", "--mount", *clock]
+    return [*enter, "sh", "-ec", "\n".join(steps), "lab", *command]
+
+
+def _start_server(lab: Lab, number: int, command: list[str], log_name: str) -> None:
+    with (FILES / f"{log_name}.log").open("ab") as log:
+        server = _on_host(lab, number, command)
+        subprocess.Popen(server, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+
+
+def _start_slurm(lab: Lab) -> None:
+    cores_by_host = {name: len(_cores_of(lab, number)) for number, name in enumerate(lab.names)}
+    lab_slurm.prepare(cores_by_host, lab.slurm_gpus)
+    _start_server(lab, 0, [program("slurmctld"), "-D", "-i"], "slurm")
+    for number in range(lab.hosts):
+        _start_server(lab, number, [program("slurmd"), "-D"], "slurm")
+    lab_slurm.wait_for_nodes(lambda command: _on_host(lab, 0, command), lab.hosts)
+
+
+def _start_servers(lab: Lab) -> None:
+    for number, name in enumerate(lab.names):
+        _start_server(lab, number, [program("sshd"), "-D", "-e", "-f", f"{FILES}/server"], name)
+    deadline_s = time.monotonic() + _SSH_WAIT_S
+    for name in lab.names:
+        log_path = FILES / f"{name}.log"
+        while "Server listening" not in (said := log_path.read_text(errors="replace")):
+            if time.monotonic() > deadline_s:
+                raise UserError(f"The lab's host {name} did not start its sshd: {said.strip()}")
+            time.sleep(0.02)
+
+
+def _run_command(lab: Lab) -> int:
+    command = subprocess.Popen(_on_host(lab, 0, lab.command))
+    pass_signals_on(command.send_signal)
+    while True:  # As process 1, this one inherits every orphan.
+        pid, status = os.wait()
+        if pid == command.pid:
+            return shell_status(os.waitstatus_to_exitcode(status))
+
+
+def main(lab: Lab) -> int:
+    for number in (signal.SIGINT, signal.SIGTERM):  # Process 1 ignores a signal that it has no handler for.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        _write_settings(lab)
+        _build_network(lab)
+        _start_servers(lab)
+        if lab.slurm:
+            _start_slurm(lab)
+    except (UserError, OSError) as error:
+        print(f"Error: {explain(error)}", file=sys.stderr)
+        return UserError.exit_status
+    return _run_command(lab)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Lab(**json.loads(os.environ.pop(LAB_VARIABLE)))))

@@ -1,0 +1,163 @@
+"""Whether a run would be of the same workload and data as those that it will be compared with."""
+
+import contextlib
+from pathlib import Path
+
+from hvbench import units
+from hvbench.config.load import read_settings
+from hvbench.config.models import FREE_MODEL_KEYS
+from hvbench.config.sweep import SweepConfig
+from hvbench.errors import UserError
+from hvbench.launch.ssh import is_local
+from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import DataFacts, Launch, read_launches
+from hvbench.rundir.sweep import PlannedRun, Point, SweepDirectory, SweepManifest, digest
+from hvbench.training.saving.same_data import split_change
+
+_ADVICE = "Undo that, or begin another sweep."
+_SPLIT_NAMES = {"train": "training", "validation": "validation", "test": "test"}
+_OF_THE_EXCHANGE = ("controller", "environment.NCCL_", "environment.HOROVOD_", "environment.OMPI_")
+# They decide whether a run can start and what it logs, and are what a user changes before --retry.
+_FREE_VARIABLES = ("_SECONDS", "NCCL_DEBUG", "_IFNAME", "_IFACE", "_if_include")
+
+
+def last_launch(folder: RunDirectory) -> Launch | None:
+    try:
+        return [*read_launches(folder).values()][-1]
+    except UserError:
+        return None
+
+
+def finished_runs(sweep: SweepDirectory, manifest: SweepManifest) -> list[PlannedRun]:
+    """Those that have a result. That a tuning's trial diverged is one."""
+    finished = []
+    for run in manifest.runs:
+        state = sweep.state(run)
+        if state.status == "complete" or (run.point.labels and state.has_diverged):
+            finished.append(run)
+    return finished
+
+
+def require_same_sweep(sweep: SweepDirectory, previous: SweepManifest, manifest: SweepManifest) -> None:
+    """Refuses to resume with settings, workloads or data other than those of the finished runs."""
+    finished = finished_runs(sweep, previous)
+    kept = {run.id for run in manifest.runs}
+    if lost := [run for run in finished if run.id not in kept]:
+        raise UserError(_why_lost(lost, manifest))
+    _require_same_conditions(finished, previous, manifest)
+    for run in {_data_key(run.point): run for run in finished}.values():
+        _require_same_file_sizes(sweep, run)
+
+
+def _why_lost(lost: list[PlannedRun], manifest: SweepManifest) -> str:
+    point = lost[0].point
+    code_digests = {planned.labels.get("code_digest") for planned in manifest.points}
+    if point.labels.get("code_digest") and point.labels["code_digest"] not in code_digests:
+        return (
+            f"{point.settings['optimizer.file']} was edited or left out after its trials ran. Undo that, "
+            "or begin another tuning; `hvbench score` pools them."
+        )
+    for planned in manifest.points:
+        if planned.workload == point.workload and planned.workload_digest != point.workload_digest:
+            runs = units.counted(len(lost), "finished run")
+            return (
+                f"{point.workload}, or a config that it extends, was edited, so {runs} would no longer belong to the "
+                f"sweep. {_ADVICE}"
+            )
+    return (
+        f"With these settings {units.counted(len(lost), 'finished run')} would no longer belong to the sweep, such "
+        f"as {lost[0].label}. Add values to an axis and keep the rest and the workload as they were, or begin "
+        "another sweep."
+    )
+
+
+def _require_same_conditions(finished: list[PlannedRun], previous: SweepManifest, manifest: SweepManifest) -> None:
+    """The controller and the tuning variables change a run's speed, and are in no point's id."""
+    old = _conditions(previous)
+    new = _conditions(manifest)
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) == new.get(key) or key.endswith(_FREE_VARIABLES):
+            continue
+        affected = [run for run in finished if run.point.ranks > 1 or not key.startswith(_OF_THE_EXCHANGE)]
+        if affected:
+            raise UserError(
+                f"{key} was {old.get(key, 'unset')} for {units.counted(len(affected), 'finished run')}, so runs with "
+                f"{new.get(key, 'it unset')} could not be compared with them. {_ADVICE}"
+            )
+
+
+def _conditions(manifest: SweepManifest) -> dict[str, str]:
+    conditions = {"controller": SweepConfig.model_fields["controller"].default}
+    for key, value in manifest.definition.items():
+        if key.startswith(("controller", "environment.")) and value is not None:
+            conditions[key] = str(value)
+    return conditions
+
+
+def _require_same_file_sizes(sweep: SweepDirectory, run: PlannedRun) -> None:
+    """A quick look that refuses most changes before anything starts. `DataCheck` finds the others."""
+    data = _data_of(sweep, run)
+    if data is None or not all(map(is_local, sweep.state(run).hosts[:1])):
+        return
+    for split in data.splits.values():
+        for file in split.files:
+            with contextlib.suppress(OSError):  # A run that needs a missing file says so.
+                if Path(file.path).stat().st_size != file.bytes:
+                    raise UserError(f"The data in {file.path} has changed since the finished runs read it. {_ADVICE}")
+
+
+def require_unedited_workload(point: Point) -> None:
+    """A run reads its workload when it starts, which may be days after the sweep was planned."""
+    if digest(read_settings(point.workload)) != point.workload_digest:
+        raise UserError(
+            f"{point.workload}, or a config that it extends, was edited after the sweep was planned. {_ADVICE}"
+        )
+
+
+class DataCheck:
+    """Compares the data that a launch has read with that of a finished run, by the fingerprints that both recorded."""
+
+    def __init__(self, sweep: SweepDirectory, manifest: SweepManifest) -> None:
+        self._sweep = sweep
+        self._manifest = manifest
+        self._expected: dict[str, DataFacts] = {}
+        self._refusals: dict[str, str] = {}
+
+    def require_not_refused(self, point: Point) -> None:
+        """Spares the other runs of data that was found changed their start-up."""
+        if refusal := self._refusals.get(_data_key(point)):
+            raise UserError(refusal)
+
+    def require_same(self, point: Point, launch: Launch) -> None:
+        if launch.data is None or launch.data.synthetic:
+            return
+        key = _data_key(point)
+        expected = self._expected.get(key) or self._of_a_finished_run(key)
+        if expected is None:
+            return
+        self._expected[key] = expected
+        for split, name in _SPLIT_NAMES.items():
+            if change := split_change(expected, launch.data, split):
+                self._refusals[key] = f"The {name} data is not that of the finished runs. {change} {_ADVICE}"
+                raise UserError(self._refusals[key])
+
+    def _of_a_finished_run(self, key: str) -> DataFacts | None:
+        for run in finished_runs(self._sweep, self._manifest):
+            if _data_key(run.point) == key and (data := _data_of(self._sweep, run)):
+                return data
+        return None
+
+
+def _data_key(point: Point) -> str:
+    """Points with the same key make the same examples of the same files."""
+    shaping = {
+        key: value
+        for key, value in point.settings.items()
+        if key.startswith(("data.", "model.")) and not key.endswith(FREE_MODEL_KEYS)
+    }
+    return digest([point.workload_digest, shaping])
+
+
+def _data_of(sweep: SweepDirectory, run: PlannedRun) -> DataFacts | None:
+    launch = last_launch(sweep.run_directory(run, sweep.state(run).attempt))
+    return launch.data if launch else None

@@ -1,0 +1,1 @@
+"""Scoring a model, during training or from a checkpoint, and translating with it."""

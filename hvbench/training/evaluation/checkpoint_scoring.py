@@ -1,0 +1,148 @@
+"""Scoring a saved checkpoint, alone or under horovodrun."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hvbench.checkpoints.bundle import open_bundle
+from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.roles import OWN_TABLES
+from hvbench.checkpoints.steps import step_of
+from hvbench.config.load import machine_config
+from hvbench.config.run import RunConfig
+from hvbench.data.splits import Dataset
+from hvbench.data.token_pairs import TokenPairs
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import Launch, last_training
+from hvbench.training.auto_settings import choose
+from hvbench.training.cluster import Cluster
+from hvbench.training.datasets import open_dataset
+from hvbench.training.evaluation.evaluator import Evaluator
+from hvbench.training.hash_table_refresh import TableUpkeep
+from hvbench.training.saving.restore import choose_checkpoint, restore, table_variables, weight_variables
+from hvbench.training.saving.same_data import SCORED_SPLITS, add_fingerprints, require_fit_to_score
+from hvbench.training.saving.saver import read_counters
+from hvbench.training.state import Counters, broadcast
+from hvbench.training.stored_config import require_same_tokens, stored_config, stored_vocabulary
+from hvbench.workloads import build_workload
+from hvbench.workloads.base import Workload
+from hvbench.workloads.networks.network import Network
+
+_DIRECTION_SAMPLE_PAIRS = 200
+# An untrained model scores both directions alike. A trained one has a far lower loss in its own.
+_CLEARLY_LOWER_LOSS = 0.8
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    path: Path
+    step: int | None
+    counters: Counters | None
+    """Only of a checkpoint with hash tables."""
+
+
+def evaluate_run(
+    run: RunDirectory, choice: str, splits: Sequence[str], overrides: dict[str, Any]
+) -> dict[str, Any] | None:
+    """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
+    cluster = Cluster.start(machine_config(overrides))
+    config = cluster.from_chief(lambda: stored_config(run, overrides))
+    launch = cluster.from_chief(lambda: last_training(run))
+    trained = launch.data
+    assert trained
+    workload = _build(cluster, config, launch)
+    loaded = _load(cluster, config, launch, workload, lambda: choose_checkpoint(run, choice))
+    if trained.vocabulary_size:
+        cluster.from_chief(lambda: stored_vocabulary(run).model)
+    is_other_data = any(key.startswith("data.") for key in overrides)
+    # A split that the run lacked may have been added to its folder since.
+    keeps_its_files = not is_other_data and all(split in trained.splits for split in splits)
+    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary, trained if keeps_its_files else None)
+    wanted = [split for split in splits if split in dataset.splits]
+    if not wanted:
+        raise UserError(f"{config.data.path} has no {' or '.join(splits)} split.")
+    fingerprint_on_all_hosts(cluster, dataset)
+    require_same_tokens(run, trained, dataset.facts)
+    require_fit_to_score(trained, dataset.facts, wanted, is_other_data)
+    evaluator = Evaluator(cluster, workload, config.eval, vocabulary)
+    if vocabulary and is_other_data:
+        _require_trained_direction(evaluator, dataset, wanted)
+
+    result: dict[str, Any] = {"checkpoint": str(loaded.path), "step": loaded.step} | dict.fromkeys(SCORED_SPLITS)
+    for split in wanted:
+        result[split] = dataclasses.asdict(evaluator.score(dataset.splits[split], with_bleu=True))
+    result["held_out"] = [split for split in wanted if dataset.facts.splits[split].held_out]
+    result["synthetic_data"] = dataset.facts.synthetic
+    return result if cluster.is_chief else None
+
+
+def fingerprint_on_all_hosts(cluster: Cluster, dataset: Dataset) -> None:
+    """Each rank scores a share of its own host's copy, so the copies must agree."""
+    if difference := cluster.first_difference(cluster.together(lambda: add_fingerprints(dataset))):
+        raise UserError(
+            f"The validation or test data at {dataset.facts.path} differs between {cluster.host_names[0]} and "
+            f"{difference[0]}. Copy it again."
+        )
+
+
+def validation_loss(cluster: Cluster, config: RunConfig, launch: Launch, prefix: Path, dataset: Dataset) -> float:
+    """Of one of the run's checkpoints, in a model of its own."""
+    workload = _build(cluster, config, launch)
+    _load(cluster, config, launch, workload, lambda: open_bundle(prefix))
+    evaluator = Evaluator(cluster, workload, config.eval, None)
+    return evaluator.score(dataset.splits["validation"], with_bleu=False).loss
+
+
+def _build(cluster: Cluster, config: RunConfig, launch: Launch) -> Workload:
+    choices = choose(config, cluster.devices, launch.precision)
+    return build_workload(config, choices.precision, choices.load_kernels(cluster.device))
+
+
+def _load(
+    cluster: Cluster, config: RunConfig, launch: Launch, workload: Workload, find: Callable[[], Checkpoint]
+) -> _Loaded:
+    """Rank 0 finds and reads the checkpoint, and all ranks get its weights."""
+
+    def on_chief() -> _Loaded:
+        checkpoint = find()
+        has_tables = any(tensor.name.startswith(OWN_TABLES) for tensor in checkpoint.tensors)
+        restore(checkpoint, weight_variables(workload) | (table_variables(workload) if has_tables else {}))
+        return _Loaded(checkpoint.path, step_of(checkpoint), read_counters(checkpoint) if has_tables else None)
+
+    loaded = cluster.from_chief(on_chief)
+    broadcast(weight_variables(workload) | (table_variables(workload) if loaded.counters else {}))
+    if isinstance(workload, Network):  # An export or an average has no tables, and gets new ones.
+        training_examples = launch.data.splits["train"].examples if launch.data else 0
+        upkeep = TableUpkeep(workload, config, training_examples, cluster.size)
+        upkeep.begin(loaded.counters or Counters(), has_tables=loaded.counters is not None)
+    return loaded
+
+
+def _require_trained_direction(evaluator: Evaluator, dataset: Dataset, splits: list[str]) -> None:
+    """Files and columns do not say their language, but the model knows which one it writes."""
+    for name in splits:
+        pairs = dataset.splits[name]
+        assert isinstance(pairs, TokenPairs)
+        as_given = evaluator.score(pairs, with_bleu=False, at_most=_DIRECTION_SAMPLE_PAIRS)
+        swapped = evaluator.score(_swapped(pairs, as_given.examples), with_bleu=False)
+        if swapped.loss < _CLEARLY_LOWER_LOSS * as_given.loss:
+            raise UserError(
+                f"The {name} split of {dataset.facts.path} has its languages swapped: the loss is {as_given.loss:.2f} "
+                f"as given, and {swapped.loss:.2f} from target to source. Swap the columns, or the files' names."
+            )
+
+
+def _swapped(pairs: TokenPairs, count: int) -> TokenPairs:
+    """The first `count` pairs, each from its target to its source."""
+    edges = pairs.offsets[: 2 * count + 1].tolist()
+    sentences = []
+    for start, middle, end in zip(edges[0::2], edges[1::2], edges[2::2], strict=False):
+        sentences += [pairs.read_tokens(middle, end), pairs.read_tokens(start, middle)]
+    tokens = np.concatenate(sentences)
+    offsets = np.cumsum([0, *map(len, sentences)])
+    return TokenPairs(offsets, lambda start, stop: tokens[start:stop], pairs.max_length)

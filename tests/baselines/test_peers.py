@@ -1,0 +1,113 @@
+"""The peers train the same models on the same examples."""
+
+import itertools
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from benchmarks.speed.programs import Workload
+from benchmarks.speed.turns import Program, race, warmed_up
+from hvbench.baselines import keras_models
+from hvbench.baselines.loop import precision_for
+from hvbench.baselines.task import open_dataset, steps_of
+from hvbench.config.load import load_config
+from hvbench.data.vocabulary import PAD
+from hvbench.recording.peers import Device, Peers
+from hvbench.rundir import tables
+from hvbench.rundir.reader import read_run
+from hvbench.training.auto_settings import choose
+from tests.support.launch import needs_torch, run
+from tests.support.toy_data import MICRO_TRANSFORMER
+
+SETTINGS = MICRO_TRANSFORMER | {
+    "batch.size": 80,
+    "schedule.warmup_steps": 10,
+    "schedule.learning_rate": 0.3,
+    "steps": 30,
+}
+
+
+@pytest.mark.parametrize(
+    ("preset", "parameters"), [("transformer-tiny", 2_343_424), ("deep-mnist", 3_274_634), ("small-cnn", 448_437)]
+)
+def test_the_keras_models_have_hvbenchs_parameters(preset, parameters):
+    assert keras_models.build(load_config(preset), "float32")[0].count_params() == parameters
+
+
+@needs_torch
+@pytest.mark.parametrize(("preset", "parameters"), [("deep-mnist", 3_274_634), ("small-cnn", 448_437)])
+def test_the_torch_models_have_hvbenchs_parameters(preset, parameters):
+    count = f"sum(weights.numel() for weights in build(load_config({preset!r})).parameters())"
+    imports = "from hvbench.config.load import load_config; from hvbench.baselines.torch_ddp import build"
+    assert int(run(sys.executable, "-c", f"{imports}; print({count})").stdout) == parameters
+
+
+@pytest.mark.parametrize("capabilities", [[(6, 0)], [(7, 0)], [(7, 5)], [(8, 0)], [(9, 0)], [(7, 0), (8, 0)]])
+def test_auto_is_one_precision_for_hvbench_and_its_peers(capabilities):
+    config = load_config("deep-mnist", {"precision": "auto"})
+    devices = [Device("gpu", 1, compute_capability=capability) for capability in capabilities]
+    peers = Peers(devices[0])
+    peers.devices = devices
+    assert precision_for(config, peers) == choose(config, devices).precision
+
+
+@pytest.mark.parametrize("our_batches", [False, True])
+def test_every_step_has_hvbenchs_tokens(our_batches):
+    workload = Workload("transformer-tiny", SETTINGS)
+    config = load_config(workload.preset, SETTINGS)
+    ranks = (steps_of(config, open_dataset(config).splits["train"], rank, 2, our_batches) for rank in (0, 1))
+    for number, shares in enumerate(itertools.islice(zip(*ranks, strict=True), 3)):
+        labels = [arrays[-1] for share in shares for arrays in share.passes]
+        assert sum((own != PAD).sum() for own in labels) == workload.work_in_step(number)
+        assert len(labels) == (4 if our_batches else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "our_batches", "precision"),
+    [
+        ("horovod", False, "float32"),
+        ("multi_worker", True, "float16"),
+        pytest.param("ddp", True, "bfloat16", marks=needs_torch),
+    ],
+)
+@pytest.mark.launch
+def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
+    # Under float16 the first steps overflow, and all ranks must skip them together.
+    settings = SETTINGS | {"optimizer.clip_norm": None, "loss_scale.initial": 2**22}
+    program = Workload("transformer-tiny", settings).peer(tmp_path / name, name, our_batches, precision)
+    run(*program.command, env=program.environment)
+    recorded = read_run(tmp_path / name)
+    steps = recorded[tables.STEPS]
+    assert (recorded.last.status, recorded.last.precision) == ("complete", precision)
+    assert steps["wait_s"].isna().all()
+    assert steps["examples"].sum() == 30 * 2 * 80
+    losses = steps.loc[steps["rank"] == 0, "global_loss"].to_numpy()
+    assert len(losses) == 30
+    assert losses[0] == pytest.approx(np.log(128), abs=1.5)
+    assert losses[-1] < losses[0] - 0.5
+
+
+@pytest.mark.parametrize("whole_steps", [False, True])
+def test_a_race_counts_each_programs_work_and_runs_one_at_a_time(tmp_path, whole_steps):
+    def program(name, work):
+        script = '(while sleep 0.02; do echo >> "$1"; echo "$1" >> "$2"; done) & wait'
+        command = ["sh", "-c", script, "sh", tmp_path / name, tmp_path / "order"]
+        return warmed_up(Program(name, command, None, tmp_path / name, lambda _: work), tmp_path / f"{name}.log", 2)
+
+    with program("first", 1e6) as first, program("second", 1.0) as second:
+        result = race(first, second, steps=30, seconds=0, whole_steps=whole_steps, turn_s=0.3)
+    assert result.low < result.ratio < result.high
+    assert np.log10(result.ratio) == pytest.approx(6, abs=1)
+    order = (tmp_path / "order").read_text().splitlines()
+    assert len(list(itertools.groupby(order))) < len(order) / 2
+
+
+def test_a_full_memory_stops_the_benchmark_and_its_program(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmarks.speed.turns._SPARE_BYTES", psutil.virtual_memory().total + 1)
+    before = psutil.Process().children()
+    program = Program("sleeper", ["sleep", "60"], None, tmp_path / "steps", lambda _: 1)
+    with pytest.raises(SystemExit, match="nearly full while sleeper ran"), warmed_up(program, tmp_path / "log", 1):
+        pass
+    assert psutil.Process().children() == before
