@@ -13,25 +13,46 @@ _EMPTY_BYTES = 200 * 2**20
 
 def spare_gpus(run: Run, host: HostFacts) -> set[int]:
     """The indices of the host's GPUs that hold no rank. Where the ranks did not say, the samples do."""
+    if not host.gpus:
+        return set()
     if any(gpu.ranks for gpu in host.gpus):
         return {gpu.index for gpu in host.gpus if not gpu.ranks}
-    samples = {gpu.index: run.samples(tables.GPUS, host.name, gpu.index) for gpu in host.gpus}
-    idle = [index for index, rows in samples.items() if rows["utilization_pct"].max() <= IDLE_PCT]
-    if any(rank.device == "cpu" for rank in run.last.ranks):
-        return set(idle)
-    memory_bytes = {index: samples[index]["memory_used_bytes"].max() for index in idle}
+
+    peak_bytes_of_idle = {}
+    for gpu in host.gpus:
+        samples = run.samples(tables.GPUS, host.name, gpu.index)
+        if samples["utilization_pct"].max() <= IDLE_PCT:
+            peak_bytes_of_idle[gpu.index] = samples["memory_used_bytes"].max()
+    if has_ranks_on_cpus(run.last):
+        return set(peak_bytes_of_idle)
+
     ranks = _ranks_on(run.last, host)
     if ranks is not None:
-        # One rank may drive several GPUs, so only idle ones are spare, and the emptiest first.
-        idle.sort(key=lambda index: (0 if math.isnan(memory_bytes[index]) else memory_bytes[index], -index))
-        return set(idle[: max(0, len(host.gpus) - ranks)])
-    empty = {index for index in idle if memory_bytes[index] < _EMPTY_BYTES}
+        # One rank may drive several GPUs, so only idle ones are spare.
+        spare_count = max(0, len(host.gpus) - ranks)
+        return set(_emptiest_first(peak_bytes_of_idle)[:spare_count])
+    empty = {index for index, peak_bytes in peak_bytes_of_idle.items() if peak_bytes < _EMPTY_BYTES}
     return empty if len(empty) < len(host.gpus) else set()
 
 
+def has_ranks_on_cpus(launch: Launch) -> bool:
+    """Whether any rank said that it trains on a CPU."""
+    return any(rank.device == "cpu" for rank in launch.ranks)
+
+
+def _emptiest_first(peak_bytes: dict[int, float]) -> list[int]:
+    """The GPUs' indices. Among equally empty ones the highest comes first, because jobs fill GPUs from 0 up."""
+
+    def order(index: int) -> tuple[float, int]:
+        used_bytes = 0 if math.isnan(peak_bytes[index]) else peak_bytes[index]
+        return used_bytes, -index
+
+    return sorted(peak_bytes, key=order)
+
+
 def _ranks_on(launch: Launch, host: HostFacts) -> int | None:
-    """How many of the job's ranks the host has. None if that is not known."""
+    """How many of the job's ranks the host has, or None if that is not known."""
     count = sum(launch.hosts[rank.host].name == host.name for rank in launch.ranks)
-    if not launch.config.get("import.hosts_known", True) and count > len(host.gpus):
+    if not launch.hosts_known and count > len(host.gpus):
         return None
     return count or None

@@ -1,6 +1,7 @@
 """For each host, the interface that carries its gradients, and when bytes queued for it."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,37 +13,47 @@ from hvbench.rundir.manifest import HostFacts
 from hvbench.rundir.reader import Run
 
 FABRIC = "infiniband"
+"""The name under which all of a host's InfiniBand ports count as one interface."""
+
 # Less than this is the ranks' coordination, or a last packet that is not yet acknowledged.
 _MIN_QUEUE_BYTES = 65_536
 # Bytes on their way are no queue. A long path holds one round trip's worth.
 _ROUND_TRIPS_IN_FLIGHT = 3
-_CARRIES_GRADIENTS = 0.25
+# The ranks' connections carry the gradients if they send at least this share of the expected bytes.
+_LEAST_GRADIENT_SHARE = 0.25
 # As Linux, AIX and the BSDs, and Windows name it, with or without an alias.
 _LOOPBACK = re.compile(r"lo\d*(?::\w+)?|.*loopback.*", re.IGNORECASE)
 # Bridges and tunnels. Their traffic stays on the host, or leaves it through another interface.
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "vmnet", "vboxnet", "lxc", "cni", "cali", "flannel", "tun", "tap")
 
+_SamplesByName = dict[str, pd.DataFrame]
+
 
 @dataclass(frozen=True)
 class Link:
+    """The interface through which one host sends its gradients."""
+
     host: str
     name: str
     advertised_bits_per_s: float | None
     samples: pd.DataFrame
     connections: pd.DataFrame
-    """The ranks' own, on this interface. Empty if the gradients go by RDMA, or connections were not sampled."""
+    """Samples of the ranks' connections on this interface. Empty if the gradients go by RDMA, or there are none."""
 
     def own_bytes(self, timed: TimedSteps) -> np.ndarray:
+        """What the ranks' connections sent in each step, without other programs' traffic."""
         return timed.increase_until_next_step(self.connections, "sent_bytes")
 
     def queued_s(self, timed: TimedSteps) -> np.ndarray:
         """For each step, how long the ranks' bytes stood in line for the link, and not for a slow receiver."""
-        own = self.connections
-        sent = self.own_bytes(timed)
-        transfer_s = np.nansum(timed.transfer_s[~np.isnan(sent)])
-        in_flight_bytes = np.nansum(sent) / transfer_s * own["round_trip_s"].fillna(0) if transfer_s else 0.0
-        queued = own["queued_bytes"] > np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
-        return timed.seconds_per_step(own, queued) - timed.increase_per_step(own, "receiver_limited_s")
+        sent_bytes = self.own_bytes(timed)
+        transfer_s = np.nansum(timed.transfer_s[~np.isnan(sent_bytes)])
+        bytes_per_s = np.nansum(sent_bytes) / transfer_s if transfer_s else 0.0
+        in_flight_bytes = bytes_per_s * np.nan_to_num(self.connections["round_trip_s"].to_numpy())
+        least_queue_bytes = np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
+        is_queued = self.connections["queued_bytes"].to_numpy() > least_queue_bytes
+        waited_for_receiver_s = timed.increase_per_step(self.connections, "receiver_limited_s")
+        return timed.seconds_per_step(self.connections, is_queued) - waited_for_receiver_s
 
 
 def is_local(interface: str) -> bool:
@@ -50,38 +61,74 @@ def is_local(interface: str) -> bool:
     return bool(_LOOPBACK.fullmatch(interface)) or interface.startswith(_VIRTUAL)
 
 
+def may_span_hosts(timed: TimedSteps) -> bool:
+    """Whether gradients may leave a host. A host that was only sampled may be one of a job's many."""
+    return len(timed.launch.hosts) > 1 or not timed.shares_clock
+
+
 def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.0) -> dict[str, Link]:
-    """By host. One interface each, because a sum would count bonds and bridges twice."""
-    found = (_link_of(run, timed, host, expected_bytes_per_s) for host in timed.launch.hosts)
-    return {link.host: link for link in found if link}
+    """Each sampled host's link, by the host's name. It is one interface, because a sum would count bonds twice."""
+    interfaces = _by_host_and_name(run, tables.NICS)
+    ports = _by_host_and_name(run, tables.INFINIBAND)
+    connections = _by_host_and_name(run, tables.CONNECTIONS)
+    no_connections = run[tables.CONNECTIONS].iloc[:0]
+
+    links = {}
+    for host in timed.launch.hosts:
+        candidates = _candidates(timed, interfaces[host.name], ports[host.name])
+        if not candidates:
+            continue
+        ranks_bytes_per_s, name = _busiest(timed, connections[host.name])
+        if name in candidates and ranks_bytes_per_s > _LEAST_GRADIENT_SHARE * expected_bytes_per_s:
+            ranks_connections = connections[host.name][name]
+        else:
+            _, name = _busiest(timed, _outward_if_any(timed, candidates))
+            ranks_connections = no_connections
+        links[host.name] = Link(
+            host=host.name,
+            name=name,
+            advertised_bits_per_s=_advertised_bits_per_s(host, name),
+            samples=candidates[name],
+            connections=ranks_connections,
+        )
+    return links
 
 
-def _link_of(run: Run, timed: TimedSteps, host: HostFacts, expected_bytes_per_s: float) -> Link | None:
-    def busiest(by_name: dict[str, pd.DataFrame]) -> tuple[float, str]:
-        rates = ((timed.rate(samples, "sent_bytes") or 0.0, name) for name, samples in by_name.items())
-        return max(rates, default=(0.0, ""))
-
-    interfaces = _by_name(run, tables.NICS, host.name)
-    connections = _by_name(run, tables.CONNECTIONS, host.name)
-    if ports := _by_name(run, tables.INFINIBAND, host.name):  # One job stripes over all of them.
-        together = pd.concat(ports.values()).groupby(["launch", "time_s"], as_index=False)
-        interfaces[FABRIC] = together[["sent_bytes"]].sum(min_count=1)
-    outward = {}
-    if len(timed.launch.hosts) > 1 or not timed.on_one_clock:
-        interfaces = {name: samples for name, samples in interfaces.items() if not _LOOPBACK.fullmatch(name)}
-        outward = {name: samples for name, samples in interfaces.items() if not is_local(name)}
-    if not interfaces:
-        return None
-    ranks_bytes_per_s, name = busiest(connections)
-    if name in interfaces and ranks_bytes_per_s > _CARRIES_GRADIENTS * expected_bytes_per_s:
-        ranks_connections = connections[name]
-    else:
-        _, name = busiest(outward or interfaces)
-        ranks_connections = run[tables.CONNECTIONS].iloc[:0]
-    facts = [link for link in host.links if link.name == name or (name == FABRIC and ":" in link.name)]
-    advertised = sum(link.advertised_bits_per_s or 0 for link in facts) or None
-    return Link(host.name, name, advertised, interfaces[name], ranks_connections)
+def _by_host_and_name(run: Run, table: tables.Table) -> defaultdict[str, _SamplesByName]:
+    by_host: defaultdict[str, _SamplesByName] = defaultdict(dict)
+    for (host, name), samples in run.series(table).items():
+        by_host[host][str(name)] = samples
+    return by_host
 
 
-def _by_name(run: Run, table: tables.Table, host: str) -> dict[str, pd.DataFrame]:
-    return {str(name): samples for (there, name), samples in run.series(table).items() if there == host}
+def _candidates(timed: TimedSteps, interfaces: _SamplesByName, ports: _SamplesByName) -> _SamplesByName:
+    """A host's interfaces that could carry gradients."""
+    candidates = dict(interfaces)
+    if ports:  # One job stripes over all of them.
+        by_time = pd.concat(ports.values()).groupby(["launch", "time_s"], as_index=False)
+        candidates[FABRIC] = by_time[["sent_bytes"]].sum(min_count=1)
+    if not may_span_hosts(timed):
+        return candidates
+    return {name: samples for name, samples in candidates.items() if not _LOOPBACK.fullmatch(name)}
+
+
+def _outward_if_any(timed: TimedSteps, interfaces: _SamplesByName) -> _SamplesByName:
+    if not may_span_hosts(timed):
+        return interfaces
+    outward = {name: samples for name, samples in interfaces.items() if not is_local(name)}
+    return outward or interfaces
+
+
+def _busiest(timed: TimedSteps, by_name: _SamplesByName) -> tuple[float, str]:
+    """The highest rate of sending in bytes a second, and the interface's name."""
+    rates = [(timed.rate(samples, "sent_bytes") or 0.0, name) for name, samples in by_name.items()]
+    return max(rates, default=(0.0, ""))
+
+
+def _advertised_bits_per_s(host: HostFacts, name: str) -> float | None:
+    total_bits_per_s = 0.0
+    for link in host.links:
+        is_port_of_fabric = name == FABRIC and ":" in link.name
+        if link.name == name or is_port_of_fabric:
+            total_bits_per_s += link.advertised_bits_per_s or 0
+    return total_bits_per_s or None

@@ -1,61 +1,133 @@
 """Memory that keeps growing, and when it would run out."""
 
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from hvbench.analysis.measures.steps import TimedSteps, readings
+from hvbench.analysis.measures.counters import readings
+from hvbench.analysis.measures.missing import known
+from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
+from hvbench.rundir.manifest import HostFacts
 from hvbench.rundir.reader import Run
 
-_MIN_SPAN_S, _PARTS, _MIN_SAMPLES = 30.0, 5, 20
+_MIN_SPAN_S = 30.0
+_MIN_SAMPLES = 20
+_PARTS = 5
 _MIN_GROWTH_SHARE = 0.02
 
 
-def _trend(samples: pd.DataFrame, column: str, timed: TimedSteps) -> tuple[float, bool, float] | None:
-    """(bytes a second, whether it never levelled off, bytes at the end), over the last launch."""
-    spans = list(readings(samples, column))
-    if not spans:
+@dataclass(frozen=True)
+class MemoryHolder:
+    """A rank's process, or a GPU. With neither, it is the process of a command that has no ranks."""
+
+    host: str
+    rank: int | None = None
+    gpu_index: int | None = None
+
+
+@dataclass(frozen=True)
+class MemoryGrowth:
+    """The process or GPU whose memory grows most. All of it is None if the run is too short to tell."""
+
+    growing: bool | None = None
+    where: MemoryHolder | None = None
+    bytes_per_hour: float | None = None
+    full_in_s: float | None = None
+    """How long after the last sample the memory is full, at this pace."""
+
+
+@dataclass(frozen=True)
+class _Trend:
+    """The memory of one process or GPU over the timed steps of the last launch."""
+
+    bytes_per_s: float
+    never_levelled_off: bool
+    last_bytes: float
+
+
+def memory_growth(run: Run, timed: TimedSteps) -> MemoryGrowth:
+    """The steepest growth that never levelled off, or else the steepest of all."""
+    found = _of_processes(run, timed) + _of_gpus(run, timed)
+    return max(found, key=lambda growth: (growth.growing, growth.bytes_per_hour or 0.0), default=MemoryGrowth())
+
+
+def _of_processes(run: Run, timed: TimedSteps) -> list[MemoryGrowth]:
+    trends_by_host: defaultdict[str, dict[int, _Trend]] = defaultdict(dict)
+    for (host_name, rank), samples in run.series(tables.PROCESSES).items():
+        trend = _trend(samples, "rss_bytes", timed)
+        if trend and isinstance(rank, int | float | np.number) and np.isfinite(rank):
+            trends_by_host[host_name][int(rank)] = trend
+
+    found = []
+    for host in timed.launch.hosts:
+        trends = trends_by_host[host.name]
+        full_in_s = _host_full_in_s(run, host, list(trends.values()))
+        for number, trend in trends.items():
+            holder = MemoryHolder(host.name, rank=number if timed.launch.ranks else None)
+            found.append(_growth(trend, holder, full_in_s))
+    return found
+
+
+def _host_full_in_s(run: Run, host: HostFacts, trends: list[_Trend]) -> float | None:
+    """When the host's memory or the job's limit runs out, with all of the job's processes there growing together."""
+    bytes_per_s = sum(trend.bytes_per_s for trend in trends)
+    if not bytes_per_s > 0:
         return None
-    _, times_s, used = spans[-1]
-    training = timed.covers(times_s)
-    times_s, used = times_s[training], used[training]
-    if len(used) < _MIN_SAMPLES or times_s[-1] - times_s[0] < _MIN_SPAN_S:
+    room_bytes = run.samples(tables.CPU, host.name)["memory_available_bytes"].dropna().tail(1).tolist()
+    if host.memory_limit_bytes:
+        room_bytes.append(host.memory_limit_bytes - sum(trend.last_bytes for trend in trends))
+    return min(room_bytes) / bytes_per_s if room_bytes else None
+
+
+def _of_gpus(run: Run, timed: TimedSteps) -> list[MemoryGrowth]:
+    found = []
+    for host in timed.launch.hosts:
+        for gpu in host.gpus:
+            trend = _trend(run.samples(tables.GPUS, host.name, gpu.index), "memory_used_bytes", timed)
+            if trend is None:
+                continue
+            full_in_s = None
+            if gpu.memory_total_bytes and trend.bytes_per_s > 0:
+                full_in_s = (gpu.memory_total_bytes - trend.last_bytes) / trend.bytes_per_s
+            found.append(_growth(trend, MemoryHolder(host.name, gpu_index=gpu.index), full_in_s))
+    return found
+
+
+def _growth(trend: _Trend, holder: MemoryHolder, full_in_s: float | None) -> MemoryGrowth:
+    return MemoryGrowth(
+        growing=trend.never_levelled_off,
+        where=holder,
+        bytes_per_hour=known(3600 * trend.bytes_per_s),
+        full_in_s=known(full_in_s) if trend.never_levelled_off else None,
+    )
+
+
+def _trend(samples: pd.DataFrame, column: str, timed: TimedSteps) -> _Trend | None:
+    """None if the last launch has too few samples, or too short a span of them."""
+    launches = list(readings(samples, column))
+    if not launches:
+        return None
+    in_steps = timed.covers(launches[-1].times_s)
+    times_s = launches[-1].times_s[in_steps]
+    used_bytes = launches[-1].values[in_steps]
+    if len(used_bytes) < _MIN_SAMPLES or times_s[-1] - times_s[0] < _MIN_SPAN_S:
         return None
     # Pools and caches fill in the first part. A leak goes on through each of the others, at much the same pace.
-    middles_s, levels = (np.array([np.median(p) for p in np.array_split(v, _PARTS)[1:]]) for v in (times_s, used))
-    rises, growth = np.diff(levels), levels[-1] - levels[0]
-    growing = growth > _MIN_GROWTH_SHARE * levels[0] and rises.min() > rises.mean() / 3
-    return growth / (middles_s[-1] - middles_s[0]), bool(growing), used[-1]
+    middles_s = _medians_of_later_parts(times_s)
+    levels_bytes = _medians_of_later_parts(used_bytes)
+    rises_bytes = np.diff(levels_bytes)
+    growth_bytes = levels_bytes[-1] - levels_bytes[0]
+    has_grown = growth_bytes > _MIN_GROWTH_SHARE * levels_bytes[0]
+    is_steady = rises_bytes.min() > rises_bytes.mean() / 3
+    return _Trend(
+        bytes_per_s=growth_bytes / (middles_s[-1] - middles_s[0]),
+        never_levelled_off=bool(has_grown and is_steady),
+        last_bytes=used_bytes[-1],
+    )
 
 
-def memory_growth(run: Run, timed: TimedSteps) -> dict[str, Any]:
-    """Of the process or GPU that grows most. Null if the run is too short to tell."""
-    hosts, found = {host.name: host for host in timed.launch.hosts}, []
-    trends = {key: _trend(own, "rss_bytes", timed) for key, own in run.series(tables.PROCESSES).items()}
-    for (host, rank), trend in trends.items():
-        if trend and host in hosts:
-            together = sum(other[0] for (there, _), other in trends.items() if other and there == host)
-            available = run.samples(tables.CPU, host)["memory_available_bytes"].dropna().tail(1).tolist()
-            if limit := hosts[host].memory_limit_bytes:
-                available.append(
-                    limit - sum(other[2] for (there, _), other in trends.items() if other and there == host)
-                )
-            whose = "the command" if timed.launch.source == "monitor" else f"rank {rank:.0f}"
-            found.append(
-                (trend, f"{whose} on {host}", min(available) / together if available and together > 0 else None)
-            )
-    for host, gpu in ((name, gpu) for name, facts in hosts.items() for gpu in facts.gpus):
-        if trend := _trend(run.samples(tables.GPUS, host, gpu.index), "memory_used_bytes", timed):
-            left_s = (gpu.memory_total_bytes - trend[2]) / trend[0] if gpu.memory_total_bytes and trend[0] > 0 else None
-            found.append((trend, f"GPU {gpu.index} on {host}", left_s))
-    if not found:
-        return dict.fromkeys(("growing", "where", "bytes_per_hour", "full_in_s"))
-    (bytes_per_s, growing, _), where, left_s = max(found, key=lambda entry: (entry[0][1], entry[0][0]))
-    return {
-        "growing": growing,
-        "where": where,
-        "bytes_per_hour": 3600 * bytes_per_s,
-        "full_in_s": left_s if growing else None,
-    }
+def _medians_of_later_parts(values: np.ndarray) -> np.ndarray:
+    return np.array([np.median(part) for part in np.array_split(values, _PARTS)[1:]])

@@ -1,14 +1,17 @@
 """What the gradient exchange should put on the wire, and what it did."""
 
+import enum
 import math
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from hvbench.analysis.measures.correlation import correlation
-from hvbench.analysis.measures.links import FABRIC, Link, is_local
-from hvbench.analysis.measures.steps import TimedSteps, mean_of, sample_rates
+from hvbench.analysis.measures.correlation import Correlation, correlation
+from hvbench.analysis.measures.counters import sample_rates
+from hvbench.analysis.measures.links import FABRIC, Link, is_local, may_span_hosts
+from hvbench.analysis.measures.missing import known, known_max, known_mean
+from hvbench.analysis.measures.steps import TimedSteps, mean_of
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
@@ -22,114 +25,230 @@ _LEAST_ACTIVE_SHARE = 0.25
 _LEAST_ACTIVE_SAMPLES = 3
 
 
+class Reconciliation(enum.StrEnum):
+    """How the bytes on the busiest interface compare with those of a ring allreduce."""
+
+    MATCHES = "matches"
+    FOREIGN_TRAFFIC = "foreign_traffic"
+    OTHER_ALGORITHM = "other_algorithm"
+    OTHER_PATH = "other_path"
+    """Too few bytes: the gradients are compressed, or take an interface that was not sampled."""
+
+
+@dataclass(frozen=True)
+class HostTraffic:
+    """What one host sent on its link during the timed steps."""
+
+    host: str
+    interface: str | None = None
+    advertised_bits_per_s: float | None = None
+    mean_bytes_per_s: float | None = None
+    peak_bytes_per_s: float | None = None
+    sent_bytes_per_step: float | None = None
+    own_bytes_per_step: float | None = None
+    """The part of `sent_bytes_per_step` that went through the ranks' connections."""
+    retransmitted_share: float | None = None
+    active_bytes_per_s: float | None = None
+    """The mean without the quiet start and end of a capture that is longer than the job."""
+
+
+@dataclass(frozen=True)
+class FasterInterface:
+    """An interface that every host has, and that advertises at least twice the rate of the one in use."""
+
+    name: str
+    advertised_bits_per_s: float
+
+
+@dataclass(frozen=True)
+class Network:
+    """The exchange of a mean step. `host` is the host that sent most, and the measured figures are that host's."""
+
+    gradient_bytes: float | None
+    gradient_bytes_assumed: bool
+    """Whether `gradient_bytes` is four bytes for each parameter, because the run recorded none."""
+    expected_bytes_per_step: float | None
+    measured_bytes_per_step: float | None
+    needed_bytes_per_s: float | None
+    host: str | None
+    interface: str | None
+    advertised_bits_per_s: float | None
+    stated_bits_per_s: float | None
+    faster_interface: FasterInterface | None
+    exchange_s: float | None
+    hidden_exchange_s: float | None
+    """The part of the exchange that ran beside the backward pass. It is not in `exchange_s`."""
+    exchange_bytes_per_s: float | None
+    allreduce_s: float | None
+    allreduce_latency_s: float | None
+    reconciliation: Reconciliation | None
+    foreign_bytes_per_step: float | None
+    hosts: list[HostTraffic]
+    correlation: Correlation | None
+
+    @property
+    def busiest(self) -> HostTraffic | None:
+        """The traffic of the host that sent most, or None if no traffic was measured."""
+        return _busiest(self.hosts)
+
+
 def ring_share(ranks: int) -> float:
-    """How many times the gradients' size each rank sends to the next."""
+    """How many times the gradients' size each rank of a ring sends to the next."""
     return 2 * (ranks - 1) / ranks
 
 
 def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:
-    """Sent by the busiest host in a ring over the ranks. NaN if their places are not known."""
+    """What the busiest host sends in a ring over the ranks. NaN if the ranks' hosts are not known."""
     hosts = [rank.host for rank in launch.ranks]
-    if not hosts or not launch.config.get("import.hosts_known", True):
-        return np.nan
-    senders = [host for host, following in zip(hosts, hosts[1:] + hosts[:1], strict=True) if host != following]
-    # NCCL orders its rings by host, whatever the order of the ranks.
-    crossings = min(1, len(senders)) if launch.collectives == "nccl" else max(map(senders.count, hosts))
-    return crossings * ring_share(len(hosts)) * gradient_bytes
+    if not hosts or not launch.hosts_known:
+        return math.nan
+    following_hosts = hosts[1:] + hosts[:1]
+    exits = Counter(host for host, following in zip(hosts, following_hosts, strict=True) if host != following)
+    most_exits = max(exits.values(), default=0)
+    if launch.collectives == "nccl":  # NCCL orders its rings by host, whatever the order of the ranks.
+        most_exits = min(1, most_exits)
+    return most_exits * ring_share(len(hosts)) * gradient_bytes
 
 
 def gradient_bytes_of(run: Run) -> float:
-    """In a mean step, as recorded; else a float32 for each parameter."""
+    """The gradients' size in a mean step as recorded, or else a float32 for each parameter, or else NaN."""
     steps = run[tables.STEPS]
-    recorded = steps["exchanged_bytes"][steps["launch"] == steps["launch"].max()].mean()
-    return FLOAT32_BYTES * (run.last.parameters or np.nan) if math.isnan(recorded) else recorded
+    recorded_bytes = steps["exchanged_bytes"][steps["launch"] == steps["launch"].max()].mean()
+    if not math.isnan(recorded_bytes):
+        return float(recorded_bytes)
+    return FLOAT32_BYTES * (run.last.parameters or math.nan)
 
 
 def needed_bytes_per_s(run: Run, timed: TimedSteps) -> float:
+    """The mean rate at which the busiest host must send to keep up with the steps. NaN if that is not known."""
+    if not timed.mean_s:
+        return math.nan
     return expected_bytes_per_step(timed.launch, gradient_bytes_of(run)) / timed.mean_s
 
 
-def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> dict[str, Any]:
-    launch, gradient_bytes = timed.launch, gradient_bytes_of(run)
-    shown = links and (len(launch.hosts) > 1 or not timed.on_one_clock)
-    hosts = [_host_traffic(timed, host.name, links.get(host.name)) for host in launch.hosts if shown]
-    measured = [host for host in hosts if host["mean_bytes_per_s"] is not None]
-    busiest = max(measured, key=lambda host: host["mean_bytes_per_s"], default={})
-    exchange_s, sent_bytes = mean_of(timed.exchange_s), busiest.get("sent_bytes_per_step")
-    own_bytes, transfer_s = busiest.get("own_bytes_per_step") or sent_bytes, mean_of(timed.transfer_s)
-    expected = expected_bytes_per_step(launch, gradient_bytes)
-    return {
-        "gradient_bytes": gradient_bytes,
-        "gradient_bytes_assumed": run[tables.STEPS]["exchanged_bytes"].isna().all(),
-        "expected_bytes_per_step": expected,
-        "measured_bytes_per_step": sent_bytes,
-        "needed_bytes_per_s": needed_bytes_per_s(run, timed),
-        "host": busiest.get("host"),
-        "interface": busiest.get("interface"),
-        "advertised_bits_per_s": busiest.get("advertised_bits_per_s"),
-        "stated_bits_per_s": launch.stated.link_bits_per_s,
-        "faster_interface": _faster_interface(launch, busiest),
-        "exchange_s": exchange_s,
-        "hidden_exchange_s": transfer_s - exchange_s,
-        "exchange_bytes_per_s": own_bytes / transfer_s if own_bytes and transfer_s > 0 else None,
-        "allreduce_s": timed.chief["allreduce_s"].mean(),
-        "allreduce_latency_s": launch.allreduce_latency_s,
-        **_reconciled(launch, expected, busiest),
-        "hosts": hosts,
-        "correlation": correlation(timed, links[busiest["host"]].samples) if busiest else None,
-    }
+def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
+    """The run's exchange, as expected and as measured."""
+    launch = timed.launch
+    hosts = []
+    if links and may_span_hosts(timed):
+        hosts = [_host_traffic(timed, host.name, links.get(host.name)) for host in launch.hosts]
+    busiest = _busiest(hosts)
+    traffic = busiest or HostTraffic(host="")
 
-
-def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> dict[str, Any]:
-    keys = """interface advertised_bits_per_s mean_bytes_per_s peak_bytes_per_s sent_bytes_per_step own_bytes_per_step
-        retransmitted_share active_bytes_per_s"""
-    if link is None:
-        return {"host": host} | dict.fromkeys(keys.split())
-    all_rate, own_bytes = timed.rate(link.samples, "sent_bytes"), mean_of(link.own_bytes(timed))
-    own_rate = own_bytes / timed.mean_s if own_bytes > 0 else None
-    rates = timed.during(sample_rates(link.samples, "sent_bytes", timed.launch.period_s))["rate"]
-    per_step = (
-        None if rate is None or math.isnan(timed.mean_s) else rate * timed.mean_s for rate in (all_rate, own_rate)
+    gradient_bytes = gradient_bytes_of(run)
+    expected_bytes = expected_bytes_per_step(launch, gradient_bytes)
+    exchange_s = mean_of(timed.exchange_s)
+    transfer_s = mean_of(timed.transfer_s)
+    job_bytes = traffic.own_bytes_per_step or traffic.sent_bytes_per_step
+    foreign_bytes = _foreign_bytes_per_step(launch, expected_bytes, traffic)
+    return Network(
+        gradient_bytes=gradient_bytes if math.isfinite(gradient_bytes) else None,
+        gradient_bytes_assumed=bool(run[tables.STEPS]["exchanged_bytes"].isna().all()),
+        expected_bytes_per_step=known(expected_bytes),
+        measured_bytes_per_step=traffic.sent_bytes_per_step,
+        needed_bytes_per_s=known(needed_bytes_per_s(run, timed)),
+        host=busiest.host if busiest else None,
+        interface=traffic.interface,
+        advertised_bits_per_s=traffic.advertised_bits_per_s,
+        stated_bits_per_s=launch.stated.link_bits_per_s,
+        faster_interface=_faster_interface(launch, traffic),
+        exchange_s=known(exchange_s),
+        hidden_exchange_s=known(transfer_s - exchange_s),
+        exchange_bytes_per_s=known(job_bytes / transfer_s) if job_bytes and transfer_s > 0 else None,
+        allreduce_s=known_mean(timed.chief["allreduce_s"].to_numpy()),
+        allreduce_latency_s=launch.allreduce_latency_s,
+        reconciliation=_reconciliation(launch, expected_bytes, traffic),
+        foreign_bytes_per_step=foreign_bytes,
+        hosts=hosts,
+        correlation=correlation(timed, links[busiest.host].samples) if busiest else None,
     )
-    resent = _PACKET_BYTES * (timed.rate(link.connections, "retransmissions") or 0) / own_rate if own_rate else None
-    values = (link.name, link.advertised_bits_per_s, all_rate, rates.max(), *per_step, resent, _active_rate(rates))
-    return {"host": host} | dict(zip(keys.split(), values, strict=True))
 
 
-def _active_rate(rates: pd.Series) -> float | None:
-    """The mean without the quiet start and end of a capture that is longer than the job. None if little is left."""
-    places = np.flatnonzero(rates > _QUIET_SHARE_OF_PEAK * rates.max())
-    if len(places) < _LEAST_ACTIVE_SAMPLES:
+def _busiest(hosts: list[HostTraffic]) -> HostTraffic | None:
+    measured = [host for host in hosts if host.mean_bytes_per_s is not None]
+    return max(measured, key=lambda host: host.mean_bytes_per_s or 0.0, default=None)
+
+
+def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> HostTraffic:
+    if link is None:
+        return HostTraffic(host)
+    mean_bytes_per_s = known(timed.rate(link.samples, "sent_bytes"))
+    by_period = sample_rates(link.samples, "sent_bytes", timed.launch.period_s)
+    rates = by_period["rate"].to_numpy()[timed.covers(by_period["time_s"].to_numpy())]
+
+    ranks_bytes = known_mean(link.own_bytes(timed)) or None
+    retransmitted_share = None
+    if ranks_bytes:
+        resent_bytes_per_s = _PACKET_BYTES * (timed.rate(link.connections, "retransmissions") or 0)
+        retransmitted_share = known(resent_bytes_per_s * timed.mean_s / ranks_bytes)
+    return HostTraffic(
+        host=host,
+        interface=link.name,
+        advertised_bits_per_s=link.advertised_bits_per_s,
+        mean_bytes_per_s=mean_bytes_per_s,
+        peak_bytes_per_s=known_max(rates),
+        sent_bytes_per_step=None if mean_bytes_per_s is None else known(mean_bytes_per_s * timed.mean_s),
+        own_bytes_per_step=ranks_bytes,
+        retransmitted_share=retransmitted_share,
+        active_bytes_per_s=_active_rate(rates),
+    )
+
+
+def _active_rate(rates: np.ndarray) -> float | None:
+    """The mean without the quiet start and end of a capture, or None if little is left of it."""
+    active_places = np.flatnonzero(rates > _QUIET_SHARE_OF_PEAK * (known_max(rates) or 0.0))
+    if len(active_places) < _LEAST_ACTIVE_SAMPLES:
         return None
-    active = rates.iloc[places[0] : places[-1] + 1]
-    return float(active.mean()) if len(active) >= _LEAST_ACTIVE_SHARE * len(rates) else None
-
-
-def _reconciled(launch: Launch, expected: float, busiest: dict[str, Any]) -> dict[str, Any]:
-    """Why the interface's bytes differ from the ring's. The ranks' own sockets, if sampled, say which are whose."""
-    measured, own = busiest.get("sent_bytes_per_step"), busiest.get("own_bytes_per_step")
-    if measured is None or not expected > 0:
-        return {"reconciliation": None, "foreign_bytes_per_step": None}
-    is_ring = launch.collectives != "mpi"
-    job_bytes = own or (expected if is_ring else None)
-    foreign = max(0.0, measured - job_bytes) if job_bytes else None
-    if job_bytes and measured > (1 + _BYTES_TOLERANCE) * job_bytes:
-        return {"reconciliation": "foreign_traffic", "foreign_bytes_per_step": foreign}
-    if abs(measured / expected - 1) <= _BYTES_TOLERANCE:
-        verdict = "matches"
-    else:
-        # No algorithm gets by with less than one copy of the gradients, and a ring sends under two.
-        verdict = (
-            "other_algorithm" if measured > expected or (not is_ring and measured >= expected / 2) else "other_path"
-        )
-    return {"reconciliation": verdict, "foreign_bytes_per_step": None}
-
-
-def _faster_interface(launch: Launch, busiest: dict[str, Any]) -> dict[str, Any] | None:
-    """One that every host has, and that advertises at least twice the rate of the one in use."""
-    if not busiest.get("advertised_bits_per_s") or busiest["interface"] == FABRIC:
+    active = rates[active_places[0] : active_places[-1] + 1]
+    if len(active) < _LEAST_ACTIVE_SHARE * len(rates):
         return None
-    rates = [{link.name: link.advertised_bits_per_s or 0.0 for link in host.links} for host in launch.hosts]
-    names = [name for name in rates[0] if not is_local(name) and ":" not in name]
-    rate, name = max(((min(own.get(name, 0.0) for own in rates), name) for name in names), default=(0.0, ""))
-    return {"name": name, "advertised_bits_per_s": rate} if rate >= 2 * busiest["advertised_bits_per_s"] else None
+    return known_mean(active)
+
+
+def _is_ring(launch: Launch) -> bool:
+    """Whether the allreduce is known to be a ring. MPI chooses among several algorithms."""
+    return launch.collectives != "mpi"
+
+
+def _foreign_bytes_per_step(launch: Launch, expected_bytes: float, traffic: HostTraffic) -> float | None:
+    """What other programs sent on the interface, or None unless that is clearly more than nothing."""
+    if traffic.sent_bytes_per_step is None or not expected_bytes > 0:
+        return None
+    job_bytes = traffic.own_bytes_per_step
+    if job_bytes is None and _is_ring(launch):
+        job_bytes = expected_bytes
+    if job_bytes is None or traffic.sent_bytes_per_step <= (1 + _BYTES_TOLERANCE) * job_bytes:
+        return None
+    return traffic.sent_bytes_per_step - job_bytes
+
+
+def _reconciliation(launch: Launch, expected_bytes: float, traffic: HostTraffic) -> Reconciliation | None:
+    sent_bytes = traffic.sent_bytes_per_step
+    if sent_bytes is None or not expected_bytes > 0:
+        return None
+    if _foreign_bytes_per_step(launch, expected_bytes, traffic) is not None:
+        return Reconciliation.FOREIGN_TRAFFIC
+    if abs(sent_bytes / expected_bytes - 1) <= _BYTES_TOLERANCE:
+        return Reconciliation.MATCHES
+    # No algorithm gets by with less than one copy of the gradients, and a ring sends under two.
+    may_be_leaner_algorithm = not _is_ring(launch) and sent_bytes >= expected_bytes / 2
+    if sent_bytes > expected_bytes or may_be_leaner_algorithm:
+        return Reconciliation.OTHER_ALGORITHM
+    return Reconciliation.OTHER_PATH
+
+
+def _faster_interface(launch: Launch, in_use: HostTraffic) -> FasterInterface | None:
+    if not in_use.advertised_bits_per_s or in_use.interface == FABRIC:
+        return None
+    rates_by_host = []
+    for host in launch.hosts:
+        rates_by_host.append({link.name: link.advertised_bits_per_s or 0.0 for link in host.links})
+    candidates = []
+    for name in rates_by_host[0]:
+        if not is_local(name) and ":" not in name:
+            slowest_bits_per_s = min(rates.get(name, 0.0) for rates in rates_by_host)
+            candidates.append((slowest_bits_per_s, name))
+    bits_per_s, name = max(candidates, default=(0.0, ""))
+    if bits_per_s < 2 * in_use.advertised_bits_per_s:
+        return None
+    return FasterInterface(name, bits_per_s)

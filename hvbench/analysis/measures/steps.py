@@ -1,165 +1,201 @@
-"""The steps that speed is measured on, and what samples say about them."""
+"""The steps that speed is measured on, and what the samples say about each of them."""
 
-import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from hvbench.analysis.measures.counters import Readings, counters, mean_rate, readings, rise_per_s, running_total
+from hvbench.analysis.measures.waiting import exchange_seconds
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
-Spans = Iterator[tuple[int, np.ndarray, np.ndarray]]
-"""(launch, times, values)"""
+
+def shares_clock(launch: Launch) -> bool:
+    """Whether the launch's ranks stamp their steps by the same clock as the samples.
+
+    A launch without ranks has no steps to stamp. Times that were pieced together from other tools' files are each on
+    their own tool's clock, unless the hosts' clocks were compared.
+    """
+    if not launch.ranks:
+        return False
+    clocks_were_compared = all(host.clock_offset_s is not None for host in launch.hosts)
+    return clocks_were_compared or not launch.imported
 
 
 @dataclass(frozen=True)
 class TimedSteps:
+    """The steps after warm-up. Every array of this class has one row for each row of `chief`."""
+
     launch: Launch
-    """The last launch. Earlier ones count too if they had the same hosts, ranks and batch."""
+    """The last launch. The steps of earlier ones count too, if they had the same hosts, ranks and batch."""
     by_rank: pd.DataFrame
-    """One row per step and rank, for the steps that every rank recorded."""
+    """One row for each step and rank, of the steps that every rank recorded."""
     chief: pd.DataFrame
     """Rank 0's rows. The exchange makes every rank's step equally long."""
 
-    @property
-    def on_one_clock(self) -> bool:
-        """Otherwise nothing says which samples belong to which step, and all of them count."""
-        return self.launch.source in ("train", "api")
+    @cached_property
+    def shares_clock(self) -> bool:
+        """Whether samples can be matched to steps by their times. If they cannot, all samples count."""
+        return shares_clock(self.launch)
 
     @cached_property
     def mean_s(self) -> float:
-        if self.launch.stated.step_s or self.chief.empty:
-            return self.launch.stated.step_s or np.nan
-        return float(np.average(self.chief["step_s"], weights=self.chief["span_steps"].fillna(1)))
+        """The mean step, or the step that the user stated. NaN if there is neither."""
+        if self.launch.stated.step_s:
+            return self.launch.stated.step_s
+        if self.chief.empty:
+            return math.nan
+        return float(np.average(self._step_s, weights=self.span_steps))
 
-    @property
+    @cached_property
+    def span_steps(self) -> np.ndarray:
+        """How many steps each row stands for. A log may give one mean for every hundred steps."""
+        return self.chief["span_steps"].fillna(1).to_numpy()
+
+    @cached_property
     def has_phases(self) -> bool:
+        """Whether the ranks timed how long they waited for each other within a step."""
         return bool(self.by_rank["wait_s"].notna().any())
 
     def matrix(self, column: str) -> np.ndarray:
-        """One row for each of `chief`'s steps, and one column for each rank."""
+        """A column of the table of steps, with one row for each step and one column for each rank."""
         values = np.full((len(self.chief), max(1, len(self.launch.ranks))), np.nan)
-        values[self._cells] = self.by_rank[column]
+        values[self._cells] = self.by_rank[column].to_numpy()
         return values
-
-    @cached_property
-    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
-        return pd.Index(self.chief["step"]).get_indexer(self.by_rank["step"]), self.by_rank["rank"].to_numpy(int)
 
     @cached_property
     def exchange_s(self) -> np.ndarray:
-        """For each of `chief`'s steps, what is left of it after the slowest rank's own work."""
-        step_s = self.matrix("step_s")
-        return (step_s[:, 0] - (step_s - self.matrix("wait_s")).max(axis=1)).clip(min=0)
-
-    @cached_property
-    def _slowest_ranks(self) -> np.ndarray:
-        return np.nan_to_num(self.matrix("step_s") - self.matrix("wait_s")).argmax(axis=1)
-
-    def of_slowest_rank(self, column: str) -> np.ndarray:
-        """For the overlap's columns: the other ranks' buckets also wait for this one's. Unrecorded means no overlap."""
-        return np.nan_to_num(self.matrix(column)[np.arange(len(self.chief)), self._slowest_ranks])
+        """The part of the exchange that each step waits for. NaN unless every rank timed its wait."""
+        return exchange_seconds(self._step_s, self._work_s.max(axis=1))
 
     @cached_property
     def transfer_s(self) -> np.ndarray:
-        """`exchange_s`, and the part of the exchange that the backward pass hides."""
+        """The whole exchange of each step: `exchange_s`, and the part that the backward pass hides."""
         return self.exchange_s + self.of_slowest_rank("overlap_s")
 
-    @cached_property
-    def _edges_s(self) -> np.ndarray:
-        return np.column_stack([self.chief["time_s"], self.chief["time_s"] + self.chief["step_s"]])
+    def of_slowest_rank(self, column: str) -> np.ndarray:
+        """One of the overlap's columns, from the slowest rank of each step. Where it is empty, nothing overlapped.
+
+        The slowest rank's value counts because the other ranks' buckets also wait for that rank.
+        """
+        values = self.matrix(column)[np.arange(len(self.chief)), self._slowest_ranks]
+        return np.nan_to_num(values)
 
     def increase_per_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
-        """How far a counter rose during each of `chief`'s steps; NaN where it was not sampled."""
-        return np.diff(self.counter_at(samples, column, self._edges_s))[:, 0]
+        """How far a counter rose during each step. NaN where it was not sampled."""
+        at_edges = self.counter_at(samples, column, self._edges_s)
+        return at_edges[:, 1] - at_edges[:, 0]
 
     def increase_until_next_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
-        """For a counter that only steps raise. Unless sampled at a pause's edge, part of a rise is seen within it."""
-        rises = np.diff(self.counter_at(samples, column, self._edges_s[:, 0]), append=np.nan)
-        is_same_launch = np.diff(self.chief["launch"], append=-1) == 0
-        # A step that compiled may be missing between two rows, and has raised the counter too.
-        steps_to_next_row = np.diff(self.chief["step"], append=-1)
-        is_next_step = steps_to_next_row == 1 if self.launch.source == "train" else True
-        return np.where(is_same_launch & is_next_step, rises, np.nan)
+        """How far a counter rose from each step's start to the next step's start.
 
-    def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series) -> np.ndarray:
-        """For how long during each of `chief`'s steps something held that was sampled as 0 or 1."""
-        totals = (
-            (launch, times_s, np.concatenate([[0.0], (np.diff(times_s) * (held[1:] + held[:-1]) / 2).cumsum()]))
-            for launch, times_s, held in readings(samples, condition.to_numpy(float))
-        )
-        return np.diff(self._interpolated(totals, self._edges_s))[:, 0]
+        This suits a counter that only steps raise. Between two samples, part of a step's rise would otherwise be put
+        into the pause that follows the step.
+        """
+        rises = np.diff(self.counter_at(samples, column, self._edges_s[:, 0]), append=np.nan)
+        return np.where(self._next_row_is_next_step, rises, np.nan)
+
+    def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series | np.ndarray) -> np.ndarray:
+        """For how long a condition held during each step. `condition` is 0, 1 or NaN for each sample."""
+        totals = []
+        for launch, times_s, held in readings(samples, np.asarray(condition, dtype=float)):
+            held_s = np.diff(times_s) * (held[1:] + held[:-1]) / 2
+            totals.append(Readings(launch, times_s, running_total(held_s)))
+        at_edges = self._interpolated(totals, self._edges_s)
+        return at_edges[:, 1] - at_edges[:, 0]
 
     def counter_at(self, samples: pd.DataFrame, column: str, times_s: np.ndarray) -> np.ndarray:
-        """`times_s` has one row for each of `chief`'s steps."""
+        """A counter's level at the given times, of which there is one row for each step."""
         return self._interpolated(counters(samples, column), times_s)
-
-    def _interpolated(self, spans: Spans, times_s: np.ndarray) -> np.ndarray:
-        values = np.full(times_s.shape, np.nan)
-        for launch, sampled_s, counter in spans if self.on_one_clock else ():
-            rows = self.chief["launch"].to_numpy() == launch
-            values[rows] = np.interp(times_s[rows], sampled_s, counter, left=np.nan, right=np.nan)
-        return values
 
     def rate(self, samples: pd.DataFrame, column: str) -> float | None:
         """A counter's rise per second, over the steps during which it was sampled."""
-        if self.on_one_clock:
-            rises = self.increase_per_step(samples, column)
-            rise, seconds = np.nansum(rises), self.chief["step_s"].to_numpy()[~np.isnan(rises)].sum()
-        else:
-            rises = np.diff(samples[column])  # NaN beside an empty cell, which marks a gap in a capture.
-            rise, seconds = rises[rises >= 0].sum(), np.diff(samples["time_s"])[rises >= 0].sum()
-        return float(rise / seconds) if seconds else None
+        if not self.shares_clock:
+            return mean_rate(samples, column)
+        # Rounding may leave a counter that stood still a hair below its earlier level.
+        rises = np.maximum(self.increase_per_step(samples, column), 0)
+        return rise_per_s(rises, self._step_s)
 
     def covers(self, times_s: np.ndarray) -> np.ndarray:
-        if not self.on_one_clock or self.chief.empty:
-            return np.full(len(times_s), not self.on_one_clock)
-        latest = np.searchsorted(self._edges_s[:, 0], times_s, side="right") - 1
-        return (latest >= 0) & (times_s <= self._edges_s[latest, 1])
+        """For each time, whether it lies within a timed step."""
+        if not self.shares_clock:
+            return np.ones(len(times_s), dtype=bool)
+        if self.chief.empty:
+            return np.zeros(len(times_s), dtype=bool)
+        latest_step = np.searchsorted(self._edges_s[:, 0], times_s, side="right") - 1
+        return (latest_step >= 0) & (times_s <= self._edges_s[latest_step, 1])
 
     def during(self, samples: pd.DataFrame) -> pd.DataFrame:
+        """The samples that were taken within the timed steps."""
         return samples[self.covers(samples["time_s"].to_numpy())]
 
+    def _interpolated(self, launches: Iterable[Readings], times_s: np.ndarray) -> np.ndarray:
+        values = np.full(times_s.shape, np.nan)
+        if not self.shares_clock:
+            return values
+        for launch, sampled_s, levels in launches:
+            if rows := self._rows_of_launch.get(launch):
+                values[rows] = np.interp(times_s[rows], sampled_s, levels, left=np.nan, right=np.nan)
+        return values
 
-def readings(samples: pd.DataFrame, column: str | np.ndarray) -> Spans:
-    """Those that were taken."""
-    own = samples[column].to_numpy() if isinstance(column, str) else column
-    arrays = [samples["launch"].to_numpy(), samples["time_s"].to_numpy(), own]
-    taken = ~np.isnan(arrays[2])
-    launches, times_s, values = arrays if taken.all() else (array[taken] for array in arrays)
-    edges = [0, *np.flatnonzero(np.diff(launches)) + 1, len(launches)] if len(launches) else []
-    for start, stop in itertools.pairwise(edges):
-        yield int(launches[start]), times_s[start:stop], values[start:stop]
+    @cached_property
+    def _rows_of_launch(self) -> dict[int, slice]:
+        """The table of steps is in order of launch, so each launch's rows lie together."""
+        numbers, starts, counts = np.unique(self.chief["launch"], return_index=True, return_counts=True)
+        return {
+            int(number): slice(start, start + count)
+            for number, start, count in zip(numbers, starts, counts, strict=True)
+        }
 
+    @cached_property
+    def _step_s(self) -> np.ndarray:
+        return self.chief["step_s"].to_numpy()
 
-def counters(samples: pd.DataFrame, column: str) -> Spans:
-    """The same, from 0 upwards. Across a reset or a wrap the rise is unknown, and none is counted."""
-    for launch, times_s, values in readings(samples, column):
-        yield launch, times_s, np.concatenate([[0.0], np.diff(values).clip(min=0).cumsum()])
+    @cached_property
+    def _edges_s(self) -> np.ndarray:
+        """When each step began, and when it ended."""
+        started_s = self.chief["time_s"].to_numpy()
+        return np.column_stack([started_s, started_s + self._step_s])
 
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of `by_rank`, its row and its column in a `matrix`."""
+        rows = pd.Index(self.chief["step"]).get_indexer(self.by_rank["step"])
+        return rows, self.by_rank["rank"].to_numpy(int)
 
-def sample_rates(samples: pd.DataFrame, column: str, period_s: float | None) -> pd.DataFrame:
-    """A counter's rise per second in each period. The sidecar's extra samples are too close for a rate of their own."""
-    parts = []
-    for launch, times_s, counter in counters(samples, column):
-        grid_s = np.arange(times_s[0], times_s[-1], period_s) if period_s else np.unique(times_s)
-        rate = np.diff(np.interp(grid_s, times_s, counter)) / np.diff(grid_s)
-        parts.append(pd.DataFrame({"launch": launch, "time_s": (grid_s[1:] + grid_s[:-1]) / 2, "rate": rate}))
-    return pd.concat(parts) if parts else pd.DataFrame({"launch": [], "time_s": [], "rate": []})
+    @cached_property
+    def _work_s(self) -> np.ndarray:
+        return self.matrix("step_s") - self.matrix("wait_s")
+
+    @cached_property
+    def _slowest_ranks(self) -> np.ndarray:
+        return np.nan_to_num(self._work_s).argmax(axis=1)
+
+    @cached_property
+    def _next_row_is_next_step(self) -> np.ndarray:
+        """False at a launch's end, and before a step that is left out because it compiled."""
+        is_same_launch = np.diff(self.chief["launch"], append=-1) == 0
+        steps_to_next_row = np.diff(self.chief["step"], append=-1)
+        widest_span = np.maximum(self.span_steps, np.roll(self.span_steps, -1))
+        return is_same_launch & (steps_to_next_row >= 1) & (steps_to_next_row <= widest_span)
 
 
 def mean_of(values: np.ndarray) -> float:
-    """Of those that are known; NaN if none is."""
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if known.size else np.nan
+    """The mean of the values that are not NaN, or NaN if all are."""
+    taken = values[~np.isnan(values)]
+    return float(taken.mean()) if taken.size else math.nan
 
 
 def warmup_steps(launch_steps: int) -> int:
-    """The first steps optimise graphs and fill memory pools: a fifth of a short launch, at least one step."""
+    """How many first steps of a launch are not timed, because they optimise graphs and fill memory pools.
+
+    That is a fifth of a short launch, and at least one step.
+    """
     return min(max(launch_steps // 5, 1), tables.MAX_WARMUP_STEPS)
 
 
@@ -168,24 +204,49 @@ def is_compiling(steps: pd.DataFrame) -> pd.Series:
     return steps["step"].isin(steps.loc[steps["xla_compiled"] == 1, "step"])
 
 
+def chief_steps(run: Run, *columns: str) -> pd.DataFrame:
+    """Some columns of rank 0's rows in the table of steps, warm-up included."""
+    steps = run[tables.STEPS]
+    return steps.loc[steps["rank"].to_numpy() == 0, list(columns)]
+
+
 def timed_steps(run: Run) -> TimedSteps:
-    steps, launch = run[tables.STEPS], run.last
-    if launch.source == "import":  # A log has rank 0's view only, and its warm-up is for the importer to know.
-        steps = steps[steps["step_s"].notna()].drop_duplicates("step", keep="last")
-        return TimedSteps(launch, steps, steps)
-    counts = steps.loc[steps["rank"] == 0, "launch"].value_counts()
-    first_timed = {
-        number: other.start_step + warmup_steps(counts[number])
-        for number, other in run.launches.items()
-        if number in counts.index and _shape(other) == _shape(launch)
-    }
-    is_warm = steps["step"] >= steps["launch"].map(first_timed)
-    steps = steps[is_warm & ~is_compiling(steps)]
-    complete = steps.groupby("step")["rank"].transform("size") == len(launch.ranks)
-    return TimedSteps(launch, steps if complete.all() else steps[complete], steps[steps["rank"] == 0])
+    """The run's steps that count for its speed."""
+    launch = run.last
+    steps = run[tables.STEPS]
+    if shares_clock(launch):
+        steps = _without_warmup(run)
+        ranks_per_step = len(launch.ranks)
+    else:
+        # A log of step times alone gives no time to its warm-up, and often holds only some of the job's ranks.
+        if steps["wait_s"].notna().any():
+            steps = _without_warmup(run)
+        steps = steps[steps["step_s"].notna()].drop_duplicates(["step", "rank"], keep="last")
+        ranks_per_step = steps["rank"].nunique()
+
+    chief = steps[steps["rank"] == 0]
+    rows_per_step = steps["step"].value_counts()
+    complete_steps = chief["step"][chief["step"].map(rows_per_step) == ranks_per_step]
+    if len(complete_steps) < len(rows_per_step):
+        steps = steps[steps["step"].isin(complete_steps)]
+    return TimedSteps(launch, by_rank=steps, chief=chief)
 
 
-def _shape(launch: Launch) -> object:
+def _without_warmup(run: Run) -> pd.DataFrame:
+    """The rows of the launches that were set up like the last, without their first steps and those that compiled."""
+    steps = run[tables.STEPS]
+    steps_per_launch = chief_steps(run, "launch")["launch"].value_counts()
+    last_setup = _setup_of(run.last)
+    first_timed_steps = {}
+    for number, launch in run.launches.items():
+        if number in steps_per_launch.index and _setup_of(launch) == last_setup:
+            first_timed_steps[number] = launch.start_step + warmup_steps(steps_per_launch[number])
+    is_warm = steps["step"] >= steps["launch"].map(first_timed_steps)
+    return steps[is_warm & ~is_compiling(steps)]
+
+
+def _setup_of(launch: Launch) -> object:
+    """All that must be equal in two launches for their steps to take the same time."""
     settings = {key: value for key, value in launch.config.items() if key.startswith(("batch.", "exchange."))}
     placement = [(launch.hosts[rank.host].name, rank.device, rank.threads) for rank in launch.ranks]
     return settings, placement, launch.precision, launch.kernels, launch.collectives

@@ -11,9 +11,11 @@ MIN_VALUES = 4
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, and how well it is known."""
+
     mean: float
     error: float
-    """One standard error."""
+    """One standard error. NaN if there are too few values to tell."""
     independent: float
     """How many independent values would tell as much."""
 
@@ -23,26 +25,41 @@ class Estimate:
 
 
 def estimate(values: np.ndarray) -> Estimate:
-    """Autocorrelations are summed in pairs for as long as these stay positive and keep falling (Geyer's rule)."""
-    count, centred = len(values), values - values.mean()
+    """The mean of a series, with an error that allows for the likeness of neighbouring values.
+
+    Autocorrelations are summed in pairs for as long as the pairs stay positive and keep falling (Geyer's rule).
+    """
+    count = len(values)
+    mean = float(values.mean())
     if count < MIN_VALUES:
-        return Estimate(float(values.mean()), math.nan, count)
-    covariances = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * count)) ** 2)[: count - count % 2] / count
-    if covariances[0] <= 0:
-        return Estimate(float(values.mean()), 0.0, count)
+        return Estimate(mean, error=math.nan, independent=count)
+    spectrum = np.abs(np.fft.rfft(values - mean, 2 * count)) ** 2
+    even_count = count - count % 2
+    covariances = np.fft.irfft(spectrum)[:even_count] / count
+    variance = covariances[0]
+    if variance <= 0:
+        return Estimate(mean, error=0.0, independent=count)
+
     pairs = np.minimum.accumulate(covariances.reshape(-1, 2).sum(axis=1)).clip(min=0)
-    steps_per_value = max(1.0, 2 * pairs.sum() / covariances[0] - 1)
+    steps_per_value = max(1.0, 2 * pairs.sum() / variance - 1)
     # Centring on their own mean hides about one sum's worth of lags from a short series.
-    hidden = min(0.75, (4 * np.count_nonzero(pairs) - 1) / count) if steps_per_value > 1 else 1 / count
-    independent = max(2.0, count / steps_per_value * (1 - hidden))
-    return Estimate(float(values.mean()), math.sqrt(covariances[0] / independent), independent)
+    hidden_share = 1 / count
+    if steps_per_value > 1:
+        hidden_share = min(0.75, (4 * np.count_nonzero(pairs) - 1) / count)
+    independent = max(2.0, count / steps_per_value * (1 - hidden_share))
+    return Estimate(mean, error=math.sqrt(variance / independent), independent=independent)
 
 
 def margin(*estimates: Estimate, confidence: float = 0.95) -> float:
-    """Half the interval of the logarithm of one mean, or of the ratio of two (Welch)."""
-    variances = [one.relative_error**2 for one in estimates]
-    if not sum(variances):
+    """Half the confidence interval of the logarithm of one mean, or of the ratio of two means (Welch's method)."""
+    total_variance = 0.0
+    weight = 0.0
+    for mean in estimates:
+        variance = mean.relative_error**2
+        total_variance += variance
+        # The errors are themselves estimated, from fewer values still than the means.
+        weight += variance**2 / max(1.0, mean.independent / 2)
+    if not total_variance:
         return 0.0
-    # The errors are themselves estimated, from fewer values still than the means.
-    weights = (variance**2 / max(1.0, one.independent / 2) for variance, one in zip(variances, estimates, strict=True))
-    return float(stdtrit(sum(variances) ** 2 / sum(weights), (1 + confidence) / 2)) * math.sqrt(sum(variances))
+    degrees_of_freedom = total_variance**2 / weight
+    return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2)) * math.sqrt(total_variance)
