@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from hvbench import units
 from hvbench.cli.common import Json, RunPath, print_json
+from hvbench.errors import UserError
 from hvbench.terminal import say
 
 
@@ -23,6 +23,9 @@ def predict(
     accumulation: Annotated[int | None, typer.Option(min=1, max=65536, help="Forward passes per step.")] = None,
     batch: Annotated[int | None, typer.Option(min=1, max=10**9, help="Of each rank: examples, or tokens.")] = None,
     no_straggler: Annotated[bool, typer.Option("--no-straggler", help="Slow ranks keep up with the others.")] = False,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="CAUSE", help="A cause from the report is gone, such as input.")
+    ] = None,
     calibration: Annotated[
         Path | None, typer.Option(help="Predict for the cluster on which `netbench --output` wrote this file.")
     ] = None,
@@ -30,33 +33,31 @@ def predict(
 ) -> None:
     """Predict step time and scaling efficiency, with a range, if something were different."""
     from hvbench.analysis import prediction
-    from hvbench.analysis.findings import UNUSED_COLUMNS, study_of
+    from hvbench.analysis.measures.measured_run import UNUSED_COLUMNS, measure
+    from hvbench.reports.wording.prediction import prediction_json, prediction_lines, why_not
     from hvbench.rundir.manifest import read_manifest
     from hvbench.rundir.netbench_result import NetbenchResult
     from hvbench.rundir.reader import read_run
     from hvbench.units import link_bits_per_s
 
-    rate = None if link is None else link_bits_per_s(link)
-    measured = read_manifest(calibration, NetbenchResult) if calibration else None
-    fp16 = None if compression is None else compression == "fp16"
-    what_if = prediction.WhatIf(rate, fp16, accumulation, no_straggler, ranks, hosts, measured, batch)
-    result = prediction.predict(study_of(read_run(run, leave_out=UNUSED_COLUMNS)), what_if)
+    what_if = prediction.WhatIf(
+        link_bits_per_s=None if link is None else link_bits_per_s(link),
+        fp16=None if compression is None else compression is Compression.FP16,
+        accumulation=accumulation,
+        batch=batch,
+        ranks=ranks,
+        hosts=hosts,
+        calibration=read_manifest(calibration, NetbenchResult) if calibration else None,
+        no_straggler=no_straggler,
+        without=tuple(without or ()),
+    )
+    measured = measure(read_run(run, leave_out=UNUSED_COLUMNS))
+    try:
+        result = prediction.predict(measured, what_if)
+    except prediction.CannotPredict as error:
+        raise UserError(why_not(error, what_if, measured)) from None
     if as_json:
-        print_json(result)
+        print_json(prediction_json(result, what_if, measured.timed.launch))
         return
-    step, low, high, work, exchange, now = (
-        units.duration(result[f"{key}_s"]) for key in ("step", "low", "high", "work", "exchange", "measured_step")
-    )
-    efficiency = (units.percent(result[f"scaling_efficiency{end}"]) for end in ("", "_low", "_high"))
-    over = (
-        f", with links of {units.bit_rate(result['link_bits_per_s'] / 8)}"
-        if (result["link_bits_per_s"] or 0) > 0
-        else ""
-    )
-    place = f"{units.counted(result['ranks'], 'rank')} on {units.counted(result['hosts'], 'host')}{over}"
-    say(f"{'Extrapolated to' if result['extrapolation'] else 'Predicted for'} {place}:")
-    say(f"  Step time           {step} ({low} to {high}): {work} of work and {exchange} of exchange")
-    say(f"  Throughput          {units.figure(result['speedup'])} times the run's, whose step took {now}")
-    say("  Scaling efficiency  {} ({} to {})".format(*efficiency))
-    for assumption in result["assumptions"]:
-        say(assumption)
+    for line in prediction_lines(result, what_if, measured.timed.launch):
+        say(line)

@@ -1,0 +1,58 @@
+"""The changes that are worth pricing for a slow exchange."""
+
+import math
+
+from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.model import exchange_changes as changes
+from hvbench.analysis.model.change import Change
+from hvbench.analysis.model.work_changes import Accumulate
+
+# More passes would gain more, but few models learn as well with a batch that is larger still.
+_LESS_OFTEN = Accumulate(4)
+_LINKS_FOR_SALE_BITS_PER_S = (1e9, 10e9, 25e9, 100e9, 200e9, 400e9, 800e9)
+_WORTH_BUYING_FACTOR = 1.8
+# On a faster link, converting and adding in float16 takes a slow CPU longer than the halved bytes save.
+_FP16_PAYS_ON_CPUS_BITS_PER_S = 500e6
+_SLOW_CYCLE_MS = 10.0
+_LEAST_FUSION_BYTES = 1 << 20
+
+
+def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shared: bool = False) -> tuple[Change, ...]:
+    launch = evidence.launch
+    remedies: list[Change] = []
+    if is_shared:
+        remedies.append(changes.StopOtherTraffic())
+    interface = evidence.measured.network.faster_interface
+    faster_links = [rate for rate in _LINKS_FOR_SALE_BITS_PER_S if rate >= _WORTH_BUYING_FACTOR * link_bits_per_s]
+    if interface:
+        remedies.append(changes.FasterInterface(interface.advertised_bits_per_s, interface.name))
+    elif faster_links and not is_shared:
+        remedies.append(changes.FasterLink(faster_links[0]))
+    if evidence.has_phases and launch.config.get("exchange.mode") == "vanilla":
+        remedies.append(changes.WaitFree())
+    is_on_cpus = any(rank.device == "cpu" for rank in launch.ranks)
+    if not launch.is_compressed and (not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S):
+        remedies.append(changes.Compress())
+    return (*remedies, _LESS_OFTEN)
+
+
+def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
+    launch = evidence.launch
+    environment = launch.hosts[0].environment
+    cycle_ms = _number(environment, "HOROVOD_CYCLE_TIME")
+    # A wrong setting is mended, and not lived with.
+    if cycle_ms > _SLOW_CYCLE_MS and cycle_ms / 1000 > evidence.exchange_s.mean / 4:
+        return (changes.ShorterCycle(cycle_ms),)
+    if _number(environment, "HOROVOD_FUSION_THRESHOLD") < _LEAST_FUSION_BYTES:
+        return (changes.FuseTensors(), _LESS_OFTEN)
+    if evidence.on_gpus and launch.collectives in ("gloo", "mpi"):
+        return (changes.UseNccl(), _LESS_OFTEN)
+    return (_LESS_OFTEN,)
+
+
+def _number(environment: dict[str, str], name: str) -> float:
+    """The value of a variable, or NaN if it is not set to a number."""
+    try:
+        return float(environment[name])
+    except (KeyError, ValueError):
+        return math.nan

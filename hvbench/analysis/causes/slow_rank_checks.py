@@ -1,0 +1,47 @@
+"""Whose fault a slow rank is: its own, the scheduler's on crowded cores, or a throttled GPU's."""
+
+import dataclasses
+
+import numpy as np
+
+from hvbench.analysis.evidence.cores import Crowding
+from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.readings import indices
+from hvbench.analysis.evidence.slow_ranks import SlowRanks
+
+_THROTTLED_SHARE = 0.2
+_NEIGHBOURS_SHARE_OF_WAIT = 0.7
+
+
+def throttled_ranks(evidence: Evidence) -> list[int]:
+    return indices(evidence.gpu_throttled_s.means >= _THROTTLED_SHARE * evidence.step_s.mean)
+
+
+def crowding_around(evidence: Evidence, rank: int) -> Crowding:
+    """The crowding of a rank's machine, without neighbours that are too small to be why the rank waited."""
+    (machine,) = (machine for machine in evidence.crowding if rank in machine.ranks)
+    # Programs that kept a rank waiting ran meanwhile. If they ran for much less than it waited, a quota did it.
+    waited_cores = np.nan_to_num(evidence.queued_s.means[rank]) / evidence.step_s.mean
+    if machine.others_cores >= _NEIGHBOURS_SHARE_OF_WAIT * waited_cores:
+        return machine
+    return dataclasses.replace(machine, foreign_cores=0.0, stolen_cores=0.0)
+
+
+def wait_for_cores(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether waiting for a core explains half of what the slow ranks are behind by."""
+    lost_s = evidence.lost_shares * evidence.work_s.means
+    return bool(lost_s[slow.ranks].mean() - lost_s[evidence.typical_ranks].mean() >= slow.gap_s / 2)
+
+
+def are_merely_unlucky(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether the slow ranks share crowded cores with the others, where the scheduler picks who is slow."""
+    machine = crowding_around(evidence, slow.ranks[0])
+    if not (machine.is_oversubscribed or machine.has_neighbours):
+        return False
+    if evidence.confined_s.means[slow.ranks].max() > evidence.step_s.mean / 2:
+        return False
+    ranks = evidence.launch.ranks
+    its_cpus = set(ranks[slow.ranks[0]].allowed_cpus)
+    others = set(machine.ranks) - set(slow.ranks)
+    shares_its_cpus = any(its_cpus & set(ranks[other].allowed_cpus) for other in others)
+    return shares_its_cpus and wait_for_cores(evidence, slow)

@@ -1,0 +1,1 @@
+"""What verdicts rest on, step by step, so that any stretch of a run can be judged like the whole."""

@@ -1,0 +1,110 @@
+"""How much of its time each rank lost for want of a core, and to whom."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from hvbench.analysis.evidence.records import StepRecords
+
+_NOTICEABLE_CORES = 0.15
+
+
+@dataclass(frozen=True)
+class Crowding:
+    """Who uses the cores of one machine."""
+
+    hosts: list[str]
+    ranks: list[int]
+    cores: float
+    """The cores that the ranks may use."""
+    foreign_cores: float
+    """The cores that other programs keep busy."""
+    stolen_cores: float
+    """The cores that a hypervisor gives to other machines."""
+    spare_cores: float
+    """The cores that the ranks do not need, which other work fills first."""
+
+    @property
+    def others_cores(self) -> float:
+        return self.foreign_cores + self.stolen_cores
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether other work takes cores that the ranks need."""
+        return self.others_cores - self.spare_cores > _NOTICEABLE_CORES
+
+    @property
+    def is_oversubscribed(self) -> bool:
+        return len(self.ranks) > self.cores
+
+
+def crowding(records: StepRecords) -> list[Crowding]:
+    """For each machine, who uses its cores."""
+    step_s = records.step_s.mean
+    machines = []
+    for number, machine in enumerate(records.measured.machines):
+        cores = machine.usable_cores or math.inf
+        needed_cores = min(cores, machine.threads or 0)
+        foreign_s = records.busy_s.means[number] - records.cpu_s.means[machine.ranks].sum()
+        machines.append(
+            Crowding(
+                hosts=machine.hosts,
+                ranks=machine.ranks,
+                cores=cores,
+                foreign_cores=_at_least_zero(foreign_s / step_s),
+                stolen_cores=_at_least_zero(records.stolen_s.means[number] / step_s),
+                spare_cores=max(0.0, (machine.cores or cores) - needed_cores),
+            )
+        )
+    return machines
+
+
+def lost_shares(records: StepRecords, machines: list[Crowding]) -> np.ndarray:
+    """For each rank, the share of its work's time in which it was ready to run and had no core."""
+    shares = np.zeros(len(records.launch.ranks))
+    for number, machine in enumerate(machines):
+        if machine.ranks:
+            left_by_the_kernel = 1 - _queued_shares(records, machine)
+            left_by_the_hypervisor = 1 - _stolen_share(records, number)
+            shares[machine.ranks] = 1 - left_by_the_kernel * left_by_the_hypervisor
+    return shares
+
+
+def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
+    """For the machine's ranks, the share of their work's time that they spent in line for a core."""
+    ranks = machine.ranks
+    running_s = records.running_s.means[ranks]
+    queued_s = records.queued_s.means[ranks]
+    cpu_s = records.cpu_s.means[ranks]
+    if records.launch.collectives == "gloo":
+        # Gloo's threads work only while the others rest.
+        cpu_s = cpu_s - np.nan_to_num(records.wait_cpu_s.means[ranks])
+    threads = np.array([records.launch.ranks[rank].threads or 1 for rank in ranks])
+    cores_each = np.minimum(threads, max(1.0, machine.cores / len(ranks)))
+
+    # Taking turns with the rank's other threads loses nothing, because their work has to be done too.
+    other_threads_s = (cpu_s / cores_each - running_s).clip(min=0)
+    lost_s = (queued_s - other_threads_s).clip(min=0)
+    ready_s = np.maximum(running_s + queued_s, records.work_s.means[ranks])
+    measured = lost_s / ready_s.clip(min=1e-9)
+
+    # Where the kernel's queue was not read, the cores that are left for the ranks give an estimate.
+    estimated = 0.0
+    if not records.on_gpus:
+        taken_cores = max(0.0, machine.foreign_cores - machine.spare_cores)
+        estimated = 1 - float(np.clip((machine.cores - taken_cores) / cores_each.sum(), 0, 1))
+    return np.where(np.isnan(measured), estimated, measured)
+
+
+def _stolen_share(records: StepRecords, machine_number: int) -> float:
+    """The share of a machine's busy time for which a hypervisor took its cores away, unseen by its kernel."""
+    stolen_s = _at_least_zero(records.stolen_s.means[machine_number])
+    if records.on_gpus or not stolen_s:
+        return 0.0
+    return stolen_s / (_at_least_zero(records.busy_s.means[machine_number]) + stolen_s)
+
+
+def _at_least_zero(value: float) -> float:
+    """The value if it is positive, and 0 if it is negative or was not read."""
+    return float(value) if value > 0 else 0.0

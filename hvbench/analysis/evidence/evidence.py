@@ -1,0 +1,50 @@
+"""A run's records, with the conclusions from them that the step model and several causes share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hvbench.analysis.evidence import cores, link_state
+from hvbench.analysis.evidence.records import StepRecords
+from hvbench.analysis.evidence.slow_ranks import SlowRanks, find_slow_ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence(StepRecords):
+    """What a cause is given: the readings of a stretch of steps, and what follows from them."""
+
+    @cached_property
+    def crowding(self) -> list[cores.Crowding]:
+        """For each machine, who uses its cores."""
+        return cores.crowding(self)
+
+    @cached_property
+    def lost_shares(self) -> np.ndarray:
+        """For each rank, the share of its work's time in which it was ready to run and had no core."""
+        return cores.lost_shares(self, self.crowding)
+
+    @cached_property
+    def link_is_full(self) -> bool:
+        """Whether the link sets the pace of the exchange."""
+        return link_state.link_is_full(self)
+
+    @cached_property
+    def slow_ranks(self) -> SlowRanks | None:
+        """The ranks whose work takes longer than that of the others, however slightly."""
+        if not self.has_phases:
+            return None
+        return find_slow_ranks(self, self.exchange_runs_on_cores)
+
+    @property
+    def exchange_runs_on_cores(self) -> bool:
+        """Whether what slows a rank's work slows its part in the exchange too, as on CPUs whose link has room."""
+        return not self.on_gpus and not self.link_is_full
+
+    @property
+    def typical_ranks(self) -> np.ndarray:
+        """All ranks but the slow ones."""
+        ranks = np.arange(self.work_s.values.shape[1])
+        if self.slow_ranks is None:
+            return ranks
+        return np.delete(ranks, self.slow_ranks.ranks)

@@ -1,0 +1,163 @@
+"""Dividing a run's tables among its timed steps."""
+
+import numpy as np
+import pandas as pd
+
+from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.readings import Readings
+from hvbench.analysis.measures.gpus import throttled
+from hvbench.analysis.measures.machines import hosts_by_machine
+from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.analysis.measures.steps import TimedSteps
+from hvbench.rundir import tables
+
+# Time after `run.log` in which the cores are busier than this may be training that was logged too early.
+_BUSY_SHARE = 0.5
+# Times are stored to the microsecond.
+_ROUNDING_S = 1e-5
+
+
+def gather_evidence(measured: MeasuredRun) -> Evidence:
+    """The evidence of all timed steps that every rank recorded."""
+    run = measured.run
+    timed = measured.timed
+    launch = timed.launch
+    processes = [run.samples(tables.PROCESSES, launch.hosts[rank.host].name, rank.rank) for rank in launch.ranks]
+    cpus = [run.samples(tables.CPU, hosts[0].name) for hosts in hosts_by_machine(launch)]
+    links = [measured.links.get(host.name) for host in launch.hosts]
+
+    def of_ranks(column: str) -> Readings:
+        return Readings(timed.matrix(column))
+
+    def rises(sources: list[pd.DataFrame], column: str) -> Readings:
+        return _columns(timed, [timed.increase_per_step(samples, column) for samples in sources])
+
+    def time_in_state(state: str) -> Readings:
+        return _columns(timed, [timed.seconds_per_step(samples, samples["state"] == state) for samples in processes])
+
+    confined_s = [
+        timed.seconds_per_step(samples, samples["allowed_cores"] < len(rank.allowed_cpus))
+        for samples, rank in zip(processes, launch.ranks, strict=True)
+    ]
+    step_s = timed.matrix("step_s")
+    input_s = of_ranks("input_s")
+    after_log_s = of_ranks("user_code_s").or_zero
+    is_busy = timed.matrix("user_code_cpu_s") > _BUSY_SHARE * after_log_s
+    user_code_s = np.where(is_busy, 0.0, after_log_s)
+    evidence = Evidence(
+        measured=measured,
+        step=timed.chief["step"].to_numpy(),
+        started_s=timed.chief["time_s"].to_numpy(),
+        span_steps=timed.span_steps,
+        step_s=Readings(timed.chief["step_s"].to_numpy()),
+        exchange_s=Readings(timed.exchange_s),
+        transfer_s=Readings(timed.transfer_s),
+        overlap_window_s=Readings(timed.of_slowest_rank("overlap_window_s")),
+        overlap_cpu_s=Readings(timed.of_slowest_rank("overlap_cpu_s")),
+        saving_s=Readings(_saving_s(measured)),
+        between_steps_s=Readings(_between_steps_s(measured)),
+        input_s=input_s,
+        user_code_s=Readings(user_code_s),
+        busy_after_log_s=Readings(after_log_s - user_code_s),
+        work_s=Readings(step_s - input_s.or_zero - user_code_s - timed.matrix("wait_s")),
+        compute_s=of_ranks("compute_s"),
+        compute_cpu_s=of_ranks("compute_cpu_s"),
+        update_s=of_ranks("update_s"),
+        update_cpu_s=of_ranks("update_cpu_s"),
+        wait_cpu_s=of_ranks("wait_cpu_s"),
+        other_s=of_ranks("other_s"),
+        work_done=of_ranks(_unit_of_work(timed)),
+        cpu_s=Readings(rises(processes, "user_s").values + rises(processes, "system_s").values),
+        running_s=rises(processes, "thread_running_s"),
+        queued_s=rises(processes, "thread_queued_s"),
+        stopped_s=time_in_state("stopped"),
+        on_disk_s=time_in_state("disk-sleep"),
+        confined_s=_columns(timed, confined_s),
+        gpu_throttled_s=Readings(_gpu_throttled_s(measured)),
+        gpu_busy_s=_gpu_busy_s(measured),
+        link_queued_s=_columns(timed, [link.queued_s(timed) if link else None for link in links]),
+        sent_bytes=_columns(
+            timed, [timed.increase_per_step(link.samples, "sent_bytes") if link else None for link in links]
+        ),
+        job_sent_bytes=_columns(timed, [link.own_bytes(timed) if link else None for link in links]),
+        busy_s=rises(cpus, "busy_s"),
+        stolen_s=rises(cpus, "steal_s"),
+    )
+    is_complete = ~np.isnan(step_s).any(axis=1)
+    if is_complete.all():
+        return evidence
+    return evidence.only(is_complete)
+
+
+def _columns(timed: TimedSteps, columns: list) -> Readings:
+    """Arrays with a value for each step, side by side. None stands for a column that was not read."""
+    values = np.full((len(timed.chief), len(columns)), np.nan, order="F")
+    for number, column in enumerate(columns):
+        if column is not None:
+            values[:, number] = column
+    return Readings(values)
+
+
+def _unit_of_work(timed: TimedSteps) -> str:
+    """The column that measures a step's work best."""
+    for column in ("flops", "target_tokens"):
+        if timed.by_rank[column].notna().any():
+            return column
+    return "examples"
+
+
+def _duration_after_each_step_s(timed: TimedSteps, pauses: pd.DataFrame) -> np.ndarray:
+    """The length of the saves or evaluations that follow each step. Their rows hold the count of steps done."""
+    by_steps_done = pauses.groupby("step")["duration_s"].sum()
+    return (timed.chief["step"] + 1).map(by_steps_done).fillna(0).to_numpy()
+
+
+def _saving_s(measured: MeasuredRun) -> np.ndarray:
+    # Every launch ends with a save, however short it is. Only those along the way are a choice.
+    saves = measured.run[tables.SAVES]
+    last_steps = measured.timed.chief.groupby("launch")["step"].max()
+    along_the_way = saves[saves["step"] <= saves["launch"].map(last_steps)]
+    return _duration_after_each_step_s(measured.timed, along_the_way)
+
+
+def _between_steps_s(measured: MeasuredRun) -> np.ndarray:
+    timed = measured.timed
+    chief = timed.chief
+    if not timed.shares_clock:
+        return np.zeros(len(chief))
+    span_steps = chief["span_steps"].fillna(1)
+    following = chief.groupby("launch")[["time_s", "step"]].shift(-1)
+    gap_s = following["time_s"] - chief["time_s"] - chief["step_s"] * span_steps
+    for table in (tables.EVALUATIONS, tables.SAVES):
+        gap_s -= _duration_after_each_step_s(timed, measured.run[table])
+    # A step that is not timed, such as one that compiled, may lie between two rows.
+    is_next_step = following["step"] - chief["step"] <= np.maximum(span_steps, span_steps.shift(-1))
+    return (gap_s.where(is_next_step & (gap_s > _ROUNDING_S), 0.0) / span_steps).to_numpy()
+
+
+def _gpu_throttled_s(measured: MeasuredRun) -> np.ndarray:
+    timed = measured.timed
+    seconds = np.full((len(timed.chief), len(timed.launch.ranks)), np.nan)
+    for host in timed.launch.hosts:
+        for gpu in host.gpus:
+            if gpu.ranks:
+                samples = measured.run.samples(tables.GPUS, host.name, gpu.index)
+                is_throttled = throttled(samples, gpu).clip(max=1)
+                seconds[:, gpu.ranks] = timed.seconds_per_step(samples, is_throttled)[:, None]
+    return seconds
+
+
+def _gpu_busy_s(measured: MeasuredRun) -> Readings:
+    timed = measured.timed
+    step_s = timed.chief["step_s"].to_numpy()
+    columns = []
+    for gpu in measured.gpus:
+        if gpu.spare:
+            continue
+        samples = measured.run.samples(tables.GPUS, gpu.host, gpu.index)
+        busy_s = timed.seconds_per_step(samples, samples["utilization_pct"] / 100)
+        if gpu.utilization_mean_pct is not None:
+            # A step that the samples do not cover, or cannot be placed among, gets their mean.
+            busy_s = np.where(np.isnan(busy_s), step_s * gpu.utilization_mean_pct / 100, busy_s)
+        columns.append(busy_s)
+    return _columns(timed, columns)

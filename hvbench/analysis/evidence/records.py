@@ -1,0 +1,122 @@
+"""What was recorded in each step of a run, with the samples divided among the steps."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hvbench.analysis.evidence.readings import Readings
+from hvbench.analysis.measures.gpus import GpuUse
+from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.rundir.manifest import Launch
+
+
+@dataclass(frozen=True, eq=False)
+class StepRecords:
+    """Readings for the timed steps that all ranks recorded. There may be none, as in a job that was only sampled."""
+
+    measured: MeasuredRun
+    """The whole run, also when these are only some of its steps."""
+
+    # One value for each step.
+    step: np.ndarray
+    started_s: np.ndarray
+    span_steps: np.ndarray
+    """How many steps the row stands for. A log may give only the mean of every hundred."""
+    step_s: Readings
+    exchange_s: Readings
+    """The part of the exchange that the step waits for."""
+    transfer_s: Readings
+    """The whole exchange, with the part that the backward pass hides."""
+    overlap_window_s: Readings
+    """The end of the backward pass, during which gradients could already travel."""
+    overlap_cpu_s: Readings
+    """The CPU time that the exchange took during the backward pass."""
+    saving_s: Readings
+    """The pause for a checkpoint after the step."""
+    between_steps_s: Readings
+    """Time after the step that belongs to no step, evaluation or save, as between two epochs."""
+
+    # A column for each rank.
+    input_s: Readings
+    user_code_s: Readings
+    """Time within the step of a user's program that is certainly not training."""
+    busy_after_log_s: Readings
+    """Time after the step was logged in which the cores were busy. It is training if the loop logs too early."""
+    work_s: Readings
+    """The step without `user_code_s` and without the waits for input and for the exchange."""
+    compute_s: Readings
+    compute_cpu_s: Readings
+    update_s: Readings
+    update_cpu_s: Readings
+    wait_cpu_s: Readings
+    other_s: Readings
+    work_done: Readings
+    """Operations if they were counted, and otherwise tokens or examples."""
+    cpu_s: Readings
+    running_s: Readings
+    """The time that the rank's busiest thread spent on a core."""
+    queued_s: Readings
+    """The time that the rank's busiest thread spent in line for a core."""
+    stopped_s: Readings
+    on_disk_s: Readings
+    confined_s: Readings
+    """The time in which the rank was allowed fewer cores than it started with."""
+    gpu_throttled_s: Readings
+
+    # A column for each of `gpus_in_use`.
+    gpu_busy_s: Readings
+
+    # A column for each host.
+    link_queued_s: Readings
+    sent_bytes: Readings
+    """All that the interface which carries the gradients sent."""
+    job_sent_bytes: Readings
+    """What the ranks' connections sent on that interface."""
+
+    # A column for each machine.
+    busy_s: Readings
+    stolen_s: Readings
+
+    def only(self, rows: np.ndarray | slice) -> Self:
+        """The records of some of the steps."""
+        parts: dict = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Readings):
+                parts[field.name] = Readings(value.values[rows])
+            elif isinstance(value, np.ndarray):
+                parts[field.name] = value[rows]
+        return dataclasses.replace(self, **parts)
+
+    @property
+    def launch(self) -> Launch:
+        return self.measured.timed.launch
+
+    @property
+    def has_phases(self) -> bool:
+        """Whether the wait for the other ranks was timed apart from each rank's work."""
+        return bool(self.launch.ranks) and self.exchange_s.is_known
+
+    @property
+    def mean_cycle_s(self) -> float:
+        """A mean step, with its share of the saves and of the time between steps."""
+        return self.step_s.mean + self.saving_s.mean + self.between_steps_s.mean
+
+    @property
+    def on_gpus(self) -> bool:
+        return bool(self.launch.ranks) and self.launch.ranks[0].device == "gpu"
+
+    @property
+    def gpus_in_use(self) -> list[GpuUse]:
+        """The job's GPUs. A host's other GPUs are sampled too."""
+        return [gpu for gpu in self.measured.gpus if not gpu.spare]
+
+    @property
+    def gpu_busy_share(self) -> float | None:
+        """The utilisation of the least busy GPU in use, or None unless it was read for all of them."""
+        busy_s = self.gpu_busy_s.means
+        if not len(busy_s) or np.isnan(busy_s).any():
+            return None
+        return float(busy_s.min() / self.step_s.mean)

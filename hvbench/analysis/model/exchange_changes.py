@@ -1,0 +1,163 @@
+"""Changes to the link, and to how the gradients travel over it."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from hvbench.analysis.evidence.link_state import copying_s, send_rates
+from hvbench.analysis.model.change import Change
+from hvbench.analysis.model.exchange import Exchange, Overlap
+from hvbench.analysis.model.fitting import assumed_window_s
+from hvbench.analysis.model.terms import ASSUMED_DOUBT, MODELLED_DOUBT, Lean, Terms
+from hvbench.rundir.netbench_result import NetbenchResult
+
+# On CPUs, Gloo adds float16 values one by one. Measured with two ranks.
+FP16_SOFTWARE_FACTOR = 3.0
+USUAL_LATENCY_S = 0.005
+# The share of the gradients' bytes that can leave before the backward pass ends, where no run showed it.
+_ASSUMED_EARLY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class SetLink(Change):
+    """Each host has a link of this rate."""
+
+    bits_per_s: float
+
+    def apply(self, terms: Terms) -> Terms:
+        rate = terms.exchange.payload_share * self.bits_per_s / 8
+        return dataclasses.replace(
+            terms,
+            exchange=dataclasses.replace(terms.exchange, payload_bytes_per_s=rate),
+            software_doubt=max(terms.software_doubt, MODELLED_DOUBT),
+        )
+
+
+@dataclass(frozen=True)
+class FasterLink(SetLink):
+    """Each host has a link of at least this rate. A part of the run that had a faster one keeps it."""
+
+    def apply(self, terms: Terms) -> Terms:
+        if terms.exchange.link_bits_per_s >= self.bits_per_s:
+            return terms
+        return super().apply(terms)
+
+
+@dataclass(frozen=True)
+class FasterInterface(FasterLink):
+    """The gradients take another interface, which at worst carries a third of what it advertises."""
+
+    name: str
+
+    def apply(self, terms: Terms) -> Terms:
+        if terms.lean is Lean.WORST:
+            return FasterLink(self.bits_per_s / ASSUMED_DOUBT).apply(terms)
+        return super().apply(terms)
+
+
+@dataclass(frozen=True)
+class StopOtherTraffic(Change):
+    """Other programs no longer send over the job's link."""
+
+    def apply(self, terms: Terms) -> Terms:
+        job_rate, foreign_rate = send_rates(terms.evidence)
+        if not (job_rate > 0 and foreign_rate > 0):
+            return terms
+        # Steady traffic took its rate from the job. Traffic that fills the link took less while the job was sending.
+        sending_share = terms.evidence.transfer_s.mean / terms.evidence.step_s.mean
+        least_freed = max(0.0, foreign_rate - (1 - sending_share) * job_rate)
+        freed = terms.lean.choose(best=foreign_rate, likely=(foreign_rate + least_freed) / 2, worst=least_freed)
+        return FasterLink(terms.exchange.link_bits_per_s * (1 + freed / job_rate)).apply(terms)
+
+
+@dataclass(frozen=True)
+class Compress(Change):
+    """The gradients travel as float16, or with `to_fp16` false, no longer do."""
+
+    needs_dense_gradients = True
+    to_fp16: bool = True
+
+    def apply(self, terms: Terms) -> Terms:
+        software_factor = FP16_SOFTWARE_FACTOR if terms.device == "cpu" else 1.0
+        if self.to_fp16:
+            sent_bytes = terms.exchange.sent_bytes / 2
+            software_s = terms.exchange.software_s * software_factor
+        else:
+            sent_bytes = terms.exchange.sent_bytes * 2
+            software_s = terms.exchange.software_s / software_factor
+        exchange = dataclasses.replace(terms.exchange, sent_bytes=sent_bytes, software_s=software_s)
+        return dataclasses.replace(terms, exchange=exchange, software_doubt=ASSUMED_DOUBT)
+
+
+@dataclass(frozen=True)
+class WaitFree(Change):
+    """Gradients that were exchanged after the backward pass leave during it."""
+
+    def apply(self, terms: Terms) -> Terms:
+        window_s = assumed_window_s(terms.evidence) * terms.lean.choose(best=1.5, likely=1.0, worst=0.0)
+        overlap = Overlap(_ASSUMED_EARLY_SHARE, window_s, shares_cores=terms.device == "cpu")
+        return dataclasses.replace(terms, overlap=overlap)
+
+
+@dataclass(frozen=True)
+class NoExchange(Change):
+    """The exchange takes no time, neither after the backward pass nor from the cores during it."""
+
+    def apply(self, terms: Terms) -> Terms:
+        return dataclasses.replace(
+            terms,
+            work_s=(terms.work_s - terms.overlap.cpu_s).clip(min=0),
+            exchange=dataclasses.replace(terms.exchange, sent_bytes=0.0, latency_s=0.0, software_s=0.0),
+            overlap=Overlap(),
+            unmodelled_exchange_s=0.0,
+        )
+
+
+@dataclass(frozen=True)
+class OrdinaryExchange(Change):
+    """An exchange that a setting slows down takes only the usual latency, and the time to copy and add."""
+
+    def apply(self, terms: Terms) -> Terms:
+        exchange = terms.exchange
+        software_s = copying_s(terms.evidence)
+        doubt = MODELLED_DOUBT
+        if math.isnan(software_s):
+            software_s = exchange.assumed_software_s(terms.device)
+            doubt = ASSUMED_DOUBT
+        software_s = min(exchange.software_s, software_s * terms.lean.stretch(doubt))
+        latency_s = min(exchange.latency_s, USUAL_LATENCY_S)
+        return dataclasses.replace(
+            terms,
+            exchange=dataclasses.replace(exchange, latency_s=latency_s, software_s=software_s),
+            unmodelled_exchange_s=0.0,
+            software_doubt=1.0,
+        )
+
+
+@dataclass(frozen=True)
+class ShorterCycle(OrdinaryExchange):
+    """Horovod looks for work every few milliseconds, and not every `cycle_ms`."""
+
+    cycle_ms: float
+
+
+@dataclass(frozen=True)
+class FuseTensors(OrdinaryExchange):
+    """Horovod sends small tensors together."""
+
+
+@dataclass(frozen=True)
+class UseNccl(OrdinaryExchange):
+    """The GPUs exchange their gradients directly, and not through the CPUs."""
+
+
+@dataclass(frozen=True)
+class Calibrate(Change):
+    """The exchange is the one that `netbench` measured. `Resize` must follow, to say among how many ranks."""
+
+    result: NetbenchResult
+
+    def apply(self, terms: Terms) -> Terms:
+        exchange = Exchange.of_netbench(self.result, terms.exchange.gradient_bytes)
+        doubt = MODELLED_DOUBT if exchange.software_is_measured else ASSUMED_DOUBT
+        return dataclasses.replace(terms, exchange=exchange, unmodelled_exchange_s=0.0, software_doubt=doubt)

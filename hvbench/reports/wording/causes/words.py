@@ -1,0 +1,51 @@
+"""What the wording of a cause is given, and what it returns."""
+
+from dataclasses import dataclass
+
+from hvbench import units
+from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.reports.wording.phrases import listed
+from hvbench.rundir.manifest import Launch
+
+FIND_THE_LINE = "`py-spy record --idle --pid PID`, on a rank's process, shows where the time goes."
+FIND_THE_STOPPER = "Find the debugger, limiter or scheduler that sends SIGSTOP."
+
+
+@dataclass(frozen=True)
+class Words:
+    evidence: str
+    """What shows the cause."""
+    mending: str = ""
+    """How to take the cause away, where that is one of its remedies."""
+    next_step: str = ""
+    """What to check or record. It follows the remedies, and stands alone where there are none."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The run and the steps that a finding is about."""
+
+    measured: MeasuredRun
+    ranks: list[int]
+    step_s: float
+
+    @property
+    def launch(self) -> Launch:
+        return self.measured.timed.launch
+
+    def host_of(self, rank: int) -> str:
+        return self.launch.hosts[self.launch.ranks[rank].host].name
+
+    @property
+    def who(self) -> str:
+        """The ranks at fault, such as "ranks 2, 3 on b"."""
+        if len(self.ranks) > 1 and len(self.ranks) == len(self.launch.ranks):
+            return "every rank"
+        noun = "rank" if len(self.ranks) == 1 else "ranks"
+        if not self.launch.ranks:
+            return f"{noun} {listed(self.ranks)}"
+        return f"{noun} {listed(self.ranks)} on {listed(map(self.host_of, self.ranks))}"
+
+    def of_a_step(self, seconds: float) -> str:
+        """A time beside the step's, such as "40 ms of a 110 ms step"."""
+        return f"{units.duration(seconds)} of a {units.duration(self.step_s)} step"

@@ -1,0 +1,152 @@
+"""A prediction in words and as JSON, and why one cannot be made."""
+
+import dataclasses
+import math
+from typing import Any, assert_never
+
+from hvbench import units
+from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.analysis.model.exchange_changes import FP16_SOFTWARE_FACTOR
+from hvbench.analysis.model.fitting import ASSUMED_WINDOW_SHARE
+from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, MAX_RANKS
+from hvbench.analysis.prediction import Assumption, CannotPredict, Obstacle, Prediction, WhatIf
+from hvbench.reports.wording.phrases import listed
+from hvbench.rundir.manifest import Launch
+
+_NOTICEABLE_PAUSE_SHARE = 0.01
+
+
+def prediction_json(prediction: Prediction, what_if: WhatIf, launch: Launch) -> dict[str, Any]:
+    return dataclasses.asdict(prediction) | {"assumptions": _assumptions(prediction, what_if, launch)}
+
+
+def prediction_lines(prediction: Prediction, what_if: WhatIf, launch: Launch) -> list[str]:
+    place = f"{units.counted(prediction.ranks, 'rank')} on {units.counted(prediction.hosts, 'host')}"
+    if prediction.link_bits_per_s:
+        place += f", with links of {units.bit_rate(prediction.link_bits_per_s / 8)}"
+    step = (
+        f"{units.duration(prediction.step_s)} ({units.duration(prediction.low_s)} to "
+        f"{units.duration(prediction.high_s)}): {units.duration(prediction.work_s)} of work and "
+        f"{units.duration(prediction.exchange_s)} of exchange"
+    )
+    throughput = (
+        f"{units.figure(prediction.speedup)} times the run's ({units.figure(prediction.speedup_low)} to "
+        f"{units.figure(prediction.speedup_high)}), whose step took {units.duration(prediction.measured_step_s)}"
+    )
+    efficiency = (
+        f"{units.percent(prediction.scaling_efficiency)} ({units.percent(prediction.scaling_efficiency_low)} to "
+        f"{units.percent(prediction.scaling_efficiency_high)})"
+    )
+    lines = [
+        f"Extrapolated to {place}:" if prediction.extrapolation else f"Predicted for {place}:",
+        f"  Step time           {step}",
+    ]
+    if prediction.measured_pause_s >= _NOTICEABLE_PAUSE_SHARE * prediction.measured_step_s:
+        pauses = f"{units.duration(prediction.pause_s)} a step, against {units.duration(prediction.measured_pause_s)}"
+        lines.append(f"  Saves and pauses    {pauses} in the run")
+    lines += [f"  Throughput          {throughput}", f"  Scaling efficiency  {efficiency}"]
+    return lines + _assumptions(prediction, what_if, launch)
+
+
+def why_not(error: CannotPredict, what_if: WhatIf, measured: MeasuredRun) -> str:
+    path = measured.run.path
+    match error.obstacle:
+        case Obstacle.NO_PHASES:
+            return (
+                f"{path} has no timed steps that are split into compute and exchange, and a prediction rests on "
+                "those. Record some with `hvbench train`, or with `hvbench.record` and its `allreduce`."
+            )
+        case Obstacle.TOUCHED_ROWS:
+            return (
+                f"{path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "
+                "--link can be predicted for it. Measure other ranks and batches with `hvbench sweep`."
+            )
+        case Obstacle.MORE_HOSTS_THAN_RANKS:
+            return f"--hosts {error.hosts} is more than --ranks {error.ranks}. Every host needs a rank."
+        case Obstacle.TOO_MANY_RANKS:
+            return f"That makes {error.ranks:,} ranks, and predictions go up to {MAX_RANKS:,}."
+        case Obstacle.BATCH_NOT_KNOWN:
+            return "--batch needs a run of `hvbench train`, whose batch is known."
+        case Obstacle.CAUSE_NOT_FOUND:
+            missing = listed(cause for cause in what_if.without if cause not in error.causes)
+            found = listed(error.causes) or "none"
+            return f"{path} loses no time to {missing}. The causes that --without can take are: {found}."
+        case Obstacle.CALIBRATED_ON_OTHER_DEVICES:
+            assert what_if.calibration
+            return (
+                f"The calibration was measured on {what_if.calibration.device.upper()}s, and the run trained on "
+                f"{_device(measured.timed.launch)}s, so its compute says nothing about that cluster. "
+                "Run `hvbench netbench` and the job on one kind of device."
+            )
+        case Obstacle.CALIBRATION_TOO_SMALL:
+            assert what_if.calibration
+            return (
+                f"The calibration ends at {units.size(what_if.calibration.sizes[-1].bytes)}, whose time is largely "
+                f"latency, and the run's gradients take {units.size(measured.network.gradient_bytes)}. "
+                "Run `hvbench netbench` again with a larger --max-size."
+            )
+        case _:
+            assert_never(error.obstacle)
+
+
+def _device(launch: Launch) -> str:
+    return (launch.ranks[0].device or "cpu").upper()
+
+
+def _assumptions(prediction: Prediction, what_if: WhatIf, launch: Launch) -> list[str]:
+    texts = _assumption_texts(prediction, what_if, launch)
+    return [texts[assumption] for assumption in prediction.assumptions]
+
+
+def _assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -> dict[Assumption, str]:
+    run_ranks = units.counted(len(launch.ranks), "rank")
+    ranks_per_host = math.ceil(prediction.ranks / prediction.hosts)
+    if _device(launch) == "GPU":
+        fp16_cost = "the same"
+        more_ranks_per_host = f"Each host needs {ranks_per_host} GPUs."
+    else:
+        fp16_cost = f"{FP16_SOFTWARE_FACTOR:g} times as much"
+        more_ranks_per_host = f"{ranks_per_host} ranks share each host's cores."
+    texts = {
+        Assumption.EXTRAPOLATION: (
+            f"This is an extrapolation: only {run_ranks} on {units.counted(len(launch.hosts), 'host')} trained. "
+            "It takes the hosts to be alike, a ring allreduce, and a switch that carries every link at once."
+        ),
+        Assumption.SLOW_STRETCHES: "Part of the run was slower. This is the mean of a prediction for each part.",
+        Assumption.NO_CLEAR_STRAGGLER: "No rank was clearly slower than the others.",
+        Assumption.SHARED_CORES: (
+            "The ranks had to share their cores. The step keeps that loss, and so the efficiency is lower."
+        ),
+        Assumption.LINK_ASSUMED: (
+            f"No link was measured, so {units.bit_rate(ASSUMED_LINK_BITS_PER_S / 8)} is assumed. "
+            "Give --link or --calibration."
+        ),
+        Assumption.LINK_NOT_KNOWN: (
+            "The link was not full and its rate is not known, so it is taken to be fast enough. Give --link."
+        ),
+        Assumption.NO_LINK_ON_ONE_HOST: "On one host no link is used. Add --hosts 2.",
+        Assumption.SOFTWARE_NOT_MEASURED: (
+            "The time to copy and add the gradients was not measured. `hvbench netbench` can calibrate it."
+        ),
+        Assumption.FP16: f"fp16 halves the bytes. Copying and adding them is taken to cost {fp16_cost}.",
+        Assumption.WINDOW_ASSUMED: f"Gradients are taken to leave in the last {ASSUMED_WINDOW_SHARE:.0%} of a pass.",
+        Assumption.COMPUTE_PROPORTIONAL: (
+            "Compute is taken to be proportional to the batch. A small batch uses a device less well than that."
+        ),
+        Assumption.MORE_RANKS_PER_HOST: more_ranks_per_host,
+        Assumption.GLOBAL_BATCH_CHANGES: (
+            "The global batch changes, and with it the steps needed; this predicts speed only."
+        ),
+    }
+    calibration = what_if.calibration
+    if calibration:
+        texts[Assumption.OTHER_CLUSTER] = (
+            f"The calibration measured {units.counted(calibration.ranks, 'rank')} on {listed(calibration.hosts)}, and "
+            f"the run had {run_ranks} on {listed(host.name for host in launch.hosts)}. This is a prediction for the "
+            "calibration's cluster, taking a rank there to compute as fast as one of the run."
+        )
+        texts[Assumption.OTHER_BACKEND] = (
+            f"The calibration exchanged over {calibration.collectives}, and the run over {launch.collectives}. "
+            f"This is a prediction for {calibration.collectives}."
+        )
+    return texts
