@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from hvbench import units
-from hvbench.analysis.gpu_state import WORKING_PCT, WORKING_POWER_SHARE
-from hvbench.analysis.measures.hardware_use import waiting
+from hvbench.analysis.evidence.gpu_state import WORKING_PCT, WORKING_POWER_SHARE
+from hvbench.analysis.measures.gpus import waiting
 from hvbench.analysis.measures.job_gpus import IDLE_PCT, spare_gpus
+from hvbench.analysis.measures.steps import shares_clock
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts
 from hvbench.rundir.reader import Run
@@ -22,8 +22,10 @@ _PATIENCE_IN_LONGEST_PAUSES = 5
 
 @dataclass(frozen=True)
 class GpuStandstill:
+    """When the job's last GPU stopped working, and for how long the samples went on after that."""
+
     since_s: float
-    summary: str
+    still_s: float
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,15 @@ class _Ending:
     worked_until_s: float
     still_s: float
     spins: bool
-    """It shows a kernel that waits for other ranks. A GPU that is merely idle may have finished."""
+    """Whether it shows a kernel that waits for other ranks. A GPU that is merely idle may have finished."""
 
 
 def gpu_standstill_in(run: Run) -> GpuStandstill | None:
+    """None for a job whose ranks record their steps, where those show a hang, and for one that was seen to finish."""
     launch = run.last
-    is_open_ended = launch.source == "import" or (launch.source == "monitor" and launch.status != "complete")
-    if not is_open_ended or not launch.config.get("import.gpu_times_known", True):
+    # Other tools' files do not say whether the job finished.
+    is_known_to_have_finished = launch.status == "complete" and not launch.imported
+    if shares_clock(launch) or is_known_to_have_finished or not launch.gpu_times_known:
         return None
     endings = []
     for host in launch.hosts:
@@ -55,29 +59,22 @@ def gpu_standstill_in(run: Run) -> GpuStandstill | None:
         return None
     since_s = max(ending.worked_until_s for ending in endings)
     still_s = min(ending.still_s for ending in endings)
-    steps = run[tables.STEPS]
-    if (steps["time_s"] > since_s + still_s / 2).any():
-        return None
-    summary = (
-        f"The run may have hung: its GPUs worked at first, and then only waited for the last {units.duration(still_s)} "
-        "of their samples, at full utilisation and low power. Check whether the steps went on; "
-        "`py-spy dump --pid PID` shows where a rank stands."
-    )
-    return GpuStandstill(since_s, summary)
+    steps_went_on = (run[tables.STEPS]["time_s"] > since_s + still_s / 2).any()
+    return None if steps_went_on else GpuStandstill(since_s, still_s)
 
 
 def _ending_of(samples: pd.DataFrame, gpu: GpuFacts) -> _Ending | None:
-    """None unless the GPU worked, and then did not for far longer than in any pause before."""
+    """The ending of a GPU that worked, and then did not for far longer than in any pause before. None of others."""
     times_s = samples["time_s"]
     draws_power = samples["power_w"] >= WORKING_POWER_SHARE * (gpu.power_limit_w or math.inf)
-    worked_s = times_s[draws_power & (samples["utilization_pct"] >= WORKING_PCT)]
-    if len(worked_s) < _LEAST_SAMPLES or worked_s.max() - worked_s.min() < _LEAST_WORK_S:
+    working_times_s = times_s[draws_power & (samples["utilization_pct"] >= WORKING_PCT)]
+    if len(working_times_s) < _LEAST_SAMPLES or working_times_s.max() - working_times_s.min() < _LEAST_WORK_S:
         return None
-    spinning = waiting(samples, gpu)
+    spinning = pd.Series(waiting(samples, gpu), index=samples.index)
     worked_until_s = float(times_s[(spinning == 0) & (samples["utilization_pct"] > IDLE_PCT)].max())
-    after = spinning[times_s > worked_until_s].dropna()
+    spinning_after = spinning[times_s > worked_until_s].dropna()
     still_s = float(times_s.max()) - worked_until_s
-    patience_s = max(_LEAST_STILL_S, _PATIENCE_IN_LONGEST_PAUSES * worked_s.diff().max())
-    if len(after) < _LEAST_SAMPLES or still_s < patience_s:
+    patience_s = max(_LEAST_STILL_S, _PATIENCE_IN_LONGEST_PAUSES * working_times_s.diff().max())
+    if len(spinning_after) < _LEAST_SAMPLES or still_s < patience_s:
         return None
-    return _Ending(worked_until_s, still_s, spins=bool(after.mean() > 0.5))
+    return _Ending(worked_until_s, still_s, spins=bool(spinning_after.mean() > 0.5))

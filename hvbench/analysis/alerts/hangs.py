@@ -1,12 +1,10 @@
 """A job whose steps have stopped while its processes live on, told from its records alone."""
 
-import time
 from dataclasses import dataclass
 
 import pandas as pd
 
-from hvbench import units
-from hvbench.analysis.suspects.finding import listed
+from hvbench.analysis.measures.steps import shares_clock
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import RankFacts
 from hvbench.rundir.reader import Run
@@ -23,89 +21,97 @@ _IDLE_GPU_PCT = 10
 
 @dataclass(frozen=True)
 class Hang:
+    """No step, evaluation or save has ended for far longer than ever before."""
+
     since_s: float
+    quiet_s: float
+    longest_wait_s: float
+    """The longest time without such an end before the hang."""
     steps_done: int
     ranks: list[int]
-    """Those that the others wait for, if the records show them."""
+    """The ranks that the others wait for, if the records show them."""
     is_certain: bool
-    """Every rank is idle. Otherwise work that we are not told about could explain the standstill."""
-    summary: str
+    """Whether every rank is idle. Otherwise, work that is not recorded could explain the standstill."""
 
 
-def hang_in(run: Run) -> Hang | None:
-    """Of the last launch: still going on, or ended by a kill, a timeout or Ctrl-C."""
+def hang_in(run: Run, now_s: float | None = None) -> Hang | None:
+    """A hang of the last launch that is still going on, or that a kill, a timeout or Ctrl-C ended.
+
+    `now_s` counts only for a running job without samples, whose records cannot show that time has passed.
+    """
     launch = run.last
+    if not shares_clock(launch) or launch.status == "complete":
+        return None
     steps = _of_last_launch(run, tables.STEPS)
-    if launch.source not in ("train", "api") or launch.status == "complete" or steps.empty:
+    step_ends_s = (steps["time_s"] + steps["step_s"] * steps["span_steps"].fillna(1)).dropna()
+    if step_ends_s.empty:
         return None
     steps_done = int(steps["step"].max()) + 1
+    pauses = pd.concat(
+        _of_last_launch(run, table)[["time_s", "duration_s"]] for table in (tables.EVALUATIONS, tables.SAVES)
+    )
+    ends_s = pd.concat([step_ends_s, pauses["time_s"] + pauses["duration_s"]]).dropna().sort_values()
 
-    since_s, longest_wait_s = _last_progress(run, steps)
-    quiet_s = _observed_until_s(run) - since_s
-    activity = [_is_busy(run, rank, since_s) for rank in launch.ranks]
-    is_idle = False in activity and True not in activity
-    if _may_be_saving(run, steps_done) or (_may_be_evaluating(run, steps_done) and not is_idle):
-        return None  # The ranks of `train` watch each other meanwhile, and record a fault.
-    if quiet_s < max(_LEAST_IDLE_S if is_idle else _LEAST_BUSY_S, _PATIENCE_IN_LONGEST_WAITS * longest_wait_s):
+    since_s = float(ends_s.iloc[-1])
+    quiet_s = _observed_until_s(run, now_s) - since_s
+    if steps["step"].nunique() > 1:
+        longest_wait_s = _longest_wait_s(ends_s[ends_s >= step_ends_s.min()], pauses)
+    else:  # The first step also builds the graphs, so it counts only if there is no other.
+        longest_wait_s = float(steps["step_s"].max())
+    if quiet_s < max(_LEAST_IDLE_S, _PATIENCE_IN_LONGEST_WAITS * longest_wait_s):
         return None
 
-    ranks = _ranks_at_fault(run, steps, since_s)
-    is_running = launch.status == "running"
-    if is_idle:
-        opening = "The run looks hung" if is_running else "The run hung"
-        state = "The ranks were idle."
-    else:
-        opening = "The run may be hung" if is_running else "The run may have hung"
-        state = "A long first evaluation or save would look the same."
-    summary = (
-        f"{opening} at step {steps_done:,}: no step ended for {units.duration(quiet_s)}, where the longest wait "
-        f"before was {units.duration(longest_wait_s)}. {state}"
+    activity = [_is_busy(run, rank, since_s) for rank in launch.ranks]
+    is_idle = False in activity and True not in activity
+    if not is_idle and quiet_s < _LEAST_BUSY_S:
+        return None
+    if _may_be_saving(run, steps_done) or (_may_be_evaluating(run, steps_done) and not is_idle):
+        return None  # The ranks of `train` watch each other meanwhile, and record a fault.
+    return Hang(
+        since_s=since_s,
+        quiet_s=quiet_s,
+        longest_wait_s=longest_wait_s,
+        steps_done=steps_done,
+        ranks=_ranks_at_fault(run, steps, since_s),
+        is_certain=is_idle,
     )
-    if ranks:
-        summary += f" The others waited for rank{'s' * (len(ranks) > 1)} {listed(ranks)}."
-    suspect = launch.ranks[ranks[0] if ranks else 0]
-    if is_running:
-        summary += f" `py-spy dump --pid {suspect.pid}` on {launch.hosts[suspect.host].name} shows where rank "
-        summary += f"{suspect.rank} stands."
-    return Hang(since_s, steps_done, ranks, is_idle, summary)
 
 
 def _of_last_launch(run: Run, table: tables.Table) -> pd.DataFrame:
     return run[table][run[table]["launch"] == max(run.launches)]
 
 
+def _longest_wait_s(ends_s: pd.Series, pauses: pd.DataFrame) -> float:
+    """The longest time between two ends since the first step at hand, or the longest evaluation or save.
+
+    The live view holds old evaluations but only recent steps, so the gaps between earlier ends are no waits.
+    """
+    return float(pd.concat([ends_s.diff(), pauses["duration_s"]]).fillna(0).max())
+
+
 def _may_be_saving(run: Run, steps_done: int) -> bool:
-    if (config := run.config) is None:
+    config = run.config
+    if config is None:
         return False
     return steps_done == config.steps or steps_done % config.checkpoint.every_steps == 0
 
 
 def _may_be_evaluating(run: Run, steps_done: int) -> bool:
-    if (config := run.config) is None or not config.evaluates:
+    config = run.config
+    if config is None or not config.evaluates:
         return False
     return config.eval.every_epoch or config.target.is_set or steps_done % config.eval.every_steps == 0
 
 
-def _last_progress(run: Run, steps: pd.DataFrame) -> tuple[float, float]:
-    """(when a step, an evaluation or a save last ended, the longest time between two such ends)"""
-    ends_s = [steps["time_s"] + steps["step_s"] * steps["span_steps"].fillna(1)]
-    for table in (tables.EVALUATIONS, tables.SAVES):
-        pauses = _of_last_launch(run, table)
-        ends_s.append(pauses["time_s"] + pauses["duration_s"])
-    in_order_s = pd.concat(ends_s).dropna().sort_values()
-    # The first step also builds the graphs, so it counts only if there is no other.
-    longest_s = in_order_s.diff().max() if steps["step"].nunique() > 1 else steps["step_s"].max()
-    return float(in_order_s.iloc[-1]), float(longest_s)
-
-
-def _observed_until_s(run: Run) -> float:
-    """The end of the records. Only where no sidecar writes any does this machine's clock count."""
-    if run.last.status == "running" and _of_last_launch(run, tables.PROCESSES).empty:
-        return time.time()
+def _observed_until_s(run: Run, now_s: float | None) -> float:
+    """The end of the records, or the reader's time for a running job whose processes are not sampled."""
+    if now_s is not None and run.last.status == "running" and _of_last_launch(run, tables.PROCESSES).empty:
+        return now_s
     return run.last.ended_s or run.last.started_s
 
 
 def _latest_samples(samples: pd.DataFrame, since_s: float) -> pd.DataFrame:
+    """The last few seconds of the samples that were taken after a time."""
     after = samples[samples["time_s"] > since_s]
     return after[after["time_s"] >= after["time_s"].max() - _RECENT_S]
 
@@ -130,7 +136,7 @@ def _is_busy(run: Run, rank: RankFacts, since_s: float) -> bool | None:
 
 
 def _ranks_at_fault(run: Run, steps: pd.DataFrame, since_s: float) -> list[int]:
-    """Those that were stopped by a signal, or else those that ended fewer steps than the others."""
+    """The ranks that a signal stopped, or else the ranks that ended fewer steps than the others."""
     ranks = run.last.ranks
     stopped = [rank.rank for rank in ranks if (_process_samples(run, rank, since_s)["state"] == "stopped").any()]
     if 0 < len(stopped) < len(ranks):

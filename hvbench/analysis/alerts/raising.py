@@ -1,86 +1,108 @@
 """What a reader must learn before anything about speed: the run hung, diverged, failed or did not learn."""
 
+import enum
 from dataclasses import dataclass, field
-from typing import Any, Literal
 
-from hvbench.analysis.alerts.gpu_standstill import gpu_standstill_in
-from hvbench.analysis.alerts.hangs import hang_in
-from hvbench.analysis.learning.failures import rate_of_zero
-from hvbench.errors import DIVERGED
+from hvbench.analysis.alerts.gpu_standstill import GpuStandstill, gpu_standstill_in
+from hvbench.analysis.alerts.hangs import Hang, hang_in
+from hvbench.analysis.learning.failures import zero_rate
+from hvbench.analysis.learning.progress import Learning
+from hvbench.analysis.learning.reasons import LearningVerdict, ZeroRate
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
-NO_CAUSE = "No cause was recorded."
-Kind = Literal["hang", "standstill", "not_finite", "rank_died", "failed", "zero_rate", "not_learning"]
-_KIND_OF_FAULT: dict[str, Kind] = {"hung": "hang", "stalled": "hang", "silent": "hang", "killed": "rank_died"}
 
-
-@dataclass(frozen=True)
-class Alert:
-    kind: Kind
-    step: int | None
-    summary: str
-    ranks: list[int] = field(default_factory=list)
-    """Those at fault, where the records show them."""
-    time_s: float | None = None
+class AlertKind(enum.StrEnum):
+    HANG = "hang"
+    STANDSTILL = "standstill"
+    """A hang that the records suggest, and do not prove."""
+    NOT_FINITE = "not_finite"
+    RANK_DIED = "rank_died"
+    FAILED = "failed"
+    ZERO_RATE = "zero_rate"
+    NOT_LEARNING = "not_learning"
 
     @property
     def voids_the_work(self) -> bool:
         """Whether faster computing would have been of no use."""
-        return self.kind in ("hang", "standstill", "not_finite")
+        return self in (AlertKind.HANG, AlertKind.STANDSTILL, AlertKind.NOT_FINITE)
 
     @property
     def is_about_progress(self) -> bool:
         """Whether the steps ran as they should, and only gained too little."""
-        return self.kind in ("zero_rate", "not_learning")
+        return self in (AlertKind.ZERO_RATE, AlertKind.NOT_LEARNING)
 
 
-def alerts_on(run: Run, learning: dict[str, Any]) -> list[Alert]:
-    """The cause before what followed from it. `learning` is the report's section of that name."""
+_KIND_OF_FAULT = {
+    "hung": AlertKind.HANG,
+    "stalled": AlertKind.HANG,
+    "silent": AlertKind.HANG,
+    "killed": AlertKind.RANK_DIED,
+}
+
+
+@dataclass(frozen=True)
+class LaunchFailure:
+    """The launch itself recorded that it failed."""
+
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Alert:
+    kind: AlertKind
+    facts: LaunchFailure | Hang | GpuStandstill | ZeroRate | Learning
+    step: int | None = None
+    ranks: list[int] = field(default_factory=list)
+    """The ranks at fault, where the records show them."""
+    time_s: float | None = None
+
+
+def alerts_on(run: Run, learning: Learning, now_s: float | None = None) -> list[Alert]:
+    """All that went wrong, with a cause before what followed from it. `now_s` is the time at which the run was read."""
     failure = _failure(run.last, learning)
-    of_learning = _of_learning(learning)
-    if failure and failure.kind == "not_finite":
+    if failure and failure.kind is AlertKind.NOT_FINITE:
         return [failure]
-    standstill = None if failure and failure.kind == "hang" else _standstill(run)
-    alerts = [alert for alert in (standstill, _zero_rate(run), of_learning, failure) if alert]
-    return sorted(alerts, key=lambda alert: alert.is_about_progress)
+    has_recorded_hang = failure is not None and failure.kind is AlertKind.HANG
+    standstill = None if has_recorded_hang else _standstill(run, now_s)
+    alerts = [alert for alert in (standstill, _zero_rate(run), _of_learning(learning), failure) if alert]
+    return sorted(alerts, key=lambda alert: alert.kind.is_about_progress)
 
 
-def _failure(launch: Launch, learning: dict[str, Any]) -> Alert | None:
+def _failure(launch: Launch, learning: Learning) -> Alert | None:
     if launch.status != "failed":
         return None
-    message = launch.message or NO_CAUSE
+    facts = LaunchFailure(launch.message)
     fault = launch.fault
-    if message.startswith(DIVERGED):
-        return Alert("not_finite", learning["failed_step"], message, time_s=launch.ended_s)
+    if launch.has_diverged:
+        return Alert(AlertKind.NOT_FINITE, facts, step=learning.failed_step, time_s=launch.ended_s)
     if fault is None:
-        return Alert("failed", None, f"The run failed. {message}", time_s=launch.ended_s)
-    kind = _KIND_OF_FAULT.get(fault.kind, "failed")
-    opening = "The run hung." if kind == "hang" else "The run failed."
+        return Alert(AlertKind.FAILED, facts, time_s=launch.ended_s)
+    kind = _KIND_OF_FAULT.get(fault.kind, AlertKind.FAILED)
     ranks = [] if fault.rank is None else [fault.rank]
-    return Alert(kind, fault.step, f"{opening} {message}", ranks, launch.ended_s)
+    return Alert(kind, facts, step=fault.step, ranks=ranks, time_s=launch.ended_s)
 
 
-def _standstill(run: Run) -> Alert | None:
+def _standstill(run: Run, now_s: float | None) -> Alert | None:
     if of_gpus := gpu_standstill_in(run):
-        return Alert("standstill", None, of_gpus.summary, time_s=of_gpus.since_s)
-    if (hang := hang_in(run)) is None:
+        return Alert(AlertKind.STANDSTILL, of_gpus, time_s=of_gpus.since_s)
+    hang = hang_in(run, now_s)
+    if hang is None:
         return None
-    kind: Kind = "hang" if hang.is_certain else "standstill"
-    return Alert(kind, hang.steps_done, hang.summary, hang.ranks, hang.since_s)
+    kind = AlertKind.HANG if hang.is_certain else AlertKind.STANDSTILL
+    return Alert(kind, hang, step=hang.steps_done, ranks=hang.ranks, time_s=hang.since_s)
 
 
 def _zero_rate(run: Run) -> Alert | None:
-    failure = rate_of_zero(run)
-    if failure is None:
+    frozen = zero_rate(run)
+    if frozen is None:
         return None
-    return Alert("zero_rate", failure.step, failure.reason)
+    return Alert(AlertKind.ZERO_RATE, frozen, step=frozen.since.step)
 
 
-def _of_learning(learning: dict[str, Any]) -> Alert | None:
-    step = learning["failed_step"]
-    if learning["verdict"] == "diverged":
-        return Alert("not_finite", step, f"The run diverged. {learning['reason']}")
-    if learning["verdict"] == "not_learning":
-        return Alert("not_learning", step, f"The run has learned next to nothing. {learning['reason']}")
+def _of_learning(learning: Learning) -> Alert | None:
+    if learning.verdict is LearningVerdict.DIVERGED:
+        return Alert(AlertKind.NOT_FINITE, learning, step=learning.failed_step)
+    if learning.verdict is LearningVerdict.NOT_LEARNING:
+        return Alert(AlertKind.NOT_LEARNING, learning, step=learning.failed_step)
     return None

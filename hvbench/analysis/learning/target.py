@@ -1,33 +1,51 @@
 """How long a run took to its target, on the clock of its training steps."""
 
-import math
-from typing import Any
+from dataclasses import dataclass
 
-from hvbench.analysis.learning.progress import timed_evaluations
-from hvbench.rundir import tables
+from hvbench.analysis.measures.missing import known
+from hvbench.config.target import TargetConfig
 from hvbench.rundir.reader import Run
+from hvbench.rundir.training_time import counted_evaluations, first_to_meet_target, training_s
 
 
-def training_s(run: Run, steps: float = math.inf) -> float:
-    own = run[tables.STEPS]
-    return float(own.loc[(own["rank"] == 0) & (own["step"] < steps), "step_s"].sum())
+@dataclass(frozen=True)
+class SplitTarget:
+    """One split's target, and when it was first met."""
+
+    target: float | None
+    time_s: float | None
+    step: int | None
+    best: float | None
+    """The best score within the budget, whether or not it meets the target."""
 
 
-def time_to_target(run: Run, steps: float = math.inf) -> dict[str, Any] | None:
-    """None for a run without a target. A score from after the budget, or beside a loss of NaN, does not count."""
-    if run.config is None or not (target := run.config.target).is_set:
+@dataclass(frozen=True)
+class TimeToTarget:
+    metric: str
+    budget_s: float | None
+    training_s: float
+    validation: SplitTarget
+    test: SplitTarget
+
+
+def time_to_target(run: Run) -> TimeToTarget | None:
+    """How the run did against its target, or None if it has no target."""
+    if run.config is None or not run.config.target.is_set:
         return None
-    evaluations = timed_evaluations(run)
-    in_time = evaluations[(evaluations["training_s"] <= (target.budget_s or math.inf)) & (evaluations["step"] <= steps)]
-    in_time = in_time[in_time["loss"] < math.inf]
-    found: dict[str, Any] = {"metric": target.metric, "budget_s": target.budget_s, "training_s": training_s(run, steps)}
-    for split in ("validation", "test"):
-        own, wanted = in_time[in_time["split"] == split].dropna(subset=target.metric), getattr(target, split)
-        met = own.loc[[target.is_met(score, wanted) for score in own[target.metric]]]
-        found[split] = {
-            "target": wanted,
-            "time_s": float(met["training_s"].iloc[0]) if len(met) else None,
-            "step": int(met["step"].iloc[0]) if len(met) else None,
-            "best": float(target.sign * (target.sign * own[target.metric]).max()) if len(own) else None,
-        }
-    return found
+    target = run.config.target
+    return TimeToTarget(
+        metric=target.metric,
+        budget_s=target.budget_s,
+        training_s=training_s(run),
+        validation=_split_target(run, target, "validation", target.validation),
+        test=_split_target(run, target, "test", target.test),
+    )
+
+
+def _split_target(run: Run, target: TargetConfig, split: str, wanted: float | None) -> SplitTarget:
+    counted = counted_evaluations(run, target, split)
+    best = known(target.sign * (target.sign * counted[target.metric]).max())
+    first = first_to_meet_target(counted, target, wanted)
+    if first is None:
+        return SplitTarget(target=wanted, time_s=None, step=None, best=best)
+    return SplitTarget(target=wanted, time_s=float(first["training_s"]), step=int(first["step"]), best=best)

@@ -105,8 +105,9 @@ def _candidates(timed: TimedSteps, interfaces: _SamplesByName, ports: _SamplesBy
     """A host's interfaces that could carry gradients."""
     candidates = dict(interfaces)
     if ports:  # One job stripes over all of them.
-        by_time = pd.concat(ports.values()).groupby(["launch", "time_s"], as_index=False)
-        candidates[FABRIC] = by_time[["sent_bytes"]].sum(min_count=1)
+        all_ports = pd.concat(ports.values())
+        columns = [column for column in ("sent_bytes", "received_bytes") if column in all_ports]
+        candidates[FABRIC] = all_ports.groupby(["launch", "time_s"], as_index=False)[columns].sum(min_count=1)
     if not may_span_hosts(timed):
         return candidates
     return {name: samples for name, samples in candidates.items() if not _LOOPBACK.fullmatch(name)}

@@ -1,130 +1,175 @@
 """Answers about the GPUs, cores, memory and energy."""
 
-from typing import Any
+import dataclasses
+import statistics
+from collections.abc import Iterable
 
 from hvbench import units
-from hvbench.analysis import gpu_state
-from hvbench.analysis.findings import Findings
-from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
+from hvbench.analysis.evidence.gpu_state import is_idle, of_the_job
+from hvbench.analysis.measures.gpus import GpuUse
+from hvbench.analysis.measures.missing import sum_if_known, sum_of_known
+from hvbench.analysis.measures.timing import Phases, Throughput
+from hvbench.analysis.report import RunReport
+from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
+from hvbench.reports.wording.gpu_state import idle_text, named, single_reading_text, spare_text, waiting_text
+from hvbench.reports.wording.memory import holder_name
 
-_FULL_USE, _MOSTLY_WORKING = 0.85, 0.8
+_FULL_USE = 0.85
+_MOSTLY_WORKING = 0.8
 
 
-def use(findings: Findings) -> Answer | None:
-    run, phases = findings["run"], findings["step_time"]["phases"]
-    if phases["wait_s"] is None and run["source"] == "train":
+def use(subject: Subject) -> Reply | None:
+    """Whether the GPUs were fully used, or the cores in a run without GPUs."""
+    facts = subject.facts
+    if facts.step_time.phases.wait_s is None and subject.is_hvbench_training:
         return NO_STEPS
-    working = None
-    if phases["wait_s"] is not None:
-        working = (phases["compute_s"] + (phases["update_s"] or 0)) / sum(filter(None, phases.values()))
-    on_gpus = run["device"] == "gpu" or (run["device"] is None and findings["gpus"])
-    answer = (_gpus if on_gpus else _cpus)(findings, working)
-    speed = findings["throughput"]
-    if answer is None or speed["model_flop_utilization"] is None:
-        return answer
-    return answer[0], (
-        f"{answer[1]} Model FLOP utilisation is {speed['model_flop_utilization']:.0%}: the model's arithmetic ran at "
-        f"{units.flop_rate(speed['flops_per_s'])}, where these devices multiply large matrices at "
-        f"{units.flop_rate(speed['matmul_flops_per_s'])}."
+    working_share = _working_share(facts.step_time.phases)
+    is_on_gpus = facts.run.device == "gpu" or (facts.run.device is None and bool(facts.gpus))
+    reply = _gpus(facts.gpus, working_share) if is_on_gpus else _cpus(subject, working_share)
+    if reply is None:
+        return None
+    return dataclasses.replace(reply, detail=joined(reply.detail, _flop_utilization(facts.throughput)))
+
+
+def _working_share(phases: Phases) -> float | None:
+    """The share of a step that was timed as compute and update, or None if the phases were not timed."""
+    step_s = sum_of_known(phases.parts().values())
+    if phases.wait_s is None or phases.compute_s is None or not step_s:
+        return None
+    return (phases.compute_s + (phases.update_s or 0)) / step_s
+
+
+def _flop_utilization(speed: Throughput) -> str:
+    if speed.model_flop_utilization is None:
+        return ""
+    return (
+        f"Model FLOP utilisation is {speed.model_flop_utilization:.0%}: the model's arithmetic ran at "
+        f"{units.flop_rate(speed.flops_per_s)}, where these devices multiply large matrices at "
+        f"{units.flop_rate(speed.matmul_flops_per_s)}."
     )
 
 
-def _mean(items: list[dict[str, Any]], key: str) -> float | None:
-    values = [item[key] for item in items if item[key] is not None]
-    return sum(values) / len(values) if values else None
+def _mean(readings: Iterable[float | None]) -> float | None:
+    taken = [reading for reading in readings if reading is not None]
+    return statistics.fmean(taken) if taken else None
 
 
-def _gpus(findings: Findings, working: float | None) -> Answer:
-    """`working` is the share of a step that was timed as compute and update, if the phases were timed."""
-    gpus = gpu_state.of_the_job(findings["gpus"])
-    timed = "" if working is None else f"{working:.0%} of a step was timed as compute and update."
-    busy_pct = _mean(gpus, "utilization_mean_pct")
+def _gpus(all_gpus: list[GpuUse], working_share: float | None) -> Reply:
+    gpus = of_the_job(all_gpus)
+    timed = ""
+    if working_share is not None:
+        timed = f"{working_share:.0%} of a step was timed as compute and update."
+    busy_pct = _mean(gpu.utilization_mean_pct for gpu in gpus)
     if busy_pct is None:
-        answer = CANNOT_TELL if (working or 1) >= _FULL_USE else "No."
-        return answer, f"{timed} No GPU utilisation was recorded.".strip()
+        detail = joined(timed, "No GPU utilisation was recorded.")
+        if working_share is not None and working_share < _FULL_USE:
+            return Reply("No.", detail)
+        return cannot_tell(detail)
 
-    idle = gpu_state.idle_text(gpus)
-    waiting = gpu_state.waiting_text(findings["gpus"])
-    sentences = [timed, idle, waiting]
-    if not idle and not waiting:
-        sentences.append(_mean_readings(gpus, busy_pct))
-    sentences += [gpu_state.single_reading_text(gpus), gpu_state.spare_text(findings["gpus"])]
-    detail = " ".join(filter(None, sentences))
+    idle = idle_text(gpus)
+    waiting = waiting_text(all_gpus)
+    readings = "" if idle or waiting else _mean_readings(gpus, busy_pct)
+    detail = joined(timed, idle, waiting, readings, single_reading_text(gpus), spare_text(all_gpus))
 
-    share = min(working or 1.0, busy_pct / 100)
+    share = busy_pct / 100 if working_share is None else min(working_share, busy_pct / 100)
     if idle:
-        return f"No, {gpu_state.named(list(filter(gpu_state.is_idle, gpus)))} stood idle.", detail
+        return Reply(f"No, {named([gpu for gpu in gpus if is_idle(gpu)])} stood idle.", detail)
     if share < _FULL_USE:
-        bound = "at most " if working is None else ""
-        return f"No, the GPUs worked {bound}{share:.0%} of the time.", detail
+        bound = "at most " if working_share is None else ""
+        return Reply(f"No, the GPUs worked {bound}{share:.0%} of the time.", detail)
     if waiting:
-        return "Probably not: they are busy, but do little.", detail
-    if working is None and _mean(gpus, "waiting_share") is None:
-        return CANNOT_TELL, f"{detail} Power against its limit would tell working from waiting."
-    return f"Yes, the GPUs {'worked' if working else 'were busy'} {share:.0%} of the time.", detail
+        return Reply("Probably not: they are busy, but do little.", detail)
+    if working_share is not None:
+        return Reply(f"Yes, the GPUs worked {share:.0%} of the time.", detail)
+    if all(gpu.waiting_share is None for gpu in gpus):
+        # The utilisation is worth showing, although it does not settle the question.
+        return cannot_tell(f"{detail} Power against its limit would tell working from waiting.", AnswerState.ANSWERED)
+    return Reply(f"Yes, the GPUs were busy {share:.0%} of the time.", detail)
 
 
-def _mean_readings(gpus: list[dict[str, Any]], busy_pct: float) -> str:
+def _mean_readings(gpus: list[GpuUse], busy_pct: float) -> str:
     text = f"NVML shows {busy_pct:.0f}% utilisation, which also counts waiting inside NCCL"
     # A mean over GPUs of different power limits would describe none of them.
     powers = []
-    for limit_w in dict.fromkeys(gpu["power_limit_w"] for gpu in gpus):
-        power_w = _mean([gpu for gpu in gpus if gpu["power_limit_w"] == limit_w], "power_mean_w")
+    for limit_w in dict.fromkeys(gpu.power_limit_w for gpu in gpus):
+        power_w = _mean(gpu.power_mean_w for gpu in gpus if gpu.power_limit_w == limit_w)
         if power_w is not None:
             powers.append(f"{power_w:.0f} W of {limit_w:.0f} W" if limit_w else f"{power_w:.0f} W")
     if powers:
         text += f", at {' and '.join(powers)}"
-    activity_pct = _mean(gpus, "sm_activity_mean_pct")
+    activity_pct = _mean(gpu.sm_activity_mean_pct for gpu in gpus)
     if activity_pct is not None:
         text += f"; the multiprocessors were active {activity_pct:.0f}% of the time"
     return f"{text}."
 
 
-def _cpus(findings: Findings, working: float | None) -> Answer | None:
-    machines, run = findings["machines"], findings["run"]
-    idle_gpus = len(findings["gpus"])
-    unused = f" {units.counted(idle_gpus, 'GPU')} went unused; `hvbench doctor` says why." if idle_gpus else ""
-    whole_hosts = run["source"] in ("monitor", "import") and machines[0]["cores_used_by_ranks"] is None
-    keys = ("cores_busy" if whole_hosts else "cores_used_by_ranks", "usable_cores")
-    if any(machine[key] is None for machine in machines for key in keys):
-        return None if run["source"] == "import" else (CANNOT_TELL, NO_SAMPLES + unused)
-    used, cores = (sum(machine[key] for machine in machines) for key in keys)
-    if working is None:
-        detail = (
-            "That is all that ran on the host." if whole_hosts else "A process that spins as it waits counts as busy."
-        )
+def _cpus(subject: Subject, working_share: float | None) -> Reply | None:
+    facts = subject.facts
+    machines = facts.machines
+    unused_gpus = ""
+    if facts.gpus:
+        unused_gpus = f"{units.counted(len(facts.gpus), 'GPU')} went unused; `hvbench doctor` says why."
+    counts_whole_hosts = not subject.shares_clock and machines[0].cores_used_by_ranks is None
+    if counts_whole_hosts:
+        used_cores = sum_if_known([machine.cores_busy for machine in machines])
     else:
-        detail = f"The run was on CPUs, and {working:.0%} of a step was timed as compute and update."
-    if run["collectives"] == "mpi":
-        detail += " MPI keeps a core busy while it waits."
-    if shared := next((machine["hosts"] for machine in machines if len(machine["hosts"]) > 1), None):
-        detail += f" {' and '.join(shared)} are one machine, whose cores count once."
-    busy = "Busy" if working is None else "Yes" if working >= _MOSTLY_WORKING else "Busy, partly with waiting"
-    return f"{'No' if used / cores < _FULL_USE else busy}: {min(used, cores):.1f} of {cores:g} cores.", detail + unused
+        used_cores = sum_if_known([machine.cores_used_by_ranks for machine in machines])
+    cores = sum_if_known([machine.usable_cores for machine in machines])
+    if used_cores is None or cores is None:
+        return None if subject.is_imported else cannot_tell(joined(NO_SAMPLES, unused_gpus))
+
+    if used_cores / cores < _FULL_USE:
+        verdict = "No"
+    elif working_share is None:
+        verdict = "Busy"
+    elif working_share >= _MOSTLY_WORKING:
+        verdict = "Yes"
+    else:
+        verdict = "Busy, partly with waiting"
+    detail = _what_counts_as_busy(facts, working_share, counts_whole_hosts)
+    return Reply(f"{verdict}: {min(used_cores, cores):.1f} of {cores:g} cores.", joined(detail, unused_gpus))
 
 
-def memory(findings: Findings) -> Answer | None:
-    growth = findings["memory_growth"]
-    if growth["growing"] is None:
+def _what_counts_as_busy(facts: RunReport, working_share: float | None, counts_whole_hosts: bool) -> str:
+    if working_share is not None:
+        text = f"The run was on CPUs, and {working_share:.0%} of a step was timed as compute and update."
+    elif counts_whole_hosts:
+        text = "That is all that ran on the host."
+    else:
+        text = "A process that spins as it waits counts as busy."
+    if facts.run.collectives == "mpi":
+        text += " MPI keeps a core busy while it waits."
+    shared_machines = [machine for machine in facts.machines if len(machine.hosts) > 1]
+    if shared_machines:
+        text += f" {' and '.join(shared_machines[0].hosts)} are one machine, whose cores count once."
+    return text
+
+
+def memory(subject: Subject) -> Reply | None:
+    """Whether any process's or GPU's memory keeps growing. A short run has no answer."""
+    growth = subject.facts.memory_growth
+    if growth.where is None:
         return None
-    if not growth["growing"]:
-        return "No.", ""
+    if not growth.growing:
+        return Reply("No.")
     detail = "It rose through every part of the run after the first fifth."
-    if growth["full_in_s"] is not None:
-        detail += f" At that pace memory is full {units.duration(max(0.0, growth['full_in_s']))} after the last sample."
-    return f"Yes, by {units.size(growth['bytes_per_hour'])} an hour for {growth['where']}.", detail
+    if growth.full_in_s is not None:
+        detail += f" At that pace memory is full {units.duration(max(0.0, growth.full_in_s))} after the last sample."
+    return Reply(f"Yes, by {units.size(growth.bytes_per_hour)} an hour for {holder_name(growth.where)}.", detail)
 
 
-def energy(findings: Findings) -> Answer | None:
-    used, steps = findings["energy"], findings["run"]["steps"]
-    if used["measured_j"] is None:
+def energy(subject: Subject) -> Reply | None:
+    """The energy of the GPUs and the CPU packages."""
+    used = subject.facts.energy
+    if used.measured_j is None:
+        if subject.is_imported:
+            return None
         lack = "That needs a GPU's power readings, or the right to read the CPUs' counters in /sys/class/powercap."
-        return None if findings["run"]["source"] == "import" else ("It was not measured.", lack)
-    parts = {"GPUs": used["gpu_j"], "CPU packages": used["cpu_j"]}
-    detail = ", ".join(f"{name} {units.energy(joules)}" for name, joules in parts.items() if joules is not None)
-    each = (
-        f", or {units.figure(used['measured_j'] / steps)} J a step"
-        if steps and findings["run"]["source"] != "import"
-        else ""
-    )
-    return f"{units.energy(used['measured_j'])}{each}.", f"{detail}. The rest of the hosts is not measured."
+        return Reply("It was not measured.", lack, AnswerState.NOT_MEASURED)
+    answer = units.energy(used.measured_j)
+    steps = subject.facts.run.steps
+    if steps and subject.shares_clock:  # Otherwise the samples may cover other steps than the log does.
+        answer += f", or {units.figure(used.measured_j / steps)} J a step"
+    parts_j = {"GPUs": used.gpu_j, "CPU packages": used.cpu_j}
+    parts = ", ".join(f"{name} {units.energy(joules)}" for name, joules in parts_j.items() if joules is not None)
+    return Reply(f"{answer}.", f"{parts}. The rest of the hosts is not measured.")

@@ -1,131 +1,154 @@
 """Answers about the model: its learning, its data and its checkpoint."""
 
 from pathlib import PurePath
-from typing import Any
 
 from hvbench import units
-from hvbench.analysis.findings import Findings
-from hvbench.reports.answers.wording import CANNOT_TELL, Answer
+from hvbench.analysis.learning.rate import SUBMISSION
+from hvbench.analysis.learning.reasons import LearningVerdict, NoCurve
+from hvbench.analysis.learning.scores import Scores
+from hvbench.analysis.report import RunReport
+from hvbench.reports.answers.reply import AnswerState, Reply, Subject, cannot_tell, joined
+from hvbench.reports.wording.learning import learning_reason, rate_explanation
+from hvbench.reports.wording.scores import scores_text
 
-_SCORE_FORMS = {
-    "loss": "loss {:.4f}",
-    "accuracy": "accuracy {:.2%}",
-    "bleu": "BLEU {:.1f}",
-    "auc": "AUC {:.4f}",
-    "wmape": "WMAPE {:.4f}",
+_IS_FULLY_TRAINED = {
+    LearningVerdict.IMPROVING: "No, it is still improving.",
+    LearningVerdict.CONVERGED: "Yes, at this learning rate it has levelled off.",
+    LearningVerdict.OVERFITTING: "Yes, and past its best.",
+    LearningVerdict.DIVERGED: "No, it diverged.",
+    LearningVerdict.NOT_LEARNING: "No, it has learned next to nothing.",
+    LearningVerdict.UNKNOWN: "Cannot tell.",
 }
+_EXAMPLE_NOUNS = {"text": "sentence pair", "images": "image"}
 
 
-def _listed_scores(scores: dict[str, Any], prefix: str = "") -> str:
-    values = {key: scores.get(prefix + key) for key in _SCORE_FORMS}
-    return ", ".join(_SCORE_FORMS[key].format(value) for key, value in values.items() if value is not None)
+def fully_trained(subject: Subject) -> Reply | None:
+    """The verdict on the learning, and the latest scores."""
+    if _was_never_validated(subject):
+        return None
+    facts = subject.facts
+    learning = facts.learning
+    answer = _IS_FULLY_TRAINED[learning.verdict]
+    reason = learning_reason(learning, subject.measured.run.config)
+    if facts.run.synthetic_data:
+        state = AnswerState.DOES_NOT_APPLY if learning.verdict is LearningVerdict.UNKNOWN else AnswerState.ANSWERED
+        return Reply(answer, reason, state)
+
+    skipped = ""
+    if learning.skipped_steps:
+        skipped = f"{units.counted(learning.skipped_steps, 'update')} skipped for gradients that were not finite."
+    scores = joined(_latest_scores("Validation", learning.validation), _latest_scores("Test", learning.test))
+    state = AnswerState.ANSWERED
+    if learning.verdict is LearningVerdict.UNKNOWN:
+        if _is_in_warmup(facts):
+            answer = "No, it has not finished warming up."
+        # Scores are worth showing without a verdict.
+        if not scores and not skipped:
+            state = _state_without_verdict(facts)
+    return Reply(answer, joined(reason, skipped, scores), state)
 
 
-def _scores(split: str, scores: dict[str, Any]) -> str:
-    if not (text := _listed_scores(scores)):
+def overfitting(subject: Subject) -> Reply | None:
+    """Whether the validation loss rose while the training loss fell."""
+    if _was_never_validated(subject):
+        return None
+    learning = subject.facts.learning
+    reason = learning_reason(learning, subject.measured.run.config)
+    if learning.verdict is LearningVerdict.OVERFITTING:
+        flag = ": --checkpoint best" if subject.is_hvbench_training else ""
+        return Reply("Yes.", f"{reason} Use the best checkpoint{flag}.")
+    if learning.verdict in (LearningVerdict.DIVERGED, LearningVerdict.NOT_LEARNING):
+        return cannot_tell("The training itself went wrong.", AnswerState.DOES_NOT_APPLY)
+    if learning.overfitting is None:
+        return cannot_tell(reason, _state_without_verdict(subject.facts))
+    lowest = f"The lowest validation loss, {learning.best_validation_loss:.4f}, came at step {learning.best_step:,}"
+    if learning.best_step == learning.validation.step:
+        return Reply("No sign of it.", f"{lowest}, the last one validated.")
+    return Reply("No sign of it.", f"{lowest}; it has not stayed clearly above that since.")
+
+
+def _was_never_validated(subject: Subject) -> bool:
+    """Whether another program gave no validation. It may well have made some without telling us."""
+    learning = subject.facts.learning
+    has_nothing_to_say = learning.validation.step is None and learning.verdict is LearningVerdict.UNKNOWN
+    return has_nothing_to_say and not subject.is_hvbench_training
+
+
+def _state_without_verdict(facts: RunReport) -> AnswerState:
+    """Nobody asks about the quality of a run that only measures speed."""
+    if facts.learning.reason in (NoCurve.SYNTHETIC_DATA, NoCurve.BENCHMARK):
+        return AnswerState.DOES_NOT_APPLY
+    return AnswerState.NOT_MEASURED
+
+
+def _is_in_warmup(facts: RunReport) -> bool:
+    return (facts.run.steps or 0) < (facts.learning_rate.warmup_steps or 0)
+
+
+def _latest_scores(split: str, scores: Scores) -> str:
+    text = scores_text(scores)
+    if not text or scores.step is None:
         return ""
-    if scores["through_tables"]:
-        dense = _listed_scores(scores, "dense_")
-        text += " through the tables" + (f" (with every neuron: {dense})" if dense else "")
-    elif scores["sparse_accuracy"] is not None:
-        text = f"accuracy through the tables {scores['sparse_accuracy']:.2%} (with every neuron: {text})"
-    after = f", after {units.duration(scores['training_s'])} of training" if scores["training_s"] else ""
-    return f" {split} at step {scores['step']:,}{after}: {text}."
+    when = f"at step {scores.step:,}"
+    if scores.training_s:
+        when += f", after {units.duration(scores.training_s)} of training"
+    return f"{split} {when}: {text}."
 
 
-def _was_never_validated(findings: Findings) -> bool:
-    """Of another program, whose validations we may simply not have been told about."""
-    learning = findings["learning"]
-    return (
-        findings["run"]["source"] != "train"
-        and learning["validation"]["step"] is None
-        and learning["verdict"] == "unknown"
-    )
+def learning_rate(subject: Subject) -> Reply | None:
+    """The course of the rate, and the schedule behind it."""
+    rate = subject.facts.learning_rate
+    explanation = rate_explanation(rate, subject.measured.run) or ""
+    if rate.schedule == SUBMISSION:
+        return Reply("The submission sets it, so it was not recorded.", state=AnswerState.DOES_NOT_APPLY)
+    if rate.first is None or rate.peak is None or rate.last is None:
+        if not subject.is_hvbench_training:
+            return None
+        return Reply("No step was recorded.", explanation, AnswerState.NOT_MEASURED)
 
-
-def fully_trained(findings: Findings) -> Answer | None:
-    if _was_never_validated(findings):
-        return None
-    learning, run = findings["learning"], findings["run"]
-    answers = {
-        "improving": "No, it is still improving.",
-        "converged": "Yes, at this learning rate it has levelled off.",
-        "overfitting": "Yes, and past its best.",
-        "diverged": "No, it diverged.",
-        "not_learning": "No, it has learned next to nothing.",
-        "unknown": CANNOT_TELL,
-    }
-    answer, detail = answers[learning["verdict"]], learning["reason"]
-    if run["synthetic_data"]:
-        return answer, detail
-    if learning["verdict"] == "unknown" and (run["steps"] or 0) < (findings["learning_rate"]["warmup_steps"] or 0):
-        answer = "No, it has not finished warming up."
-    if learning["skipped_steps"]:
-        detail += f" {units.counted(learning['skipped_steps'], 'update')} skipped for gradients that were not finite."
-    return answer, detail + _scores("Validation", learning["validation"]) + _scores("Test", learning["test"])
-
-
-def overfitting(findings: Findings) -> Answer | None:
-    if _was_never_validated(findings):
-        return None
-    learning = findings["learning"]
-    if learning["verdict"] == "overfitting":
-        how = ": --checkpoint best" if findings["run"]["source"] == "train" else ""
-        return "Yes.", f"{learning['reason']} Use the best checkpoint{how}."
-    if learning["verdict"] in ("diverged", "not_learning"):
-        return CANNOT_TELL, "The training itself went wrong."
-    if learning["overfitting"] is None:
-        return CANNOT_TELL, learning["reason"]
-    at_the_end = learning["best_step"] == learning["validation"]["step"]
-    return "No sign of it.", (
-        f"The lowest validation loss, {learning['best_validation_loss']:.4f}, came at step {learning['best_step']:,}"
-        + (", the last one validated." if at_the_end else "; it has not stayed clearly above that since.")
-    )
-
-
-def learning_rate(findings: Findings) -> Answer | None:
-    rate = findings["learning_rate"]
-    first, peak, last = rate["first"], rate["peak"], rate["last"]
-    if first is None and findings["run"]["source"] != "train":
-        return None
-    if rate["schedule"] == "submission":
-        answer = "The submission sets it, so it was not recorded."
-    elif first is None:
-        answer = "No step was recorded."
-    elif first == peak == last:
-        answer = f"It stayed at {last:.3g}."
-    elif peak == last:
-        warming = ", still in warm-up" if findings["run"]["steps"] < (rate["warmup_steps"] or 0) else ""
-        answer = f"It rose from {first:.3g} to {last:.3g}{warming}."
-    elif peak == first:
-        answer = f"It fell from {first:.3g} to {last:.3g}."
+    if rate.first == rate.peak == rate.last:
+        answer = f"It stayed at {rate.last:.3g}."
+    elif rate.peak == rate.last:
+        warmup = ", still in warm-up" if _is_in_warmup(subject.facts) else ""
+        answer = f"It rose from {rate.first:.3g} to {rate.last:.3g}{warmup}."
+    elif rate.peak == rate.first:
+        answer = f"It fell from {rate.first:.3g} to {rate.last:.3g}."
     else:
-        answer = f"It rose to {peak:.3g} at step {rate['peak_step']:,}, then fell to {last:.3g}."
-    return answer, rate["explanation"] or ""
+        answer = f"It rose to {rate.peak:.3g} at step {rate.peak_step:,}, then fell to {rate.last:.3g}."
+    return Reply(answer, explanation)
 
 
-def data(findings: Findings) -> Answer | None:
-    if (data := findings["data"]) is None:
+def data(subject: Subject) -> Reply | None:
+    """The size of each split, and how often the run went through the training examples."""
+    used = subject.facts.data
+    if used is None:
         return None
-    if findings["run"]["synthetic_data"]:
-        return "It was synthetic.", "Timing is valid, quality is not."
-    train, noun = data["splits"]["train"], {"text": "sentence pair", "images": "image"}.get(data["kind"], "example")
-    files = " and ".join(f"{PurePath(file['path']).name} ({units.size(file['bytes'])})" for file in train["files"])
-    others = (
-        f" {name.capitalize()}: {split['examples']:,}{', held out of those files' * split['held_out']}."
-        for name in ("validation", "test")
-        if (split := data["splits"].get(name))
-    )
-    detail = f"From {files}.{''.join(others)} The run went through it {units.figure(data['epochs'])} times."
-    return f"{units.counted(train['examples'], noun)} to train on, {units.size(train['bytes'])}.", detail
+    if used.facts.synthetic:
+        return Reply("It was synthetic.", "Timing is valid, quality is not.", AnswerState.DOES_NOT_APPLY)
+    train = used.facts.splits["train"]
+    files = " and ".join(_file_text(file.path, file.bytes) for file in train.files)
+    sentences = [f"From {files}."]
+    for name in ("validation", "test"):
+        if split := used.facts.splits.get(name):
+            origin = ", held out of those files" if split.held_out else ""
+            sentences.append(f"{name.capitalize()}: {split.examples:,}{origin}.")
+    sentences.append(f"The run went through it {units.figure(used.epochs)} times.")
+    examples = units.counted(train.examples, _EXAMPLE_NOUNS.get(used.facts.kind, "example"))
+    return Reply(f"{examples} to train on, {units.size(train.bytes)}.", joined(*sentences))
 
 
-def checkpoint(findings: Findings) -> Answer | None:
-    checkpoint = findings["checkpoint"]
-    if checkpoint["total_bytes"] is None:
-        return (
-            ("There is none to measure.", checkpoint["explanation"]) if findings["run"]["source"] == "train" else None
-        )
-    files = ", ".join(f"{PurePath(file['path']).name} ({units.size(file['bytes'])})" for file in checkpoint["files"])
-    answer = f"{units.size(checkpoint['total_bytes'])} in {units.counted(len(checkpoint['files']), 'file')}."
-    return answer, " ".join([f"{files}.", checkpoint["explanation"], *checkpoint["faults"]])
+def checkpoint(subject: Subject) -> Reply | None:
+    """The newest checkpoint's size and files."""
+    size = subject.checkpoint
+    if size["total_bytes"] is None:
+        if not subject.is_hvbench_training:
+            return None
+        state = AnswerState.DOES_NOT_APPLY if subject.facts.run.benchmark else AnswerState.NOT_MEASURED
+        return Reply("There is none to measure.", size["explanation"], state)
+    files = ", ".join(_file_text(file["path"], file["bytes"]) for file in size["files"])
+    answer = f"{units.size(size['total_bytes'])} in {units.counted(len(size['files']), 'file')}."
+    return Reply(answer, joined(f"{files}.", size["explanation"], *size["faults"]))
+
+
+def _file_text(path: str, size_bytes: int) -> str:
+    return f"{PurePath(path).name} ({units.size(size_bytes)})"

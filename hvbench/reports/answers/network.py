@@ -1,118 +1,155 @@
 """Answers about the network."""
 
-from typing import Any
+import statistics
 
 from hvbench import units
-from hvbench.analysis.findings import Findings
-from hvbench.analysis.link_load import LinkLoad
-from hvbench.analysis.measures.correlation import MIN_SAMPLES_PER_STEP
+from hvbench.analysis.evidence.link_load import LinkLoad
+from hvbench.analysis.measures.correlation import MIN_SAMPLES_PER_STEP, Correlation
 from hvbench.analysis.measures.links import FABRIC
-from hvbench.reports.answers.wording import CANNOT_TELL, NO_SAMPLES, NO_STEPS, Answer
+from hvbench.analysis.measures.network import Network, Reconciliation
+from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
+from hvbench.reports.wording.link_load import estimate_text, measured_text
 
 _COSTLY_SHARE = 0.1
+_CLOSE_CORRELATION = 0.5
+# Traffic whose mean is this share of its peak within the step has no burst to speak of.
+_STEADY_SHARE_OF_PEAK = 0.6
+_SHORTEST_PERIOD_S = 0.01
+_ON_ONE_HOST = "No, all ranks are on one host."
 
 
-def correlation(findings: Findings) -> Answer | None:
-    if findings["run"]["source"] != "train" and findings["network"]["exchange_s"] is None:
+def correlation(subject: Subject) -> Reply | None:
+    """When in the step the traffic flows."""
+    facts = subject.facts
+    if facts.network.exchange_s is None and not subject.is_hvbench_training:
         return None
-    correlation, step_s = findings["network"]["correlation"], findings["step_time"]["median_s"]
-    if len(findings["run"]["hosts"]) == 1:
-        return "It does not: no gradients leave the host.", ""
-    if correlation is None:
-        return NO_STEPS if step_s is None else (CANNOT_TELL, NO_SAMPLES)
-    if not correlation["resolved"]:
-        period_s = max(0.01, float(f"{step_s / (2 * MIN_SAMPLES_PER_STEP):.1g}"))
-        setting = "--set monitor." if findings["run"]["source"] == "train" else ""
-        return CANNOT_TELL, f"A step is shorter than {MIN_SAMPLES_PER_STEP} samples. Try {setting}period_s={period_s}."
-    folded, r = correlation["folded_bytes_per_s"], correlation["exchange_r"]
-    peak = max(range(len(folded)), key=folded.__getitem__)
+    if len(facts.run.hosts) == 1:
+        return Reply("It does not: no gradients leave the host.", state=AnswerState.DOES_NOT_APPLY)
+    found = facts.network.correlation
+    step_s = facts.step_time.median_s or facts.step_time.mean_s
+    if step_s is None:
+        return NO_STEPS
+    if found is None:
+        return cannot_tell(NO_SAMPLES)
+    if found.folded_bytes_per_s is None:
+        period_s = max(_SHORTEST_PERIOD_S, float(f"{step_s / (2 * MIN_SAMPLES_PER_STEP):.1g}"))
+        setting = "--set monitor.period_s" if subject.is_hvbench_training else "period_s"
+        return cannot_tell(f"A step is shorter than {MIN_SAMPLES_PER_STEP} samples. Try {setting}={period_s}.")
+    return _traffic_within_step(found, found.folded_bytes_per_s)
+
+
+def _traffic_within_step(found: Correlation, folded_bytes_per_s: list[float]) -> Reply:
+    peak_bytes_per_s = max(folded_bytes_per_s)
+    mean_bytes_per_s = statistics.fmean(folded_bytes_per_s)
+    peak_place = (folded_bytes_per_s.index(peak_bytes_per_s) + 0.5) / len(folded_bytes_per_s)
     detail = (
-        f"Folded onto the step, traffic peaks at {units.bit_rate(folded[peak])}, {(peak + 0.5) / len(folded):.0%} of "
-        f"the way through, against a mean of {units.bit_rate(sum(folded) / len(folded))}."
+        f"Folded onto the step, traffic peaks at {units.bit_rate(peak_bytes_per_s)}, {peak_place:.0%} of "
+        f"the way through, against a mean of {units.bit_rate(mean_bytes_per_s)}."
     )
-    if correlation["step_time_r"] is not None:
-        detail += f" Across steps, step time and the bytes exchanged have r = {correlation['step_time_r']:.2f}."
-    if r is None:
-        return "Too few samples to correlate.", detail
-    detail = f"Its correlation with the exchange is r = {r:.2f}, at a lag of {correlation['lag_s']:.2f} s. {detail}"
-    if r >= 0.5:
-        return "Traffic comes once a step, with the exchange.", detail
-    steady = sum(folded) / len(folded) > 0.6 * folded[peak]
-    return ("Traffic flows through most of the step." if steady else "Traffic barely follows the steps."), detail
-
-
-def bottleneck(findings: Findings) -> Answer | None:
-    network, run, cause = findings["network"], findings["run"], findings["bottleneck"]["cause"]
-    if run["ranks"] == 1:
-        return "No, a single rank uses no network.", ""
-    if network["exchange_s"] is None:
-        return NO_STEPS if run["source"] == "train" else _without_phases(findings)
-    share = network["exchange_s"] / findings["step_time"]["mean_s"]
-    cost = f"Exchanging {units.size(network['gradient_bytes'])} of gradients took {share:.0%} of a step."
-    if hidden_s := network["hidden_exchange_s"]:
-        cost += f" For another {units.duration(hidden_s)} it ran beside the backward pass."
-    if len(run["hosts"]) == 1:
-        return "No, all ranks are on one host.", cost
-    if cause in ("link", "communication"):
-        answer = (
-            "Yes, the link is full." if cause == "link" else "The exchange is, but the link is not shown to be full."
-        )
+    if found.step_time_r is not None:
+        detail += f" Across steps, step time and the bytes exchanged have r = {found.step_time_r:.2f}."
+    if found.exchange_r is None:
+        return Reply("Too few samples to correlate.", detail, AnswerState.NOT_MEASURED)
+    fit = f"Its correlation with the exchange is r = {found.exchange_r:.2f}, at a lag of {found.lag_s:.2f} s."
+    if found.exchange_r >= _CLOSE_CORRELATION:
+        answer = "Traffic comes once a step, with the exchange."
+    elif mean_bytes_per_s > _STEADY_SHARE_OF_PEAK * peak_bytes_per_s:
+        answer = "Traffic flows through most of the step."
     else:
-        answer = "Not the main one, but it costs." if network["link_full"] and share >= _COSTLY_SHARE else "No."
-    expected, measured = network["expected_bytes_per_step"], network["measured_bytes_per_step"]
-    detail = f"{cost} A ring allreduce sends {units.size(expected)} a step from the busiest host"
-    if measured is None:
-        return answer, f"{detail}. {NO_SAMPLES}"
-    detail += f"; {network['host']} sent {units.size(measured)} on {network['interface']}."
-    detail += f" The gradients flowed at {units.bit_rate(network['exchange_bytes_per_s'])}"
-    if advertised := network["advertised_bits_per_s"]:
-        detail += f", of an advertised {units.bit_rate(advertised / 8)}"
-    return answer, f"{detail}.{_reconciliation(network)}"
+        answer = "Traffic barely follows the steps."
+    return Reply(answer, joined(fit, detail))
 
 
-def _reconciliation(network: dict[str, Any]) -> str:
-    foreign = units.size(network["foreign_bytes_per_step"])
-    if any(host["own_bytes_per_step"] for host in network["hosts"]):
-        foreign_text = f" {foreign} a step is other programs' traffic."
+def bottleneck(subject: Subject) -> Reply | None:
+    """What the exchange cost, and whether the link was full."""
+    facts = subject.facts
+    network = facts.network
+    step_s = facts.step_time.mean_s
+    if facts.run.ranks == 1:
+        return Reply("No, a single rank uses no network.", state=AnswerState.DOES_NOT_APPLY)
+    if network.exchange_s is None or not step_s:
+        return NO_STEPS if subject.is_hvbench_training else _without_phases(subject)
+
+    share = network.exchange_s / step_s
+    cost = f"Exchanging {units.size(network.gradient_bytes)} of gradients took {share:.0%} of a step."
+    if network.hidden_exchange_s:
+        cost += f" For another {units.duration(network.hidden_exchange_s)} it ran beside the backward pass."
+    if len(facts.run.hosts) == 1:
+        return Reply(_ON_ONE_HOST, cost)
+
+    cause = subject.verdict.main.cause
+    if cause == "link":
+        answer = "Yes, the link is full."
+    elif cause == "communication":
+        answer = "The exchange is, but the link is not shown to be full."
+    elif facts.verdict.link_full and share >= _COSTLY_SHARE:
+        answer = "Not the main one, but it costs."
     else:
-        foreign_text = f" {foreign} a step is other programs' traffic, if the ranks send only a ring's bytes."
-    text = {
-        "foreign_traffic": foreign_text,
-        "other_algorithm": " The ranks' allreduce is not a ring, or they send more than gradients.",
-        "other_path": " That is too little: the gradients are compressed, or take an interface that was not sampled.",
-    }.get(network["reconciliation"], "")
-    if faster := network["faster_interface"]:
-        text += (
-            f" This may be the wrong interface: every host also has {faster['name']}, at "
-            f"{units.bit_rate(faster['advertised_bits_per_s'] / 8)}. "
-            f"Try `horovodrun --network-interfaces {faster['name']}`."
-        )
-    return text
+        answer = "No."
+    return Reply(answer, joined(cost, _bytes_on_the_wire(network)))
 
 
-def _without_phases(findings: Findings) -> Answer | None:
-    network = findings["network"]
-    run = findings["run"]
+def _bytes_on_the_wire(network: Network) -> str:
+    ring = f"A ring allreduce sends {units.size(network.expected_bytes_per_step)} a step from the busiest host"
+    if network.measured_bytes_per_step is None:
+        return f"{ring}. {NO_SAMPLES}"
+    sent = f"{network.host} sent {units.size(network.measured_bytes_per_step)} on {network.interface}"
+    rate = f"The gradients flowed at {units.bit_rate(network.exchange_bytes_per_s)}"
+    if network.advertised_bits_per_s:
+        rate += f", of an advertised {units.bit_rate(network.advertised_bits_per_s / 8)}"
+    return joined(f"{ring}; {sent}.", f"{rate}.", _why_not_a_ring(network), _faster_interface(network))
+
+
+def _why_not_a_ring(network: Network) -> str:
+    """Why the measured bytes differ from those of a ring. Empty if they do not."""
+    match network.reconciliation:
+        case Reconciliation.FOREIGN_TRAFFIC:
+            foreign = f"{units.size(network.foreign_bytes_per_step)} a step is other programs' traffic"
+            if any(host.own_bytes_per_step for host in network.hosts):
+                return f"{foreign}."
+            return f"{foreign}, if the ranks send only a ring's bytes."
+        case Reconciliation.OTHER_ALGORITHM:
+            return "The ranks' allreduce is not a ring, or they send more than gradients."
+        case Reconciliation.OTHER_PATH:
+            return "That is too little: the gradients are compressed, or take an interface that was not sampled."
+        case _:
+            return ""
+
+
+def _faster_interface(network: Network) -> str:
+    faster = network.faster_interface
+    if faster is None:
+        return ""
+    rate = units.bit_rate(faster.advertised_bits_per_s / 8)
+    return f"This may be the wrong interface: every host also has {faster.name}, at {rate}."
+
+
+def _without_phases(subject: Subject) -> Reply | None:
+    """From the link's traffic, or from an estimate of it, where the exchange itself was not timed."""
+    network = subject.facts.network
+    run = subject.facts.run
     load = LinkLoad.of(network)
-    sentences = [load.measured_text(), load.estimate_text(findings["step_time"]["mean_s"])]
-    detail = " ".join(filter(None, sentences)) + _reconciliation(network)
-    if run["ranks"] and run["hosts_known"] and len(run["hosts"]) == 1:
-        return "No, all ranks are on one host.", detail
+    estimate = estimate_text(load, subject.measured.timed.mean_s)
+    detail = joined(measured_text(load), estimate, _why_not_a_ring(network), _faster_interface(network))
+    if run.ranks and run.hosts_known and len(run.hosts) == 1:
+        return Reply(_ON_ONE_HOST, detail)
     if not detail:
         return None
-    cause = findings["bottleneck"]["cause"]
+
+    cause = subject.verdict.main.cause
     if cause == "link" and load.is_measured_full:
-        return "Yes, the link is full.", detail
+        return Reply("Yes, the link is full.", detail)
     if cause == "link":
-        gradients = "float32 gradients" if network["gradient_bytes_assumed"] else "the gradients"
-        return f"Probably, if {gradients} go round a ring in every step.", detail
+        gradients = "float32 gradients" if network.gradient_bytes_assumed else "the gradients"
+        return Reply(f"Probably, if {gradients} go round a ring in every step.", detail)
     if cause == "communication":
-        return "The exchange probably is.", detail
+        return Reply("The exchange probably is.", detail)
     if cause == "compute":
-        return "Probably not.", detail
+        return Reply("Probably not.", detail)
     if load.has_room:
         limits = "An exchange can be slow on a link that is not full"
-        if network["interface"] != FABRIC:
+        if network.interface != FABRIC:
             limits += ", and traffic by RDMA does not show on this interface"
-        return f"Not the link of {network['interface']}: it had room.", f"{detail} {limits}."
-    return CANNOT_TELL, detail
+        return Reply(f"Not the link of {network.interface}: it had room.", f"{detail} {limits}.")
+    # The traffic or its estimate is worth showing, although it does not settle the question.
+    return cannot_tell(detail, AnswerState.ANSWERED)

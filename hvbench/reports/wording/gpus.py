@@ -1,0 +1,15 @@
+"""The names of what slows a GPU down."""
+
+from hvbench.analysis.measures.gpus import ThrottleReason
+
+_THROTTLE_REASONS = {
+    ThrottleReason.HEAT: "heat",
+    ThrottleReason.POWER_SUPPLY: "its power supply",
+    ThrottleReason.HARDWARE_SLOWDOWN: "a hardware slowdown",
+    ThrottleReason.POWER_LIMIT: "its power limit",
+}
+
+
+def throttle_reason(reason: ThrottleReason) -> str:
+    """A noun that can follow "throttled by"."""
+    return _THROTTLE_REASONS[reason]
