@@ -67,7 +67,10 @@ class RunReport:
 
 
 def analyse(measured: MeasuredRun, *, scorings: Sequence[Scoring] = (), now_s: float | None = None) -> RunReport:
-    """`now_s` is the time at which the run was read. It shows a hang in a running job that has no samples."""
+    """All findings on a run.
+
+    `now_s` is the time at which the run was read. It shows a hang in a running job that has no samples.
+    """
     run = measured.run
     timed = measured.timed
     run_overview = overview(run)

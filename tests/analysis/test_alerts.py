@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hvbench.analysis.findings import analyse, study_of
-from hvbench.analysis.learning.progress import judge_curve
+from hvbench.analysis.learning.curve import judge_curve
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.lock import take_lock
 from hvbench.rundir.manifest import DataFacts, Fault
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import findings_of, write_launch
+from tests.support.made_up_run import findings_of, report_of, write_launch
 
 SHORT_STEPS = {"compute_s": (0.1, 0.1), "exchange_s": 0.01, "cpu_share": (1, 1)}
 
 
 def findings_on(path):
-    return analyse(study_of(read_run(path)))
+    return report_of(read_run(path))
 
 
 def edit_steps(path, edit):

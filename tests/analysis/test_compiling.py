@@ -3,10 +3,9 @@
 import pandas as pd
 import pytest
 
-from hvbench.analysis.findings import analyse, study_of
 from hvbench.analysis.latest import latest
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import write_launch
+from tests.support.made_up_run import report_of, write_launch
 
 COMPILING_STEPS = (60, 170, 290)
 SLOW_RANK = 2
@@ -27,7 +26,7 @@ def run_with_three_compilations(path, are_recorded):
 
 def test_no_host_is_blamed_for_them(tmp_path):
     run = run_with_three_compilations(tmp_path, are_recorded=True)
-    findings = analyse(study_of(run))
+    findings = report_of(run)
     assert findings["step_time"]["mean_s"] == pytest.approx(0.052)
     assert findings["step_time"]["timed_steps"] == 287
     assert findings["bottleneck"]["cause"] == "compute"
@@ -39,6 +38,6 @@ def test_no_host_is_blamed_for_them(tmp_path):
 
 
 def test_a_run_from_before_the_column_opens_and_counts_every_step(tmp_path):
-    findings = analyse(study_of(run_with_three_compilations(tmp_path, are_recorded=False)))
+    findings = report_of(run_with_three_compilations(tmp_path, are_recorded=False))
     assert findings["step_time"]["timed_steps"] == 290
     assert findings["bottleneck"]["cause"] == "straggler"

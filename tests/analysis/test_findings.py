@@ -2,13 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hvbench.analysis.findings import analyse, study_of
-from hvbench.analysis.learning.progress import judge_curve
+from hvbench.analysis.learning.curve import judge_curve
 from hvbench.analysis.learning.target import time_to_target
 from hvbench.analysis.measures.network import expected_bytes_per_step
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import STARTUP_S, findings_of, write_launch
+from tests.support.made_up_run import STARTUP_S, findings_of, report_of, write_launch
 
 
 def test_warm_up_saving_and_time_between_launches_are_not_step_time(tmp_path):
@@ -30,7 +29,7 @@ def test_a_score_has_the_time_of_the_steps_before_it_or_none_if_some_are_missing
     learning = findings_of(tmp_path, number=1, start_step=40, validation=[(60, 2.0)])["learning"]
     assert learning["validation"]["training_s"] == pytest.approx(60 * 1.1 + 2 * 10)
     (tmp_path / "launch-0/host-0/steps-rank-0.csv").unlink()
-    assert analyse(study_of(read_run(tmp_path)))["learning"]["validation"]["training_s"] is None
+    assert report_of(read_run(tmp_path))["learning"]["validation"]["training_s"] is None
 
 
 def test_speed_describes_the_last_arrangement_of_ranks_only(tmp_path):
@@ -53,7 +52,7 @@ def test_infiniband_ports_are_added_up(tmp_path):
         for time_s in times_s
         for port in ("mlx5_0:1", "mlx5_1:1")
     )
-    network = analyse(study_of(read_run(tmp_path)))["network"]
+    network = report_of(read_run(tmp_path))["network"]
     assert (network["interface"], network["measured_bytes_per_step"]) == ("infiniband", pytest.approx(2.2e6, rel=1e-3))
 
 
@@ -83,7 +82,7 @@ def test_step_time_is_not_correlated_with_a_rate_that_follows_from_it(tmp_path):
     for file in tmp_path.glob("launch-0/*/steps*"):
         steps = pd.read_csv(file)
         steps.assign(exchanged_bytes=np.where(steps["step"] % 2, 1e8, 2e8)).to_csv(file, index=False)
-    assert analyse(study_of(read_run(tmp_path)))["network"]["correlation"]["step_time_r"] == pytest.approx(1)
+    assert report_of(read_run(tmp_path))["network"]["correlation"]["step_time_r"] == pytest.approx(1)
 
 
 def test_steps_shorter_than_the_sampling_are_not_correlated(tmp_path):
@@ -156,4 +155,4 @@ def test_an_accuracy_beside_a_loss_of_nan_reaches_no_target(tmp_path):
         launch.config["target.validation"] = 0.4
 
     path = write_launch(tmp_path, validation=[(10, float("nan")), (20, float("inf")), (30, 1.0)], facts=racing)
-    assert time_to_target(read_run(path))["validation"]["step"] == 30
+    assert time_to_target(read_run(path)).validation.step == 30

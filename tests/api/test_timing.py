@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import hvbench
-from hvbench.analysis.findings import analyse, study_of
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
+from tests.support.made_up_run import report_of
 
 SLEEP_S = 0.03
 
@@ -26,7 +26,7 @@ def test_a_sleep_after_log_is_the_users_code_and_not_the_update(tmp_path):
     assert steps["user_code_s"][1:].min() >= SLEEP_S
     assert steps["update_s"].min() < SLEEP_S
     assert steps[list(tables.PHASES)].sum(axis=1).to_numpy() == pytest.approx(steps["step_s"], abs=1e-5)
-    assert analyse(study_of(read_run(tmp_path)))["bottleneck"]["cause"] == "user_code"
+    assert report_of(read_run(tmp_path))["bottleneck"]["cause"] == "user_code"
 
 
 def test_what_lies_between_log_and_the_exchange_is_compute(tmp_path):
@@ -63,7 +63,7 @@ def test_keras_times_slow_input_and_other_callbacks_and_notices_nan(tmp_path):
     run = read_run(tmp_path)
     assert run[tables.STEPS]["input_s"].min() >= 3 * SLEEP_S
     assert run[tables.STEPS]["user_code_s"][1:].min() >= SLEEP_S
-    bottleneck = analyse(study_of(run))["bottleneck"]
+    bottleneck = report_of(run)["bottleneck"]
     assert bottleneck["others"][0]["cause"] == "input"
     assert bottleneck["summary"].startswith("The run diverged. From step 8 on")
 

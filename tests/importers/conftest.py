@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from hvbench.analysis.findings import analyse, study_of
 from hvbench.rundir.reader import read_run
+from tests.support.made_up_run import report_of
 
 
 class Importer:
@@ -46,7 +46,7 @@ class Imported:
     @property
     def findings(self):
         """The report's figures, without the second that its plots take."""
-        return analyse(study_of(self.run))
+        return report_of(self.run)
 
     def column(self, table, column, **where):
         """With None for an empty cell."""

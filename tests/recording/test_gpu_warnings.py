@@ -64,7 +64,7 @@ def test_energy_has_no_total_if_a_ranks_gpu_was_not_sampled(tmp_path):
     stored = read_run(tmp_path)
     for rank in stored.last.ranks:
         rank.gpu_pci_bus_id = SEEN[0]
-    assert energy(stored, stored.last.hosts)["gpu_j"] > 0
+    assert energy(stored).gpu_j > 0
 
     stored.last.hosts[1].gpus = []
-    assert energy(stored, stored.last.hosts)["gpu_j"] is None
+    assert energy(stored).gpu_j is None

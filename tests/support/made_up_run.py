@@ -2,8 +2,12 @@
 
 import numpy as np
 
-from hvbench.analysis.findings import analyse, study_of
+from hvbench.analysis.measures.measured_run import measure
+from hvbench.analysis.report import analyse
+from hvbench.checkpoints.describe import size_if_any
 from hvbench.config.load import flatten, load_config
+from hvbench.reports.json import report_json
+from hvbench.reports.wording.report import word_report
 from hvbench.rundir import tables
 from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, host_folder, launch_manifest
 from hvbench.rundir.manifest import (
@@ -19,6 +23,7 @@ from hvbench.rundir.manifest import (
     write_manifest,
 )
 from hvbench.rundir.reader import read_run
+from hvbench.rundir.scorings import read_scorings
 
 EPOCH_S = 1_700_000_000.0
 STARTUP_S = 5.0
@@ -163,7 +168,19 @@ def write_launch(
 
 
 def findings_of(path, **settings):
-    return analyse(study_of(read_run(write_launch(path, **settings))))
+    """Writes a launch, and gives the run's report.json."""
+    return report_of(read_run(write_launch(path, **settings)))
+
+
+def report_of(run):
+    """The run's report.json, without the time that drawing its plots takes."""
+    return report_json(worded_report_of(run))
+
+
+def worded_report_of(run):
+    measured = measure(run)
+    facts = analyse(measured, scorings=read_scorings(RunDirectory(run.path), run.launches))
+    return word_report(measured, facts, size_if_any(run.path))
 
 
 def _write_samples(folder, times_s, sent, ranks, own_cores, foreign_cores, gpu, process):

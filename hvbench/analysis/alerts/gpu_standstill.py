@@ -39,7 +39,7 @@ class _Ending:
 
 
 def gpu_standstill_in(run: Run) -> GpuStandstill | None:
-    """None for a job whose ranks record their steps, where those show a hang, and for one that was seen to finish."""
+    """A standstill of the job's GPUs. It is not sought where ranks record their steps, or the job was seen to end."""
     launch = run.last
     # Other tools' files do not say whether the job finished.
     is_known_to_have_finished = launch.status == "complete" and not launch.imported

@@ -84,7 +84,8 @@ def _failure(launch: Launch, learning: Learning) -> Alert | None:
 
 
 def _standstill(run: Run, now_s: float | None) -> Alert | None:
-    if of_gpus := gpu_standstill_in(run):
+    of_gpus = gpu_standstill_in(run)
+    if of_gpus:
         return Alert(AlertKind.STANDSTILL, of_gpus, time_s=of_gpus.since_s)
     hang = hang_in(run, now_s)
     if hang is None:

@@ -129,7 +129,7 @@ def _has_trained_enough(losses: np.ndarray, training: pd.Series) -> bool:
 
 
 def _trend(losses: np.ndarray, steps: np.ndarray, may_be_level: bool, may_have_risen: bool) -> Trend:
-    """From a straight line through the last third of the validations, or the last four if that is more."""
+    """The trend of a straight line through the last third of the validations, or the last four if that is more."""
     count = min(len(losses), max(4, len(losses) // 3))
     recent_losses = losses[-count:]
     recent_steps = steps[-count:]

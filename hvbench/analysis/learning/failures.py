@@ -64,7 +64,8 @@ def divergence(run: Run, chief: pd.DataFrame, validation: pd.DataFrame) -> Diver
         may_recover = run.last.status == "running" and since.step == is_not_finite.index[-1]
         if not may_recover:
             return NotFinite(quantity, since)
-    if since := _onset(~np.isfinite(validation.set_index("step")["loss"])):
+    since = _onset(~np.isfinite(validation.set_index("step")["loss"]))
+    if since:
         return NotFinite(Quantity.VALIDATION_LOSS, since)
     return _blown_up(losses[np.isfinite(losses)])
 
@@ -113,7 +114,7 @@ def _blown_up(finite_losses: pd.Series) -> BlownUp | None:
 
 
 def _is_warming_up(run: Run, chief: pd.DataFrame) -> bool:
-    """By the schedule, or without one, by a learning rate that is still rising."""
+    """Whether the schedule is still in its warm-up. Without a schedule, a rate that is still rising shows that."""
     warmup_steps = schedule_warmup_steps(run.config)
     if warmup_steps is not None:
         return bool(chief.index.max() < warmup_steps)

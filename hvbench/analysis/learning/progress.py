@@ -49,7 +49,7 @@ class Learning:
 
 
 def learning(run: Run, scorings: Sequence[Scoring] = ()) -> Learning:
-    """The verdict rests on the run's own records. `scorings` only add to its latest scores."""
+    """How the run learned. The verdict rests on its records alone, and `scorings` only add to its latest scores."""
     evaluations = timed_evaluations(run).drop_duplicates(["split", "step"], keep="last")
     validation = _scored_like_the_last(evaluations[evaluations["split"] == "validation"])
     test = evaluations[evaluations["split"] == "test"]
@@ -98,14 +98,17 @@ def _later(recorded: Scores, evaluated: Scores) -> Scores:
 def _judge(run: Run, chief: pd.DataFrame, validation: pd.DataFrame, test: pd.DataFrame) -> Judgement:
     """A failure of the training outweighs the shape of the curve."""
     with_loss = _with_loss(run, validation)
-    if diverged := divergence(run, chief, with_loss):
+    diverged = divergence(run, chief, with_loss)
+    if diverged:
         return Judgement(LearningVerdict.DIVERGED, diverged)
     of_curve = _judge_validations(run, chief, with_loss)
     if of_curve.verdict is LearningVerdict.DIVERGED:
         return of_curve
-    if no_learning := lack_of_learning(run, chief, validation, test):
+    no_learning = lack_of_learning(run, chief, validation, test)
+    if no_learning:
         return Judgement(LearningVerdict.NOT_LEARNING, no_learning)
-    if of_curve.verdict is LearningVerdict.CONVERGED and (frozen := zero_rate(run)):
+    frozen = zero_rate(run)
+    if frozen and of_curve.verdict is LearningVerdict.CONVERGED:
         return Judgement(LearningVerdict.UNKNOWN, frozen)
     return of_curve
 
@@ -135,7 +138,7 @@ def _judge_validations(run: Run, chief: pd.DataFrame, validation: pd.DataFrame) 
 
 
 def _is_overfitting(run: Run, verdict: LearningVerdict, finite_losses: np.ndarray) -> bool | None:
-    """False only if the validation loss clearly has not risen, and None where that cannot be told."""
+    """Whether the run overfits. That is denied only if the validation loss clearly has not risen."""
     if verdict is LearningVerdict.OVERFITTING:
         return True
     if len(finite_losses) < MIN_VALIDATIONS or verdict is LearningVerdict.DIVERGED or run.last.synthetic_data:

@@ -36,7 +36,7 @@ class Scores:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> Self:
-        """From a row of `timed_evaluations`."""
+        """The scores in a row of `timed_evaluations`."""
         step = known(row["step"])
         return cls(
             loss=known(row["loss"]),
@@ -58,7 +58,7 @@ class Scores:
 
     @classmethod
     def of_scoring(cls, scoring: Scoring, training_s: float | None = None) -> Self:
-        """From what `hvbench evaluate` stored."""
+        """The scores that `hvbench evaluate` stored."""
         return cls.of_row(scoring.model_dump() | {"training_s": training_s})
 
 

@@ -67,7 +67,7 @@ def correlation(timed: TimedSteps, samples: pd.DataFrame) -> Correlation | None:
 
 
 def _pearson(first: np.ndarray, second: np.ndarray) -> float | None:
-    """None if there are too few pairs of readings, or if either side never changes."""
+    """Pearson's r, or None if there are too few pairs of readings or either side never changes."""
     both_known = ~(np.isnan(first) | np.isnan(second))
     first = first[both_known]
     second = second[both_known]

@@ -106,7 +106,7 @@ def _growth(trend: _Trend, holder: MemoryHolder, full_in_s: float | None) -> Mem
 
 
 def _trend(samples: pd.DataFrame, column: str, timed: TimedSteps) -> _Trend | None:
-    """None if the last launch has too few samples, or too short a span of them."""
+    """The trend of a column of bytes, or None if the last launch has too few samples or too short a span."""
     launches = list(readings(samples, column))
     if not launches:
         return None

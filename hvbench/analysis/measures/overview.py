@@ -134,7 +134,7 @@ def _steps_done(run: Run) -> int | None:
 
 
 def _wall_s(run: Run) -> float | None:
-    """None if the run is known only from records that span no time, such as a single reading."""
+    """The time of all launches, or None if the run is known only from records that span no time."""
     wall_s = sum(launch_wall_s(run).values())
     if not wall_s and not shares_clock(run.last):
         return None

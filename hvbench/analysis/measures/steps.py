@@ -139,7 +139,8 @@ class TimedSteps:
         if not self.shares_clock:
             return values
         for launch, sampled_s, levels in launches:
-            if rows := self._rows_of_launch.get(launch):
+            rows = self._rows_of_launch.get(launch)
+            if rows is not None:
                 values[rows] = np.interp(times_s[rows], sampled_s, levels, left=np.nan, right=np.nan)
         return values
 
@@ -178,7 +179,7 @@ class TimedSteps:
 
     @cached_property
     def _next_row_is_next_step(self) -> np.ndarray:
-        """False at a launch's end, and before a step that is left out because it compiled."""
+        """For each row, whether the next row follows at once. A step that compiled may be left out between them."""
         is_same_launch = np.diff(self.chief["launch"], append=-1) == 0
         steps_to_next_row = np.diff(self.chief["step"], append=-1)
         widest_span = np.maximum(self.span_steps, np.roll(self.span_steps, -1))

@@ -129,7 +129,8 @@ def data(subject: Subject) -> Reply | None:
     files = " and ".join(_file_text(file.path, file.bytes) for file in train.files)
     sentences = [f"From {files}."]
     for name in ("validation", "test"):
-        if split := used.facts.splits.get(name):
+        split = used.facts.splits.get(name)
+        if split:
             origin = ", held out of those files" if split.held_out else ""
             sentences.append(f"{name.capitalize()}: {split.examples:,}{origin}.")
     sentences.append(f"The run went through it {units.figure(used.epochs)} times.")

@@ -125,7 +125,7 @@ def _faster_interface(network: Network) -> str:
 
 
 def _without_phases(subject: Subject) -> Reply | None:
-    """From the link's traffic, or from an estimate of it, where the exchange itself was not timed."""
+    """The answer for a run whose exchange was not timed. It rests on the link's traffic, or on an estimate of it."""
     network = subject.facts.network
     run = subject.facts.run
     load = LinkLoad.of(network)
