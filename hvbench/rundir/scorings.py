@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -57,7 +58,9 @@ def append_scorings(run: RunDirectory, launch_number: int, scorings: Iterable[Sc
     """Adds the scorings to the folder of the launch that was the run's last when they were made."""
     # Each line starts with its line break, so a line that a kill cut short cannot fuse with the next.
     text = "".join("\n" + json.dumps(scoring.model_dump(), default=str) for scoring in scorings)
-    with _file_of(run, launch_number).open("a") as file:
+    # A run directory may come from anyone, so a link or a pipe in the file's place is refused.
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+    with open(os.open(_file_of(run, launch_number), flags, 0o666), "a") as file:
         file.write(text)
 
 
