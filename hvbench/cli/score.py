@@ -27,7 +27,8 @@ def score(
         found = [sweep for sweep in sweeps_in(folder.resolve()) if sweep.is_tuning]
         if not found:
             raise UserError(f"{folder} holds no tuning. `hvbench tune` makes one.")
-        tunings |= {sweep.path: sweep for sweep in found}
+        for tuning in found:
+            tunings[tuning.path] = tuning
     if out:
         out.mkdir(parents=True, exist_ok=True)
     elif len(folders) == 1:

@@ -23,20 +23,15 @@ def test_speed_is_work_over_time_and_the_gate_needs_a_clear_slowdown(cli, tmp_pa
             tmp_path / name, compute_s=(compute_s,) * ranks, exchange_s=0.0, changed=changed, **settings
         )
 
-    base, slower, half = (
-        jittering("base", 1.0),
-        jittering("[red]slower", 1.25, cores=4),
-        jittering("half", 1.0, ranks=2),
-    )
+    base = jittering("base", 1.0)
+    slower = jittering("[red]slower", 1.25, cores=4)
+    half = jittering("half", 1.0, ranks=2)
     result = cli.json("compare", base, base, slower, half)
     assert [run["verdict"] for run in result["runs"]] == ["baseline", "no_clear_difference", "slower", "slower"]
     assert [run["ratio"] for run in result["runs"][1:]] == pytest.approx([1, 0.8, 0.5])
     assert result["differences"] == [{"key": "ranks", "values": [4, 4, 4, 2]}]
-    assert [cli("compare", base, slower, "--max-slowdown", limit).status for limit in ("5%", "19.9%", "30")] == [
-        1,
-        0,
-        0,
-    ]
+    statuses = [cli("compare", base, slower, "--max-slowdown", limit).status for limit in ("5%", "19.9%", "30")]
+    assert statuses == [1, 0, 0]
     assert cli("compare", slower, base, "--max-slowdown", "0").status == 0
     monkeypatch.chdir(tmp_path)  # A long path would be folded.
     assert "[red]slower" in cli.text("compare", base.name, slower.name, half.name).split("Differs in")[1]

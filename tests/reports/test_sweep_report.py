@@ -1,39 +1,23 @@
 """Reports on sweeps whose right answers are known."""
 
 import csv
+import gc
 import math
 import shutil
 import statistics
+import weakref
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from hvbench.sweeps.command import hosts_for
-from tests.support.made_up_run import write_launch
+from hvbench.reports.sweep import loading
+from hvbench.rundir import tables
+from tests.support.made_up_sweep import REPEAT_FACTORS, made_up_sweep
 from tests.support.sweeps import plan, write_sweep
 
 HOSTILE = "=cmd|<img src=x onerror=alert(1)>"
-REPEAT_FACTORS = (1.0, 0.99, 1.01)
 BOTH = ["vanilla", "wait_free"]
-
-
-def made_up_sweep(folder, matrix, exchange_s=lambda point: 0.0, compute_s=lambda hosts: 1.0, hosts="a:4,b:4", **launch):
-    """A rank takes 50 examples a step, and a run is given for 100 steps."""
-    folder.parent.mkdir(exist_ok=True)
-    file = write_sweep(folder.parent / "file.json", {"steps": 100, "batch": 50} | matrix, repeats=3)
-    sweep, manifest = plan(file, folder, hosts)
-    for run in manifest.runs:
-        names, factor = hosts_for(run.point, hosts), REPEAT_FACTORS[run.repeat - 1]
-        times = {"compute_s": (factor * compute_s(names),) * run.point.ranks}
-        times["exchange_s"] = factor * exchange_s(run.point)
-        write_launch(
-            sweep.run_directory(run, 1).path,
-            steps=15,
-            hosts=names,
-            **{"cores": 8, "exchange_cpu_s": 0.0} | times | launch,
-        )
-        sweep.set_state(run, status="complete", attempt=1)
-    return folder
 
 
 def growing_exchange_s(point):
@@ -45,13 +29,13 @@ def rows_of(path):
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
+def scaled_sweep(tmp_path_factory):
     matrix = {"name": HOSTILE, "ranks": [1, 2, 4, 8], "exchange": BOTH}
-    return made_up_sweep(tmp_path_factory.mktemp("study") / "sweep", matrix, growing_exchange_s)
+    return made_up_sweep(tmp_path_factory.mktemp("scaled") / "sweep", matrix, growing_exchange_s)
 
 
-def test_speed_up_efficiency_and_gain_follow_their_formulas(cli, study):
-    findings = cli.json("report", study)
+def test_speed_up_efficiency_and_gain_follow_their_formulas(cli, scaled_sweep):
+    findings = cli.json("report", scaled_sweep)
     vanilla, wait_free = findings["studies"][0]["series"]
     assert [row["speedup"] for row in vanilla["points"]] == pytest.approx([1, 2 / 1.1, 4 / 1.25, 8 / 2])
     assert [row["efficiency"] for row in wait_free["points"]] == pytest.approx([1, 1 / 1.02, 1 / 1.05, 1 / 1.2])
@@ -70,39 +54,39 @@ def test_speed_up_efficiency_and_gain_follow_their_formulas(cli, study):
     assert findings["points"][-2]["bottleneck"]["cause"] in ("communication", "link")
 
 
-def test_the_predicted_curve_is_that_of_the_predict_command(cli, study):
-    prediction = cli.json("report", study)["studies"][0]["series"][0]["prediction"]
+def test_the_predicted_curve_is_that_of_the_predict_command(cli, scaled_sweep):
+    prediction = cli.json("report", scaled_sweep)["studies"][0]["series"][0]["prediction"]
     assert prediction["from_ranks"] == 8
     assert prediction["points"][-1]["ranks"] == 16
     for row in prediction["points"]:
         asked = cli.json(
-            "predict", study / "runs" / prediction["from_run"], "--ranks", row["ranks"], "--hosts", row["hosts"]
+            "predict", scaled_sweep / "runs" / prediction["from_run"], "--ranks", row["ranks"], "--hosts", row["hosts"]
         )
         assert row["run_time_s"] == pytest.approx(100 * asked["step_s"])
 
 
-def test_every_form_names_the_scaling_and_keeps_text_as_text(cli, study):
-    out = " ".join(cli.text("report", study).split())
+def test_every_form_names_the_scaling_and_keeps_text_as_text(cli, scaled_sweep):
+    out = " ".join(cli.text("report", scaled_sweep).split())
     assert "Beyond 4 ranks with Horovod vanilla; not within the 8 ranks that ran with Horovod wait-free." in out
     assert "Wait-free saves up to 40% of the run time, on 8 ranks." in out
-    for text in (out, (study / "report.md").read_text(), (study / "report.html").read_text()):
+    for text in (out, (scaled_sweep / "report.md").read_text(), (scaled_sweep / "report.html").read_text()):
         assert "weak scaling" in text
-    assert "<img src=x" not in (study / "report.html").read_text()
-    rows = rows_of(study / "results.csv")
+    assert "<img src=x" not in (scaled_sweep / "report.html").read_text()
+    rows = rows_of(scaled_sweep / "results.csv")
     assert {(row["name"], row["scaling"]) for row in rows} == {(f"'{HOSTILE}", "weak")}
     assert [float(row["run_time_s"]) for row in rows[:4]] == [100, 110, 125, 200]
-    assert len(rows_of(study / "runs.csv")) == 21
+    assert len(rows_of(scaled_sweep / "runs.csv")) == 21
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page_shows_four_plots_wide_and_narrow(cli, study):
-    cli.text("report", study)
+def test_the_page_shows_four_plots_wide_and_narrow(cli, scaled_sweep):
+    cli.text("report", scaled_sweep)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(offline=True)
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
-            page.goto((study / "report.html").as_uri())
+            page.goto((scaled_sweep / "report.html").as_uri())
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
         assert HOSTILE in page.inner_text(".answers")
@@ -122,6 +106,91 @@ def test_points_with_fewer_cores_than_ranks_are_marked(cli, tmp_path):
     folder = made_up_sweep(tmp_path / "s", {"ranks": [2, 4]}, cores=2)
     assert [point["fewer_cores_than_ranks"] for point in cli.json("report", folder)["points"]] == [False, True]
     assert "4 †" in cli.text("report", folder)
+
+
+def test_a_point_has_the_verdict_and_the_remedies_of_its_runs(cli, tmp_path):
+    folder = made_up_sweep(tmp_path / "s", {"ranks": 8}, lambda point: 1.3, link_bits_per_s=1e9)
+    report = cli.json("report", folder)
+    of_the_run = cli.json("report", folder / report["runs"][0]["path"])["bottleneck"]
+    assert of_the_run["remedies"]
+    assert report["points"][0]["bottleneck"] == {
+        "cause": "link",
+        "summary": of_the_run["summary"],
+        "repeats": 3,
+        "inferred": False,
+        "remedies": of_the_run["remedies"],
+    }
+
+
+def sweep_without_phases(folder, busy_share, **matrix):
+    """One rank alone keeps a core busy. Each of several ranks waits, off its core, for the rest of a step."""
+
+    def process(rank, age_s):
+        return {"user_s": age_s}
+
+    def engine(launch):
+        launch.engine = "plain_horovod"
+
+    matrix = {"ranks": [1, 2], "engine": "plain_horovod"} | matrix
+    made_up_sweep(
+        folder,
+        matrix,
+        exchange_s=lambda point: 0.0 if point.ranks == 1 else 1 / busy_share - 1,
+        process=process,
+        facts=engine,
+    )
+    for path in folder.glob("runs/*/launch-*/host-*/steps-rank-*.csv"):
+        steps = pd.read_csv(path)
+        steps[[*tables.PHASES, "wait_cpu_s"]] = math.nan
+        steps.to_csv(path, index=False)
+    for path in folder.glob("runs/*2ranks*/launch-*/host-*/processes.csv"):
+        samples = pd.read_csv(path)
+        samples["user_s"] *= busy_share
+        samples.to_csv(path, index=False)
+    return folder
+
+
+def bottlenecks_of(report):
+    return [point["bottleneck"] for point in report["points"]]
+
+
+def test_a_run_without_phases_is_judged_against_the_same_step_on_one_rank(cli, tmp_path):
+    folder = sweep_without_phases(tmp_path / "s", busy_share=0.5)
+    alone, together = bottlenecks_of(cli.json("report", folder))
+    assert not alone["inferred"]
+    assert together["cause"] == "communication"
+    assert together["inferred"]
+    assert "(inferred)" in (folder / "report.md").read_text()
+
+
+def test_ranks_that_are_as_busy_as_one_alone_are_not_said_to_wait(cli, tmp_path):
+    folder = sweep_without_phases(tmp_path / "s", busy_share=0.97)
+    alone, together = bottlenecks_of(cli.json("report", folder))
+    assert together["cause"] == alone["cause"]
+
+
+@pytest.mark.parametrize("matrix", [{"scaling": "strong"}, {"ranks": [2, 4]}], ids=["divided batch", "no single rank"])
+def test_nothing_is_inferred_without_the_same_step_on_one_rank(cli, tmp_path, matrix):
+    folder = sweep_without_phases(tmp_path / "s", busy_share=0.5, **matrix)
+    largest = cli.json("report", folder)["points"][-1]["bottleneck"]
+    assert largest["cause"] == "unknown"
+    assert not largest["inferred"]
+
+
+def test_only_one_run_is_in_memory_at_a_time(cli, scaled_sweep, monkeypatch):
+    read_run = loading.read_run
+    references = []
+
+    def read_after_the_others_are_gone(*arguments, **options):
+        gc.collect()
+        assert [reference for reference in references if reference() is not None] == []
+        run = read_run(*arguments, **options)
+        references.append(weakref.ref(run))
+        return run
+
+    monkeypatch.setattr(loading, "read_run", read_after_the_others_are_gone)
+    cli.json("report", scaled_sweep)
+    assert len(references) == 21 + 2  # Each series' curve reads one run again.
 
 
 def test_a_lost_run_is_named_and_the_others_count(cli, tmp_path):

@@ -1,116 +1,116 @@
-"""How much faster or slower runs are than the first, and what was different about them."""
+"""How much faster or slower runs are than the first."""
 
-import math
+import enum
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
-import numpy as np
-
-from hvbench.analysis.measures.steps import TimedSteps, timed_steps
-from hvbench.analysis.measures.uncertainty import MIN_VALUES, Estimate, estimate, margin
-from hvbench.errors import UserError
-from hvbench.rundir.manifest import DataFacts
+from hvbench.analysis.measures.steps import timed_steps
+from hvbench.analysis.measures.uncertainty import MIN_VALUES, Estimate
+from hvbench.analysis.studies.speed import CONFIDENCE, Interval, WorkUnit, interval_of, speed_of
+from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
-_UNITS = ("target_tokens", "examples")
+# Runs are compared in the first of these that all of them recorded.
+_UNITS: tuple[WorkUnit, ...] = ("target_tokens", "examples", "steps")
 
 
-def compare(runs: list[Run], confidence: float) -> dict[str, Any]:
-    timed = [timed_steps(run) for run in runs]
-    for run, steps in zip(runs, timed, strict=True):
-        if len(steps.by_rank) and steps.by_rank["step"].nunique() >= MIN_VALUES:
-            continue
-        raise UserError(f"{run.path} has fewer than {MIN_VALUES} timed steps, so its speed has no interval.")
-    unit = next((unit for unit in _UNITS if all(steps.by_rank[unit].notna().all() for steps in timed)), "steps")
-    speeds = [speed_of(steps, unit) for steps in timed]
-    settings = [_settings(run) for run in runs]
-    keys = dict.fromkeys(key for run_settings in settings for key in run_settings)
-    rows = [{"key": key, "values": [run_settings.get(key) for run_settings in settings]} for key in keys]
-    rows += _data_rows(runs)
-    return {
-        "unit": f"{unit}_per_s",
-        "confidence": confidence,
-        "runs": [
-            _row(run, steps, speed, None if run is runs[0] else speeds[0], confidence)
-            for run, steps, speed in zip(runs, timed, speeds, strict=True)
-        ],
-        "differences": [row for row in rows if any(value != row["values"][0] for value in row["values"])],
-    }
+class TooFewSteps(Exception):
+    """A run has too few timed steps for its speed to have an interval."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(needed)
+        self.needed = needed
 
 
-def speed_of(timed: TimedSteps, unit: str) -> Estimate:
-    """Work over time. Its error is that of the steps' deviations from this ratio."""
-    whole = timed.chief["step"].isin(timed.by_rank["step"]).to_numpy()
-    spans = timed.chief["span_steps"].fillna(1).to_numpy()[whole]
-    seconds = timed.chief["step_s"].to_numpy()[whole] * spans
-    work = spans if unit == "steps" else np.sum(timed.matrix(unit)[whole], axis=1)
-    speed = work.sum() / seconds.sum()
-    return estimate(speed + (work - speed * seconds) / seconds.mean())
-
-
-def _row(run: Run, timed: TimedSteps, speed: Estimate, baseline: Estimate | None, confidence: float) -> dict[str, Any]:
-    own = math.exp(margin(speed, confidence=confidence))
-    row = {
-        "path": str(run.path),
-        "synthetic_data": run.last.synthetic_data,
-        "step_s": timed.mean_s,
-        "timed_steps": len(timed.chief),
-        "independent_steps": round(speed.independent),
-        "speed": speed.mean,
-        "speed_low": speed.mean / own,
-        "speed_high": speed.mean * own,
-    }
-    if baseline is None:
-        return row | dict.fromkeys(("ratio", "ratio_low", "ratio_high")) | {"verdict": "baseline"}
-    ratio, spread = speed.mean / baseline.mean, math.exp(margin(speed, baseline, confidence=confidence))
-    verdict = "faster" if ratio / spread > 1 else "slower" if ratio * spread < 1 else "no_clear_difference"
-    return row | {"ratio": ratio, "ratio_low": ratio / spread, "ratio_high": ratio * spread, "verdict": verdict}
-
-
-def _data_rows(runs: list[Run]) -> list[dict[str, Any]]:
-    """One path can hold different data at different times, so the content is compared too."""
-    rows = []
-    for split in ("train", "validation", "test"):
-        known = [_content(run.last.data, split) for run in runs]
-        with_fingerprints = all(content.fingerprint for content in known if content)
-        values = [content and content.describe(with_fingerprints) for content in known]
-        rows.append({"key": f"{split} data", "values": values})
-    return rows
+class SpeedVerdict(enum.StrEnum):
+    BASELINE = "baseline"
+    FASTER = "faster"
+    SLOWER = "slower"
+    NO_CLEAR_DIFFERENCE = "no_clear_difference"
 
 
 @dataclass(frozen=True)
-class _Content:
-    examples: int
-    fingerprint: str | None
+class RunSpeeds:
+    """What a comparison needs of one run."""
 
-    def describe(self, with_fingerprint: bool) -> str:
-        return f"{self.examples:,} examples" + (f" ({self.fingerprint:.9})" if with_fingerprint else "")
-
-
-def _content(data: DataFacts | None, split: str) -> _Content | None:
-    if data is None or split not in data.splits:
-        return None
-    facts = data.splits[split]
-    return _Content(facts.examples, data.fingerprint if split == "train" else facts.fingerprint)
+    path: Path
+    launch: Launch
+    step_s: float
+    timed_steps: int
+    by_unit: dict[WorkUnit, Estimate]
+    """The run's speed in each unit that it recorded for every step."""
 
 
-def _settings(run: Run) -> dict[str, Any]:
-    launch = run.last
-    host, rank = launch.hosts[0], launch.ranks[0] if launch.ranks else None
-    return {
-        "preset": launch.preset,
-        "engine": launch.engine,
-        "ranks": len(launch.ranks) or None,
-        "hosts": ", ".join(host.name for host in launch.hosts),
-        "collectives": launch.collectives,
-        "parameters": launch.parameters,
-        "precision used": launch.precision,
-        "TF32 used": launch.tf32,
-        "device used": rank and rank.device,
-        "threads used": rank and rank.threads,
-        "cpu": host.cpu_name,
-        "gpus": ", ".join(sorted({gpu.name for host in launch.hosts for gpu in host.gpus if gpu.name})) or None,
-        **launch.config,
-        **{f"version of {name}": version for name, version in host.versions.items()},
-        **{name: value for name, value in host.environment.items() if name != "SLURM_JOB_ID"},
-    }
+@dataclass(frozen=True)
+class ComparedRun:
+    path: Path
+    synthetic_data: bool
+    step_s: float
+    timed_steps: int
+    independent_steps: int
+    speed: Interval
+    ratio: Interval | None
+    """The run's speed over the baseline's. The baseline itself has none."""
+    verdict: SpeedVerdict
+    regression: bool | None
+    """Whether the run is clearly slower than allowed. None for the baseline, and if no limit was given."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    unit: WorkUnit
+    confidence: float
+    runs: list[ComparedRun]
+
+
+def speeds_of(run: Run) -> RunSpeeds:
+    """Reduce a run to its speeds, or raise `TooFewSteps`."""
+    timed = timed_steps(run)
+    if timed.by_rank["step"].nunique() < MIN_VALUES:
+        raise TooFewSteps(MIN_VALUES)
+    recorded = [unit for unit in _UNITS if unit == "steps" or timed.by_rank[unit].notna().all()]
+    return RunSpeeds(
+        path=run.path,
+        launch=run.last,
+        step_s=timed.mean_s,
+        timed_steps=len(timed.chief),
+        by_unit={unit: speed_of(timed, unit) for unit in recorded},
+    )
+
+
+def compare(runs: list[RunSpeeds], allowed_slowdown: float | None) -> Comparison:
+    """Compare each run with the first. `allowed_slowdown` is a share of the first run's speed."""
+    shared_units = [unit for unit in _UNITS if all(unit in run.by_unit for run in runs)]
+    unit = shared_units[0]
+    baseline = runs[0].by_unit[unit]
+    compared = []
+    for place, run in enumerate(runs):
+        speed = run.by_unit[unit]
+        ratio = None if place == 0 else interval_of(speed.mean / baseline.mean, speed, baseline)
+        is_regression = None
+        if ratio is not None and allowed_slowdown is not None:
+            is_regression = ratio.is_below(1 - allowed_slowdown)
+        compared.append(
+            ComparedRun(
+                path=run.path,
+                synthetic_data=run.launch.synthetic_data,
+                step_s=run.step_s,
+                timed_steps=run.timed_steps,
+                independent_steps=round(speed.independent),
+                speed=interval_of(speed.mean, speed),
+                ratio=ratio,
+                verdict=_verdict(ratio),
+                regression=is_regression,
+            )
+        )
+    return Comparison(unit, CONFIDENCE, compared)
+
+
+def _verdict(ratio: Interval | None) -> SpeedVerdict:
+    if ratio is None:
+        return SpeedVerdict.BASELINE
+    if ratio.is_above(1):
+        return SpeedVerdict.FASTER
+    if ratio.is_below(1):
+        return SpeedVerdict.SLOWER
+    return SpeedVerdict.NO_CLEAR_DIFFERENCE

@@ -1,103 +1,140 @@
-"""What a study of a sweep answers. Each function gives None where its study does not ask that question."""
+"""What a group of series answers. Each function gives None for a group that does not raise its question."""
 
-from typing import Any
+from typing import NamedTuple
 
 from hvbench import units
-from hvbench.reports.sweep.wording import listed, method, study_title, with_interval
+from hvbench.analysis.studies.speed import Interval
+from hvbench.analysis.studies.sweep.repeats import Repeats
+from hvbench.analysis.studies.sweep.runs import ValidationLoss
+from hvbench.analysis.studies.sweep.scaling import PayingLimit, ScaledSeries, SeriesGroup
+from hvbench.reports.intervals import interval_text
+from hvbench.reports.outline import AnsweredQuestion
+from hvbench.reports.sweep.wording import exchange_name, group_title, method_name, name_of
+from hvbench.reports.wording.phrases import listed
 
-Answer = dict[str, str] | None
-_SLOWED = 1.25
+# Computing that takes this many times as long as in the baseline is pointed out.
+_NOTABLE_SLOWDOWN = 1.25
+_MOST_GAINS_LISTED = 14
 
 
-def paying_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
-    if not (scaled := [series for series in study["series"] if series["pays"]]):
+class _Gain(NamedTuple):
+    exchange: str
+    ranks: int
+    share: Interval
+    is_single_run: bool
+
+
+def group_answers(group: SeriesGroup) -> list[AnsweredQuestion]:
+    answers = [_paying_answer(group), _gain_answer(group), _learning_answer(group)]
+    return [answer for answer in answers if answer is not None]
+
+
+def _paying_answer(group: SeriesGroup) -> AnsweredQuestion | None:
+    limits = [(series, series.pays) for series in group.series if series.pays]
+    if not limits:
         return None
-    by_limit: dict[str, list[str]] = {}
-    for series in scaled:
-        by_limit.setdefault(_limit(series["pays"]), []).append(method(series))
-    parts = [limit + f" with {' or '.join(names)}" * (len(by_limit) > 1) for limit, names in by_limit.items()]
-    details = [_paying_detail(series) for series in scaled]
-    if crowded := min(filter(None, (series["pays"]["lacks_cores_from_ranks"] for series in scaled)), default=None):
-        details.append(f"From {crowded} ranks on the cores ran out, which is a limit of these hosts.")
-    slowed = [row for series in scaled for row in series["points"] if (row["compute_slowdown"] or 0) >= _SLOWED]
-    if slowed and (worst := max(slowed, key=lambda row: row["compute_slowdown"])):
+    methods_by_limit: dict[str, list[str]] = {}
+    for series, pays in limits:
+        methods_by_limit.setdefault(_limit_text(pays), []).append(method_name(series.engine, series.exchange))
+    if len(methods_by_limit) == 1:
+        (answer,) = methods_by_limit
+    else:
+        answer = "; ".join(f"{limit} with {' or '.join(methods)}" for limit, methods in methods_by_limit.items())
+
+    details = [_speedups_text(series, pays) for series, pays in limits]
+    short_of_cores = [pays.lacks_cores_from_ranks for _, pays in limits if pays.lacks_cores_from_ranks]
+    if short_of_cores:
+        details.append(f"From {min(short_of_cores)} ranks on the cores ran out, which is a limit of these hosts.")
+    slowest = max(group.points, key=lambda scaled: scaled.compute_slowdown or 0)
+    if slowest.compute_slowdown is not None and slowest.compute_slowdown >= _NOTABLE_SLOWDOWN:
         details.append(
-            f"On {worst['ranks']} ranks the same computing took up to {units.figure(worst['compute_slowdown'])} times "
+            f"On {slowest.ranks} ranks the same computing took up to {units.figure(slowest.compute_slowdown)} times "
             "as long: the ranks share a machine's physical cores, caches or memory, or a host is slower."
         )
-    answer = "; ".join(parts)
-    return {
-        "question": f"{study_title(study)}: where does adding ranks stop paying?",
-        "answer": f"{answer[0].upper()}{answer[1:]}.",
-        "detail": " ".join([*details, "A rank pays if it adds half the speed that a rank of the baseline has."]),
-    }
+    details.append("A rank pays if it adds half the speed that a rank of the baseline has.")
+    return AnsweredQuestion(
+        f"{group_title(group)}: where does adding ranks stop paying?",
+        f"{answer[0].upper()}{answer[1:]}.",
+        " ".join(details),
+    )
 
 
-def _limit(pays: dict[str, Any]) -> str:
-    ranks = units.counted(pays["up_to_ranks"], "rank")
-    return f"not within the {ranks} that ran" if pays["is_largest"] else f"beyond {ranks}"
+def _limit_text(pays: PayingLimit) -> str:
+    ranks = units.counted(pays.up_to_ranks, "rank")
+    return f"not within the {ranks} that ran" if pays.is_largest else f"beyond {ranks}"
 
 
-def _paying_detail(series: dict[str, Any]) -> str:
-    pays, by_ranks = series["pays"], {row["ranks"]: row for row in series["points"]}
-    later = [ranks for ranks in by_ranks if ranks > pays["up_to_ranks"]]
-    shown = [ranks for ranks in [pays["up_to_ranks"], *later[:1]] if ranks != series["baseline_ranks"]]
-    speedups = " and ".join(f"{with_interval(by_ranks[ranks], 'speedup')} on {ranks} ranks" for ranks in shown)
-    text = f"{method(series)}: a speed-up of {speedups}"
-    text += f", fastest on {pays['fastest_ranks']}" * (pays["fastest_ranks"] not in [series["baseline_ranks"], *shown])
-    if rivals := pays["within_noise_of_ranks"]:
-        text += f"; within the noise, the limit may also be {' or '.join(map(str, rivals))}"
-    return text + "."
+def _speedups_text(series: ScaledSeries, pays: PayingLimit) -> str:
+    """The speed-ups at the limit and at the next larger point."""
+    from_the_limit = [scaled for scaled in series.points if scaled.ranks >= pays.up_to_ranks]
+    shown = [scaled for scaled in from_the_limit[:2] if scaled.ranks != series.baseline_ranks]
+    speedups = " and ".join(f"{interval_text(scaled.speedup)} on {scaled.ranks} ranks" for scaled in shown)
+    text = f"{method_name(series.engine, series.exchange)}: a speed-up of {speedups}"
+    if pays.fastest_ranks not in (series.baseline_ranks, *(scaled.ranks for scaled in shown)):
+        text += f", fastest on {pays.fastest_ranks}"
+    if pays.within_noise_of_ranks:
+        text += f"; within the noise, the limit may also be {' or '.join(map(str, pays.within_noise_of_ranks))}"
+    return f"{text}."
 
 
-def gain_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
-    gains = [
-        (series["exchange"].replace("_", "-"), row)
-        for series in study["series"]
-        for row in series["points"]
-        if "gain" in row
-    ]
+def _gain_answer(group: SeriesGroup) -> AnsweredQuestion | None:
+    gains = []
+    for series in group.series:
+        for scaled in series.points:
+            if series.exchange and scaled.gain:
+                is_single_run = len(scaled.repeats.runs) == 1
+                gains.append(_Gain(exchange_name(series.exchange), scaled.ranks, scaled.gain, is_single_run))
     if not gains:
         return None
-    clear = [(name, row) for name, row in gains if (row["gain_low"] or 0) > 0]
-    worse = [(name, row) for name, row in gains if (row["gain_high"] or 0) < 0]
+    better = [gain for gain in gains if gain.share.is_above(0)]
+    worse = [gain for gain in gains if gain.share.is_below(0)]
     sentences = []
-    for found, verb, sign in ((clear, "saves", 1), (worse, "adds", -1)):
-        if found:
-            name, row = max(found, key=lambda entry: sign * entry[1]["gain"])
-            share = f"{'up to ' * (len(found) > 1)}{units.percent(abs(row['gain']))}"
-            doubt = ", in a single run" * (points[row["point"]]["repeats"] == 1)
-            sentences.append(f"{name.capitalize()} {verb} {share} of the run time, on {row['ranks']} ranks{doubt}.")
-    each = [f"{name} on {row['ranks']} ranks {with_interval(row, 'gain', units.percent)}" for name, row in gains]
-    return {
-        "question": f"{study_title(study)}: what is gained over the vanilla exchange?",
-        "answer": " ".join(sentences) or "Nothing that stands out from the noise.",
-        "detail": f"Run time saved: {listed(each, 14)}.",
-    }
+    if better:
+        sentences.append(_largest_change_text(better, "saves"))
+    if worse:
+        sentences.append(_largest_change_text(worse, "adds"))
+    each = [f"{gain.exchange} on {gain.ranks} ranks {interval_text(gain.share, units.percent)}" for gain in gains]
+    return AnsweredQuestion(
+        f"{group_title(group)}: what is gained over the vanilla exchange?",
+        " ".join(sentences) or "Nothing that stands out from the noise.",
+        f"Run time saved: {listed(each, _MOST_GAINS_LISTED)}.",
+    )
 
 
-def learning_answer(study: dict[str, Any], points: dict[str, Any]) -> Answer:
-    if not (learnt := with_validation(study, points)):
+def _largest_change_text(gains: list[_Gain], verb: str) -> str:
+    largest = max(gains, key=lambda gain: abs(gain.share.value))
+    share = units.percent(abs(largest.share.value))
+    if len(gains) > 1:
+        share = f"up to {share}"
+    doubt = ", in a single run" if largest.is_single_run else ""
+    return f"{largest.exchange.capitalize()} {verb} {share} of the run time, on {largest.ranks} ranks{doubt}."
+
+
+def _learning_answer(group: SeriesGroup) -> AnsweredQuestion | None:
+    points = group.validated_points
+    if not points:
         return None
-    falls = [point["validation"][-1]["loss"] is not None and _has_fallen(point["validation"]) for point in learnt]
-    details = [
-        f"{method(point)} on {units.counted(point['ranks'], 'rank')}: from "
-        + " to ".join(units.figure(point["validation"][at]["loss"]) for at in (0, -1))
-        + f", test accuracy {units.percent(point['test_accuracy'], 2)}" * (point["test_accuracy"] is not None)
-        + "."
-        for point in learnt
-    ]
-    return {
-        "question": f"{study['name']}: does it learn?",
-        "answer": f"The validation loss fell at {sum(falls)} of {units.counted(len(falls), 'point')}.",
-        "detail": " ".join(details),
-    }
+    fallen = sum(_has_fallen(repeats.median_run.summary.validation) for repeats in points)
+    return AnsweredQuestion(
+        f"{name_of(group.name)}: does it learn?",
+        f"The validation loss fell at {fallen} of {units.counted(len(points), 'point')}.",
+        " ".join(_learning_text(repeats) for repeats in points),
+    )
 
 
-def _has_fallen(validation: list[dict[str, Any]]) -> bool:
-    return validation[0]["loss"] is not None and validation[-1]["loss"] < validation[0]["loss"]
+def _has_fallen(validation: list[ValidationLoss]) -> bool:
+    first = validation[0].loss
+    last = validation[-1].loss
+    return first is not None and last is not None and last < first
 
 
-def with_validation(study: dict[str, Any], points: dict[str, Any]) -> list[dict[str, Any]]:
-    ids = dict.fromkeys(row["point"] for series in study["series"] for row in series["points"])
-    return [points[id_] for id_ in ids if len(points[id_]["validation"]) > 1]
+def _learning_text(repeats: Repeats) -> str:
+    point = repeats.point
+    summary = repeats.median_run.summary
+    text = (
+        f"{method_name(point.engine, point.exchange)} on {units.counted(point.ranks, 'rank')}: "
+        f"from {units.figure(summary.validation[0].loss)} to {units.figure(summary.validation[-1].loss)}"
+    )
+    if summary.test_accuracy is not None:
+        text += f", test accuracy {units.percent(summary.test_accuracy, 2)}"
+    return f"{text}."

@@ -1,114 +1,120 @@
-"""The comparison of hosts and dates as plain text. It is all of the report on a folder of sweeps."""
+"""The comparison of hosts and dates, in sentences and tables."""
 
-import shlex
 from collections import Counter
-from typing import Any
 
 from hvbench import units
-from hvbench.analysis.findings import Findings
-from hvbench.reports.outline import Outline, Table
-from hvbench.reports.sweep.wording import UNIT_LABELS, listed, method, with_interval
+from hvbench.analysis.studies.sweep.machines import AgainstPeers, ComparedResult
+from hvbench.analysis.studies.sweep.runs import MachineHardware
+from hvbench.reports.intervals import interval_text
+from hvbench.reports.outline import Headline, Table
+from hvbench.reports.sweep.wording import UNIT_LABELS, date_text, point_title
+from hvbench.reports.wording.phrases import listed
 
-Rows = list[dict[str, Any]]
-_PEERS = {"other_nodes": "node", "other_dates": "date"}
-
-
-def folder_outline(findings: Findings) -> Outline:
-    rows, sweeps = findings["machines"], findings["sweeps"]
-    (answer,) = answers(rows) or [
-        {"answer": "Nothing to compare yet.", "detail": "No test ran twice on the same kind of hardware."}
-    ]
-    figures = {
-        "Sweeps": len(sweeps),
-        "Tests": len({row["test_fingerprint"] for row in rows}),
-        "Hosts": len({host for row in rows for host in row["hosts"]}),
-        "Flagged results": sum(bool(flags(row)) for row in rows),
-    }
-    listing = [
-        [own["name"], units.clock_time(own["created_s"]), own["status"], shlex.join(next(iter(own["commands"]), []))]
-        for own in sweeps
-    ]
-    synthetic = list(dict.fromkeys(row["test"] for row in rows if row["synthetic_data"]))
-    return Outline(
-        title=findings["name"],
-        status="complete" if all(own["status"] == "complete" for own in sweeps) and sweeps else "incomplete",
-        subtitle=f"{units.counted(len(sweeps), 'sweep')}, compared across hosts and dates",
-        notices=[f"{own['name']} is left out. {own['cause']}" for own in findings["left_out"]]
-        + [f"On synthetic data, so timing is valid and quality is not: {listed(synthetic)}."] * bool(synthetic),
-        figures=[(label, f"{count:,}") for label, count in figures.items()],
-        verdict=(answer["answer"].removesuffix("."), answer["detail"]),
-        lesser_causes=[],
-        answers=[],
-        monitoring="",
-        tables=[table for table in [comparison(rows, is_main=True)] if table.rows],
-        appendix=[*fingerprints(rows), Table("Sweeps", ["Sweep", "Began", "Status", "Command"], listing)],
-    )
+_MOST_SLOW_RESULTS_TOLD = 12
+_MOST_HOSTS_LISTED = 4
 
 
-def test_title(row: dict[str, Any]) -> str:
-    return f"{row['test']}, {units.counted(row['ranks'], 'rank')}, {method(row)}"
+def test_title(row: ComparedResult) -> str:
+    return point_title(row.test, row.result.repeats.point)
 
 
-def flags(row: dict[str, Any]) -> list[str]:
-    return [kind for key, kind in _PEERS.items() if row[key] and row[key]["slower"]]
+def hosts_text(row: ComparedResult) -> str:
+    return ", ".join(row.result.setup.hosts)
 
 
-def answers(rows: Rows) -> list[dict[str, str]]:
-    if not (compared := sum(any(row[key] for key in _PEERS) for row in rows)):
-        return []
-    flagged = [row for row in rows if flags(row)]
-    who = dict.fromkeys(", ".join(row["hosts"]) + f" on {row['date']}" * ("date" in flags(row)) for row in flagged)
-    details = [_slower(row, key) for row in flagged for key, kind in _PEERS.items() if kind in flags(row)]
-    return [
-        {
-            "question": "Is a node or a date slower than its peers?",
-            "answer": f"Slower than its peers: {'; '.join(who)}." if who else "None is clearly slower than its peers.",
-            "detail": " ".join([*details[:12], f"{compared} of {units.counted(len(rows), 'result')} had a peer."]),
-        }
-    ]
+def slow_kinds(row: ComparedResult) -> list[str]:
+    """Whether the result is slow for its "node", its "date", both or neither."""
+    kinds = []
+    if row.is_slow_node:
+        kinds.append("node")
+    if row.is_slow_date:
+        kinds.append("date")
+    return kinds
 
 
-def _slower(row: dict[str, Any], key: str) -> str:
-    peer = row[key]
-    other = f"on {peer['median_date']}" if key == "other_dates" else f"on {', '.join(peer['median_hosts'])}"
+def peers_verdict(rows: list[ComparedResult]) -> Headline | None:
+    """Which results are slower than their peers. There is no verdict if no result has a peer."""
+    with_peers = sum(bool(row.other_nodes or row.other_dates) for row in rows)
+    if not with_peers:
+        return None
+    slow_rows = [row for row in rows if row.is_slow]
+    details = [text for row in slow_rows for text in _slowness_texts(row)][:_MOST_SLOW_RESULTS_TOLD]
+    details.append(f"{with_peers} of {units.counted(len(rows), 'result')} had a peer.")
+    if not slow_rows:
+        return Headline("None is clearly slower than its peers", " ".join(details))
+    culprits = dict.fromkeys(_culprit(row) for row in slow_rows)
+    return Headline(f"Slower than its peers: {'; '.join(culprits)}", " ".join(details))
+
+
+def _culprit(row: ComparedResult) -> str:
+    if row.is_slow_date:
+        return f"{hosts_text(row)} on {date_text(row.result.started_s)}"
+    return hosts_text(row)
+
+
+def _slowness_texts(row: ComparedResult) -> list[str]:
+    texts = []
+    if row.other_nodes and row.other_nodes.slower:
+        texts.append(_slowness_text(row, row.other_nodes, ", ".join(row.other_nodes.median.setup.hosts)))
+    if row.other_dates and row.other_dates.slower:
+        texts.append(_slowness_text(row, row.other_dates, date_text(row.other_dates.median.started_s)))
+    return texts
+
+
+def _slowness_text(row: ComparedResult, against: AgainstPeers, peer_name: str) -> str:
+    software = "" if against.same_software else ", with other software"
     return (
-        f"{test_title(row)} on {', '.join(row['hosts'])}, {row['date']}: {with_interval(peer, 'ratio', units.percent)} "
-        f"of the speed {other}{', with other software' * (not peer['same_software'])}."
+        f"{test_title(row)} on {hosts_text(row)}, {date_text(row.result.started_s)}: "
+        f"{interval_text(against.ratio, units.percent)} of the speed on {peer_name}{software}."
     )
 
 
-def comparison(rows: Rows, is_main: bool) -> Table:
-    columns = {
-        "Test": test_title,
-        "Hosts": lambda row: listed(row["hosts"], 4) + f" ({row['partition']})" * bool(row["partition"]),
-        "Date, UTC": lambda row: row["date"],
-        "Runs": lambda row: str(row["repeats"]),
-        "Speed": lambda row: f"{with_interval(row, 'speed')} {UNIT_LABELS[row['unit']]}",
-        "Flag": lambda row: ", ".join(f"slow {kind}" for kind in flags(row)),
-        "Hardware": lambda row: row["hardware_fingerprint"],
-        "Software": lambda row: row["software_fingerprint"],
-    }
+def hosts_and_dates_table(rows: list[ComparedResult], *, is_main: bool) -> Table:
+    header = ["Test", "Hosts", "Date, UTC", "Runs", "Speed", "Flag", "Hardware", "Software"]
     note = "In brackets: 95% intervals. Peers ran the same test on hardware with the same fingerprint."
-    return Table(
-        "Hosts and dates", list(columns), [[cell(r) for cell in columns.values()] for r in rows], note, is_main
-    )
+    return Table("Hosts and dates", header, [_cells(row) for row in rows], note, is_main)
 
 
-def hardware_words(row: dict[str, Any]) -> str:
-    def words(machine: dict[str, Any]) -> str:
-        gpus = [f"{count} × {name or 'unnamed GPU'}" for name, count in Counter(machine["gpus"]).items()]  # noqa: RUF001
-        cores = f"{units.figure(machine['usable_cores'])} of {units.figure(machine['cores'])} cores"
-        return ", ".join([machine["cpu"] or "unnamed CPU", cores, *gpus])
-
-    machines = Counter(map(words, row["hardware"]))
-    return "; ".join(f"{count} machines with " * (count > 1) + text for text, count in machines.items())
-
-
-def fingerprints(rows: Rows) -> list[Table]:
-    hardware = {row["hardware_fingerprint"]: [hardware_words(row), units.size(row["memory_bytes"])] for row in rows}
-    software = {row["software_fingerprint"]: [", ".join(row["software"])] for row in rows}
+def _cells(row: ComparedResult) -> list[str]:
+    setup = row.result.setup
+    repeats = row.result.repeats
+    hosts = listed(setup.hosts, _MOST_HOSTS_LISTED)
+    if repeats.point.partition:
+        hosts += f" ({repeats.point.partition})"
     return [
-        Table(title, ["Fingerprint", *header], [[key, *cells] for key, cells in found.items()])
-        for title, header, found in (("Hardware", ["What", "Memory"], hardware), ("Software", ["Versions"], software))
-        if found
+        test_title(row),
+        hosts,
+        date_text(row.result.started_s),
+        str(len(repeats.runs)),
+        f"{interval_text(repeats.speed_interval)} {UNIT_LABELS[repeats.point.unit]}",
+        ", ".join(f"slow {kind}" for kind in slow_kinds(row)),
+        setup.hardware_fingerprint,
+        setup.software_fingerprint,
+    ]
+
+
+def hardware_text(machines: list[MachineHardware]) -> str:
+    """Describe some machines, and count those that are alike."""
+    counts = Counter(_machine_text(machine) for machine in machines)
+    return "; ".join(text if count == 1 else f"{count} machines with {text}" for text, count in counts.items())
+
+
+def _machine_text(machine: MachineHardware) -> str:
+    gpus = [f"{count} × {name or 'unnamed GPU'}" for name, count in Counter(machine.gpus).items()]  # noqa: RUF001
+    cores = f"{units.figure(machine.usable_cores)} of {units.figure(machine.cores)} cores"
+    return ", ".join([machine.cpu or "unnamed CPU", cores, *gpus])
+
+
+def fingerprint_tables(rows: list[ComparedResult]) -> list[Table]:
+    """What each fingerprint stands for."""
+    hardware = {row.result.setup.hardware_fingerprint: row.result.summary for row in rows}
+    software = {row.result.setup.software_fingerprint: row.result.summary for row in rows}
+    hardware_rows = [
+        [fingerprint, hardware_text(summary.hardware), units.size(summary.memory_bytes)]
+        for fingerprint, summary in hardware.items()
+    ]
+    software_rows = [[fingerprint, ", ".join(summary.software)] for fingerprint, summary in software.items()]
+    return [
+        Table("Hardware", ["Fingerprint", "What", "Memory"], hardware_rows),
+        Table("Software", ["Fingerprint", "Versions"], software_rows),
     ]

@@ -1,43 +1,80 @@
-"""Words that a sweep's text, tables and plots share."""
+"""Words that a sweep's text, tables, plots and JSON share."""
 
-from collections.abc import Callable
+import datetime
 from typing import Any
 
 from hvbench import units
+from hvbench.analysis.studies.sweep.axes import PLACE_AXES, Distinction
+from hvbench.analysis.studies.sweep.report import SweepReport
+from hvbench.analysis.studies.sweep.scaling import SeriesGroup
 from hvbench.reports.labels import ENGINE_LABELS
+from hvbench.reports.wording.phrases import listed
+from hvbench.rundir.sweep import Point
 
-SCALING_LABELS = {
+UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s"}
+_SCALING_LABELS = {
     "weak": "weak scaling",
     "strong": "strong scaling, batch divided",
     "strong_steps": "strong scaling, steps divided",
 }
-UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s"}
 
 
-def method(row: dict[str, Any]) -> str:
-    exchange = row["exchange"] and row["exchange"].replace("_", "-")
-    return " ".join(filter(None, [ENGINE_LABELS.get(row["engine"], row["engine"]), exchange]))
+def name_of(distinction: Distinction) -> str:
+    """The name of a point, group or test, as in "links, batch 64, 200 Mbit/s"."""
+    values = [_axis_text(axis, value) for axis, value in distinction.values.items()]
+    return ", ".join([distinction.matrix, *values])
 
 
-def study_title(study: dict[str, Any]) -> str:
-    return f"{study['name']} ({SCALING_LABELS.get(study['scaling'], study['scaling'])})"
-
-
-def point_title(point: dict[str, Any]) -> str:
-    return f"{point['name']}, {units.counted(point['ranks'], 'rank')}, {method(point)}"
-
-
-def with_interval(row: dict[str, Any], name: str, show: Callable[[float], str] = units.figure, unit: str = "") -> str:
-    value, low, high = (row.get(f"{name}{end}{unit}") for end in ("", "_low", "_high"))
+def _axis_text(axis: str, value: Any) -> str:
+    if axis == "link_bits_per_s":
+        return units.bit_rate(value / 8) if value else "link not capped"
     if value is None:
-        return units.NOT_MEASURED
-    if low is None or high is None or low == high:
-        return show(value)
-    ends, shared_unit = [show(low), show(high)], f" {show(value).partition(' ')[2]}"
-    if all(end.endswith(shared_unit) and end.count(" ") == 1 for end in ends):
-        ends = [end.removesuffix(shared_unit) for end in ends]
-    return f"{show(value)} ({ends[0]} to {ends[1]})"
+        return f"any {axis.replace('_', ' ')}" if axis in PLACE_AXES else f"no {axis}"
+    match axis:
+        case "workload" | "precision" | "device":
+            return str(value)
+        case "hosts":
+            return f"on {value}"
+        case "ranks_per_host":
+            return f"{value} per host"
+        case "first_host":
+            return f"host {value + 1}"
+    return f"{axis} {value}"
 
 
-def listed(items: list[str], most: int = 6) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+def exchange_name(exchange: str) -> str:
+    return exchange.replace("_", "-")
+
+
+def method_name(engine: str, exchange: str | None) -> str:
+    """An engine with its exchange, as in "Horovod wait-free"."""
+    engine_name = ENGINE_LABELS.get(engine, engine)
+    return f"{engine_name} {exchange_name(exchange)}" if exchange else engine_name
+
+
+def short_method_name(engine: str, exchange: str | None) -> str:
+    """A method's name for a legend, where Horovod goes by its exchange alone."""
+    if engine == "horovod" and exchange:
+        return exchange_name(exchange)
+    return method_name(engine, exchange)
+
+
+def group_title(group: SeriesGroup) -> str:
+    return f"{name_of(group.name)} ({_SCALING_LABELS.get(group.scaling, group.scaling)})"
+
+
+def point_title(name: Distinction, point: Point) -> str:
+    return f"{name_of(name)}, {units.counted(point.ranks, 'rank')}, {method_name(point.engine, point.exchange)}"
+
+
+def title_in(report: SweepReport, point: Point) -> str:
+    """A point's title, with what sets it apart from the other points of its sweep."""
+    return point_title(report.points[point.id].name, point)
+
+
+def date_text(time_s: float) -> str:
+    return f"{datetime.datetime.fromtimestamp(time_s, datetime.UTC):%Y-%m-%d %H:%M}"
+
+
+def synthetic_notice(names: list[str]) -> str:
+    return f"On synthetic data, so timing is valid and quality is not: {listed(names)}."

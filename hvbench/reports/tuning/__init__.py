@@ -1,1 +1,1 @@
-"""The leaderboard."""
+"""The report on one or more tunings: leaderboards and targets."""

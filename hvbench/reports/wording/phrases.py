@@ -5,12 +5,12 @@ from collections.abc import Iterable
 _MAX_LISTED = 8
 
 
-def listed(names: Iterable[object]) -> str:
+def listed(names: Iterable[object], most: int = _MAX_LISTED) -> str:
     """Names with commas between them, each once. A long list ends with how many more there are."""
     unique = list(dict.fromkeys(map(str, names)))
-    text = ", ".join(unique[:_MAX_LISTED])
-    if len(unique) > _MAX_LISTED:
-        text += f" and {len(unique) - _MAX_LISTED} more"
+    text = ", ".join(unique[:most])
+    if len(unique) > most:
+        text += f" and {len(unique) - most} more"
     return text
 
 

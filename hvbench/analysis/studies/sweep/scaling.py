@@ -1,110 +1,176 @@
 """Speed-up, efficiency, the gain of an exchange over vanilla, and where adding ranks stops paying."""
 
-import math
-from collections import defaultdict
-from typing import Any
+from dataclasses import dataclass
 
-from hvbench.analysis.findings import UNUSED_COLUMNS, study_of
-from hvbench.analysis.measures.uncertainty import margin
-from hvbench.analysis.prediction import MAX_RANKS, WhatIf, predict
-from hvbench.analysis.studies.sweep.results import Repeats, interval
-from hvbench.analysis.studies.sweep.series import METHOD_AXES, Series, distinctions, key_of, without
-from hvbench.errors import UserError
-from hvbench.rundir.reader import read_run
+from hvbench.analysis.studies.grouping import grouped
+from hvbench.analysis.studies.speed import Interval, interval_of
+from hvbench.analysis.studies.sweep.axes import METHOD_AXES, Distinction, distinctions, key_of, without
+from hvbench.analysis.studies.sweep.curve import PredictedCurve
+from hvbench.analysis.studies.sweep.repeats import Repeats, has_same_step
+from hvbench.analysis.studies.sweep.series import RankSeries
 
-# An added rank pays if it adds this share of what a rank of the baseline does.
+# An added rank pays if it adds this share of the speed that a rank of the baseline has.
 PAYING_SHARE = 0.5
 
 
-def against(own: Repeats, baseline: Repeats) -> dict[str, float]:
-    speeds = (own.speed, baseline.speed) if own is not baseline else ()
-    speedup, ideal = own.speed.mean / baseline.speed.mean, own.point.ranks / baseline.point.ranks
-    return interval("speedup", speedup, *speeds) | interval("efficiency", speedup / ideal, *speeds)
+@dataclass(frozen=True)
+class ScaledPoint:
+    """A point against the baseline of its series, which is the point of the fewest ranks."""
+
+    repeats: Repeats
+    speedup: Interval
+    efficiency: Interval
+    gain: Interval | None
+    """The share of the vanilla exchange's run time that is saved, if vanilla ran on as many ranks."""
+    compute_slowdown: float | None
+    """How many times as long the same computing took as in the baseline."""
+
+    @property
+    def ranks(self) -> int:
+        return self.repeats.point.ranks
 
 
-def gain(own: Repeats, vanilla: Repeats) -> dict[str, float]:
-    """The share of vanilla's run time that is saved."""
-    left = interval("left", vanilla.speed.mean / own.speed.mean, own.speed, vanilla.speed)
-    return {"gain": 1 - left["left"], "gain_low": 1 - left["left_high"], "gain_high": 1 - left["left_low"]}
+@dataclass(frozen=True)
+class PayingLimit:
+    """The number of ranks beyond which more ranks do not pay."""
+
+    up_to_ranks: int
+    is_largest: bool
+    """Whether no larger point ran, so that the true limit may be higher."""
+    within_noise_of_ranks: list[int]
+    fastest_ranks: int
+    lacks_cores_from_ranks: int | None
 
 
-def studies_of(all_series: list[Series], measured: dict[str, Repeats]) -> list[dict[str, Any]]:
-    """A study's series differ only in engine and exchange, and share its plots."""
-    families = defaultdict(list)
-    for series in all_series:
-        if own := [measured[point.id] for point in series.points if point.id in measured]:
-            families[key_of(without(series.axes, METHOD_AXES))].append((series, own))
-    names = distinctions([family[0][0].axes for family in families.values()])
-    studies = []
-    for words, family in zip(names, families.values(), strict=True):
-        vanilla = {own.point.ranks: own for _, points in family for own in points if own.point.exchange == "vanilla"}
-        studies.append(
-            {
-                "name": ", ".join(words),
-                "scaling": family[0][0].axes["scaling"],
-                "series": [_series(series, points, vanilla) for series, points in family],
-            }
-        )
-    return studies
+@dataclass(frozen=True)
+class ScaledSeries:
+    """The results of the measured points of a series."""
+
+    engine: str
+    exchange: str | None
+    points: list[ScaledPoint]
+    pays: PayingLimit | None
+    """Absent for a series of one point."""
+    prediction: PredictedCurve | None
+
+    @property
+    def baseline_ranks(self) -> int:
+        return self.points[0].ranks
 
 
-def _series(series: Series, points: list[Repeats], vanilla: dict[int, Repeats]) -> dict[str, Any]:
-    def row(own: Repeats) -> dict[str, Any]:
-        has_gain = own.point.exchange not in (None, "vanilla") and own.point.ranks in vanilla
-        figures = against(own, points[0]) | (gain(own, vanilla[own.point.ranks]) if has_gain else {})
-        slowdown = own.mean("compute_s") / points[0].mean("compute_s") if own.has_step_of(points[0]) else None
-        return {"point": own.point.id, "ranks": own.point.ranks, "compute_slowdown": slowdown} | figures
+@dataclass(frozen=True)
+class SeriesGroup:
+    """Series that differ only in engine and exchange. They share a table and plots."""
 
-    scales = len(points) > 1
-    return {
-        "engine": series.axes["engine"],
-        "exchange": series.axes.get("exchange"),
-        "baseline_ranks": points[0].point.ranks,
-        "points": list(map(row, points)),
-        "pays": _pays(points) if scales else None,
-        "prediction": _prediction(points) if scales and series.axes["engine"] == "horovod" else None,
-    }
+    name: Distinction
+    scaling: str
+    series: list[ScaledSeries]
+
+    @property
+    def varies_ranks(self) -> bool:
+        return any(len(series.points) > 1 for series in self.series)
+
+    @property
+    def points(self) -> list[ScaledPoint]:
+        """Each point once, although the point of one rank is in several series."""
+        by_id = {scaled.repeats.point.id: scaled for series in self.series for scaled in series.points}
+        return list(by_id.values())
+
+    @property
+    def validated_points(self) -> list[Repeats]:
+        """The points that have a curve of validation losses."""
+        return [scaled.repeats for scaled in self.points if len(scaled.repeats.median_run.summary.validation) > 1]
 
 
-def _pays(points: list[Repeats]) -> dict[str, Any]:
-    """The count of ranks whose speed is furthest above what they are charged for."""
-    charge = PAYING_SHARE * points[0].speed.mean / points[0].point.ranks
-    best = max(points, key=lambda own: own.speed.mean - charge * own.point.ranks)
-    rivals = (
-        other.point.ranks
-        for other in points
-        if other is not best
-        and not other.speed.mean * math.exp(margin(other.speed, best.speed))
-        < best.speed.mean + charge * (other.point.ranks - best.point.ranks)
+def measured_points(series: RankSeries, measured: dict[str, Repeats]) -> list[Repeats]:
+    """The points of a series that have runs which count."""
+    return [measured[point.id] for point in series.points if point.id in measured]
+
+
+def series_groups(
+    all_series: list[RankSeries], measured: dict[str, Repeats], curves: dict[str, PredictedCurve]
+) -> list[SeriesGroup]:
+    """Group the series that have results. `measured` is by the id of a point, and `curves` by the key of a series."""
+    with_results = [series for series in all_series if measured_points(series, measured)]
+    groups = list(grouped(with_results, lambda series: key_of(without(series.axes, METHOD_AXES))).values())
+    names = distinctions([members[0].axes for members in groups])
+    found = []
+    for name, members in zip(names, groups, strict=True):
+        vanilla = _vanilla_by_ranks(members, measured)
+        scaled = []
+        for series in members:
+            points = measured_points(series, measured)
+            scaled.append(
+                ScaledSeries(
+                    engine=series.engine,
+                    exchange=series.exchange,
+                    points=[_scaled_point(repeats, points[0], vanilla) for repeats in points],
+                    pays=_paying_limit(points) if len(points) > 1 else None,
+                    prediction=curves.get(series.key),
+                )
+            )
+        found.append(SeriesGroup(name, members[0].scaling, scaled))
+    return found
+
+
+def _vanilla_by_ranks(members: list[RankSeries], measured: dict[str, Repeats]) -> dict[int, Repeats]:
+    points = [repeats for series in members for repeats in measured_points(series, measured)]
+    return {repeats.point.ranks: repeats for repeats in points if repeats.point.exchange == "vanilla"}
+
+
+def _scaled_point(repeats: Repeats, baseline: Repeats, vanilla: dict[int, Repeats]) -> ScaledPoint:
+    point = repeats.point
+    speedup = repeats.speed.mean / baseline.speed.mean
+    ideal_speedup = point.ranks / baseline.point.ranks
+    # The baseline's ratio to itself is exact.
+    uncertain_speeds = () if repeats is baseline else (repeats.speed, baseline.speed)
+    gain = None
+    if point.exchange not in (None, "vanilla") and point.ranks in vanilla:
+        gain = _gain(repeats, vanilla[point.ranks])
+    return ScaledPoint(
+        repeats=repeats,
+        speedup=interval_of(speedup, *uncertain_speeds),
+        efficiency=interval_of(speedup / ideal_speedup, *uncertain_speeds),
+        gain=gain,
+        compute_slowdown=_compute_slowdown(repeats, baseline),
     )
-    return {
-        "up_to_ranks": best.point.ranks,
-        "is_largest": best is points[-1],
-        "within_noise_of_ranks": list(rivals),
-        "fastest_ranks": max(points, key=lambda own: own.speed.mean).point.ranks,
-        "lacks_cores_from_ranks": next((own.point.ranks for own in points if own.lacks_cores), None),
-    }
 
 
-def _prediction(points: list[Repeats]) -> dict[str, Any] | None:
-    """From one run, the smallest that used the link. It knows nothing of the other points."""
-    source = max(points, key=lambda own: (len(own.point.slots) > 1, own.point.ranks > 1, -own.point.ranks))
-    run, first, last = source.median_run, points[0].point, points[-1].point
-    assert run.path
-    assert run.speed
-    layouts = [(own.point.ranks, len(own.point.slots)) for own in points]
-    if 2 * last.ranks <= MAX_RANKS:
-        layouts.append((2 * last.ranks, 2 * len(last.slots) if len(last.slots) > 1 else 1))
-    study, rows = study_of(read_run(run.path, leave_out=UNUSED_COLUMNS)), []
-    for ranks, hosts in layouts:
-        batch = math.ceil(first.batch / ranks) if first.scaling == "strong" else None
-        try:
-            result = predict(study, WhatIf(source.point.link_bits_per_s, ranks=ranks, hosts=hosts, batch=batch))
-        except UserError:
-            return None
-        speed = run.speed.mean * result["speedup"]
-        work = first.work * (ranks / first.ranks if first.scaling == "weak" else 1)
-        speedup = speed / points[0].speed.mean
-        figures = {"run_time_s": work / speed, "speedup": speedup, "efficiency": speedup * first.ranks / ranks}
-        rows.append({"ranks": ranks, "hosts": hosts} | figures)
-    return {"from_run": run.planned.id, "from_ranks": source.point.ranks, "points": rows}
+def _gain(repeats: Repeats, vanilla: Repeats) -> Interval:
+    time_left = interval_of(vanilla.speed.mean / repeats.speed.mean, repeats.speed, vanilla.speed)
+    if time_left.low is None or time_left.high is None:
+        return Interval(1 - time_left.value, None, None)
+    return Interval(1 - time_left.value, low=1 - time_left.high, high=1 - time_left.low)
+
+
+def _compute_slowdown(repeats: Repeats, baseline: Repeats) -> float | None:
+    threads = repeats.median_run.summary.threads
+    if not has_same_step(repeats.point, baseline, threads=threads, is_short_of_cores=repeats.lacks_cores):
+        return None
+    compute_s = repeats.mean(lambda summary: summary.compute_s)
+    baseline_s = baseline.mean(lambda summary: summary.compute_s)
+    if compute_s is None or not baseline_s:
+        return None
+    return compute_s / baseline_s
+
+
+def _paying_limit(points: list[Repeats]) -> PayingLimit:
+    """Charge each rank the speed that it must add to pay, and find the point with the most speed left."""
+    baseline = points[0]
+    charge_per_rank = PAYING_SHARE * baseline.speed.mean / baseline.point.ranks
+    best = max(points, key=lambda repeats: repeats.speed.mean - charge_per_rank * repeats.point.ranks)
+    within_noise = []
+    for other in points:
+        speed_to_tie = best.speed.mean + charge_per_rank * (other.point.ranks - best.point.ranks)
+        is_clearly_worse = interval_of(other.speed.mean, other.speed, best.speed).is_below(speed_to_tie)
+        if other is not best and not is_clearly_worse:
+            within_noise.append(other.point.ranks)
+    fastest = max(points, key=lambda repeats: repeats.speed.mean)
+    short_of_cores = [repeats.point.ranks for repeats in points if repeats.lacks_cores]
+    return PayingLimit(
+        up_to_ranks=best.point.ranks,
+        is_largest=best is points[-1],
+        within_noise_of_ranks=within_noise,
+        fastest_ranks=fastest.point.ranks,
+        lacks_cores_from_ranks=min(short_of_cores, default=None),
+    )

@@ -1,119 +1,206 @@
 """Each trial of a tuning in a few figures."""
 
+import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
-from hvbench.analysis.learning.progress import timed_evaluations
-from hvbench.analysis.learning.target import time_to_target, training_s
+from hvbench.analysis.learning.target import time_to_target
+from hvbench.analysis.measures.missing import known
 from hvbench.config.load import flatten
 from hvbench.config.models import FREE_MODEL_KEYS
+from hvbench.config.run import RunConfig
 from hvbench.config.target import TargetConfig
-from hvbench.errors import UserError, explain
-from hvbench.rundir import tables
-from hvbench.rundir.reader import Run, read_run
-from hvbench.rundir.sweep import ENDED, PlannedRun, Point, SweepDirectory
-from hvbench.terminal import Progress
+from hvbench.rundir.manifest import Launch
+from hvbench.rundir.reader import Run
+from hvbench.rundir.sweep import Point, RunState, TrialLabels
+from hvbench.rundir.training_time import timed_evaluations, training_s
+
+_CURVE_POINTS = 60
+
+
+class Outcome(enum.StrEnum):
+    REACHED = "reached"
+    MISSED = "missed"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+    UNFINISHED = "unfinished"
+
+
+class Condition(enum.Enum):
+    """What must be the same for two trials to be compared, besides the config keys of their model and target."""
+
+    TRAINING_DATA = enum.auto()
+    RANKS = enum.auto()
+    VALIDATION_EXAMPLES = enum.auto()
+    VALIDATION_DATA = enum.auto()
+
+
+class Scores(NamedTuple):
+    """The scores of one step in the target's metric."""
+
+    validation: float
+    test: float | None
+
+
+class CurvePoint(NamedTuple):
+    training_s: float
+    validation: float | None
+
+
+@dataclass(frozen=True)
+class TrialHardware:
+    ranks: int
+    precision: str | None
+    on_gpus: bool
+    device_name: str | None
+    threads: int | None
+    """The threads of a rank on a CPU."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the run of a trial recorded."""
+
+    target: TargetConfig
+    time_s: float
+    """The time to the validation target, which is infinite for a miss."""
+    step: int | None
+    """The step at which the validation target was reached."""
+    training_s: float
+    best: Scores | None
+    """The scores of the step whose validation score was the best within the budget."""
+    curve: list[CurvePoint]
+    conditions: dict[Condition | str, object]
+    """What must be the same for two trials to be compared. A string is a config key."""
+    hardware: TrialHardware
 
 
 @dataclass(frozen=True)
 class Trial:
     point: Point
-    sweep: Path
-    outcome: str
-    """reached, missed, diverged, failed or unfinished"""
+    tuning: Path
+    outcome: Outcome
     cause: str | None = None
     path: Path | None = None
-    time_s: float = math.inf
-    step: int | None = None
-    training_s: float | None = None
-    target: TargetConfig | None = None
-    scores: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["training_s", "validation", "test"]))
-    """By step, within the budget."""
-    conditions: dict[str, Any] = field(default_factory=dict)
-    """What must be the same for two trials to be compared."""
-    hardware: str | None = None
+    training: Training | None = None
+    """Absent if the trial has not ended, or left no run that can be read."""
 
     @property
-    def best(self) -> pd.Series | None:
-        """The scores where its validation was best."""
-        known = self.scores.dropna(subset="validation")
-        return known.loc[(self.target.sign * known["validation"]).idxmax()] if self.target and len(known) else None
+    def labels(self) -> TrialLabels:
+        return labels_of(self.point)
+
+    @property
+    def time_s(self) -> float:
+        return self.training.time_s if self.training else math.inf
+
+    @property
+    def best(self) -> Scores | None:
+        return self.training.best if self.training else None
+
+    @property
+    def best_validation(self) -> float | None:
+        return self.best.validation if self.best else None
 
     @property
     def merit(self) -> float:
-        """Higher is better."""
-        return -math.inf if (best := self.best) is None or not self.target else self.target.sign * best["validation"]
+        """The best validation score, with the sign that makes higher better. A trial without one comes last."""
+        if self.training is None or self.training.best is None:
+            return -math.inf
+        return self.training.target.sign * self.training.best.validation
 
 
-def read_trials(sweep: SweepDirectory) -> list[Trial]:
-    runs, trials = sorted(sweep.read().runs, key=lambda run: _order(run.point)), []
-    with Progress("Reading trial", len(runs)) as progress:
-        for number, run in enumerate(runs):
-            progress.update(number)
-            trials.append(_trial(sweep, run))
-    return trials
+def labels_of(point: Point) -> TrialLabels:
+    """The place of a point in its tuning."""
+    assert point.trial is not None
+    return point.trial
 
 
-def _order(point: Point) -> tuple[object, ...]:
-    return point.workload_name, *(point.labels.get(key, 0) for key in ("algorithm", "rerun", "study", "trial"))
+def outcome_of(training: Training, state: RunState) -> Outcome:
+    """How a trial ended. One that failed after it reached the target still has its time."""
+    if math.isfinite(training.time_s):
+        return Outcome.REACHED
+    if state.status == "complete":
+        return Outcome.MISSED
+    return Outcome.DIVERGED if state.has_diverged else Outcome.FAILED
 
 
-def _trial(sweep: SweepDirectory, planned: PlannedRun) -> Trial:
-    """One that is damaged is a miss, and does not cost the others their report."""
-    point, path = planned.point, None
-    try:
-        state = sweep.state(planned)
-        path = sweep.run_directory(planned, state.attempt).path if state.attempt else None
-        if state.status not in ENDED:
-            return Trial(point, sweep.path, "unfinished", path=path)
-        if path is None or (state.status != "complete" and not any(path.glob("launch-*"))):
-            return Trial(point, sweep.path, "failed", state.cause)
-        run = read_run(path, only=(tables.STEPS, tables.EVALUATIONS))
-    except (UserError, OSError) as error:
-        return Trial(point, sweep.path, "failed", explain(error), path)
-    if run.config is None:
-        return Trial(point, sweep.path, "failed", "This version of hvbench cannot read its config.", path)
-    reached = (time_to_target(run) or {}).get("validation") or {"time_s": None, "step": None}
-    if reached["time_s"] is not None:
-        outcome = "reached"
-    elif state.status == "complete":
-        outcome = "missed"
-    else:
-        outcome = "diverged" if state.has_diverged else "failed"
-    result = (reached["time_s"] or math.inf, reached["step"], training_s(run), run.config.target)
-    return Trial(point, sweep.path, outcome, state.cause, path, *result, _scores(run), _conditions(run), _hardware(run))
+def training_of(run: Run, config: RunConfig) -> Training:
+    """Reduce a trial's run to what the scores need."""
+    race = time_to_target(run)
+    reached = race.validation if race else None
+    scores = _scores_by_step(run, config.target)
+    return Training(
+        target=config.target,
+        time_s=reached.time_s if reached and reached.time_s else math.inf,
+        step=reached.step if reached else None,
+        training_s=training_s(run),
+        best=_best(scores, config.target),
+        curve=_curve(scores),
+        conditions=_conditions(run.last, config),
+        hardware=_hardware(run.last),
+    )
 
 
-def _scores(run: Run) -> pd.DataFrame:
-    assert run.config
-    target, rows = run.config.target, timed_evaluations(run)
-    rows = rows[rows["training_s"] <= (target.budget_s or math.inf)].drop_duplicates(["step", "split"], keep="last")
-    validation, test = (rows[rows["split"] == split].set_index("step") for split in ("validation", "test"))
-    columns = {"validation": validation[target.metric], "test": test[target.metric].reindex(validation.index)}
-    return pd.DataFrame({"training_s": validation["training_s"]} | columns).replace([math.inf, -math.inf], math.nan)
+def _scores_by_step(run: Run, target: TargetConfig) -> pd.DataFrame:
+    """The columns training_s, validation and test, for each validation within the budget."""
+    evaluations = timed_evaluations(run)
+    in_budget = evaluations[evaluations["training_s"] <= (target.budget_s or math.inf)]
+    latest = in_budget.drop_duplicates(["step", "split"], keep="last").set_index("step")
+    validation = latest[latest["split"] == "validation"]
+    test = latest[latest["split"] == "test"]
+    columns = {
+        "training_s": validation["training_s"],
+        "validation": validation[target.metric],
+        "test": test[target.metric].reindex(validation.index),
+    }
+    return pd.DataFrame(columns).replace([math.inf, -math.inf], math.nan)
 
 
-def _conditions(run: Run) -> dict[str, Any]:
-    assert run.config
-    assert run.last.data
-    data = run.last.data
-    conditions = {"the training data": data.fingerprint, "the ranks": len(run.last.ranks)}
-    for key, value in flatten(run.config.model_dump()).items():
+def _best(scores: pd.DataFrame, target: TargetConfig) -> Scores | None:
+    validation = scores["validation"].dropna()
+    if validation.empty:
+        return None
+    best_step = (target.sign * validation).idxmax()
+    return Scores(float(validation[best_step]), known(scores["test"][best_step]))
+
+
+def _curve(scores: pd.DataFrame) -> list[CurvePoint]:
+    """Evenly spaced validations that end with the last one."""
+    stride = 1 + len(scores) // _CURVE_POINTS
+    kept = scores.iloc[(len(scores) - 1) % stride :: stride]
+    pairs = zip(kept["training_s"], kept["validation"], strict=True)
+    return [CurvePoint(time_s, known(score)) for time_s, score in pairs]
+
+
+def _conditions(launch: Launch, config: RunConfig) -> dict[Condition | str, object]:
+    assert launch.data
+    conditions: dict[Condition | str, object] = {
+        Condition.TRAINING_DATA: launch.data.fingerprint,
+        Condition.RANKS: len(launch.ranks),
+    }
+    for key, value in flatten(config.model_dump()).items():
         if key.startswith(("target.", "model.")) and not key.endswith(FREE_MODEL_KEYS):
             conditions[key] = value
-    if validation := data.splits.get("validation"):
-        conditions["the number of validation examples"] = validation.examples
+    validation = launch.data.splits.get("validation")
+    if validation:
+        conditions[Condition.VALIDATION_EXAMPLES] = validation.examples
         if validation.fingerprint:
-            conditions["the validation data"] = validation.fingerprint
+            conditions[Condition.VALIDATION_DATA] = validation.fingerprint
     return conditions
 
 
-def _hardware(run: Run) -> str:
-    launch, rank = run.last, run.last.ranks[0]
-    host = launch.hosts[0]
-    device = host.gpus[0].name if rank.device == "gpu" and host.gpus else f"{host.cpu_name}, {rank.threads} threads"
-    return f"{len(launch.ranks)} x {device}, {launch.precision}"
+def _hardware(launch: Launch) -> TrialHardware:
+    first_rank = launch.ranks[0]
+    first_host = launch.hosts[0]
+    on_gpus = first_rank.device == "gpu" and bool(first_host.gpus)
+    return TrialHardware(
+        ranks=len(launch.ranks),
+        precision=launch.precision,
+        on_gpus=on_gpus,
+        device_name=first_host.gpus[0].name if on_gpus else first_host.cpu_name,
+        threads=None if on_gpus else first_rank.threads,
+    )

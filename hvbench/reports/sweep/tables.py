@@ -1,0 +1,120 @@
+"""The tables of a sweep's report."""
+
+import shlex
+from collections import defaultdict
+from pathlib import Path
+
+from hvbench import units
+from hvbench.analysis.studies.sweep.repeats import Repeats
+from hvbench.analysis.studies.sweep.report import SweepReport
+from hvbench.analysis.studies.sweep.runs import CountedRun, SweepRun, UncountedRun, status_of
+from hvbench.analysis.studies.sweep.scaling import SeriesGroup
+from hvbench.reports.intervals import interval_text
+from hvbench.reports.outline import Table
+from hvbench.reports.sweep.loading import Verdicts
+from hvbench.reports.sweep.wording import UNIT_LABELS, group_title, method_name, title_in
+from hvbench.reports.wording.phrases import listed
+
+_STATUSES_OF_LOST_RUNS = ("failed", "hung", "skipped", "unusable")
+
+
+def results_table(group: SeriesGroup, verdicts: Verdicts) -> Table:
+    speed_label = UNIT_LABELS[group.points[0].repeats.point.unit].capitalize()
+    header = ["Engine", "Ranks", "Hosts", "Run time", speed_label]
+    if group.varies_ranks:
+        header += ["Speed-up", "Efficiency"]
+    header += ["Waiting", "Limit"]
+    rows = []
+    for scaled in group.points:
+        repeats = scaled.repeats
+        point = repeats.point
+        cells = [
+            method_name(point.engine, point.exchange),
+            f"{point.ranks} †" if repeats.lacks_cores else str(point.ranks),
+            str(len(point.slots)),
+            interval_text(repeats.run_time_s, units.duration),
+            units.figure(repeats.speed.mean),
+        ]
+        if group.varies_ranks:
+            cells += [interval_text(scaled.speedup), units.percent(scaled.efficiency.value)]
+        cells += [units.percent(repeats.waiting_share), _limit_cell(repeats, verdicts)]
+        rows.append(cells)
+    return Table(group_title(group), header, rows, _results_note(group), is_main=True)
+
+
+def _results_note(group: SeriesGroup) -> str:
+    sentences = [
+        "Run time is that of the training steps at their measured pace, without start-up.",
+        "In brackets: 95% intervals over the repeats.",
+        "Waiting is the share of a step spent in the exchange or on a slower rank.",
+    ]
+    if group.varies_ranks:
+        baselines = sorted({series.baseline_ranks for series in group.series})
+        sentences.append(f"Speed-up is against the same engine's fewest ranks: {listed(baselines)}.")
+        summaries = [scaled.repeats.median_run.summary for scaled in group.points]
+        threads = sorted({summary.threads for summary in summaries if summary.device == "cpu" and summary.threads})
+        if len(threads) > 1:
+            sentences.append(
+                f"A rank had {listed(threads)} threads, as the cores allowed, so more ranks were not "
+                "simply more hardware. --set threads=1 holds that fixed."
+            )
+    if any(scaled.repeats.lacks_cores for scaled in group.points):
+        sentences.append("† Fewer cores than ranks.")
+    return " ".join(sentences)
+
+
+def _limit_cell(repeats: Repeats, verdicts: Verdicts) -> str:
+    run = repeats.representative_run
+    cell = verdicts[run.planned.id].main.label
+    if run.is_limit_inferred:
+        cell += " (inferred)"
+    if len(repeats.agreeing_runs) < len(repeats.runs):
+        cell += f" ({len(repeats.agreeing_runs)} of {len(repeats.runs)})"
+    return cell
+
+
+def lost_runs_table(report: SweepReport) -> Table:
+    """The runs that ended without a result. Repeats of a point that ended alike share a row."""
+    repeats_by_ending = defaultdict(list)
+    for run in report.sweep.runs:
+        if isinstance(run, UncountedRun) and run.status in _STATUSES_OF_LOST_RUNS:
+            repeats_by_ending[run.planned.point.id, run.status, run.cause or ""].append(_repeat_name(run))
+    rows = [
+        [title_in(report, report.points[point_id].point), listed(repeats), status, cause]
+        for (point_id, status, cause), repeats in repeats_by_ending.items()
+    ]
+    return Table("Runs that do not count", ["Point", "Repeats", "Status", "Cause"], rows, is_main=True)
+
+
+def verdicts_table(report: SweepReport, verdicts: Verdicts) -> Table:
+    rows = []
+    for repeats in report.measured:
+        summary = verdicts[repeats.representative_run.planned.id].main.summary
+        rows.append([title_in(report, repeats.point), _limit_cell(repeats, verdicts), summary])
+    return Table("Each point's verdict", ["Point", "Limit", "Evidence and remedy"], rows)
+
+
+def runs_table(report: SweepReport, directory: Path) -> Table:
+    rows = []
+    for run in report.sweep.runs:
+        if run.path is None:
+            continue
+        status = status_of(run)
+        run_time_s = None
+        if isinstance(run, CountedRun):
+            run_time_s = run.run_time_s
+            if run.summary.launches > 1:
+                status += ", resumed"
+        path = str(run.path.relative_to(directory))
+        rows.append([title_in(report, run.planned.point), _repeat_name(run), status, units.duration(run_time_s), path])
+    note = "`hvbench report` on a run's directory tells all about it."
+    return Table("Runs", ["Point", "Repeat", "Status", "Run time", "Directory"], rows, note)
+
+
+def commands_table(commands: list[list[str]]) -> Table:
+    rows = [["began" if number == 0 else "resumed", shlex.join(words)] for number, words in enumerate(commands)]
+    return Table("Commands", ["The sweep", "With"], rows)
+
+
+def _repeat_name(run: SweepRun) -> str:
+    return "profile" if run.planned.repeat is None else str(run.planned.repeat)
