@@ -24,20 +24,17 @@ def report_after_work(run: Path, as_json: bool) -> None:
 
 
 def _publish(path: Path, force: bool, strict: bool) -> "Published":
-    from hvbench.analysis.findings import UNUSED_COLUMNS
-    from hvbench.checkpoints.describe import size_if_any
-    from hvbench.reports.publish import publish_report
     from hvbench.reports.report_files import ReportFolder
+    from hvbench.reports.run.publish import publish_report
     from hvbench.reports.sweep.publish import publish_sweeps
     from hvbench.reports.tuning.publish import publish_tunings
     from hvbench.rundir.layout import RunDirectory
     from hvbench.rundir.manifest import read_launches
-    from hvbench.rundir.reader import read_run
     from hvbench.rundir.sweep import sweeps_in
 
     found = sweeps_in(path)
     inputs = tuple(sweep.path for sweep in found) or (path,)
-    folder = ReportFolder(path, force, inputs, strict)
+    folder = ReportFolder(path, force=force, inputs=inputs, strict=strict)
     sweeps = [sweep for sweep in found if not sweep.is_tuning]
     if sweeps:
         return publish_sweeps(folder, sweeps)
@@ -45,14 +42,15 @@ def _publish(path: Path, force: bool, strict: bool) -> "Published":
         return publish_tunings(folder, found)
     read_launches(RunDirectory(path))  # That it is no run says more than that its report.md is in the way.
     folder.check()
-    return publish_report(read_run(path, leave_out=UNUSED_COLUMNS), size_if_any(path), folder)
+    return publish_report(path, folder)
 
 
 def show(published: "Published", as_json: bool) -> None:
+    """Print a report that was made, as text or as JSON."""
     from hvbench.reports.text import print_report
 
     if as_json:
-        print_json(published.findings)
+        print_json(published.document)
         return
     print_report(published.outline)
     if published.page:

@@ -28,14 +28,15 @@ def schedule(
     rates = [config.schedule.rate(step, global_batch) for step in chosen]
     if plot:
         from hvbench.outputs.user_files import Output
-        from hvbench.reports.plots import SCHEDULE_PLOT, save_schedule_plot
+        from hvbench.reports.schedule_plot import SCHEDULE_PLOT, save_schedule_plot
 
         save_schedule_plot(config, global_batch, Output(plot, SCHEDULE_PLOT, inputs=[Path(preset)], force=force))
     if as_json:
         print_json([{"step": step, "learning_rate": rate} for step, rate in zip(chosen, rates, strict=True)])
         return
     say(config.schedule.explain(global_batch) + "\n")
-    rows = zip((f"{step:,}" for step in chosen), (f"{rate:.6e}" for rate in rates), text_bars(rates), strict=True)
+    bars = text_bars(rates)
+    rows = [(f"{step:,}", f"{rate:.6e}", bar) for step, rate, bar in zip(chosen, rates, bars, strict=True)]
     print_table(("Step", "Learning rate", ""), rows)
     if plot:
         say(f"Plot: {plot}")

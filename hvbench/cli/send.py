@@ -1,5 +1,6 @@
+import dataclasses
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -7,6 +8,9 @@ from hvbench import units
 from hvbench.cli.common import Json, RunName, RunPath, print_json, progress_aside
 from hvbench.errors import RunFailed
 from hvbench.terminal import say
+
+if TYPE_CHECKING:
+    from hvbench.tracking.send import Sender
 
 
 def send(
@@ -21,21 +25,28 @@ def send(
 ) -> None:
     """Send a run to MLflow or TensorBoard. Run it again, and only what is new is sent."""
     from hvbench.recording.sender import SERVER_VARIABLE
-    from hvbench.tracking.send import Sending, SendRequest
+    from hvbench.tracking.send import Sender, SendRequest
 
     if server:
         os.environ[SERVER_VARIABLE] = server
-    sending = Sending(SendRequest(run, mlflow or bool(server) or not tensorboard, tensorboard, job, run_name))
-    results = []
+    to_mlflow = mlflow or bool(server) or not tensorboard
+    sender = Sender(SendRequest(path=run, mlflow=to_mlflow, tensorboard=tensorboard, job=job, run_name=run_name))
+    if follow is not None:
+        _send_beside_training(sender, last_wait_s=follow)
+        return
+    deliveries = []
     with progress_aside(as_json):
-        try:
-            for own in sending.send(is_last=True, shows_progress=True) if follow is None else sending.follow(follow):
-                results.append(own)
-                new = f" ({units.counted(own['new_points'], 'new point')})" if follow is None else ""
-                say(f"{own['destination']}: {own['where']}{new}")
-        except RunFailed as error:
-            if follow is not None:  # `train` reads only standard output.
-                say(str(error))
-            raise
+        for delivery in sender.send(is_last=True, shows_progress=True):
+            deliveries.append(delivery)
+            say(f"{delivery.destination}: {delivery.where} ({units.counted(delivery.new_points, 'new point')})")
     if as_json:
-        print_json(results)
+        print_json([dataclasses.asdict(delivery) for delivery in deliveries])
+
+
+def _send_beside_training(sender: "Sender", last_wait_s: float) -> None:
+    try:
+        for delivery in sender.follow(last_wait_s):
+            say(f"{delivery.destination}: {delivery.where}")
+    except RunFailed as error:
+        say(str(error))  # `train` reads only standard output.
+        raise

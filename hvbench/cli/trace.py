@@ -27,15 +27,20 @@ def trace(
     from hvbench.rundir.manifest import read_launches
     from hvbench.rundir.reader import read_run
 
-    ends = re.fullmatch(r"(\d{1,12})[-:](\d{1,12})", steps or "")
-    if steps is not None and not ends:
-        raise UserError(f"--steps {steps} is not a range. Write it like 1000-1200.")
+    chosen_steps = None if steps is None else _step_range(steps)
     read_launches(RunDirectory(run))  # That it is no run says more than a fault of the output in it.
     destination = Output(output or run / "trace.json", TRACE, inputs=[run], force=force)
     destination.refuse_beside_json(as_json)
     with progress_aside(as_json or destination.is_standard_output):
-        events = Trace(read_run(run), range(int(ends[1]), int(ends[2]) + 1) if ends else None).write(destination)
+        events = Trace(read_run(run), chosen_steps).write(destination)
         if not as_json:
             say(f"Wrote {units.counted(events, 'event')} to {destination.path}. Open it at https://ui.perfetto.dev.")
     if as_json:
         print_json({"path": str(destination.path), "events": events, "bytes": destination.size_bytes})
+
+
+def _step_range(text: str) -> range:
+    match = re.fullmatch(r"(?P<first>\d{1,12})[-:](?P<last>\d{1,12})", text)
+    if not match:
+        raise UserError(f"--steps {text} is not a range. Write it like 1000-1200.")
+    return range(int(match["first"]), int(match["last"]) + 1)

@@ -1,6 +1,7 @@
 import contextlib
 import time
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -8,8 +9,6 @@ from hvbench.cli.common import Json, RunPath, print_json
 from hvbench.outputs.streams import has_lost_reader
 from hvbench.terminal import console, say
 
-# Enough for the last seconds of a host with eight GPUs, so that a frame costs the same after a day as after a minute.
-_LAST_BYTES = 48_000
 _LINES_BESIDE_HOSTS = 7
 _LINES_OF_AN_ALERT = 3
 
@@ -25,34 +24,41 @@ def watch(
     """Follow a run live, with a row for every host, until it ends."""
     from rich.live import Live
 
-    from hvbench.analysis.latest import latest
-    from hvbench.reports.live import screen
-    from hvbench.rundir.layout import RunDirectory
-    from hvbench.rundir.lock import is_locked
-    from hvbench.rundir.reader import read_run
+    from hvbench.reports.watch.screen import screen
+    from hvbench.reports.watch.snapshot import WINDOW, snapshot_json, take_snapshot
+    from hvbench.rundir.follow import RunFollower
 
-    def look() -> dict[str, Any]:
-        return latest(read_run(run, last_bytes=_LAST_BYTES), time.time())
-
-    output, directory = console(), RunDirectory(run)
-    if is_locked(directory) and not directory.manifest.exists() and not as_json:
+    if _is_starting(run) and not as_json:
         say("The job is starting.")
-    while is_locked(directory) and not directory.manifest.exists():
+    while _is_starting(run):
         time.sleep(0.2)
-    now = look()
+    follower = RunFollower(run, WINDOW)
+    snapshot = take_snapshot(follower.read(), time.time())
     if as_json:
-        print_json(now)
+        print_json(snapshot_json(snapshot))
         return
+
+    output = console()
     redraws = output.is_terminal and not once
+    pause_s = interval or (1 if redraws else 10)
     live = Live(console=output, auto_refresh=False)
     with contextlib.suppress(KeyboardInterrupt), live if redraws else contextlib.nullcontext():
         while True:
             if redraws:
-                host_lines = output.height - _LINES_BESIDE_HOSTS - _LINES_OF_AN_ALERT * len(now["alerts"])
-                live.update(screen(now, max(1, host_lines)), refresh=True)
+                host_lines = output.height - _LINES_BESIDE_HOSTS - _LINES_OF_AN_ALERT * len(snapshot.alerts)
+                live.update(screen(snapshot, max_hosts=max(1, host_lines)), refresh=True)
             else:
-                output.print(screen(now))
-            if once or now["status"] != "running" or has_lost_reader():
+                output.print(screen(snapshot))
+            if once or snapshot.status != "running" or has_lost_reader():
                 return
-            time.sleep(interval or (1 if redraws else 10))
-            now = look()
+            time.sleep(pause_s)
+            snapshot = take_snapshot(follower.read(), time.time())
+
+
+def _is_starting(run: Path) -> bool:
+    """Whether a job holds the run directory and has not recorded anything yet."""
+    from hvbench.rundir.layout import RunDirectory
+    from hvbench.rundir.lock import is_locked
+
+    directory = RunDirectory(run)
+    return bool(is_locked(directory)) and not directory.manifest.exists()

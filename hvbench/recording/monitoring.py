@@ -10,11 +10,10 @@ from pathlib import Path
 from hvbench.config.run import MonitorConfig
 from hvbench.launch.processes import pass_signals_on, require_program, shell_status
 from hvbench.launch.signals import STOP_SIGNALS, StopSignals
-from hvbench.monitors.prometheus import MetricsServer
 from hvbench.recording.peers import Device, Peers
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, next_launch_number, require_unused
-from hvbench.rundir.layout import RunDirectory, host_folder
+from hvbench.rundir.layout import RunDirectory
 from hvbench.terminal import say, shell_words
 
 _LOOK_EVERY_S = 0.2
@@ -35,7 +34,11 @@ def monitor(request: MonitorRequest) -> int:
     if command:
         require_program(command)
     with contextlib.ExitStack() as held:
-        server = held.enter_context(MetricsServer(request.prometheus)) if request.prometheus else None
+        server = None
+        if request.prometheus:
+            from hvbench.recording.prometheus import MetricsServer  # It loads pandas.
+
+            server = held.enter_context(MetricsServer(request.prometheus))
         held.enter_context(claimed(run))
         require_unused(run)
         number = next_launch_number(run)
@@ -43,8 +46,7 @@ def monitor(request: MonitorRequest) -> int:
         facts = {"source": "monitor", "command": command[:1], "ranks": [], "started_s": time.time()}
         recorder = Recorder(Peers(Device(None, None)), run, number, request.config, **facts)
         if server:
-            server.serve(host_folder(run.launch(number), 0))
-            held.callback(server.shutdown)
+            server.serve(run.path)
             say(f"Serving metrics at {server.url}")
         status = _run(command, recorder, run) if command else _wait(request.duration_s, recorder, run)
     say(f"Next: {shell_words('hvbench', 'report', request.run_dir)}")

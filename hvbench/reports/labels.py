@@ -1,6 +1,6 @@
 """The names and colours that every form of the report uses."""
 
-from typing import Any
+from collections.abc import Iterable
 
 PHASE_LABELS = {
     "other_s": "between steps",
@@ -29,24 +29,25 @@ ENGINE_LABELS = {
     "ddp": "PyTorch DDP",
     "multi_worker": "tf.distribute",
 }
-CAUSE_LABELS = {
-    "compute": "Limited by compute",
-    "input": "Limited by input",
-    "user_code": "Limited by your own code",
-    "straggler": "Limited by a slow rank",
-    "link": "Limited by the network link",
-    "communication": "Limited by the gradient exchange",
-    "cpu_contention": "Limited by competition for cores",
-    "gpu_throttle": "Limited by a throttled GPU",
-    "checkpoint": "Limited by saving checkpoints",
-    "unknown": "The limit is not known",
-}
-_ALERT_STATUSES = {"hang": "hung", "not_finite": "diverged"}
+_STATUS_BY_ALERT = {"hang": "hung", "not_finite": "diverged"}
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#9aa3ad"
-YELLOW, SLATE, BROWN = "#d9c929", "#5b6673", "#8c613c"
+BLUE = "#0072b2"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+PINK = "#cc79a7"
+SKY = "#56b4e9"
+RED = "#d55e00"
 SERIES_COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+
+GREY = "#9aa3ad"
+YELLOW = "#d9c929"
+BROWN = "#8c613c"
+SLATE = "#5b6673"
+INK = "#1c2430"
+RULE = "#e3e7ec"
+
+# By the key of a phase, or of a part of the time account.
 COLOURS = {
     "input_s": PINK,
     "compute_s": BLUE,
@@ -64,6 +65,9 @@ COLOURS = {
 }
 
 
-def status_label(status: str, alerts: list[dict[str, Any]]) -> str:
-    """A run that hung or diverged is called so, whether it is still running, complete or failed."""
-    return next((_ALERT_STATUSES[alert["kind"]] for alert in alerts if alert["kind"] in _ALERT_STATUSES), status)
+def status_label(status: str, alert_kinds: Iterable[str]) -> str:
+    """The word for a run's state. A run that hung or diverged is called so, however its processes ended."""
+    for kind in alert_kinds:
+        if kind in _STATUS_BY_ALERT:
+            return _STATUS_BY_ALERT[kind]
+    return status

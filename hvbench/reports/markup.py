@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -19,29 +20,47 @@ class Markdown(str):
     """Text that is already escaped."""
 
 
+class _Stretch(NamedTuple):
+    text: str
+    is_code: bool
+
+
 def html_with_code(text: str) -> Markup:
-    parts = (Markup("<code>{}</code>").format(part) if is_code else part for part, is_code in _parts(text))
-    return Markup().join(parts)
+    html = Markup()
+    for stretch in _stretches(text):
+        html += Markup("<code>{}</code>").format(stretch.text) if stretch.is_code else stretch.text
+    return html
 
 
 def markdown_with_code(text: str) -> Markdown:
-    """Not for a table's cell, which a bar ends even inside code."""
-    parts = (_code_span(part) if is_code else _escaped(part) for part, is_code in _parts(_one_line(text)))
-    return Markdown("".join(parts))
+    """A sentence as Markdown. It does not suit a table's cell, which a bar ends even inside code."""
+    markdown = ""
+    for stretch in _stretches(_one_line(text)):
+        markdown += _code_span(stretch.text) if stretch.is_code else _escaped(stretch.text)
+    return Markdown(markdown)
+
+
+def markdown_code_block(command: str) -> Markdown:
+    fence = "`" * max(3, _most_backticks_in_a_row(command) + 1)
+    return Markdown(f"{fence}sh\n{printable(command)}\n{fence}")
 
 
 def markdown_text(value: object) -> str:
     return value if isinstance(value, Markdown) else _escaped(_one_line(value))
 
 
-def _parts(text: str) -> Iterator[tuple[str, bool]]:
-    """Each stretch of the text, and whether it is code."""
+def with_spaces_in_code_as(character: str, text: str) -> str:
+    """The text with another character for each space inside a command, so that wrapping leaves commands whole."""
+    return _CODE.sub(lambda match: match[0].replace(" ", character), text)
+
+
+def _stretches(text: str) -> Iterator[_Stretch]:
     position = 0
     for match in _CODE.finditer(text):
-        yield text[position : match.start()], False
-        yield match["quoted"] or match["flag"], True
+        yield _Stretch(text[position : match.start()], is_code=False)
+        yield _Stretch(match["quoted"] or match["flag"], is_code=True)
         position = match.end()
-    yield text[position:], False
+    yield _Stretch(text[position:], is_code=False)
 
 
 def _one_line(value: object) -> str:
@@ -52,9 +71,13 @@ def _escaped(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text)
 
 
+def _most_backticks_in_a_row(code: str) -> int:
+    """Nothing can be escaped inside code, so its fence must be longer than this."""
+    return max((len(row) for row in re.findall("`+", code)), default=0)
+
+
 def _code_span(code: str) -> str:
-    """Nothing can be escaped inside a span, so its fence is longer than any row of backticks in the code."""
-    longest = max((len(row) for row in re.findall("`+", code)), default=0)
-    fence = "`" * (longest + 1)
-    padding = " " if longest else ""
+    backticks = _most_backticks_in_a_row(code)
+    fence = "`" * (backticks + 1)
+    padding = " " if backticks else ""
     return f"{fence}{padding}{code}{padding}{fence}"

@@ -29,8 +29,9 @@ _MARKS = {
     "trials.csv": marked(rb"workload,algorithm,ruleset,study,[\w,]*,path\n"),
     "leaderboard.csv": marked(rb"ruleset,rank,algorithm,score,[\w,]*,hyperparameters\n"),
 }
-# Matplotlib's SVG without its usual metadata.
-_PLOT_MARK = marked(rb'<\?xml [^>]*>\n<!DOCTYPE svg [^>]*>\n<svg [^>]*>\n <defs>.*<g id="figure_1">', rb"</svg>\n")
+_MATPLOTLIB_WITHOUT_METADATA = rb'<\?xml [^>]*>\n<!DOCTYPE svg [^>]*>\n<svg [^>]*>\n <defs>.*<g id="figure_1">'
+_BAR_CHART = rb'<svg class="hvbench-bars" '
+_PLOT_MARK = marked(_MATPLOTLIB_WITHOUT_METADATA + b"|" + _BAR_CHART, rb"</svg>\n")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class ReportFolder:
     """Whether a file in the way ends the command, as when the report is all that it was asked for."""
 
     def check(self, sheets: Iterable[str] = ()) -> None:
-        """Before the work. A folder that is read-only is no fault here: the report is still printed."""
+        """Refuses a file in the way before the work starts. A read-only folder passes: the report is still printed."""
         if not self.strict:
             return
         self._check_plots_folder()
@@ -83,6 +84,7 @@ class ReportFolder:
             raise InTheWay(f"{plots} is {kind}. Move it away, or give --force to replace it.")
 
     def _make_plots_folder(self) -> bool:
+        """Returns False, with a warning, if something of the user's has the folder's name."""
         plots = self.path / PLOTS_FOLDER
         try:
             self._check_plots_folder()

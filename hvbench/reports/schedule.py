@@ -15,7 +15,8 @@ def landmarks(schedule: Schedule, steps: int, count: int = 16) -> list[int]:
         warmup_steps,
         getattr(schedule, "begin_decay_at", 0),
     ]
-    turns += [boundary + after for boundary in getattr(schedule, "boundaries", []) for after in (0, 1)]
+    for boundary in getattr(schedule, "boundaries", []):
+        turns += [boundary, boundary + 1]
     even = [steps * number // count for number in range(count)]
     return sorted({step for step in [*even, *turns, steps - 1] if 0 <= step < steps})
 

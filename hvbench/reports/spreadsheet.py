@@ -10,7 +10,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 def to_csv(columns: list[str], rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([columns, *([_cell(r.get(c)) for c in columns] for r in rows)])
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    for row in rows:
+        writer.writerow([_cell(row.get(column)) for column in columns])
     return text.getvalue()
 
 
@@ -21,5 +24,6 @@ def _cell(value: object) -> object:
         value = json.dumps(value, ensure_ascii=False) if value else ""
     elif isinstance(value, float):
         value = round(value, 6)
-    # A spreadsheet would run it.
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return f"'{value}"  # Without the quote, a spreadsheet would run it.
+    return value

@@ -1,4 +1,4 @@
-"""Event files in the run directory."""
+"""A run for TensorBoard, as event files in the run directory."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.reader import Run
 from hvbench.terminal import shell_words
 from hvbench.tracking.destination import Destination
-from hvbench.tracking.series import Series
+from hvbench.tracking.metrics import Metric
 
 
 class ToTensorBoard(Destination):
@@ -23,16 +23,16 @@ class ToTensorBoard(Destination):
         super().__init__(self._folder / "sent.json")
         self._file = self._folder / f"events.out.tfevents.{time.time():.0f}.hvbench.{os.getpid()}"
 
-    def _write(self, series: list[Series]) -> None:
+    def _write(self, metrics: list[Metric]) -> None:
         # TensorBoard's writer of whole files would load TensorFlow.
         with self._file.open("ab") as file:
             writer = RecordWriter(file)
             if not file.tell():
                 writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-            for own in series:
-                for time_s, step, value in own.points():
-                    summary = Summary(value=[Summary.Value(tag=own.name, simple_value=value)])
-                    writer.write(Event(wall_time=time_s, step=step, summary=summary).SerializeToString())
+            for metric in metrics:
+                for point in metric.points():
+                    summary = Summary(value=[Summary.Value(tag=metric.name, simple_value=point.value)])
+                    writer.write(Event(wall_time=point.time_s, step=point.step, summary=summary).SerializeToString())
 
     def end(self, run: Run) -> str:
         return shell_words("tensorboard", "--logdir", self._folder)

@@ -1,0 +1,1 @@
+"""What `hvbench watch` shows of a run, as a screen and as JSON."""
