@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.units import duration, size
 
 PAIRS = {"small": 30_000, "large": 4_500_000}

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import hvbench_json
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.launch.signals import STOP_SIGNALS
 from tests.support import slow_saver
 from tests.support.exposure import exposure_of

@@ -12,7 +12,7 @@ from hvbench.baselines.task import open_dataset
 from hvbench.config.load import assignments, load_config
 from hvbench.data.batching import BatchStream
 from hvbench.host.hardware import usable_cores
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 
 RANKS = 2
 # Frozen programs must not give up on each other.

@@ -8,7 +8,7 @@ import typer
 from hvbench.cli.common import Json, progress_aside
 from hvbench.cli.report import report_after_work
 from hvbench.errors import RunFailed
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.launch.signals import StopSignals
 from hvbench.terminal import say
 

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from hvbench.errors import UserError
 from hvbench.install.status import import_horovod, require_matching_horovod
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 
 _REPORT_MARK = "hvbench probe: "
 # Only at these settings does TensorFlow name each library that it misses.

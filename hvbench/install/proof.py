@@ -12,7 +12,7 @@ import psutil
 
 from hvbench.host.hardware import usable_cores
 from hvbench.install import proof_rank
-from hvbench.launch.identity import horovodrun, launch_environment
+from hvbench.launch.commands import horovodrun, launch_environment
 
 _TIMEOUT_S = 300
 _TITLES = {"keras": "Keras 3 fit", "tf_keras": "tf_keras fit", "torch": "horovod.torch"}

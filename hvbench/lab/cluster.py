@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from hvbench.errors import UserError
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.launch.processes import pass_signals_on, require_program, shell_status
 
 HOST_NAMES = string.ascii_lowercase

@@ -19,7 +19,7 @@ from horovod.runner.util.remote import get_remote_command
 
 from hvbench.errors import UserError
 from hvbench.launch import keeper
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.launch.loopback import loopback_variables
 from hvbench.launch.processes import shell_status
 from hvbench.launch.signals import StopSignals, stop_signals_blocked

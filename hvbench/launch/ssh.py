@@ -11,7 +11,7 @@ from typing import Any, Self
 import psutil
 
 from hvbench.errors import UserError
-from hvbench.launch.identity import launch_environment, python_module
+from hvbench.launch.commands import launch_environment, python_module
 from hvbench.terminal import shell_words
 
 # A login script may print too.

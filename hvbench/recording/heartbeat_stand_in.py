@@ -15,7 +15,7 @@ import time
 import psutil
 
 from hvbench.host.activity import LONGEST_WORK_S, WINDOW_S, ActivityMeter, with_workers
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.launch.signals import stop_signals_blocked
 
 _MISSED_BEAT_S = 1.5

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from hvbench.config.load import assignments, inherited_rate, load_config
 from hvbench.config.sweep import SweepConfig
-from hvbench.launch.identity import horovodrun
+from hvbench.launch.commands import horovodrun
 from hvbench.launch.ssh import launch_options
 from hvbench.rundir.sweep import PlannedRun, Point
 from hvbench.rundir.tables import MAX_WARMUP_STEPS

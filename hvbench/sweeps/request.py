@@ -12,7 +12,8 @@ from hvbench.config.stored import usable_definition
 from hvbench.config.sweep import SweepConfig, changed, read_sweep, sweep_config
 from hvbench.errors import UserError
 from hvbench.install.status import require_matching_horovod
-from hvbench.launch.identity import launch_environment, launched_as
+from hvbench.launch.commands import launch_environment
+from hvbench.launch.identity import launched_as
 from hvbench.rundir.creation import claimed, new_run_folder
 from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.lock import is_locked

@@ -11,7 +11,7 @@ from hvbench import units
 from hvbench.config.sweep import sweep_config
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
-from hvbench.launch.identity import launch_environment
+from hvbench.launch.commands import launch_environment
 from hvbench.rundir.sweep import ENDED, PlannedRun, Point, SweepDirectory, SweepManifest
 from hvbench.sweeps.progress import SweepProgress
 from hvbench.sweeps.slurm_options import overruling_variables

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hvbench.errors import UserError
-from hvbench.launch.identity import launch_environment
+from hvbench.launch.commands import launch_environment
 from hvbench.launch.signals import stop_signals_blocked
 from hvbench.outputs.streams import lost_output_tolerated
 from hvbench.rundir.sweep import ENDED, PlannedRun, SweepDirectory

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.config.sweep import SlurmConfig, SweepConfig
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.rundir.sweep import PlannedRun, Point, SweepDirectory, SweepManifest, digest
 from hvbench.sweeps.slurm_options import directive, names_memory, with_gpus
 from hvbench.terminal import shell_words

@@ -14,7 +14,7 @@ import sys
 import threading
 import time
 
-from hvbench.launch.identity import python_module
+from hvbench.launch.commands import python_module
 from hvbench.launch.signals import stop_signals_blocked
 
 _LONGEST_PAUSE_S = 300.0

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import long_steps

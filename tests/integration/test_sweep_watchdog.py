@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hvbench.doctor.host_questions import RUN_TOKEN_VARIABLE, end_processes
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.rundir.credentials import Secrets
 from hvbench.rundir.layout import RunDirectory
 from hvbench.sweeps.process import RunProcess
