@@ -14,6 +14,10 @@ class RunFailed(UserError):
     exit_status = 1
 
 
+class Diverged(RunFailed):
+    """Training ended because its gradients or its loss were no longer finite, or had blown up."""
+
+
 class ContactLost(RunFailed):
     """Another rank failed, or the way to it did. An elastic job goes on."""
 

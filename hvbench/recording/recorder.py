@@ -13,7 +13,7 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
-from hvbench.errors import ContactLost, RunFailed, UserError, explain
+from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
 from hvbench.recording.hosts import agree_on_clock, describe_hosts
@@ -91,6 +91,7 @@ class Recorder:
         except UserError as error:  # Raised on all ranks at once, so they can still talk.
             launch.status = "failed"
             launch.message = without_secrets(str(error))
+            launch.diverged = isinstance(error, Diverged)
             self._finish()
             raise
         except BaseException as error:

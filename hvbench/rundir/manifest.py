@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from hvbench.errors import UserError
+from hvbench.errors import DIVERGED, UserError
 from hvbench.files import read_at_most, write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
 
@@ -192,12 +192,21 @@ class Launch(BaseModel):
     status: Status = "running"
     message: str | None = None
     fault: Fault | None = None
+    diverged: bool | None = None
+    """Whether divergence is what made the launch fail. None if that was not recorded; see `has_diverged`."""
 
     @model_validator(mode="after")
     def _ranks_fit(self) -> Self:
         if any(own.rank != number or not 0 <= own.host < len(self.hosts) for number, own in enumerate(self.ranks)):
             raise ValueError("the ranks must count from 0, each on one of the hosts")
         return self
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether the launch failed because training diverged. Earlier releases said so only in the message."""
+        if self.diverged is None:
+            return (self.message or "").startswith(DIVERGED)
+        return self.diverged
 
     @property
     def synthetic_data(self) -> bool | None:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, PositiveInt, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, field_validator, model_validator
 
 from hvbench import units
 from hvbench.config.environment import split_secrets
@@ -28,11 +28,40 @@ ENDED: tuple[RunStatus, ...] = ("complete", "failed", "hung", "skipped")
 
 
 def digest(value: object, length: int = 8) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
+    """A short hash of a value's JSON. Stored ids are made of it, so it must never change."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+class TrialLabels(BaseModel):
+    """Which trial of a tuning a point is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    algorithm: str
+    ruleset: Ruleset
+    study: int
+    """The number, from 1, of the independent search that the trial belongs to."""
+    trial: int
+    """The trial's number in its study, from 1."""
+    hyperparameters: dict[str, Any] = {}
+    code_digest: str | None = None
+    """The digest of a submission's source when the tuning was planned. An update rule has none."""
+    reruns: int | None = None
+    """In a target setting, the number of seeds with which the best trial is run again."""
+    rerun: int | None = None
+    """Which of those reruns this is, from 1. None for a trial of the search itself."""
+
+    def is_rerun_of(self, searched: "TrialLabels") -> bool:
+        return self.rerun is not None and self.model_copy(update={"rerun": None}) == searched
 
 
 class Point(BaseModel):
-    """An axis that cannot matter to it is None, such as the exchange of one rank. It then belongs to every series."""
+    """One combination of a sweep's axes, or one trial of a tuning. Each repeat of the sweep runs it once.
+
+    An axis that cannot matter to the point is None, such as the exchange of one rank. The point then belongs to
+    every series along that axis.
+    """
 
     id: FileName
     study: str
@@ -41,31 +70,45 @@ class Point(BaseModel):
     scaling: str
     ranks: PositiveInt
     slots: list[int]
-    """Its ranks on each host. Empty if they do not fit."""
+    """The number of ranks on each host. The list is empty if the ranks do not fit on the hosts."""
     hosts: str | None = None
     ranks_per_host: int | None = None
     first_host: int | None = None
-    """Under `each_host`, its place in the list of hosts."""
+    """Under `each_host`, the place of rank 0's host in the list of hosts."""
     partition: str | None = None
     device: str
     batch: int
-    """Of one rank alone."""
+    """The batch that one rank would have if it trained alone."""
     precision: str
     engine: str
     exchange: str | None = None
     link_bits_per_s: float | None = None
     varied: dict[str, Any] = {}
     labels: dict[str, Any] = {}
+    """The stored form of `trial`. It is kept as it was written, because the id is a digest of it."""
     settings: dict[str, Any]
-    """All that its runs change in the workload."""
+    """Every setting that the point's runs change in the workload."""
     work: int
-    """What its run time is given for, in `unit`."""
+    """The amount of work, in `unit`, for which the report gives the point's run time."""
     unit: Literal["examples", "target_tokens"]
     obstacle: str | None = None
+    """Why the point cannot run, if that was known when the sweep was planned."""
     chooses_rate: bool = False
     """False in a sweep from before a changed update rule got a rate of its own. Its later runs keep the workload's."""
     settled_device: Literal["cpu", "gpu"] | None = None
     """What `auto` came to when the point was submitted to Slurm. None leaves that to the ranks."""
+
+    @field_validator("labels")
+    @classmethod
+    def _labels_name_a_trial(cls, labels: dict[str, Any]) -> dict[str, Any]:
+        if labels:
+            TrialLabels.model_validate(labels)
+        return labels
+
+    @property
+    def trial(self) -> TrialLabels | None:
+        """Which trial of a tuning this point is. A point of an ordinary sweep is none."""
+        return TrialLabels.model_validate(self.labels) if self.labels else None
 
     @property
     def needs_gpus(self) -> bool:
@@ -77,28 +120,46 @@ class Point(BaseModel):
 
     @property
     def words(self) -> list[str]:
-        if self.labels:
-            place = ("rerun",) if "rerun" in self.labels else ("study", "trial")
-            return [self.workload_name, self.study, *(f"{key} {self.labels[key]}" for key in place)]
-        link = self.link_bits_per_s and units.bit_rate(self.link_bits_per_s / 8)
-        host = None if self.first_host is None else f"host {self.first_host + 1}"
-        method = self.exchange if self.engine == "horovod" else self.engine
-        return [
-            word for word in (self.study, self.partition, host, units.counted(self.ranks, "rank"), method, link) if word
-        ]
+        """What tells this point from the others, as people read it. The id begins with these words."""
+        trial = self.trial
+        if trial and trial.rerun is not None:
+            return [self.workload_name, self.study, f"rerun {trial.rerun}"]
+        if trial:
+            return [self.workload_name, self.study, f"study {trial.study}", f"trial {trial.trial}"]
 
-    def named(self) -> "Point":
-        """The id stays the same for as long as the point does, so that a resumed sweep finds its runs."""
-        readable = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "", word)[:24].strip("-") or "_" for word in self.words)
+        words = [self.study]
+        if self.partition:
+            words.append(self.partition)
+        if self.first_host is not None:
+            words.append(f"host {self.first_host + 1}")
+        words.append(units.counted(self.ranks, "rank"))
+        if self.engine != "horovod":
+            words.append(self.engine)
+        elif self.exchange:
+            words.append(self.exchange)
+        if self.link_bits_per_s:
+            words.append(units.bit_rate(self.link_bits_per_s / 8))
+        return words
+
+    def with_id(self) -> "Point":
+        """A copy with its id, which depends only on what the point is, so that a resumed sweep finds its runs."""
+        readable = "-".join(_for_a_file_name(word) for word in self.words)
         identity = self.model_dump(exclude={"id", "obstacle", "chooses_rate", "settled_device"}, exclude_defaults=True)
         return self.model_copy(update={"id": f"{readable}-{digest(identity)}"})
 
 
+def _for_a_file_name(word: str) -> str:
+    safe = re.sub(r"[^A-Za-z0-9_-]+", "", word)
+    return safe[:24].strip("-") or "_"
+
+
 @dataclass(frozen=True)
 class PlannedRun:
+    """One run of a point."""
+
     point: Point
     repeat: int | None
-    """From 1. None for the run that is profiled, whose times do not count."""
+    """The repeat's number, from 1. None for the run that is profiled, whose times do not count."""
 
     @property
     def id(self) -> str:
@@ -106,20 +167,24 @@ class PlannedRun:
 
     @property
     def label(self) -> str:
-        repeat = [] if self.point.labels else [f"repeat {self.repeat}" if self.repeat else "profile"]
-        varied = (f"{key}={value}" for key, value in self.point.varied.items())
-        return ", ".join([*self.point.words, *varied, *repeat])
+        words = self.point.words
+        words += [f"{key}={value}" for key, value in self.point.varied.items()]
+        if self.point.trial is None:
+            words.append(f"repeat {self.repeat}" if self.repeat else "profile")
+        return ", ".join(words)
 
 
 class SweepManifest(BaseModel):
+    """What sweep.json holds."""
+
     format: Literal["hvbench-sweep"] = "hvbench-sweep"
     format_version: int = SWEEP_FORMAT_VERSION
     token: FileName = Field(default_factory=lambda: secrets.token_hex(4))
     created_s: Timestamp
     commands: list[list[str]]
-    """The one that began it, and those that resumed it."""
+    """The command that began the sweep, and those that resumed it."""
     definition: dict[str, Any]
-    """Its file after --set and --only, without the values of secret variables."""
+    """The sweep's file after --set and --only, without the values of secret variables."""
     hosts: str | None = None
     slurm: bool = False
     profile: bool = False
@@ -130,7 +195,7 @@ class SweepManifest(BaseModel):
 
     @model_validator(mode="after")
     def _set_secrets_aside(self) -> Self:
-        """On reading too, because release 0.1.0 stored them."""
+        """Takes the secret values out of the definition. This runs on reading too, as release 0.1.0 stored them."""
         split = split_secrets(self.definition)
         self.definition = split.public
         self.secret_variables = self.secret_variables | split.secrets
@@ -138,29 +203,37 @@ class SweepManifest(BaseModel):
         return self
 
     def with_changes(self, **changes: object) -> "SweepManifest":
-        """Not `model_copy`, which would keep the cached runs."""
+        """A copy with some fields changed. `model_copy` would keep the cached `runs`."""
         return SweepManifest(**self.model_dump() | {"secret_variables": self.secret_variables} | changes)
 
     @property
     def is_tuning(self) -> bool:
-        return any(point.labels for point in self.points)
+        return any(point.trial for point in self.points)
 
     @cached_property
     def runs(self) -> list[PlannedRun]:
-        """Round after round, each in another order, so that a slow spell of the machine favours no point."""
+        """All runs, repeat after repeat. Each repeat has another order, so that a slow spell favours no point."""
         runs = []
         for repeat in range(1, self.repeats + 1):
-            runs += [PlannedRun(p, repeat) for p in random.Random(repeat).sample(self.points, len(self.points))]
-        return runs + [PlannedRun(point, None) for point in self.points if self.profile and point.engine == "horovod"]
+            shuffled = random.Random(repeat).sample(self.points, len(self.points))
+            runs += [PlannedRun(point, repeat) for point in shuffled]
+        if self.profile:
+            runs += [PlannedRun(point, None) for point in self.points if point.engine == "horovod"]
+        return runs
 
 
 class RunState(BaseModel):
+    """How far one planned run has come."""
+
     status: RunStatus = "waiting"
     cause: str | None = None
+    """Why the run failed, hung or was skipped, in words."""
+    diverged: bool | None = None
+    """Whether divergence is what made the run fail. None if that was not recorded; see `has_diverged`."""
     attempt: Annotated[int, Field(ge=0)] = 0
-    """Each has a run directory of its own. Continuing from a checkpoint is the same attempt."""
+    """Each attempt has a run directory of its own. Continuing from a checkpoint is the same attempt."""
     token: str | None = None
-    """In the environment of its processes, which are found by it."""
+    """A random text in the environment of the run's processes, by which they are found."""
     hosts: list[str] = []
     slurm_job: str | None = None
     checkpoint_host: str | None = None
@@ -168,7 +241,12 @@ class RunState(BaseModel):
 
     @property
     def has_diverged(self) -> bool:
-        return self.status == "failed" and (self.cause or "").startswith(DIVERGED)
+        """Whether the run failed because training diverged. Earlier releases said so only in the cause."""
+        if self.status != "failed":
+            return False
+        if self.diverged is None:
+            return (self.cause or "").startswith(DIVERGED)
+        return self.diverged
 
 
 class _Version(BaseModel):
@@ -195,7 +273,7 @@ class SweepDirectory(RunDirectory):
 
     @property
     def is_tuning(self) -> bool:
-        """A damaged one is left to the report on sweeps, which says what is wrong with it."""
+        """Whether this is a tuning. A damaged directory counts as a sweep, whose report says what is wrong."""
         with contextlib.suppress(UserError, OSError):
             return self.read().is_tuning
         return False
@@ -203,7 +281,8 @@ class SweepDirectory(RunDirectory):
     def read(self) -> SweepManifest:
         if not self.manifest.is_file():
             raise UserError(f"{self.path} has no {SWEEP_MANIFEST}, so it is not a sweep.")
-        if (version := read_manifest(self.manifest, _Version).format_version) > SWEEP_FORMAT_VERSION:
+        version = read_manifest(self.manifest, _Version).format_version
+        if version > SWEEP_FORMAT_VERSION:
             raise UserError(f"{self.path} has format {version}, which is newer than this hvbench. Upgrade hvbench.")
         return read_manifest(self.manifest, SweepManifest)
 
@@ -214,7 +293,7 @@ class SweepDirectory(RunDirectory):
         return self.runs / f"{run.id}.log"
 
     def state(self, run: PlannedRun) -> RunState:
-        path = self.runs / f"{run.id}.json"
+        path = self._state_file(run)
         if not path.exists():
             return RunState()
         state = read_manifest(path, RunState)
@@ -224,19 +303,25 @@ class SweepDirectory(RunDirectory):
 
     @cached_property
     def _secrets_in_manifest(self) -> Secrets:
-        """Release 0.1.0 stored them there, and also in the cause of a run that printed one."""
+        """The secret values that release 0.1.0 stored in sweep.json, and in the cause of a run that printed one."""
         return Secrets(self.read().secret_variables if self.manifest.exists() else {})
 
     def set_state(self, run: PlannedRun, **changes: object) -> RunState:
-        """Each run has its own file, because Slurm's jobs write at the same time."""
+        """Changes some fields of the run's stored state, and returns the new state."""
+        state = self.state(run).model_copy(update=changes)
         self.runs.mkdir(exist_ok=True)
-        write_manifest(self.runs / f"{run.id}.json", state := self.state(run).model_copy(update=changes))
+        write_manifest(self._state_file(run), state)
         return state
+
+    def _state_file(self, run: PlannedRun) -> Path:
+        # Each run has its own file, because Slurm's jobs write at the same time.
+        return self.runs / f"{run.id}.json"
 
 
 def sweeps_in(folder: Path) -> list[SweepDirectory]:
-    """The sweep that it is, or those directly in it. None if it is a run."""
+    """The sweep that the folder is, or else the sweeps directly in it. A run directory has none."""
     if RunDirectory(folder).manifest.exists():
         return []
-    found = [*folder.glob(SWEEP_MANIFEST)] or sorted(folder.glob(f"*/{SWEEP_MANIFEST}"))
-    return [SweepDirectory(path.parent) for path in found]
+    if (folder / SWEEP_MANIFEST).exists():
+        return [SweepDirectory(folder)]
+    return [SweepDirectory(path.parent) for path in sorted(folder.glob(f"*/{SWEEP_MANIFEST}"))]

@@ -104,7 +104,7 @@ class _Planner:
             unit="examples" if alone.batch.size else "target_tokens",
             obstacle=obstacle or (None if is_ours else why_no_peer(alone)),
             **{name: choice[name] for name in ("workload", "scaling", "ranks", "hosts", "first_host", "engine")},
-        ).named()
+        ).with_id()
 
     def _pool(self, own_hosts: str | None) -> list[int]:
         """The slots of each host. Under Slurm a list of hosts gives only these; the names are the allocation's."""

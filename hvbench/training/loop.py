@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from hvbench import units
 from hvbench.config.run import RunConfig
 from hvbench.data.splits import Dataset
-from hvbench.errors import DIVERGED, RunFailed
+from hvbench.errors import DIVERGED, Diverged
 from hvbench.recording.fault_detector import SAVING
 from hvbench.recording.heartbeat import Lifeline
 from hvbench.recording.recorder import Recorder
@@ -107,7 +107,7 @@ class Loop:
 
                 skips_in_a_row = skips_in_a_row + 1 if _is_diverging(result) else 0
                 if skips_in_a_row == MAX_SKIPS_IN_A_ROW or (last and skips_in_a_row):
-                    raise RunFailed(
+                    raise Diverged(
                         f"{DIVERGED}: from step {counters.step - skips_in_a_row:,} on, gradients were NaN or "
                         "infinite. Lower schedule.learning_rate, or set optimizer.clip_norm."
                     )

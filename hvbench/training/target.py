@@ -10,7 +10,7 @@ from hvbench import units
 from hvbench.analysis.learning.target import time_to_target, training_s
 from hvbench.config.run import RunConfig
 from hvbench.config.target import TargetConfig
-from hvbench.errors import DIVERGED, RunFailed
+from hvbench.errors import DIVERGED, Diverged
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from hvbench.training.evaluation.scores import Scores
@@ -78,7 +78,7 @@ class Goal:
         latest = self._losses[1:][-_BLOWN_UP_EVALUATIONS:]
         has_blown_up = len(latest) == _BLOWN_UP_EVALUATIONS and min(latest) > _BLOWN_UP_FACTOR * self._losses[0]
         if has_blown_up or not math.isfinite(loss):
-            raise RunFailed(
+            raise Diverged(
                 f"{DIVERGED}: the validation loss went from {self._losses[0]:.3g} to {loss:.3g}. "
                 "Lower the learning rate."
             )
