@@ -1,1 +1,5 @@
-"""horovodrun as hvbench starts it: private on one host, with no secret in `ps`, and patient with a stop."""
+"""Starting and supervising jobs.
+
+`python -m hvbench.launch` is horovodrun as hvbench starts it: a job on one host stays on loopback, `ps` shows no
+secret, and ranks get the time to save when they are stopped.
+"""

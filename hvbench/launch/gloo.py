@@ -29,7 +29,7 @@ _POLL_S = 0.05
 # After one rank has failed, the others have this long to finish a save and say what happened.
 _GRACE_S = 15.0
 # Horovod's ranks listen only on the interface that they are given. The servers of TensorFlow and PyTorch do not.
-_PEERS = "hvbench.baselines"
+_BASELINES_MODULE = "hvbench.baselines"
 _NEEDED_TO_START_PYTHON = re.compile(r"PYTHON[A-Z]*|LD_LIBRARY_PATH")
 
 
@@ -41,10 +41,7 @@ class _Rank:
         command = python_module(keeper.__name__)
         first_lines = [spec.as_line()]
         if remote_host:
-            script = f'read -r exports; eval "$exports"; exec {shell_words(*command)}'
-            over_ssh = shlex.quote(shell_words("exec", "sh", "-c", script))
-            line = get_remote_command(over_ssh, remote_host, settings.ssh_port, settings.ssh_identity_file)
-            command = shlex.split(line)
+            command = _over_ssh(command, remote_host, settings)
             first_lines.insert(0, _python_exports(spec.variables))
         # ssh, or srun in its place, must outlive a signal to the whole job until the rank has saved.
         with stop_signals_blocked():
@@ -60,6 +57,7 @@ class _Rank:
         self.tell("\n".join(first_lines))
 
     def tell(self, line: str) -> None:
+        """Sends the keeper a line. A keeper that has ended misses nothing."""
         assert self.process.stdin
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.write(line.encode(errors="surrogateescape") + b"\n")
@@ -83,10 +81,20 @@ class _Rank:
             copier.join(2)
 
 
+def _over_ssh(command: list[str], host: str, settings: Any) -> list[str]:
+    """The ssh command that runs `command` on a host, after it has evaluated the first line of its input."""
+    script = f'read -r exports; eval "$exports"; exec {shell_words(*command)}'
+    remote_line = shlex.quote(shell_words("exec", "sh", "-c", script))
+    return shlex.split(get_remote_command(remote_line, host, settings.ssh_port, settings.ssh_identity_file))
+
+
 def _python_exports(variables: dict[str, str]) -> str:
     """One line of shell, which sets what another host needs before the keeper can read the rest."""
-    needed = [name for name in variables if _NEEDED_TO_START_PYTHON.fullmatch(name) and "\n" not in variables[name]]
-    return shell_words("export", *(f"{name}={variables[name]}" for name in needed))
+    assignments = []
+    for name, value in variables.items():
+        if _NEEDED_TO_START_PYTHON.fullmatch(name) and "\n" not in value:
+            assignments.append(f"{name}={value}")
+    return shell_words("export", *assignments)
 
 
 def run_gloo(
@@ -104,14 +112,15 @@ def run_gloo(
     shared = {name: value for name, value in environment.items() if is_exportable(name)}
     shared["PYTHONUNBUFFERED"] = "1"
     shared |= gloo_run.create_run_env_vars(address, interfaces, str(rendezvous.server_port))
-    if not remote_hosts and _PEERS in command:
+    if not remote_hosts and _BASELINES_MODULE in command:
         shared |= loopback_variables(environment)
 
     with StopSignals() as stop, contextlib.ExitStack() as held:
         ranks = []
         for slot in slots:
             spec = keeper.RankSpec(command, shared | gloo_run.create_slot_env_vars(slot), str(Path.cwd()))
-            rank = _Rank(slot.rank, spec, slot.hostname if slot.hostname in remote_hosts else None, settings)
+            remote_host = slot.hostname if slot.hostname in remote_hosts else None
+            rank = _Rank(slot.rank, spec, remote_host, settings)
             held.callback(rank.close)
             ranks.append(rank)
         failed = _supervise(ranks, stop)
@@ -129,8 +138,9 @@ def _supervise(ranks: list[_Rank], stop: StopSignals) -> _Rank | None:
     has_asked = False
     while time.monotonic() < deadline_s and not stop.is_insistent:
         statuses = [rank.process.poll() for rank in ranks]
-        if failed is None and any(statuses):
-            failed = next(rank for rank, status in zip(ranks, statuses, strict=True) if status)
+        failures = [rank for rank in ranks if rank.process.returncode]
+        if failed is None and failures:
+            failed = failures[0]
             deadline_s = time.monotonic() + _GRACE_S
         if None not in statuses:
             break

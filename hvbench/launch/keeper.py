@@ -25,6 +25,8 @@ _ORPHAN_GRACE_S = 300.0
 
 @dataclasses.dataclass(frozen=True)
 class RankSpec:
+    """How to start a rank: its command, the variables to add to the host's, and its working directory."""
+
     command: list[str]
     variables: dict[str, str]
     folder: str

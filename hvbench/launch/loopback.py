@@ -19,11 +19,18 @@ def loopback_variables(environment: dict[str, str]) -> dict[str, str]:
     library = loopback_library()
     # LD_PRELOAD cannot hold a path with a space in it, but LD_LIBRARY_PATH can.
     additions = {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
-    return {name: ":".join(filter(None, [environment.get(name), value])) for name, value in additions.items()}
+    variables = {}
+    for name, addition in additions.items():
+        before = environment.get(name)
+        variables[name] = f"{before}:{addition}" if before else addition
+    return variables
 
 
 def loopback_library() -> Path:
-    """Compiled at first use, which is in `hvbench setup`, and kept beside Horovod for hosts without a compiler."""
+    """The path of the library that turns "every interface" into loopback.
+
+    It is compiled at first use, which is in `hvbench setup`, and kept beside Horovod for hosts without a compiler.
+    """
     digest = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:8]
     name = f"hvbench-loopback/libhvbench-loopback-{platform.machine()}-{digest}.so"
     packages = Path(str(importlib.metadata.distribution("horovod").locate_file("")))

@@ -1,6 +1,5 @@
 """Starting ranks under MPI, by Horovod's mpirun line, which names the variables without their values."""
 
-import contextlib
 import shlex
 import signal
 import subprocess
@@ -9,19 +8,18 @@ import time
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-import psutil
 from horovod.runner import mpi_run
 from horovod.runner.common.util.hosts import parse_hosts_and_slots
 from horovod.runner.util.network import filter_local_addresses
 
 from hvbench.launch.loopback import loopback_variables
-from hvbench.launch.processes import die_with_parent, shell_status
+from hvbench.launch.processes import die_with_parent, kill_with_descendants, shell_status
 from hvbench.launch.signals import StopSignals
 
 _POLL_S = 0.05
 # Open MPI's other transports each listen on the host's interfaces, even if all ranks are on it.
 _SHARED_MEMORY_ONLY = ["-mca pml ob1", "-mca btl self,vader"]
-# mpirun passes this one on to the ranks on all hosts. At the others it aborts, and kills the ranks within seconds.
+# mpirun passes SIGUSR1 on to the ranks on all hosts. At the other signals it aborts, and kills the ranks within seconds.
 _PASSED_ON = signal.SIGUSR1
 _ABORTING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU}
 
@@ -39,14 +37,16 @@ def run_mpi(settings: Any, interfaces: set[str], environment: dict[str, str], co
 
 
 def _supervise(line: str, env: dict[str, str], **streams: object) -> NoReturn:
-    mpirun = psutil.Popen(
+    """Runs mpirun's line, turns a stop signal into the one that mpirun passes on, and exits with its status."""
+    mpirun = subprocess.Popen(
         shlex.split(line), env=env, stdin=subprocess.DEVNULL, start_new_session=True, preexec_fn=_prepare_mpirun
     )
     has_asked = False
     with StopSignals() as stop:
         while mpirun.poll() is None:
             if stop.is_insistent:
-                _kill_all(mpirun)
+                # The daemons on other hosts end their ranks when they lose mpirun.
+                kill_with_descendants(mpirun.pid)
             elif stop.received and not has_asked:
                 has_asked = True
                 mpirun.send_signal(_PASSED_ON)
@@ -58,10 +58,3 @@ def _prepare_mpirun() -> None:
     die_with_parent(_PASSED_ON)
     # A scheduler may signal every process of the job.
     signal.pthread_sigmask(signal.SIG_SETMASK, _ABORTING)
-
-
-def _kill_all(mpirun: psutil.Process) -> None:
-    """The daemons on other hosts end their ranks when they lose mpirun."""
-    for process in [*mpirun.children(recursive=True), mpirun]:
-        with contextlib.suppress(psutil.Error):
-            process.kill()

@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
@@ -17,8 +18,10 @@ _SAME_REQUEST_S = 1.0
 
 def heeded_signals() -> list[signal.Signals]:
     """The stop signals, less SIGHUP where it is ignored, as under nohup."""
-    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [number for number in STOP_SIGNALS if not (is_nohup and number == signal.SIGHUP)]
+    numbers = list(STOP_SIGNALS)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        numbers.remove(signal.SIGHUP)
+    return numbers
 
 
 @contextlib.contextmanager
@@ -78,7 +81,7 @@ class StopSignals:
         self._received[number] = None
 
     def _listen(self, read_end: int) -> None:
-        """Python writes the number of each signal into this pipe as it arrives."""
+        """Reads the pipe into which Python writes the number of each signal as it arrives."""
         first_s = None
         while byte := os.read(read_end, 1):
             number = byte[0]
@@ -93,11 +96,31 @@ class StopSignals:
         os.close(read_end)
 
 
+def passed_on_to(send: Callable[[int], None]) -> StopSignals:
+    """A context in which the stop signals go to `send`, for a command that shares this process's terminal."""
+
+    def pass_on(number: int) -> None:
+        # A terminal's Ctrl-C has reached the command too, and a second would end training without a checkpoint.
+        if number == signal.SIGINT and _is_in_foreground_of_terminal():
+            return
+        send(number)
+
+    return StopSignals(pass_on)
+
+
+def _is_in_foreground_of_terminal() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
 _entered: list[StopSignals] = []
 
 
 def _leave_in_child() -> None:
-    """A signal to a forked worker is not a request to its parent."""
+    """Gives a forked worker the usual handlers back, because a signal to it is not a request to its parent."""
     while _entered:
         _entered.pop()._restore_handlers()
 

@@ -53,7 +53,7 @@ def test_settling_auto_renames_neither_runs_nor_jobs(tmp_path):
     sweep, before = planned(write_sweep(tmp_path / "s.json", {"ranks": [1, 2]}, slurm={"partition": "gpu"}))
     after = with_devices_settled(sweep, before, Partitions(NODES, None, sweep_config(before.definition).slurm))
     assert [point.settled_device for point in after.points] == ["gpu", "gpu"]
-    assert [point.named().id for point in after.points] == [point.id for point in before.points]
+    assert [point.with_id().id for point in after.points] == [point.id for point in before.points]
     assert [job.name for job in jobs_of(after)] == [job.name for job in jobs_of(before)]
 
 
