@@ -20,7 +20,7 @@ from hvbench.api.ranks import join_ranks
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
 from hvbench.recording.launch import RunDir, recorded_launch
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
@@ -177,7 +177,7 @@ class FitLaunch:
             self._all_ranks_came.set()
             self._opened_or_refused.set()
 
-    def _record(self, peers: Peers) -> None:
+    def _record(self, peers: RankGroup) -> None:
         request = self._request
         self._rank = peers.rank
         self.start_step = max(peers.all_gather(request.start_step))  # They may differ after a `fit` that failed.
@@ -206,7 +206,7 @@ class FitLaunch:
             self._recorder = None
             self._is_closed = True
 
-    def _follow_ranks(self, peers: Peers, recorder: Recorder) -> str | None:
+    def _follow_ranks(self, peers: RankGroup, recorder: Recorder) -> str | None:
         """Sends records to rank 0 until `fit` is over, and gives what went wrong. All ranks decide alike."""
         rounds_ahead = 0
         for round_number in itertools.count(1):

@@ -4,7 +4,7 @@ import sys
 
 from hvbench.errors import UserError
 from hvbench.launch.identity import launched_as
-from hvbench.recording.peers import Device, Peers
+from hvbench.recording.rank_group import Device, RankGroup, SingleRank
 
 
 def count_ranks(caller: str) -> int:
@@ -22,10 +22,10 @@ def count_ranks(caller: str) -> int:
     raise UserError(f"Call hvd.init() before you use {caller}, so that the ranks record one run together.")
 
 
-def join_ranks(device: Device) -> Peers:
+def join_ranks(device: Device) -> RankGroup:
     """Collective: it returns once every rank has called it."""
     if not _horovod_is_running():
-        return Peers(device)
+        return SingleRank(device)
     from hvbench.api.side_cluster import SideCluster  # It imports Horovod, which one process can do without.
 
     return SideCluster(device)

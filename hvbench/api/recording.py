@@ -13,7 +13,7 @@ from hvbench.api.step_timer import StepTimer
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
 from hvbench.recording.launch import RunDir, recorded_launch
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
@@ -37,7 +37,7 @@ def record(run_dir: RunDir = None, *, period_s: float = 0.25) -> Iterator["Recor
 class Recording:
     """What `hvbench.record` gives. Every rank must take the same number of steps."""
 
-    def __init__(self, peers: Peers, recorder: Recorder) -> None:
+    def __init__(self, peers: RankGroup, recorder: Recorder) -> None:
         self._peers = peers
         self._recorder = recorder
         self._timer = StepTimer(recorder.clock.now_s, peers.size)

@@ -9,8 +9,7 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Result
+from hvbench.recording.rank_group import RankGroup, Result
 from hvbench.training.cluster import Cluster
 
 
@@ -32,7 +31,7 @@ class SideCluster(Cluster):
         return int(_graph(_count)(np.array([condition], np.uint8)))
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
-        return PeerGroup.from_chief(self, work)
+        return RankGroup.from_chief(self, work)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
 from hvbench.host.placement import cpu_device, threads_for
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 from hvbench.training.devices import claim_gpu, usable_gpus
 
 

@@ -11,7 +11,7 @@ from hvbench.config.load import flatten
 from hvbench.config.run import RunConfig
 from hvbench.host.placement import uses_tf32
 from hvbench.recording.launch import recorded_launch
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
@@ -21,14 +21,14 @@ _KEYS_FOLLOWED = ("steps", "seed", "model.", "batch.", "optimizer.", "schedule."
 
 @dataclass(frozen=True)
 class Trainer:
-    peers: Peers
+    peers: RankGroup
     precision: str
     parameters: int
     take_step: Callable[[Step], float]
     """Gives this rank's share of the step's mean loss."""
 
 
-def precision_for(config: RunConfig, peers: Peers) -> str:
+def precision_for(config: RunConfig, peers: RankGroup) -> str:
     """What hvbench's own loop takes for the same config and devices."""
     if config.precision != "auto":
         return config.precision

@@ -13,11 +13,10 @@ from hvbench.baselines.rendezvous import addresses
 from hvbench.baselines.task import Step
 from hvbench.config.run import RunConfig
 from hvbench.launch.identity import launched_as
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Device, Result
+from hvbench.recording.rank_group import Device, RankGroup, Result
 
 
-class _Group(PeerGroup):
+class _Group(RankGroup):
     def __init__(self, device: Device, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
         super().__init__(device, *launched_as())

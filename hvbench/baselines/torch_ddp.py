@@ -19,8 +19,7 @@ from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
 from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
 from hvbench.launch.identity import launched_as
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Device, Result
+from hvbench.recording.rank_group import Device, RankGroup, Result
 
 
 class _Transformer(nn.Module):
@@ -82,7 +81,7 @@ def build(config: RunConfig) -> nn.Module:
     return _Images(_deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model))
 
 
-class _Group(PeerGroup):
+class _Group(RankGroup):
     def all_gather(self, value: Result) -> list[Result]:
         values = [value] * self.size
         torch.distributed.all_gather_object(values, value)

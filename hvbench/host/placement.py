@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.hardware import bfloat16_is_fast, cpu_flags, usable_cores
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 
 
 def cpu_device(config: MachineConfig, threads: int, framework: str) -> Device:

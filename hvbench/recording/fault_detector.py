@@ -27,7 +27,7 @@ class Beat:
 
 
 @dataclass
-class Vigil:
+class FaultDetector:
     config: FaultConfig
     host_of_rank: list[str]
     latest: dict[int, Beat]

@@ -4,7 +4,7 @@ import os
 
 from hvbench import units
 from hvbench.monitors.gpu import describe_gpus
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 
 _WITHOUT_NCCL = (
     "The ranks are on GPUs, but Horovod was built without NCCL, so every gradient travels through host memory, "
@@ -12,7 +12,7 @@ _WITHOUT_NCCL = (
 )
 
 
-def gpu_warnings(peers: Peers, takes_any_gpu: bool = False) -> list[str]:
+def gpu_warnings(peers: RankGroup, takes_any_gpu: bool = False) -> list[str]:
     """Collective, and it uses no GPU. With `takes_any_gpu`, ranks are on CPUs only because TensorFlow found no GPU."""
     of_this_host = None
     if peers.rank == peers.leader:
@@ -29,7 +29,7 @@ def gpu_warnings(peers: Peers, takes_any_gpu: bool = False) -> list[str]:
     return warnings
 
 
-def _gpus_hidden_from_the_first_rank(peers: Peers) -> str | None:
+def _gpus_hidden_from_the_first_rank(peers: RankGroup) -> str | None:
     """A host's first rank samples all its GPUs. Slurm can confine each task to its own."""
     bus_id_by_rank = {
         rank: device.pci_bus_id
@@ -47,7 +47,7 @@ def _gpus_hidden_from_the_first_rank(peers: Peers) -> str | None:
     )
 
 
-def _gpus_unseen_by_tensorflow(peers: Peers) -> str | None:
+def _gpus_unseen_by_tensorflow(peers: RankGroup) -> str | None:
     gpus = describe_gpus({})
     if not gpus:
         return None

@@ -18,7 +18,7 @@ import psutil
 from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
-from hvbench.recording.fault_detector import WAITING, Beat, Vigil
+from hvbench.recording.fault_detector import WAITING, Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.credentials import without_secrets
@@ -39,7 +39,7 @@ _LOOPBACK = "127.0.0.1"
 _PHASE_AFTER = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, "wait_s": "the update"}
 
 
-class Lifeline:
+class Heartbeat:
     """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Lifeline:
         if unreached and cluster.is_chief:
             recorder.announce(f"Warning: {unreached} of the ranks cannot reach rank 0's port, and are not watched.")
         hosts = [cluster.host_names[host] for host in cluster.host_of_rank]
-        self._vigil = Vigil(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
+        self._vigil = FaultDetector(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
         self._meter: ActivityMeter | None = None
         self._stand_in: StandIn | None = None
         self._has_verdict = threading.Event()

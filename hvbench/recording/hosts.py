@@ -13,7 +13,7 @@ from hvbench.host.cgroup import Cgroup
 from hvbench.install.toolchain import software_versions
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir.credentials import is_tuning_variable
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
 
@@ -43,7 +43,7 @@ def offset_between(own: list[tuple[float, float]], chief: list[tuple[float, floa
     return offset_s, max(abs(high - offset_s), abs(offset_s - low))
 
 
-def agree_on_clock(peers: Peers) -> Clock:
+def agree_on_clock(peers: RankGroup) -> Clock:
     anchor_s = time.time() - time.monotonic()
     barriers = []
     for _ in range(_CLOCK_ROUNDS):
@@ -61,7 +61,7 @@ def recorded_environment() -> dict[str, str]:
     return {name: value for name, value in sorted(os.environ.items()) if is_tuning_variable(name)}
 
 
-def describe_hosts(peers: Peers, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:
+def describe_hosts(peers: RankGroup, clock: Clock) -> tuple[list[HostFacts], list[RankFacts]]:
     own_rank = RankFacts(
         rank=peers.rank,
         host=peers.host,
@@ -76,7 +76,7 @@ def describe_hosts(peers: Peers, clock: Clock) -> tuple[list[HostFacts], list[Ra
     return [host for host, _ in everyone if host], [rank for _, rank in everyone]
 
 
-def _describe_host(peers: Peers, clock: Clock) -> HostFacts:
+def _describe_host(peers: RankGroup, clock: Clock) -> HostFacts:
     cgroup = Cgroup()
     local = [(rank, device) for rank, device in enumerate(peers.devices) if peers.host_of_rank[rank] == peers.host]
     return HostFacts(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hvbench.config.run import MonitorConfig
 from hvbench.recording.gpu_warnings import gpu_warnings
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, new_run_folder, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory
@@ -19,7 +19,7 @@ RunDir = str | os.PathLike[str] | None
 
 @contextlib.contextmanager
 def recorded_launch(
-    peers: Peers,
+    peers: RankGroup,
     run_dir: RunDir,
     monitor: MonitorConfig,
     *,

@@ -11,7 +11,7 @@ from hvbench.config.run import MonitorConfig
 from hvbench.launch.processes import pass_signals_on, require_program, shell_status
 from hvbench.launch.signals import STOP_SIGNALS, StopSignals
 from hvbench.monitors.prometheus import MetricsServer
-from hvbench.recording.peers import Device, Peers
+from hvbench.recording.rank_group import Device, SingleRank
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir.creation import claimed, next_launch_number, require_unused
 from hvbench.rundir.layout import RunDirectory, host_folder
@@ -41,7 +41,7 @@ def monitor(request: MonitorRequest) -> int:
         number = next_launch_number(run)
         # Arguments may hold secrets, so only the program is recorded.
         facts = {"source": "monitor", "command": command[:1], "ranks": [], "started_s": time.time()}
-        recorder = Recorder(Peers(Device(None, None)), run, number, request.config, **facts)
+        recorder = Recorder(SingleRank(Device(None, None)), run, number, request.config, **facts)
         if server:
             server.serve(host_folder(run.launch(number), 0))
             held.callback(server.shutdown)

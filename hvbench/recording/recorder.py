@@ -17,7 +17,7 @@ from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
 from hvbench.recording.hosts import agree_on_clock, describe_hosts
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
 from hvbench.rundir.credentials import without_secrets
@@ -32,7 +32,7 @@ _MESSAGE_LETTERS = 500
 class Recorder:
     """Constructing it, `ship` and `recording` are collective. A failure to record is reported once and ends nothing."""
 
-    def __init__(self, peers: Peers, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
+    def __init__(self, peers: RankGroup, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
         """Adds launch `number` to the run, with `facts` in its manifest. Rank 0 holds the run's lock."""
         self._peers, self.run, self._number, self._monitor = peers, run, number, monitor
         self._writing_launch = threading.Lock()

@@ -10,7 +10,7 @@ from hvbench.install.kernels import library_path
 from hvbench.kernels.compiled import CompiledKernels
 from hvbench.kernels.stock import Kernels
 from hvbench.kernels.xla import XlaKernels
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 
 
 @dataclass(frozen=True)

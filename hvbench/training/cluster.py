@@ -17,8 +17,7 @@ from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, thread_named
 from hvbench.launch.identity import is_elastic, launched_as
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Device, Result
+from hvbench.recording.rank_group import Device, RankGroup, Result
 from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.exchange.horovod_threads import noting_new_threads
 
@@ -38,7 +37,7 @@ _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
 
-class Cluster(PeerGroup):
+class Cluster(RankGroup):
     def __init__(self, device: Device) -> None:
         """Collective, once Horovod is up."""
         super().__init__(device, hvd.rank(), hvd.size())

@@ -9,7 +9,7 @@ from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
 from hvbench.install.kernels import build_for_this_cpu
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 from hvbench.tensorflow_start import startup_noise_held_back
 
 

@@ -22,7 +22,7 @@ from hvbench.files import write_atomically
 from hvbench.host.placement import uses_tf32
 from hvbench.launch.identity import is_elastic
 from hvbench.recording.gpu_warnings import gpu_warnings
-from hvbench.recording.heartbeat import Lifeline
+from hvbench.recording.heartbeat import Heartbeat
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
 from hvbench.rundir.layout import bolt_config
@@ -164,7 +164,7 @@ def _launch(
     with (
         StopRequest(run, cluster.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
         recorder.recording(lambda error: _known_failure(error, cluster.rank, launch.fault)),
-        Lifeline(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
+        Heartbeat(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
     ):
         as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
         padding = padding_for(config, cluster, state.workload, dataset.splits["train"])

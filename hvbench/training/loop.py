@@ -10,7 +10,7 @@ from hvbench.config.run import RunConfig
 from hvbench.data.splits import Dataset
 from hvbench.errors import DIVERGED, Diverged
 from hvbench.recording.fault_detector import SAVING
-from hvbench.recording.heartbeat import Lifeline
+from hvbench.recording.heartbeat import Heartbeat
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
@@ -46,7 +46,7 @@ class Loop:
     saves: SaveQueue
     recorder: Recorder
     stop: StopRequest
-    lifeline: Lifeline
+    lifeline: Heartbeat
     scores: dict[str, Scores] = field(default_factory=dict)
     """The latest, by split."""
     _scored_steps: dict[str, int] = field(default_factory=dict)

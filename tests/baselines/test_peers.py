@@ -14,7 +14,7 @@ from hvbench.baselines.loop import precision_for
 from hvbench.baselines.task import open_dataset, steps_of
 from hvbench.config.load import load_config
 from hvbench.data.vocabulary import PAD
-from hvbench.recording.peers import Device, Peers
+from hvbench.recording.rank_group import Device, SingleRank
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from hvbench.training.auto_settings import choose
@@ -48,7 +48,7 @@ def test_the_torch_models_have_hvbenchs_parameters(preset, parameters):
 def test_auto_is_one_precision_for_hvbench_and_its_peers(capabilities):
     config = load_config("deep-mnist", {"precision": "auto"})
     devices = [Device("gpu", 1, compute_capability=capability) for capability in capabilities]
-    peers = Peers(devices[0])
+    peers = SingleRank(devices[0])
     peers.devices = devices
     assert precision_for(config, peers) == choose(config, devices).precision
 

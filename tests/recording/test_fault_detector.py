@@ -1,12 +1,14 @@
 import pytest
 
 from hvbench.config.run import FaultConfig
-from hvbench.recording.fault_detector import SAVING, WAITING, Beat, Vigil
+from hvbench.recording.fault_detector import SAVING, WAITING, Beat, FaultDetector
 
 
 def first_fault(beats_at, seconds=25_000):
     """When, and what. `beats_at` gives those that are heard in each second."""
-    vigil = Vigil(FaultConfig(silent_s=20, stall_s=50), ["a", "b"], dict.fromkeys((0, 1), Beat(0, "start-up", 0, True)))
+    vigil = FaultDetector(
+        FaultConfig(silent_s=20, stall_s=50), ["a", "b"], dict.fromkeys((0, 1), Beat(0, "start-up", 0, True))
+    )
     for second in range(1, seconds):
         for rank, beat in enumerate(beats_at(second)):
             vigil.hear(rank, beat)

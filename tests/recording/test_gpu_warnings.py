@@ -16,11 +16,11 @@ CONFINED = "0000:b3:00.0"
 FIRST_RANK_OF_A_HOST = """
 import json, sys
 from hvbench.recording.gpu_warnings import gpu_warnings
-from hvbench.recording.peers import Device, Peers
+from hvbench.recording.rank_group import Device, SingleRank
 
 bus_ids, collectives, takes_any_gpu = json.loads(sys.argv[1])
 devices = [Device("gpu" if bus_id else "cpu", 1, bus_id) for bus_id in bus_ids]
-peers = Peers(devices[0])
+peers = SingleRank(devices[0])
 peers.devices = devices
 peers.size = len(devices)
 peers.host_of_rank = [0] * len(devices)

@@ -5,7 +5,7 @@ import pytest
 from hvbench.config.load import load_config
 from hvbench.errors import UserError
 from hvbench.host.hardware import bfloat16_is_fast
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 from hvbench.training.auto_settings import Choices, choose
 
 CPU = Device("cpu", 1, kernel_build="avx2")

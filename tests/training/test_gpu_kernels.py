@@ -8,7 +8,7 @@ from hvbench.config.load import load_config, preset_names
 from hvbench.config.networks import NetworkConfig
 from hvbench.errors import UserError
 from hvbench.optim.rules import RULES
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 from hvbench.training.auto_settings import choose
 from hvbench.training.graphs import traced
 from hvbench.training.replicas import checksum

@@ -12,7 +12,7 @@ from hvbench.config.run import EvalConfig
 from hvbench.data.splits import Split
 from hvbench.data.token_pairs import TokenPairs
 from hvbench.data.vocabulary import Vocabulary
-from hvbench.recording.peers import Result
+from hvbench.recording.rank_group import Result
 from hvbench.terminal import Progress
 from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation.scores import Scores, Tally, scores_of

@@ -1,0 +1,1 @@
+"""The agents' TCP link, over which records, clocks and heartbeats travel beside the job's collectives."""
