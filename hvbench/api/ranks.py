@@ -26,9 +26,9 @@ def join_ranks(device: Device) -> RankGroup:
     """Collective: it returns once every rank has called it."""
     if not _horovod_is_running():
         return SingleRank(device)
-    from hvbench.api.side_cluster import SideCluster  # It imports Horovod, which one process can do without.
+    from hvbench.api.graph_ranks import GraphRanks  # It imports Horovod, which one process can do without.
 
-    return SideCluster(device)
+    return GraphRanks(device)
 
 
 def _horovod_is_running() -> bool:

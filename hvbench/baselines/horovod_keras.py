@@ -7,15 +7,15 @@ from hvbench.baselines import keras_models
 from hvbench.baselines.loop import Trainer, precision_for
 from hvbench.baselines.task import Step
 from hvbench.config.run import RunConfig
-from hvbench.training.cluster import Cluster
 from hvbench.training.exchange.horovod_threads import noting_new_threads
+from hvbench.training.horovod_ranks import HorovodRanks
 
 
 def start(config: RunConfig) -> Trainer:
     device = keras_models.claim_device(config)
     with noting_new_threads():
         hvd.init()
-    precision = precision_for(config, cluster := Cluster(device))
+    precision = precision_for(config, group := HorovodRanks(device))
     model, optimizer, signature = keras_models.build(config, precision)
     # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
     variables = [variable.value for variable in model.trainable_variables]
@@ -36,4 +36,4 @@ def start(config: RunConfig) -> Trainer:
         optimizer.learning_rate = step.learning_rate
         return float(training_step(list(arrays), float(step.global_loss_terms)))
 
-    return Trainer(cluster, precision, model.count_params(), take_step)
+    return Trainer(group, precision, model.count_params(), take_step)

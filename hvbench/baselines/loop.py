@@ -38,7 +38,7 @@ def precision_for(config: RunConfig, peers: RankGroup) -> str:
 
 def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: Any) -> None:
     peers = trainer.peers
-    dataset = peers.together(lambda: open_dataset(config))
+    dataset = peers.run_on_all_ranks(lambda: open_dataset(config))
     steps = steps_of(
         config, dataset.splits["train"], peers.rank, peers.size, our_batches and peers.device.kind == "cpu"
     )

@@ -42,14 +42,14 @@ def netbench(
         destination.refuse_beside_json(as_json)
     is_piped = destination is not None and destination.is_standard_output
     import_horovod()
-    from hvbench.training.cluster import Cluster
     from hvbench.training.exchange import netbench as experiment
     from hvbench.training.exchange.horovod_errors import horovod_errors_explained
+    from hvbench.training.horovod_ranks import HorovodRanks
 
     with horovod_errors_explained(), progress_aside(as_json or is_piped):
-        cluster = Cluster.start(machine)
-        result = experiment.netbench(cluster, max_bytes)
-    if not cluster.is_chief:
+        group = HorovodRanks.start(machine)
+        result = experiment.netbench(group, max_bytes)
+    if not group.is_chief:
         return
     with progress_aside(is_piped):
         if as_json:

@@ -24,8 +24,8 @@ from hvbench.recording.recorder import Recorder
 from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
-from hvbench.training.cluster import Cluster
 from hvbench.training.exchange.horovod_errors import horovod_error
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.stopping import StopRequest
 
 _BEAT_S, _CONNECT_S, _VERDICT_S = 1.0, 10.0, 3.0
@@ -43,7 +43,7 @@ class Heartbeat:
     """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
 
     def __init__(
-        self, cluster: Cluster, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
+        self, cluster: HorovodRanks, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
     ) -> None:
         self._cluster = cluster
         self._recorder = recorder
@@ -154,7 +154,7 @@ class Heartbeat:
                 if self.is_stopping:
                     stopping_s += _BEAT_S
                     if min(stopping_s, self._vigil.idle_s) > self._vigil.patience_s(_IDLE_AFTER_STOP_S):
-                        self._stop.end_reprieve()
+                        self._stop.resume_launcher()
         if not self._is_done.is_set():
             self._end_process()
 
@@ -189,7 +189,7 @@ class Heartbeat:
             self._tell({"fault": fault.model_dump()})
             self._recorder.record_fault(fault)
             self._has_verdict.set()
-            self._stop.end_reprieve()
+            self._stop.resume_launcher()
 
     def _end_process(self) -> None:
         """From this thread, because the main one may never return."""
@@ -217,7 +217,7 @@ class _Invitation:
     token: str
 
 
-def _connect(cluster: Cluster) -> dict[int, socket.socket]:
+def _connect(cluster: HorovodRanks) -> dict[int, socket.socket]:
     """By the rank at the other end. The port is open only meanwhile, and only to who has the token."""
     if cluster.size == 1:
         return {}
@@ -233,7 +233,7 @@ def _connect(cluster: Cluster) -> dict[int, socket.socket]:
     return peers if cluster.is_chief or cluster.rank in accepted else {}
 
 
-def _invite_ranks(cluster: Cluster) -> dict[int, socket.socket]:
+def _invite_ranks(cluster: HorovodRanks) -> dict[int, socket.socket]:
     # One host may go by several names in -H.
     is_one_host = len(cluster.host_names) == 1 or os.environ.get("HOROVOD_GLOO_IFACE") == "lo"
     addresses = set()
@@ -255,7 +255,7 @@ def _invite_ranks(cluster: Cluster) -> dict[int, socket.socket]:
     return peers
 
 
-def _call_chief(cluster: Cluster, invitation: _Invitation) -> dict[int, socket.socket]:
+def _call_chief(cluster: HorovodRanks, invitation: _Invitation) -> dict[int, socket.socket]:
     """By an address that Horovod already talks to, so that both go over the same link."""
     address = _LOOPBACK
     if cluster.host != 0 and invitation.addresses:

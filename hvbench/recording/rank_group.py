@@ -57,9 +57,9 @@ class RankGroup(ABC):
         self.controller: str | None = None
         self.collectives: str | None = None
         self.is_waiting = False
-        """Whether this rank has done its part of `together`, and waits for the others."""
+        """Whether this rank has done its part of `run_on_all_ranks`, and waits for the others."""
         self.while_waiting: Callable[[], None] = lambda: None
-        """Collective; all ranks call it every few seconds while `together` is at work."""
+        """Collective; all ranks call it every few seconds while `run_on_all_ranks` is at work."""
 
         everyone = self.all_gather((_HostIdentity(self._host_name(), kernel_id()), device))
         self.devices = [device for _, device in everyone]
@@ -95,7 +95,7 @@ class RankGroup(ABC):
         """The number of ranks on which `condition` holds. Also serves as a barrier."""
         return sum(self.all_gather(condition))
 
-    def together(self, work: Callable[[], Result]) -> Result:
+    def run_on_all_ranks(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on every rank and waits for all. A user's mistake on any of them is raised on all."""
         result: Any = None
         problem = None
@@ -110,12 +110,12 @@ class RankGroup(ABC):
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on rank 0, and gives every rank the result."""
-        result: Any = self.together(lambda: work() if self.is_chief else None)
+        result: Any = self.run_on_all_ranks(lambda: work() if self.is_chief else None)
         return self.all_gather(result)[0]
 
     def from_leader(self, work: Callable[[], Result]) -> Result:
         """Runs `work` once on each host, and gives every rank the result of its host."""
-        result: Any = self.together(lambda: work() if self.is_leader else None)
+        result: Any = self.run_on_all_ranks(lambda: work() if self.is_leader else None)
         return self.all_gather(result)[self.leader]
 
     def _while_working(self) -> contextlib.AbstractContextManager[None]:
@@ -145,7 +145,7 @@ class SingleRank(RankGroup):
     def all_gather(self, value: Result) -> list[Result]:
         return [value]
 
-    def together(self, work: Callable[[], Result]) -> Result:
+    def run_on_all_ranks(self, work: Callable[[], Result]) -> Result:
         return work()
 
     def _host_name(self) -> str:

@@ -201,7 +201,7 @@ class Recorder:
             self._sidecar = None
 
     def _finish(self) -> None:
-        self._peers.together(self._stop_sidecar)
+        self._peers.run_on_all_ranks(self._stop_sidecar)
         self.ship()
         for writer in self._writers.values():
             writer.close()

@@ -12,7 +12,7 @@ from hvbench.recording.stopwatch import Stopwatch
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed
-from hvbench.training.hash_table_refresh import TableUpkeep
+from hvbench.training.hash_table_refresh import HashTableRefresh
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
 
@@ -57,9 +57,9 @@ class RuleAlgorithm(Algorithm):
         config: RunConfig,
         state: TrainingState,
         ranks: int,
-        upkeep: TableUpkeep | None = None,
+        table_refresh: HashTableRefresh | None = None,
     ) -> None:
-        self.functions, self._upkeep = functions, upkeep
+        self.functions, self._table_refresh = functions, table_refresh
         self._schedule, self._state, self._global_batch = config.schedule, state, config.batch.global_amount(ranks)
 
     def step(self, feed: Feed, watch: Stopwatch, own_signals: Callable[[float], Signals]) -> StepResult:
@@ -84,9 +84,11 @@ class RuleAlgorithm(Algorithm):
         columns["loss_scale"] = functions.loss_scale
         norm = functions.update(sums, rate, gathered.get("factors"))
         columns["gradient_norm"] = None if "factors" in gathered else norm
-        if self._upkeep:
+        if self._table_refresh:
             counters = self._state.counters
-            self._upkeep.after_update(counters.step + 1, counters.data_position, gathered.get("missed_labels", []))
+            self._table_refresh.after_update(
+                counters.step + 1, counters.data_position, gathered.get("missed_labels", [])
+            )
         taken = [inputs] * (1 + rule.takes_second_gradient)
         columns["exchanged_bytes"] = len(taken) * (
             functions.exchange.bytes_per_step + functions.gathered.exchanged_bytes

@@ -14,11 +14,11 @@ from hvbench.data.token_pairs import synthetic_pairs
 from hvbench.data.vocabulary import Vocabulary, read_vocabulary
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 
 
 def open_dataset(
-    cluster: Cluster, config: RunConfig, stored_vocabulary: Path | None, resumed: DataFacts | None = None
+    group: HorovodRanks, config: RunConfig, stored_vocabulary: Path | None, resumed: DataFacts | None = None
 ) -> tuple[Dataset, Vocabulary | None]:
     """`stored_vocabulary`, a file on rank 0's host, is used instead of training one.
 
@@ -26,28 +26,28 @@ def open_dataset(
     """
     model, vocabulary = config.model, None
     if isinstance(model, AnyNetworkConfig):
-        prepared = cluster.from_leader(lambda: prepare_features(model, config.data, resumed))
-        dataset = cluster.together(lambda: open_features(model, config.data, prepared))
+        prepared = group.from_leader(lambda: prepare_features(model, config.data, resumed))
+        dataset = group.run_on_all_ranks(lambda: open_features(model, config.data, prepared))
     elif not isinstance(model, TransformerConfig):
-        dataset = cluster.together(lambda: open_images(model, config.data, resumed))
+        dataset = group.run_on_all_ranks(lambda: open_images(model, config.data, resumed))
     elif config.data.path is None:
         dataset = synthetic_pairs(config, model.vocabulary_size)
     else:
-        dataset, vocabulary = _open_text(cluster, config, model.vocabulary_size, stored_vocabulary, resumed)
+        dataset, vocabulary = _open_text(group, config, model.vocabulary_size, stored_vocabulary, resumed)
     content = (dataset.facts.fingerprint, {name: len(split) for name, split in dataset.splits.items()})
-    if difference := cluster.first_difference(content):
-        there, here = difference[0], cluster.host_names[0]
+    if difference := group.first_difference(content):
+        there, here = difference[0], group.host_names[0]
         raise UserError(f"The data at {config.data.path} differs between {here} and {there}. Copy it again.")
     return dataset, vocabulary
 
 
 def _open_text(
-    cluster: Cluster, config: RunConfig, size: int, stored: Path | None, resumed: DataFacts | None
+    group: HorovodRanks, config: RunConfig, size: int, stored: Path | None, resumed: DataFacts | None
 ) -> tuple[Dataset, Vocabulary]:
-    corpus = cluster.together(lambda: Corpus(config.data, resumed))
-    model = cluster.from_chief(
+    corpus = group.run_on_all_ranks(lambda: Corpus(config.data, resumed))
+    model = group.from_chief(
         lambda: read_vocabulary(stored).model if stored else prepare.ensure_vocabulary(corpus, size)
     )
     vocabulary = Vocabulary(model)
-    folder = cluster.from_leader(lambda: prepare.ensure_tokens(corpus, vocabulary))
-    return cluster.together(lambda: prepare.open_tokens(folder, corpus, config)), vocabulary
+    folder = group.from_leader(lambda: prepare.ensure_tokens(corpus, vocabulary))
+    return group.run_on_all_ranks(lambda: prepare.open_tokens(folder, corpus, config)), vocabulary

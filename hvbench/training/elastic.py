@@ -12,8 +12,8 @@ from horovod.common.exceptions import HorovodInternalError
 
 from hvbench.errors import ContactLost, UserError
 from hvbench.terminal import say
-from hvbench.training.cluster import restart_horovod, start_horovod
 from hvbench.training.devices import claim_device
+from hvbench.training.horovod_ranks import restart_horovod, start_horovod
 from hvbench.training.request import TrainRequest
 
 

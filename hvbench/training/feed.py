@@ -6,13 +6,13 @@ from typing import Self
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import BatchStream, StepInput
 from hvbench.data.splits import Split
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import Counters
 
 
-def training_stream(config: RunConfig, cluster: Cluster, train: Split) -> BatchStream:
-    on_cpu = cluster.device.kind == "cpu"
-    return BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu, config.data.shuffle)
+def training_stream(config: RunConfig, group: HorovodRanks, train: Split) -> BatchStream:
+    on_cpu = group.device.kind == "cpu"
+    return BatchStream(train, config.batch, config.seed, group.rank, group.size, on_cpu, config.data.shuffle)
 
 
 class Feed:

@@ -30,7 +30,7 @@ def require_room_beside_labels(network: Network, training: Split) -> None:
         )
 
 
-class TableUpkeep:
+class HashTableRefresh:
     def __init__(self, network: Network, config: RunConfig, training_examples: int, ranks: int) -> None:
         self._network, self._seed = network, config.seed
         self._rehash_steps, self._rebuild_steps = network.config.periods(

@@ -31,7 +31,6 @@ from hvbench.terminal import say
 from hvbench.training import profiling
 from hvbench.training.algorithm import RuleAlgorithm
 from hvbench.training.auto_settings import choose
-from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.elastic import Membership, train_elastically
 from hvbench.training.evaluation.checkpoint_scoring import fingerprint_on_all_hosts
@@ -39,7 +38,8 @@ from hvbench.training.evaluation.evaluator import Evaluator
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.exchange.horovod_errors import horovod_error, horovod_errors_explained
 from hvbench.training.exchange.touched_rows import cheaper_as_factors
-from hvbench.training.hash_table_refresh import TableUpkeep, require_room_beside_labels
+from hvbench.training.hash_table_refresh import HashTableRefresh, require_room_beside_labels
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.loop import Loop
 from hvbench.training.matmul_speed import matmul_flops_per_s
 from hvbench.training.padding import padding_for
@@ -52,7 +52,7 @@ from hvbench.training.step import StepFunctions
 from hvbench.training.stopping import StopRequest
 from hvbench.training.submission.algorithm import SubmissionAlgorithm, SubmissionFailed
 from hvbench.training.submission.code import SubmissionCode
-from hvbench.training.target import Goal, race_so_far
+from hvbench.training.target import TargetTracker, read_target_progress
 from hvbench.workloads.networks.network import Network
 
 _GLOBAL_BATCH_KEYS = ("batch.size", "batch.tokens", "batch.accumulation")
@@ -65,72 +65,74 @@ def train(request: TrainRequest) -> dict[str, Any] | None:
 
 def _train(request: TrainRequest, membership: Membership | None = None) -> dict[str, Any] | None:
     with horovod_errors_explained(), contextlib.ExitStack() as held:
-        cluster = Cluster.start(request.machine_config())
-        cluster.require_same_release()
-        plan = cluster.from_chief(lambda: request.claim(held))
-        outcome = _launch(request, cluster, plan, held, membership)
-    return outcome if cluster.is_chief else None
+        group = HorovodRanks.start(request.machine_config())
+        group.require_same_release()
+        plan = group.from_chief(lambda: request.claim(held))
+        outcome = _launch(request, group, plan, held, membership)
+    return outcome if group.is_chief else None
 
 
 def _launch(
-    request: TrainRequest, cluster: Cluster, plan: Plan, held: contextlib.ExitStack, membership: Membership | None
+    request: TrainRequest, group: HorovodRanks, plan: Plan, held: contextlib.ExitStack, membership: Membership | None
 ) -> dict[str, Any]:
     config, run = plan.config, plan.run
     # Before the first collective on GPUs, which may fail for a reason that these name.
-    notes = gpu_warnings(cluster, takes_any_gpu=config.device == "auto" and not isinstance(config.model, NetworkConfig))
-    if cluster.is_chief:
+    notes = gpu_warnings(group, takes_any_gpu=config.device == "auto" and not isinstance(config.model, NetworkConfig))
+    if group.is_chief:
         for note in notes:
             say(f"Warning: {note}")
     if config.profile_steps:
         notes.append(profiling.NOTE)
     if plan.previous:
-        cluster.from_chief(lambda: require_own_files(plan))
+        group.from_chief(lambda: require_own_files(plan))
     preparing_s = time.monotonic()
-    dataset, vocabulary = _open_data(cluster, plan)
+    dataset, vocabulary = _open_data(group, plan)
     prepare_s = time.monotonic() - preparing_s
     require_same_data(plan, dataset.facts)
 
-    code = _submission_code(cluster, request, config)
+    code = _submission_code(group, request, config)
     if code:
-        config = cluster.together(lambda: code.with_its_batches(plan.config, cluster.size))
-    choices = choose(config, cluster.devices, plan.previous.precision if plan.previous else None)
-    state = TrainingState(config, choices.precision, choices.load_kernels(cluster.device))
+        config = group.run_on_all_ranks(lambda: code.with_its_batches(plan.config, group.size))
+    choices = choose(config, group.devices, plan.previous.precision if plan.previous else None)
+    state = TrainingState(config, choices.precision, choices.load_kernels(group.device))
     submission = None
     if code:
-        sizes = (len(dataset.splits["train"]), config.batch.global_amount(cluster.size))
-        submission = SubmissionAlgorithm(code, state, cluster, config.seed, *sizes)
+        sizes = (len(dataset.splits["train"]), config.batch.global_amount(group.size))
+        submission = SubmissionAlgorithm(code, state, group, config.seed, *sizes)
         config = config.model_copy(update={"model": state.workload.config, "optimizer": code.config})
         plan = dataclasses.replace(plan, config=config)
     saver = Saver(run, config.checkpoint, state, plan.run_id)
     if plan.previous:
-        state.counters = cluster.from_chief(saver.restore_newest)
+        state.counters = group.from_chief(saver.restore_newest)
         was_scaled = plan.previous.precision == "float16" or plan.previous.is_compressed
         if not was_scaled or state.counters.step == 0:
             state.counters.loss_scale = config.loss_scale.initial
     if config.epochs:
-        config = config.model_copy(update={"steps": _last_step(config, dataset, state.counters, cluster.size)})
+        config = config.model_copy(update={"steps": _last_step(config, dataset, state.counters, group.size)})
         plan = dataclasses.replace(plan, config=config)
     if plan.previous and (advice := _advice_if_finished(plan, plan.previous, state.counters.step)):
-        if cluster.is_chief:
+        if group.is_chief:
             say(f"{run.path} is already at step {state.counters.step:,}. {advice}, or use `hvbench evaluate`.")
         return _outcome(plan, plan.previous, state.counters.step, {})
-    goal = Goal(config.target, cluster.from_chief(lambda: race_so_far(run.path, config, state.counters.step)))
+    target = TargetTracker(
+        config.target, group.from_chief(lambda: read_target_progress(run.path, config, state.counters.step))
+    )
     _require_scorable(config, dataset)
     broadcast(state.variables() if plan.previous else state.model_variables())
     if plan.previous:
         state.rule.after_restore()
-    upkeep = None
+    table_refresh = None
     if isinstance(state.workload, Network):
         if not plan.previous and not dataset.facts.synthetic:
             require_room_beside_labels(state.workload, dataset.splits["train"])
-        upkeep = TableUpkeep(state.workload, config, len(dataset.splits["train"]), cluster.size)
-        upkeep.begin(state.counters, has_tables=state.counters.step > 0)
-    require_same_validation_score(cluster, plan, dataset, state)
+        table_refresh = HashTableRefresh(state.workload, config, len(dataset.splits["train"]), group.size)
+        table_refresh.begin(state.counters, has_tables=state.counters.step > 0)
+    require_same_validation_score(group, plan, dataset, state)
 
     if vocabulary and plan.previous is None:
-        cluster.from_chief(lambda: write_atomically(run.vocabulary, vocabulary.model))
+        group.from_chief(lambda: write_atomically(run.vocabulary, vocabulary.model))
     recorder = Recorder(
-        cluster,
+        group,
         run,
         plan.launch_number,
         config.monitor,
@@ -140,7 +142,7 @@ def _launch(
         overrides=plan.overrides,
         config=flatten(config.model_dump()),
         precision=choices.precision,
-        tf32=uses_tf32(cluster.devices),
+        tf32=uses_tf32(group.devices),
         kernels=choices.kernels,
         parameters=state.workload.parameters,
         data=dataset.facts,
@@ -153,23 +155,23 @@ def _launch(
     if membership:
         membership.join(run.path)
     if code:
-        cluster.from_chief(lambda: write_atomically(run.launch(plan.launch_number) / "submission.py", code.source))
+        group.from_chief(lambda: write_atomically(run.launch(plan.launch_number) / "submission.py", code.source))
     if text := plan.bolt_text:
-        cluster.from_chief(lambda: write_atomically(bolt_config(run.launch(plan.launch_number)), text))
-    if cluster.is_chief:
+        group.from_chief(lambda: write_atomically(bolt_config(run.launch(plan.launch_number)), text))
+    if group.is_chief:
         held.enter_context(sending(run, config.tracking))
     recorder.log("".join(tensorflow_start.held_back).rstrip())
-    for rank, speed in zip(launch.ranks, cluster.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
+    for rank, speed in zip(launch.ranks, group.all_gather(matmul_flops_per_s(state.workload.dtype)), strict=True):
         rank.matmul_flops_per_s = speed
     with (
-        StopRequest(run, cluster.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
-        recorder.recording(lambda error: _known_failure(error, cluster.rank, launch.fault)),
-        Heartbeat(cluster, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
+        StopRequest(run, group.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
+        recorder.recording(lambda error: _known_failure(error, group.rank, launch.fault)),
+        Heartbeat(group, recorder, config.faults, stop, outlives_others=bool(membership)) as lifeline,
     ):
-        as_factors = cheaper_as_factors(config, state, dataset.splits["train"], cluster.size)
-        padding = padding_for(config, cluster, state.workload, dataset.splits["train"])
-        functions = StepFunctions(config, state, cluster.rank, as_factors, padding)
-        assert not cluster.first_difference(functions.exchange.layout), "the ranks' buckets differ"
+        as_factors = cheaper_as_factors(config, state, dataset.splits["train"], group.size)
+        padding = padding_for(config, group, state.workload, dataset.splits["train"])
+        functions = StepFunctions(config, state, group.rank, as_factors, padding)
+        assert not group.first_difference(functions.exchange.layout), "the ranks' buckets differ"
         launch.early_share, launch.touched_rows = functions.exchange.early_share, as_factors
         recorder.update_manifest()
         for line in _introduction(plan, launch, dataset.facts):
@@ -177,30 +179,30 @@ def _launch(
         ignored = unread(code.config.file, code.source, code.config.hyperparameters) if code else []
         for warning in filter(None, [choices.warning, *ignored]):
             recorder.announce(f"Warning: {warning}")
-        evaluator = Evaluator(cluster, state.workload, config.eval, vocabulary)
-        with SaveQueue(cluster, recorder, state) as saves:
+        evaluator = Evaluator(group, state.workload, config.eval, vocabulary)
+        with SaveQueue(group, recorder, state) as saves:
             if submission:
-                submission.begin(functions, goal)
-            algorithm = submission or RuleAlgorithm(functions, config, state, cluster.size, upkeep)
+                submission.begin(functions, target)
+            algorithm = submission or RuleAlgorithm(functions, config, state, group.size, table_refresh)
             loop = Loop(
-                config, cluster, dataset, state, algorithm, goal, evaluator, saver, saves, recorder, stop, lifeline
+                config, group, dataset, state, algorithm, target, evaluator, saver, saves, recorder, stop, lifeline
             )
             loop.run()
         launch.status = "complete" if loop.finished else "stopped"
-    if membership and not loop.finished and not cluster.count(stop.by_user):
+    if membership and not loop.finished and not group.count(stop.by_user):
         membership.check_host_updates()
     return _outcome(plan, launch, state.counters.step, loop.scores)
 
 
-def _open_data(cluster: Cluster, plan: Plan) -> tuple[Dataset, Vocabulary | None]:
+def _open_data(group: HorovodRanks, plan: Plan) -> tuple[Dataset, Vocabulary | None]:
     """Its facts include what a later launch needs to recognise it."""
     earlier_data = plan.previous.data if plan.previous else None
     vocabulary_file = plan.run.vocabulary if earlier_data and earlier_data.vocabulary_size else None
-    dataset, vocabulary = open_dataset(cluster, plan.config, vocabulary_file, earlier_data)
+    dataset, vocabulary = open_dataset(group, plan.config, vocabulary_file, earlier_data)
     if vocabulary:
         dataset.facts.vocabulary_sha256 = hashlib.sha256(vocabulary.model).hexdigest()
     if not plan.config.benchmark:
-        fingerprint_on_all_hosts(cluster, dataset)
+        fingerprint_on_all_hosts(group, dataset)
     return dataset, vocabulary
 
 
@@ -217,7 +219,7 @@ def _advice_if_finished(plan: Plan, previous: Launch, step: int) -> str | None:
     return "Raise --steps or epochs" if config.epochs else "Raise --steps"
 
 
-def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig) -> SubmissionCode | None:
+def _submission_code(group: HorovodRanks, request: TrainRequest, config: RunConfig) -> SubmissionCode | None:
     if not isinstance(own := config.optimizer, SubmissionConfig):
         return None
 
@@ -225,8 +227,8 @@ def _submission_code(cluster: Cluster, request: TrainRequest, config: RunConfig)
         file, step_hint = submission_file(own.file), own.step_hint or request.own_steps() or config.steps
         return own.model_copy(update={"file": str(file), "step_hint": step_hint}), checked_source(file)
 
-    settled, source = cluster.from_chief(read)
-    return cluster.together(lambda: SubmissionCode(settled, source))
+    settled, source = group.from_chief(read)
+    return group.run_on_all_ranks(lambda: SubmissionCode(settled, source))
 
 
 def _last_step(config: RunConfig, dataset: Dataset, done: Counters, ranks: int) -> int:

@@ -16,18 +16,18 @@ from hvbench.recording.stopwatch import Stopwatch
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
 from hvbench.training.algorithm import Algorithm, StepResult
-from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation.evaluator import CutShort, Evaluator
 from hvbench.training.evaluation.scores import Scores, Tally, scores_of
 from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed, training_stream
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.profiling import ProfileWindow
-from hvbench.training.replicas import reunite
+from hvbench.training.replicas import repair_drift
 from hvbench.training.saving.queue import SaveQueue
 from hvbench.training.saving.saver import Saver
 from hvbench.training.state import TrainingState
 from hvbench.training.stopping import StopRequest
-from hvbench.training.target import Goal
+from hvbench.training.target import TargetTracker
 
 MAX_SKIPS_IN_A_ROW = 10
 _PACE_STEPS, _MOST_NOTES = 20, 5
@@ -36,11 +36,11 @@ _PACE_STEPS, _MOST_NOTES = 20, 5
 @dataclass
 class Loop:
     config: RunConfig
-    cluster: Cluster
+    group: HorovodRanks
     dataset: Dataset
     state: TrainingState
     algorithm: Algorithm
-    goal: Goal
+    target: TargetTracker
     evaluator: Evaluator
     saver: Saver
     saves: SaveQueue
@@ -54,13 +54,13 @@ class Loop:
     """It took all its steps, reached its target or used up its budget."""
 
     def run(self) -> None:
-        config, cluster, counters, recorder = self.config, self.cluster, self.state.counters, self.recorder
+        config, group, counters, recorder = self.config, self.group, self.state.counters, self.recorder
         train = self.dataset.splits["train"]
-        stream = training_stream(config, cluster, train)
-        progress = Progress("step", config.steps, every_s=config.log_every_s, shown=cluster.is_chief)
+        stream = training_stream(config, group, train)
+        progress = Progress("step", config.steps, every_s=config.log_every_s, shown=group.is_chief)
         pace, first_step, skips_in_a_row, last = _Pace(config.is_text), counters.step, 0, False
 
-        profile = ProfileWindow(config, recorder.profile_folder, cluster.is_chief)
+        profile = ProfileWindow(config, recorder.profile_folder, group.is_chief)
         self.finished = counters.step == config.steps
         with progress, profile, Feed(stream, counters) as feed:
             started_s = recorder.clock.now_s()
@@ -95,7 +95,7 @@ class Loop:
 
                 recorder.record(tables.STEPS, watch.row | columns)
                 self.lifeline.longest_step_s = max(self.lifeline.longest_step_s, watch.row["step_s"])
-                self.goal.spent_s += watch.row["step_s"]
+                self.target.spent_s += watch.row["step_s"]
                 if counters.step - first_step <= tables.MAX_WARMUP_STEPS:
                     recorder.sample_now()
                 if signals.ship_records:
@@ -114,10 +114,10 @@ class Loop:
                 if ends_epoch:
                     self._end_epoch(counters.data_position // len(train))
                 if (validates or not last) and not skips_in_a_row and self._periodic_work(validates):
-                    started_s, self.finished = recorder.clock.now_s(), self.goal.is_won
+                    started_s, self.finished = recorder.clock.now_s(), self.target.is_won
 
         recorder.sample_now()
-        if self.finished and config.target.budget_s and self.goal.is_out_of_time(0):
+        if self.finished and config.target.budget_s and self.target.is_out_of_time(0):
             recorder.announce(f"The budget of {units.duration(config.target.budget_s)} is used up.")
         if config.saves(stopped=not self.finished):
             self._save(wait=True)
@@ -127,14 +127,16 @@ class Loop:
     def _own_signals(self, watch: Stopwatch, loss_sum: float) -> Signals:
         # The last save, which a stop leads to, raises a failed one's error on all ranks.
         wants_to_stop, so_far_s = self.saves.has_failed() or self.stop.is_set(), watch.row["step_s"]
-        by_the_clock = (self.goal.is_due(so_far_s), self.goal.is_out_of_time(so_far_s)) if self.cluster.is_chief else ()
+        by_the_clock = (
+            (self.target.is_due(so_far_s), self.target.is_out_of_time(so_far_s)) if self.group.is_chief else ()
+        )
         return Signals(loss_sum, wants_to_stop, self.recorder.wants_to_ship(), *by_the_clock)
 
     def _columns(self, result: StepResult) -> dict[str, float | None]:
         inputs = result.inputs[0]
         return {
             "step": self.state.counters.step,
-            "rank": self.cluster.rank,
+            "rank": self.group.rank,
             "examples": inputs.examples,
             "target_tokens": inputs.loss_terms if self.config.is_text else None,
             "flops": sum(self.state.workload.flops(batch) for own in result.inputs for batch in own.passes),
@@ -153,13 +155,13 @@ class Loop:
     def _end_epoch(self, number: int) -> None:
         """Its scores are of the batches as they were trained on, in this launch."""
         functions = self.algorithm.functions
-        tallies, functions.training_tally = self.cluster.all_gather(functions.training_tally), Tally()
+        tallies, functions.training_tally = self.group.all_gather(functions.training_tally), Tally()
         if "loss" in tallies[0].sums:
             scores = scores_of(tallies)
             self._record_scores("train", scores, self.recorder.clock.now_s(), None)
             missed_examples = len(self.dataset.splits["train"]) - scores.examples
             part = ""
-            if self.config.batch.size and missed_examples >= self.config.batch.global_amount(self.cluster.size):
+            if self.config.batch.size and missed_examples >= self.config.batch.global_amount(self.group.size):
                 part = f", on its last {scores.examples:,} examples"
             self.recorder.announce(f"Epoch {number:,}, in training{part}: {scores}")
 
@@ -173,7 +175,7 @@ class Loop:
         if save:
             self._save(wait=not config.checkpoint.background)
         if validates:
-            with_test = config.eval.test == "always" or self.goal.awaits("test")
+            with_test = config.eval.test == "always" or self.target.awaits("test")
             self.evaluator.is_unwanted = lambda: self.lifeline.is_stopping and not config.eval.every_epoch
             try:
                 self._evaluate(["validation", *["test"] * with_test], config.eval.bleu == "always", is_final=False)
@@ -186,7 +188,7 @@ class Loop:
     def _save(self, wait: bool) -> None:
         self.lifeline.phase = SAVING
         # Under a submission it is the submission's mistake, which evaluation names.
-        if self.config.optimizer.name != "submission" and (drift := reunite(self.cluster, self.state)):
+        if self.config.optimizer.name != "submission" and (drift := repair_drift(self.group, self.state)):
             self.recorder.announce(f"Warning: {drift}")
             self.recorder.launch.notes[_MOST_NOTES - 1 :] = []
             self.recorder.launch.notes.append(drift)
@@ -195,7 +197,7 @@ class Loop:
     def _evaluate(self, splits: list[str], with_bleu: bool, is_final: bool) -> None:
         step, config = self.state.counters.step, self.config.eval
         test_limit = config.max_test_batches and config.max_test_batches * config.batch_size
-        if self.goal.awaits("test"):  # A target is met by the whole split, not by its first batches.
+        if self.target.awaits("test"):  # A target is met by the whole split, not by its first batches.
             test_limit = None
         with self.algorithm.evaluating():
             for split in (split for split in splits if split in self.dataset.splits):
@@ -207,7 +209,7 @@ class Loop:
                     self._score(split, with_bleu, test_limit if is_limited and not is_final else None)
 
     def _record_scores(self, split: str, scores: Scores, time_s: float, duration_s: float | None) -> None:
-        if self.cluster.is_chief:
+        if self.group.is_chief:
             row = {"time_s": time_s, "duration_s": duration_s, "step": self.state.counters.step, "split": split}
             self.recorder.record(tables.EVALUATIONS, dataclasses.asdict(scores) | row)
 
@@ -219,7 +221,7 @@ class Loop:
         synthetic = "  (synthetic data)" if self.dataset.facts.synthetic else ""
         part = f", on its first {scores.examples:,} examples" if scores.examples < len(examples) else ""
         self.recorder.announce(f"{split} at step {self.state.counters.step:,}{part}: {scores}{synthetic}")
-        if news := self.goal.judge(split, scores):
+        if news := self.target.judge(split, scores):
             self.recorder.announce(news)
         if split == "validation":
             self.algorithm.evaluated(scores)

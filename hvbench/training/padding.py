@@ -8,8 +8,8 @@ from hvbench.config.run import RunConfig
 from hvbench.data.pass_shape import PassShape, shape_for_all, shape_for_one_rank
 from hvbench.data.splits import Batch, Split
 from hvbench.data.token_pairs import TokenPairs
-from hvbench.training.cluster import Cluster
 from hvbench.training.feed import training_stream
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.workloads.base import Inputs, Workload
 
 
@@ -61,15 +61,15 @@ class FixedPadding(Padding):
         return Pass(inputs, spec, _examples_in(batch))
 
 
-def padding_for(config: RunConfig, cluster: Cluster, workload: Workload, train: Split) -> Padding:
+def padding_for(config: RunConfig, group: HorovodRanks, workload: Workload, train: Split) -> Padding:
     """Collective. Under XLA all ranks get the same shape."""
     if not workload.kernels.compiles_each_shape:
         return Padding(workload)
-    stream = training_stream(config, cluster, train)
+    stream = training_stream(config, group, train)
     shape = None
     if isinstance(train, TokenPairs):
-        shape_here = cluster.together(lambda: shape_for_one_rank(stream, train))
-        shape = shape_for_all(cluster.all_gather(shape_here))
+        shape_here = group.run_on_all_ranks(lambda: shape_for_one_rank(stream, train))
+        shape = shape_for_all(group.all_gather(shape_here))
     return FixedPadding(workload, stream.at(0).passes[0], shape)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import tensorflow as tf
 
 from hvbench.optim.base import Variables
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import TrainingState, broadcast
 
 
@@ -24,12 +24,12 @@ def checksum(weight: tf.Variable) -> tf.Tensor:
     return tf.reduce_sum(tf.bitcast(tf.reshape(values, [-1, 2]), tf.int64))
 
 
-def reunite(cluster: Cluster, state: TrainingState) -> str | None:
+def repair_drift(group: HorovodRanks, state: TrainingState) -> str | None:
     """Collective. Gives every rank the state of the majority, and says so if any lacked it."""
-    if cluster.size == 1:
+    if group.size == 1:
         return None
     weights = state.workload.weights
-    sums = cluster.all_gather(checksums(weights))
+    sums = group.all_gather(checksums(weights))
     usual = Counter(sums).most_common(1)[0][0]
     if not (strays := [rank for rank, of_rank in enumerate(sums) if of_rank != usual]):
         return None
@@ -37,7 +37,7 @@ def reunite(cluster: Cluster, state: TrainingState) -> str | None:
     broadcast(state.variables(), root_rank=sums.index(usual))
     state.rule.after_restore()
     name = next(name for name, here, there in zip(weights, usual, sums[strays[0]], strict=True) if here != there)
-    places = ", ".join(f"{rank} on {cluster.host_names[cluster.host_of_rank[rank]]}" for rank in strays[:8])
+    places = ", ".join(f"{rank} on {group.host_names[group.host_of_rank[rank]]}" for rank in strays[:8])
     advice = "If that recurs on hosts with the same processors, have their memory tested."
     if state.workload.kernels.name == "xla":
         advice = (

@@ -12,7 +12,7 @@ class RunningStatistics:
         self._workload, self._sizes = workload, [own.shape[0] for own in workload.statistics.values()]
         # The examples, then each statistic times its examples.
         self._sums = tf.Variable(tf.zeros([1 + sum(self._sizes)]))
-        self._settle = traced(self._settle_graph, tf.TensorSpec([], tf.bool)) if self._sizes else None
+        self._update = traced(self._update_graph, tf.TensorSpec([], tf.bool)) if self._sizes else None
 
     def add(self, examples: tf.Tensor) -> None:
         """In the graph of a forward pass, after it."""
@@ -20,12 +20,12 @@ class RunningStatistics:
             measured = [tf.ones([1]), *(self._workload.measured[name] for name in self._workload.statistics)]
             self._sums.assign_add(tf.math.multiply_no_nan(tf.concat(measured, axis=0), examples), read_value=False)
 
-    def settle(self, counts: bool) -> None:
+    def update_means(self, counts: bool) -> None:
         """On all ranks, once a step. A step that was skipped does not count."""
-        if self._settle:
-            self._settle(tf.constant(counts))
+        if self._update:
+            self._update(tf.constant(counts))
 
-    def _settle_graph(self, counts: tf.Tensor) -> None:
+    def _update_graph(self, counts: tf.Tensor) -> None:
         sums = hvd.allreduce(tf.convert_to_tensor(self._sums), op=hvd.Sum, name="statistics")
         self._workload.kernels.stage(self._move_means, sums, counts)
 

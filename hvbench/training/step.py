@@ -106,7 +106,7 @@ class StepFunctions:
         is_finite = bool(np.isfinite(norm))
         if is_finite:  # Otherwise the rule's part was left out, as it may be in float16's first steps.
             self.graphs_run.add(self._update)
-        self.settle(is_finite)
+        self.end_step(is_finite)
         return norm
 
     def unscaled(self, sums: list[tf.Tensor]) -> tuple[Gradients, float]:
@@ -115,10 +115,10 @@ class StepFunctions:
         gradients, norm = self._unscaled(sums, np.float32(1 / self._state.counters.loss_scale))
         return {name: gradients[name] for name in self._workload.weights}, float(norm)
 
-    def settle(self, was_finite: bool) -> None:
+    def end_step(self, was_finite: bool) -> None:
         """Ends each step, on all ranks."""
         counters, scaling = self._state.counters, self._config.loss_scale
-        self.statistics.settle(was_finite)
+        self.statistics.update_means(was_finite)
         if was_finite:
             self._state.rule.after_update(self._ranks)
         if self._scales_loss and not was_finite:

@@ -10,8 +10,8 @@ from hvbench.launch.processes import shell_status
 from hvbench.launch.signals import STOP_SIGNALS, StopSignals
 from hvbench.rundir.layout import RunDirectory
 from hvbench.terminal import say
+from hvbench.training.launcher_pause import LauncherPause
 from hvbench.training.parents import Parents
-from hvbench.training.reprieve import Reprieve
 
 _LOOK_EVERY_S = 0.5
 
@@ -25,7 +25,7 @@ class StopRequest:
         self._file = run.stop_request if is_chief else None
         self._parents = Parents()
         self._signals = StopSignals(self._on_signal)
-        self._reprieve: Reprieve | None = None
+        self._launcher_pause: LauncherPause | None = None
         self._has_announced = False
         self._looked_s = 0.0
         self.by_user = False
@@ -33,31 +33,31 @@ class StopRequest:
     def __enter__(self) -> Self:
         self._signals.__enter__()
         if self._parents.killer_pid:
-            self._reprieve = Reprieve(self._parents.killer_pid)
+            self._launcher_pause = LauncherPause(self._parents.killer_pid)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._reprieve and signal.SIGTERM in self._signals.received and not error:
-            self._reprieve.end_at_exit()
+        if self._launcher_pause and signal.SIGTERM in self._signals.received and not error:
+            self._launcher_pause.end_at_exit()
         else:
-            self.end_reprieve()
+            self.resume_launcher()
         self._signals.__exit__()
         if self._signals.received and not error:
             # The request may come again by a slower way, and must not cut the process's last words short.
             for number in set(STOP_SIGNALS) - {signal.SIGINT}:
                 signal.signal(number, signal.SIG_IGN)
 
-    def end_reprieve(self) -> None:
+    def resume_launcher(self) -> None:
         """Lets the launcher kill this rank, for when no checkpoint will come."""
-        if self._reprieve:
-            self._reprieve.end()
+        if self._launcher_pause:
+            self._launcher_pause.end()
 
     def _on_signal(self, number: int) -> None:
         self.by_user = True
         if self._signals.is_insistent:
             os._exit(shell_status(-signal.SIGINT))
-        if number == signal.SIGTERM and self._reprieve:
-            self._reprieve.begin()
+        if number == signal.SIGTERM and self._launcher_pause:
+            self._launcher_pause.begin()
         if number == signal.SIGINT and self._is_chief and not self._has_announced:
             self._has_announced = True
             say("Stopping after this step. Another Ctrl-C ends it at once, without a checkpoint.")

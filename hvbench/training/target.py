@@ -19,29 +19,29 @@ _BLOWN_UP_FACTOR, _BLOWN_UP_EVALUATIONS = 10.0, 3
 
 
 @dataclass(frozen=True)
-class RaceSoFar:
+class TargetProgress:
     spent_s: float = 0.0
     evaluated_s: float = -math.inf
     reached: frozenset[str] = frozenset()
     validations: tuple[dict[str, Any], ...] = ()
 
 
-def race_so_far(path: Path, config: RunConfig, step: int) -> RaceSoFar:
+def read_target_progress(path: Path, config: RunConfig, step: int) -> TargetProgress:
     """From the records of the steps before `step`."""
     if not (step and (config.target.is_set or config.optimizer.name == "submission")):
-        return RaceSoFar()
+        return TargetProgress()
     run = dataclasses.replace(read_run(path, only=(tables.STEPS, tables.EVALUATIONS)), config=config)
     found, rows = time_to_target(run, step), run[tables.EVALUATIONS]
     reached = frozenset(split for split in ("validation", "test") if found and found[split]["step"] is not None)
     validations = tuple(rows[(rows["split"] == "validation") & (rows["step"] <= step)].to_dict("records"))
     evaluated_s = training_s(run, validations[-1]["step"]) if validations else -math.inf
-    return RaceSoFar(training_s(run, step), evaluated_s, reached, validations)
+    return TargetProgress(training_s(run, step), evaluated_s, reached, validations)
 
 
-class Goal:
+class TargetTracker:
     """Rank 0's clock decides, and its wishes travel with the gradients. All ranks have the same scores."""
 
-    def __init__(self, config: TargetConfig, so_far: RaceSoFar) -> None:
+    def __init__(self, config: TargetConfig, so_far: TargetProgress) -> None:
         self._config, self.so_far, self.reached = config, so_far, set(so_far.reached)
         self.spent_s, self._evaluated_s = so_far.spent_s, so_far.evaluated_s
         self._losses: list[float] = [row["loss"] for row in so_far.validations]

@@ -7,7 +7,7 @@ from hvbench.errors import UserError
 from hvbench.host.placement import gpu_for, threads_for, uses_tf32
 from hvbench.recording.hosts import offset_between, recorded_environment
 from hvbench.recording.rank_group import Device
-from hvbench.training.cluster import check_devices
+from hvbench.training.horovod_ranks import check_devices
 from tests.support import fake_nvidia
 from tests.support.launch import run
 

@@ -39,7 +39,7 @@ class Stepper:
     def update_graphs(self):
         """All that a step runs after the exchange."""
         functions = self.functions
-        graphs = [functions._ascend, functions._update, functions._unscaled, functions.statistics._settle]
+        graphs = [functions._ascend, functions._update, functions._unscaled, functions.statistics._update]
         return [graph for graph in graphs if graph is not None]
 
     def weights(self):

@@ -118,6 +118,6 @@ def test_running_statistics_move_in_one_cluster():
     workload.measured = {name: running + 10 for name, running in workload.statistics.items()}
     statistics = RunningStatistics(workload)
     statistics.add(tf.constant(4.0))
-    statistics.settle(counts=True)
-    assert count_clusters(statistics._settle) == 1
+    statistics.update_means(counts=True)
+    assert count_clusters(statistics._update) == 1
     assert workload.statistics["stem/batch_norm/variance"].numpy() == pytest.approx([2])

@@ -13,7 +13,7 @@ from hvbench.errors import UserError
 from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.hash_tables import HashTables
 from hvbench.training.evaluation.scores import Scores, Tally, scores_of
-from hvbench.training.hash_table_refresh import TableUpkeep, require_room_beside_labels
+from hvbench.training.hash_table_refresh import HashTableRefresh, require_room_beside_labels
 from hvbench.training.state import Counters, TrainingState
 from hvbench.workloads.networks.dlrm import EMBEDDING, murmur_hash
 from hvbench.workloads.networks.layers import FullyConnected
@@ -47,7 +47,7 @@ def made(case, **more):
     state = TrainingState(config, "float32", KERNELS["compiled"]())
     for weight in state.workload.weights.values():
         weight.assign(weight * 20)
-    (upkeep := TableUpkeep(state.workload, config, 1280, 1)).begin(Counters(), has_tables=False)
+    (upkeep := HashTableRefresh(state.workload, config, 1280, 1)).begin(Counters(), has_tables=False)
     batch = synthetic_features(config.model).splits["test"].batch(np.arange(COUNT))
     if config.model.format == "svm":  # The last example loses its labels.
         batch["labels"] = batch["labels"][: -batch["labels_lengths"][-1]]

@@ -20,10 +20,10 @@ from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import Launch, last_training
 from hvbench.training.auto_settings import choose
-from hvbench.training.cluster import Cluster
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation.evaluator import Evaluator
-from hvbench.training.hash_table_refresh import TableUpkeep
+from hvbench.training.hash_table_refresh import HashTableRefresh
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.saving.restore import choose_checkpoint, restore, table_variables, weight_variables
 from hvbench.training.saving.same_data import SCORED_SPLITS, add_fingerprints, require_fit_to_score
 from hvbench.training.saving.saver import read_counters
@@ -50,26 +50,26 @@ def evaluate_run(
     run: RunDirectory, choice: str, splits: Sequence[str], overrides: dict[str, Any]
 ) -> dict[str, Any] | None:
     """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
-    cluster = Cluster.start(machine_config(overrides))
-    config = cluster.from_chief(lambda: stored_config(run, overrides))
-    launch = cluster.from_chief(lambda: last_training(run))
+    group = HorovodRanks.start(machine_config(overrides))
+    config = group.from_chief(lambda: stored_config(run, overrides))
+    launch = group.from_chief(lambda: last_training(run))
     trained = launch.data
     assert trained
-    workload = _build(cluster, config, launch)
-    loaded = _load(cluster, config, launch, workload, lambda: choose_checkpoint(run, choice))
+    workload = _build(group, config, launch)
+    loaded = _load(group, config, launch, workload, lambda: choose_checkpoint(run, choice))
     if trained.vocabulary_size:
-        cluster.from_chief(lambda: stored_vocabulary(run).model)
+        group.from_chief(lambda: stored_vocabulary(run).model)
     is_other_data = any(key.startswith("data.") for key in overrides)
     # A split that the run lacked may have been added to its folder since.
     keeps_its_files = not is_other_data and all(split in trained.splits for split in splits)
-    dataset, vocabulary = open_dataset(cluster, config, run.vocabulary, trained if keeps_its_files else None)
+    dataset, vocabulary = open_dataset(group, config, run.vocabulary, trained if keeps_its_files else None)
     wanted = [split for split in splits if split in dataset.splits]
     if not wanted:
         raise UserError(f"{config.data.path} has no {' or '.join(splits)} split.")
-    fingerprint_on_all_hosts(cluster, dataset)
+    fingerprint_on_all_hosts(group, dataset)
     require_same_tokens(run, trained, dataset.facts)
     require_fit_to_score(trained, dataset.facts, wanted, is_other_data)
-    evaluator = Evaluator(cluster, workload, config.eval, vocabulary)
+    evaluator = Evaluator(group, workload, config.eval, vocabulary)
     if vocabulary and is_other_data:
         _require_trained_direction(evaluator, dataset, wanted)
 
@@ -78,33 +78,33 @@ def evaluate_run(
         result[split] = dataclasses.asdict(evaluator.score(dataset.splits[split], with_bleu=True))
     result["held_out"] = [split for split in wanted if dataset.facts.splits[split].held_out]
     result["synthetic_data"] = dataset.facts.synthetic
-    return result if cluster.is_chief else None
+    return result if group.is_chief else None
 
 
-def fingerprint_on_all_hosts(cluster: Cluster, dataset: Dataset) -> None:
+def fingerprint_on_all_hosts(group: HorovodRanks, dataset: Dataset) -> None:
     """Each rank scores a share of its own host's copy, so the copies must agree."""
-    if difference := cluster.first_difference(cluster.together(lambda: add_fingerprints(dataset))):
+    if difference := group.first_difference(group.run_on_all_ranks(lambda: add_fingerprints(dataset))):
         raise UserError(
-            f"The validation or test data at {dataset.facts.path} differs between {cluster.host_names[0]} and "
+            f"The validation or test data at {dataset.facts.path} differs between {group.host_names[0]} and "
             f"{difference[0]}. Copy it again."
         )
 
 
-def validation_loss(cluster: Cluster, config: RunConfig, launch: Launch, prefix: Path, dataset: Dataset) -> float:
+def validation_loss(group: HorovodRanks, config: RunConfig, launch: Launch, prefix: Path, dataset: Dataset) -> float:
     """Of one of the run's checkpoints, in a model of its own."""
-    workload = _build(cluster, config, launch)
-    _load(cluster, config, launch, workload, lambda: open_bundle(prefix))
-    evaluator = Evaluator(cluster, workload, config.eval, None)
+    workload = _build(group, config, launch)
+    _load(group, config, launch, workload, lambda: open_bundle(prefix))
+    evaluator = Evaluator(group, workload, config.eval, None)
     return evaluator.score(dataset.splits["validation"], with_bleu=False).loss
 
 
-def _build(cluster: Cluster, config: RunConfig, launch: Launch) -> Workload:
-    choices = choose(config, cluster.devices, launch.precision)
-    return build_workload(config, choices.precision, choices.load_kernels(cluster.device))
+def _build(group: HorovodRanks, config: RunConfig, launch: Launch) -> Workload:
+    choices = choose(config, group.devices, launch.precision)
+    return build_workload(config, choices.precision, choices.load_kernels(group.device))
 
 
 def _load(
-    cluster: Cluster, config: RunConfig, launch: Launch, workload: Workload, find: Callable[[], Checkpoint]
+    group: HorovodRanks, config: RunConfig, launch: Launch, workload: Workload, find: Callable[[], Checkpoint]
 ) -> _Loaded:
     """Rank 0 finds and reads the checkpoint, and all ranks get its weights."""
 
@@ -114,12 +114,12 @@ def _load(
         restore(checkpoint, weight_variables(workload) | (table_variables(workload) if has_tables else {}))
         return _Loaded(checkpoint.path, step_of(checkpoint), read_counters(checkpoint) if has_tables else None)
 
-    loaded = cluster.from_chief(on_chief)
+    loaded = group.from_chief(on_chief)
     broadcast(weight_variables(workload) | (table_variables(workload) if loaded.counters else {}))
     if isinstance(workload, Network):  # An export or an average has no tables, and gets new ones.
         training_examples = launch.data.splits["train"].examples if launch.data else 0
-        upkeep = TableUpkeep(workload, config, training_examples, cluster.size)
-        upkeep.begin(loaded.counters or Counters(), has_tables=loaded.counters is not None)
+        table_refresh = HashTableRefresh(workload, config, training_examples, group.size)
+        table_refresh.begin(loaded.counters or Counters(), has_tables=loaded.counters is not None)
     return loaded
 
 

@@ -14,8 +14,8 @@ from hvbench.data.token_pairs import TokenPairs
 from hvbench.data.vocabulary import Vocabulary
 from hvbench.recording.rank_group import Result
 from hvbench.terminal import Progress
-from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation.scores import Scores, Tally, scores_of
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.workloads.base import Inputs, Workload
 from hvbench.workloads.transformer.model import Transformer
 from hvbench.workloads.transformer.translator import Translator
@@ -26,8 +26,10 @@ class CutShort(Exception):
 
 
 class Evaluator:
-    def __init__(self, cluster: Cluster, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None) -> None:
-        self._cluster, self._workload, self._config = cluster, workload, config
+    def __init__(
+        self, group: HorovodRanks, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None
+    ) -> None:
+        self._group, self._workload, self._config = group, workload, config
         self._graphs: dict[bool, Callable[[Inputs], dict[str, tf.Tensor]]] = {}
         self.is_unwanted: Callable[[], bool] = lambda: False
         """Asked after each batch."""
@@ -37,10 +39,10 @@ class Evaluator:
 
     def score(self, split: Split, with_bleu: bool, at_most: int | None = None) -> Scores:
         """Of the first `at_most` examples."""
-        cluster, everything = self._cluster, np.arange(min(len(split), at_most or len(split)))
-        own = np.argsort(split.loss_terms(everything), kind="stable")[cluster.rank :: cluster.size]
+        group, everything = self._group, np.arange(min(len(split), at_most or len(split)))
+        own = np.argsort(split.loss_terms(everything), kind="stable")[group.rank :: group.size]
         scores = scores_of(
-            cluster.all_gather(self._share("Evaluating", own, lambda shown: self._tally(split, own, shown)))
+            group.all_gather(self._share("Evaluating", own, lambda shown: self._tally(split, own, shown)))
         )
         bleu, signature = self._bleu(split, own) if with_bleu and isinstance(split, TokenPairs) else (None, None)
         through_tables = self._workload.through_tables
@@ -60,12 +62,12 @@ class Evaluator:
                 raise CutShort
 
         def attempt() -> list[Result]:
-            progress = Progress(f"{verb} rank 0's share", len(own), shown=self._cluster.is_chief, on_update=check)
+            progress = Progress(f"{verb} rank 0's share", len(own), shown=self._group.is_chief, on_update=check)
             with contextlib.suppress(CutShort), progress:
                 return [work(progress)]
             return []
 
-        if self._cluster.count(not (done := self._cluster.together(attempt))):
+        if self._group.count(not (done := self._group.run_on_all_ranks(attempt))):
             raise CutShort
         return done[0]
 
@@ -86,7 +88,7 @@ class Evaluator:
         def translate(progress: Progress) -> dict[int, str]:
             return dict(zip(own.tolist(), translator.translate(split.sources(own), progress), strict=True))
 
-        shares = self._cluster.gather(self._share("Translating", own, translate))
+        shares = self._group.gather(self._share("Translating", own, translate))
 
         def score() -> tuple[float, str]:
             translations = [text for _, text in sorted(item for share in shares for item in share.items())]
@@ -95,4 +97,4 @@ class Evaluator:
                 metric.get_signature()
             )
 
-        return self._cluster.from_chief(score)
+        return self._group.from_chief(score)

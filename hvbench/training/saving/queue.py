@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import Snapshot, TrainingState
 
 
 class SaveQueue:
     """A save is recorded once it is whole. Its `duration_s` is how long training stood still for it."""
 
-    def __init__(self, cluster: Cluster, recorder: Recorder, state: TrainingState) -> None:
-        self._cluster, self._recorder, self._state = cluster, recorder, state
+    def __init__(self, group: HorovodRanks, recorder: Recorder, state: TrainingState) -> None:
+        self._group, self._recorder, self._state = group, recorder, state
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[tuple[Path, float]] | None = None
         self._row: dict[str, Any] = {}
@@ -46,7 +46,7 @@ class SaveQueue:
                 self._writing.result()
             return row
 
-        if row := self._cluster.together(on_chief if self._cluster.is_chief else lambda: None):
+        if row := self._group.run_on_all_ranks(on_chief if self._group.is_chief else lambda: None):
             self._row = row | {"duration_s": now_s() - row["time_s"]}
             self.has_failed()
 

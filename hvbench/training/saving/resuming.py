@@ -14,8 +14,8 @@ from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, step_in_name
 from hvbench.rundir.manifest import DataFacts
 from hvbench.rundir.reader import read_run
-from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation.checkpoint_scoring import validation_loss
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.request import INCOMPARABLE, Plan
 from hvbench.training.saving.belonging import require_resumable_checkpoints
 from hvbench.training.saving.same_data import SCORED_SPLITS, split_change
@@ -47,7 +47,7 @@ def require_same_data(plan: Plan, data: DataFacts) -> None:
             raise UserError(f"Cannot resume: the {split} data differs. {change} {INCOMPARABLE}")
 
 
-def require_same_validation_score(cluster: Cluster, plan: Plan, dataset: Dataset, state: TrainingState) -> None:
+def require_same_validation_score(group: HorovodRanks, plan: Plan, dataset: Dataset, state: TrainingState) -> None:
     """For a run that recorded no fingerprint of its validation data: a checkpoint must score as it did then."""
     scored = plan.scored_data("validation")
     if plan.previous is None or scored is None or scored.synthetic or scored.splits["validation"].fingerprint:
@@ -57,11 +57,11 @@ def require_same_validation_score(cluster: Cluster, plan: Plan, dataset: Dataset
     # A submission may score other weights than it saves. Scores through tables are never ranked with dense ones.
     if plan.config.optimizer.name == "submission" or state.workload.through_tables:
         return
-    found = cluster.from_chief(lambda: _last_scored_checkpoint(plan.run))
+    found = group.from_chief(lambda: _last_scored_checkpoint(plan.run))
     if found is None:
         return
     prefix, recorded_loss = found
-    loss = validation_loss(cluster, plan.config, plan.previous, prefix, dataset)
+    loss = validation_loss(group, plan.config, plan.previous, prefix, dataset)
     is_float32 = plan.previous.precision == "float32" and state.workload.dtype.name == "float32"
     tolerance = _FLOAT32_TOLERANCE if is_float32 else _HALF_TOLERANCE
     if not math.isclose(loss, recorded_loss, rel_tol=tolerance, abs_tol=_ABSOLUTE_TOLERANCE):

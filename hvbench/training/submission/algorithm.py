@@ -15,18 +15,18 @@ from hvbench.errors import RunFailed, UserError
 from hvbench.recording.stopwatch import Stopwatch
 from hvbench.spec import TrainingCompleteError
 from hvbench.training.algorithm import Algorithm, StepResult
-from hvbench.training.cluster import Cluster
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.exchange.allreduce import Signals
 from hvbench.training.feed import Feed
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.replicas import checksums
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions, total
 from hvbench.training.submission.code import StepSkipped, SubmissionCode
-from hvbench.training.submission.gradients import Backstage, SubmissionBatch
+from hvbench.training.submission.gradients import GradientSource, SubmissionBatch
 from hvbench.training.submission.state import SubmissionState
 from hvbench.training.submission.workload import SubmissionWorkload
-from hvbench.training.target import Goal
+from hvbench.training.target import TargetTracker
 from hvbench.workloads.base import SingleLabelWorkload
 
 _METRICS = ("loss", "cross_entropy", "accuracy", "bleu")
@@ -44,14 +44,14 @@ def _eval_result(step: int, scores: dict[str, Any]) -> tuple[int, dict[str, floa
 
 class SubmissionAlgorithm(Algorithm):
     def __init__(
-        self, code: SubmissionCode, state: TrainingState, cluster: Cluster, seed: int, examples: int, batch: int
+        self, code: SubmissionCode, state: TrainingState, group: HorovodRanks, seed: int, examples: int, batch: int
     ) -> None:
         assert isinstance(state.rule, SubmissionState)
         assert code.config.step_hint
-        self._code, self._state, self._own, self._cluster, self._seed = code, state, state.rule, cluster, seed
+        self._code, self._state, self._own, self._group, self._seed = code, state, state.rule, group, seed
         assert isinstance(state.workload, SingleLabelWorkload)
-        self._backstage = Backstage(state.workload)
-        self._workload = SubmissionWorkload(self._backstage, code.config.step_hint, examples, batch)
+        self._source = GradientSource(state.workload)
+        self._workload = SubmissionWorkload(self._source, code.config.step_hint, examples, batch)
         self._params, self._model_state = dict(state.workload.weights), dict(state.workload.statistics)
         self._wants_train_state = code.takes("update_params", "train_state")
         self._drawn: StepInput | None = None
@@ -59,29 +59,29 @@ class SubmissionAlgorithm(Algorithm):
         given = (self._workload, self._params, self._model_state, code.hyperparameters, self._rng(_INIT))
         self._own.begin_with(code.call("init_optimizer_state", *given), state.model_variables().values())
 
-    def begin(self, functions: StepFunctions, goal: Goal) -> None:
-        self.functions = self._backstage.functions = functions
-        self._goal, self._clock_s, self._evaluated_s = goal, goal.spent_s, max(0, goal.so_far.evaluated_s)
-        self._history = [_eval_result(row["step"], row) for row in goal.so_far.validations]
+    def begin(self, functions: StepFunctions, target: TargetTracker) -> None:
+        self.functions = self._source.functions = functions
+        self._target, self._clock_s, self._evaluated_s = target, target.spent_s, max(0, target.so_far.evaluated_s)
+        self._history = [_eval_result(row["step"], row) for row in target.so_far.validations]
 
     def step(self, feed: Feed, watch: Stopwatch, own_signals: Callable[[float], Signals]) -> StepResult:
-        stage, cluster = self._backstage, self._cluster
+        stage, group = self._source, self._group
         stage.begin_step(watch)
         self._feed = feed
         with _blamed_on_the_submission():
             is_done = self._select_and_update(watch)
             if (inputs := next(iter(stage.computed), self._drawn)) is None:
                 raise UserError(f"{self._code.config.file}: data_selection must take its batches from input_queue.")
-        self.functions.settle(stage.was_finite)
+        self.functions.end_step(stage.was_finite)
         self.bypasses_stages = stage.has_differentiated_model_fn
         watch.lap("update_s")
 
         loss = stage.mean_loss()
         loss_sum = (loss or 0) * inputs.loss_terms
         # All ranks get rank 0's clock, so that code which goes by it does the same on all.
-        clock_s = (self._goal.spent_s + watch.row["step_s"]) * cluster.is_chief
+        clock_s = (self._target.spent_s + watch.row["step_s"]) * group.is_chief
         own = np.array([is_done, clock_s, *dataclasses.astuple(own_signals(loss_sum))], np.float64)
-        done, self._clock_s, *signals = (total(own, "of_a_submission").numpy() if cluster.size > 1 else own).tolist()
+        done, self._clock_s, *signals = (total(own, "of_a_submission").numpy() if group.size > 1 else own).tolist()
         watch.lap("wait_s")
         self.is_done = bool(done)
         unknown = [*["flops"] * (not stage.computed), *["loss", "global_loss"] * (loss is None)]
@@ -91,7 +91,7 @@ class SubmissionAlgorithm(Algorithm):
     def _batches(self) -> Iterator[SubmissionBatch]:
         while True:
             self._drawn = self._feed.take()
-            yield self._backstage.batch_of(self._drawn)
+            yield self._source.batch_of(self._drawn)
 
     def _select_and_update(self, watch: Stopwatch) -> bool:
         """Whether the submission has ended the run."""
@@ -112,11 +112,11 @@ class SubmissionAlgorithm(Algorithm):
         if self._code.has("prepare_for_eval"):
             with _blamed_on_the_submission():
                 self._call_by_keyword("prepare_for_eval", _PREPARE)
-            self.functions.statistics.settle(True)
+            self.functions.statistics.update_means(True)
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        if self._cluster.size > 1 and self._cluster.first_difference(checksums(self._params)):
+        if self._group.size > 1 and self._group.first_difference(checksums(self._params)):
             raise RunFailed(
                 f"{self._code.config.file} has left the ranks with different weights. Update only by the "
                 "workload's gradients, by `rng` and by `train_state`, which are the same on all ranks."
@@ -160,7 +160,7 @@ class SubmissionAlgorithm(Algorithm):
         self._params, self._model_state = dict(workload.weights), dict(workload.statistics)
 
     def _train_state(self) -> types.MappingProxyType[str, object]:
-        reached = {f"{split}_goal_reached": split in self._goal.reached for split in ("validation", "test")}
+        reached = {f"{split}_goal_reached": split in self._target.reached for split in ("validation", "test")}
         clock = {"accumulated_submission_time": self._clock_s, "last_eval_time": self._evaluated_s}
         return types.MappingProxyType(reached | clock | {"is_time_remaining": True, "training_complete": False})
 

@@ -23,7 +23,7 @@ from hvbench.workloads.transformer.model import Transformer
 SubmissionBatch = dict[str, Any]
 
 
-class Backstage:
+class GradientSource:
     def __init__(self, workload: SingleLabelWorkload) -> None:
         self.workload, self.is_text = workload, isinstance(workload, Transformer)
         self.functions: StepFunctions | None = None

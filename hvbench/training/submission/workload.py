@@ -11,7 +11,7 @@ from hvbench.data.vocabulary import PAD
 from hvbench.errors import UserError
 from hvbench.optim.base import Gradients
 from hvbench.spec import ForwardPassMode, LossType, ParameterType
-from hvbench.training.submission.gradients import Backstage, SubmissionBatch
+from hvbench.training.submission.gradients import GradientSource, SubmissionBatch
 from hvbench.workloads.base import SmoothedTarget
 
 _TYPES_BY_ENDING = {
@@ -31,16 +31,16 @@ _TYPES_BY_ENDING = {
 class SubmissionWorkload:
     loss_type = LossType.SOFTMAX_CROSS_ENTROPY
 
-    def __init__(self, backstage: Backstage, step_hint: int, train_examples: int, global_batch_size: int) -> None:
-        self._backstage, self.step_hint = backstage, step_hint
+    def __init__(self, source: GradientSource, step_hint: int, train_examples: int, global_batch_size: int) -> None:
+        self._source, self.step_hint = source, step_hint
         self.num_train_examples, self.global_batch_size = train_examples, global_batch_size
-        self.param_shapes = {name: tuple(weight.shape) for name, weight in backstage.workload.weights.items()}
+        self.param_shapes = {name: tuple(weight.shape) for name, weight in source.workload.weights.items()}
         self.model_params_types = {name: _type_of(name, shape) for name, shape in self.param_shapes.items()}
 
     def configure(self, dropout_rate: float | None = None, label_smoothing: float | None = None) -> None:
-        if self._backstage.functions:
+        if self._source.functions:
             raise UserError("Call workload.configure in init_optimizer_state: after it the graphs are built.")
-        workload, given = self._backstage.workload, {"dropout": dropout_rate, "label_smoothing": label_smoothing}
+        workload, given = self._source.workload, {"dropout": dropout_rate, "label_smoothing": label_smoothing}
         changed = workload.config.model_dump() | {key: value for key, value in given.items() if value is not None}
         workload.config = checked(type(workload.config), changed, "model", workload.config.name)
         workload.target = SmoothedTarget(workload.target.classes, workload.config.label_smoothing)
@@ -50,7 +50,7 @@ class SubmissionWorkload:
             raise UserError("Call workload.gradients outside your tf.function, and hand its result in.")
         if batch.get("weights") is not None:
             raise UserError("workload.gradients takes no weights. Drop those examples, or use model_fn and loss_fn.")
-        return self._backstage.gradients(batch, update_batch_norm)
+        return self._source.gradients(batch, update_batch_norm)
 
     def model_fn(
         self,
@@ -65,12 +65,12 @@ class SubmissionWorkload:
         weights = {name: tf.convert_to_tensor(params[name]) for name in self.param_shapes}
         keys = tf.cast(rng, tf.uint32) + np.uint32(hvd.rank() << 20) if mode == ForwardPassMode.TRAIN else None
         batch = augmented_and_preprocessed_input_batch
-        return self._backstage.logits(weights, batch, keys, bool(update_batch_norm), dropout_rate), model_state
+        return self._source.logits(weights, batch, keys, bool(update_batch_norm), dropout_rate), model_state
 
     def loss_fn(
         self, label_batch: Any, logits_batch: tf.Tensor, mask_batch: Any = None, label_smoothing: float = 0.0
     ) -> dict[str, tf.Tensor]:
-        stage, labels = self._backstage, tf.convert_to_tensor(label_batch)
+        stage, labels = self._source, tf.convert_to_tensor(label_batch)
         counts = tf.ones_like(labels, tf.float32) if mask_batch is None else tf.cast(mask_batch, tf.float32)
         if stage.is_text:
             labels, counts = labels[labels != PAD], counts[labels != PAD]

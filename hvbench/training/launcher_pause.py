@@ -21,7 +21,7 @@ _LONGEST_PAUSE_S = 300.0
 _POLL_S = 0.2
 
 
-class Reprieve:
+class LauncherPause:
     """The rank's end. The launcher goes on at `end`, or when the rank's process ends."""
 
     def __init__(self, launcher_pid: int) -> None:

@@ -37,12 +37,12 @@ _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
 
-class Cluster(RankGroup):
+class HorovodRanks(RankGroup):
     def __init__(self, device: Device) -> None:
         """Collective, once Horovod is up."""
         super().__init__(device, hvd.rank(), hvd.size())
         self.is_waiting = False
-        """It has done its part of `together`."""
+        """It has done its part of `run_on_all_ranks`."""
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
         self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
@@ -55,10 +55,10 @@ class Cluster(RankGroup):
             device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
         except UserError as error:
             device, problem = Device("cpu", 1), str(error)
-        cluster = cls(device)
-        cluster._raise_first(cluster.all_gather(problem))
-        check_devices(cluster.devices, [cluster.host_names[host] for host in cluster.host_of_rank])
-        return cluster
+        group = cls(device)
+        group._raise_first(group.all_gather(problem))
+        check_devices(group.devices, [group.host_names[host] for host in group.host_of_rank])
+        return group
 
     def all_gather(self, value: Result) -> list[Result]:
         with tf.device("CPU:0"):
@@ -101,7 +101,7 @@ class Cluster(RankGroup):
         self.is_waiting = False
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
-        result = self.together(lambda: work() if self.is_chief else None)
+        result = self.run_on_all_ranks(lambda: work() if self.is_chief else None)
         with tf.device("CPU:0"):
             return hvd.broadcast_object(result, name="from_chief")
 

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench.recording.rank_group import RankGroup, Result
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 
 
-class SideCluster(Cluster):
-    """A `Cluster` that another thread than the program's may use.
+class GraphRanks(HorovodRanks):
+    """A `HorovodRanks` that another thread than the program's may use.
 
     Horovod pairs tensors by name, and ignores the name of an eager op: the program's `allgather` on one rank would
     meet ours on another. Only in a graph do ops keep their names.
