@@ -5,7 +5,6 @@ talked to the others from a callback could then wait for ever for one that waits
 thread talks, and the training thread never waits for a rank that needs it to go on.
 """
 
-import itertools
 import sys
 import threading
 import time
@@ -21,7 +20,7 @@ from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
-from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
+from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
 
@@ -29,7 +28,6 @@ State = Literal["training", "finished", "failed"]
 Write = Callable[[Recorder], None]
 
 _ROUND_S = 1.0
-_ROUNDS_BETWEEN_SHIPPING = round(SHIP_EVERY_S / _ROUND_S)
 # Keras also begins a batch only to find that the data has ended, so a rank may be ahead for a moment.
 _ROUNDS_AHEAD = 10
 _USUAL_ARRIVAL_S = 3.0
@@ -120,7 +118,7 @@ class FitLaunch:
         """`row` has its time from `time.monotonic` and counts steps from the start of this `fit`."""
 
         def write(recorder: Recorder) -> None:
-            placed: dict[str, Any] = {**row, "rank": self._rank}
+            placed: dict[str, Any] = dict(row)
             placed["time_s"] += recorder.clock.anchor_s
             placed["step"] += recorder.launch.start_step
             if table is tables.STEPS or self._rank == 0:
@@ -186,7 +184,7 @@ class FitLaunch:
             self.path = recorder.run.path
             try:
                 self._start_writing(recorder)
-                problem = self._follow_ranks(peers, recorder)
+                problem = self._follow_ranks(peers)
             finally:
                 self._stop_writing()
             if problem:
@@ -206,10 +204,10 @@ class FitLaunch:
             self._recorder = None
             self._is_closed = True
 
-    def _follow_ranks(self, peers: RankGroup, recorder: Recorder) -> str | None:
-        """Sends records to rank 0 until `fit` is over, and gives what went wrong. All ranks decide alike."""
+    def _follow_ranks(self, peers: RankGroup) -> str | None:
+        """Waits until `fit` is over on all ranks, and gives what went wrong. All ranks decide alike."""
         rounds_ahead = 0
-        for round_number in itertools.count(1):
+        while True:
             self._fit_ended.wait(_ROUND_S)
             if self._state == "training" and self._fit_call.has_returned():
                 self._end_as("failed")
@@ -219,13 +217,10 @@ class FitLaunch:
                 where = f" on rank {states.index('failed')}" if peers.size > 1 else ""
                 return f"fit did not finish{where}."
             if "training" not in states:
-                break
+                return None
             if "finished" in states:
                 first = states.index("finished")
                 is_ahead = any(rank.batches > ranks[first].batches for rank in ranks)
                 rounds_ahead = rounds_ahead + 1 if is_ahead else 0
                 if rounds_ahead == _ROUNDS_AHEAD:
                     return f"fit ended on rank {first} after {ranks[first].batches:,} batches, and others went on."
-            if round_number % _ROUNDS_BETWEEN_SHIPPING == 0:
-                recorder.ship()
-        return None

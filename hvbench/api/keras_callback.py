@@ -1,6 +1,7 @@
 """Recording Keras's `fit`, in one process or on every rank of a Horovod job."""
 
 import atexit
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from typing import Any, ClassVar
 import keras
 
 from hvbench.api.fit_launch import FitLaunch, LaunchRequest
-from hvbench.api.keras_phases import KerasPhases, Logs, distributed_optimizer, forget_traced_step
-from hvbench.api.ranks import count_ranks
-from hvbench.api.step_timer import StepTimer
+from hvbench.api.keras_phases import KerasHooks, Logs, distributed_optimizer, forget_traced_step
+from hvbench.api.ranks import count_ranks, this_rank
+from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.config.load import monitor_profile
 from hvbench.recording.launch import RunDir
+from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 
 _PUBLIC_NAME = "hvbench.KerasCallback"
@@ -85,10 +87,18 @@ class KerasCallback(keras.callbacks.Callback):
             start_step=self._earlier_steps,
             notes=[_NOTE_FOR_RANKS if self._ranks > 1 else _NOTE_FOR_ONE_PROCESS],
         )
-        self._timer = StepTimer(time.monotonic, self._ranks)
-        self._phases = KerasPhases(self.model, optimizer, self._timer)
+        launch = FitLaunch(request)
+        self._timer = StepTimer(
+            now_s=time.monotonic,
+            write_row=functools.partial(launch.record, tables.STEPS),
+            sample_hosts=launch.sample_now,
+            rank=this_rank(),
+            ranks=self._ranks,
+        )
+        self._phases = TensorFlowPhases(self._timer, self._ranks)
+        self._hooks = KerasHooks(self.model, optimizer, self._phases)
         self._batches_done = 0
-        self._launch = FitLaunch(request)
+        self._launch = launch
         atexit.register(self._close_unfinished)
         try:
             self._launch.open()
@@ -97,7 +107,7 @@ class KerasCallback(keras.callbacks.Callback):
             raise
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._timer.resume()
+        self._timer.skip_pause()
         self._recording_s = 0.0
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
@@ -105,21 +115,21 @@ class KerasCallback(keras.callbacks.Callback):
         self._launch.batches = self._batches_done + 1
         self._first_batch = batch
         if not self._timer.is_in_step:
-            self._timer.begin_step()
+            self._phases.begin_step()
             self._batches = _Batches()
-        self._timer.trained_until = None
+        self._phases.is_work_booked = False
         self._timer.lap("other_s")
-        self._phases.time_next_batch()
+        self._hooks.time_next_batch()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         assert self._launch is not None
         started_s = time.monotonic()
-        if self._timer.trained_until is None:  # A `fit` that does not go through the timed function.
-            self._timer.lap_work()
+        if not self._phases.is_work_booked:  # A `fit` that does not go through the timed function.
+            self._phases.book_work()
         self._count_batches(batch)
         steps = self._batches.count
         if self._ranks > 1:  # A step lasts until its exchange. A `train_step` may also exchange twice for one batch.
-            steps = min(steps, self._timer.exchanged.count)
+            steps = min(steps, self._phases.exchanged.count)
         if steps:
             self._launch.require_open()
             self._record_step(steps, logs or {})
@@ -142,18 +152,18 @@ class KerasCallback(keras.callbacks.Callback):
 
     def _record_step(self, span_steps: int, logs: dict[str, Any]) -> None:
         assert self._launch is not None
-        row = self._timer.end_step(span_steps)
-        row["span_steps"] = span_steps
-        row["user_code_s"] = max(0.0, (row["other_s"] or 0.0) - self._recording_s / span_steps)
-        row["loss"] = _loss_in(logs)
-        row["learning_rate"] = _learning_rate_of(self.model.optimizer)
+        examples = None
         if self._batch_size and not self._batches.may_be_short:
-            row["examples"] = self._batch_size * self._batches.count / span_steps
-        self._launch.record(tables.STEPS, row)
-        if self._timer.steps_done <= tables.MAX_WARMUP_STEPS:
-            self._launch.sample_now()
+            examples = self._batch_size * self._batches.count / span_steps
+        self._phases.end_step(
+            span_steps=span_steps,
+            user_code_s=max(0.0, self._timer.seconds_in("other_s") - self._recording_s) / span_steps,
+            loss=_loss_in(logs),
+            learning_rate=_learning_rate_of(self.model.optimizer),
+            examples=examples,
+        )
         if self._timer.steps_done == span_steps:  # Keras may build the model only in its first step.
-            self._launch.describe_model(self.model.count_params(), self._timer.is_compressed)
+            self._launch.describe_model(self.model.count_params(), self._phases.is_compressed)
 
     def on_test_begin(self, logs: Logs = None) -> None:
         self._validation_started_s = time.monotonic()
@@ -192,7 +202,7 @@ class KerasCallback(keras.callbacks.Callback):
             self._launch = None
             self._earlier_path = launch.path or self._earlier_path
             self._earlier_steps = launch.start_step + self._timer.steps_done
-            self._phases.remove()
+            self._hooks.remove()
             atexit.unregister(self._close_unfinished)
             if KerasCallback._recording_on_ranks is self:
                 KerasCallback._recording_on_ranks = None

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hvbench.api.step_timer import StepTimer
+from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.errors import UserError
 from hvbench.launch.identity import is_elastic
 
@@ -42,17 +42,18 @@ def _is_tf_keras(model: Any) -> bool:
     return not isinstance(model, keras.Model)
 
 
-class KerasPhases:
+class KerasHooks:
     """Makes a model's steps lap a timer until `remove`. `optimizer` is Horovod's, or None in one process."""
 
-    def __init__(self, model: Any, optimizer: Any, timer: StepTimer) -> None:
+    def __init__(self, model: Any, optimizer: Any, phases: TensorFlowPhases) -> None:
         self._model = model
         self._optimizer = optimizer
-        self._timer = timer
+        self._phases = phases
+        self._timer = phases.timer
         self._is_tf_keras = _is_tf_keras(model)
         self._train_function: Callable[[Any], Logs] = model.train_function
         if optimizer is not None:
-            optimizer.around_exchange = timer.time_exchange
+            optimizer.around_exchange = phases.time_exchange
 
     def remove(self) -> None:
         if self._optimizer is not None:
@@ -73,7 +74,7 @@ class KerasPhases:
             logs = self._train_function(iterator)
         if logs and "loss" in logs:
             float(logs["loss"])  # This waits for a GPU.
-        self._timer.lap_work()
+        self._phases.book_work()
         return logs
 
     @contextlib.contextmanager
@@ -100,7 +101,7 @@ class KerasPhases:
 
         @functools.wraps(train_step)
         def timed_train_step(batch: Any) -> Logs:
-            return train_step(self._timer.lap_when_ready("input_s", batch))
+            return train_step(self._phases.lap_when_ready("input_s", batch))
 
         return _replaced(model, "train_step", timed_train_step)
 

@@ -22,6 +22,10 @@ def count_ranks(caller: str) -> int:
     raise UserError(f"Call hvd.init() before you use {caller}, so that the ranks record one run together.")
 
 
+def this_rank() -> int:
+    return sys.modules["horovod.tensorflow"].rank() if _horovod_is_running() else 0
+
+
 def join_ranks(device: Device) -> RankGroup:
     """Collective: it returns once every rank has called it."""
     if not _horovod_is_running():

@@ -1,6 +1,7 @@
 """Recording a training loop that the user wrote."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import Any, SupportsFloat, TypeVar
 import tensorflow as tf
 
 from hvbench.api.ranks import count_ranks, join_ranks
-from hvbench.api.step_timer import StepTimer
+from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
-from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
+from hvbench.recording.recorder import Recorder
+from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
 
@@ -40,13 +42,17 @@ class Recording:
     def __init__(self, peers: RankGroup, recorder: Recorder) -> None:
         self._peers = peers
         self._recorder = recorder
-        self._timer = StepTimer(recorder.clock.now_s, peers.size)
+        self._timer = StepTimer(
+            now_s=recorder.clock.now_s,
+            write_row=functools.partial(recorder.record, tables.STEPS),
+            sample_hosts=recorder.sample_now,
+            rank=peers.rank,
+            ranks=peers.size,
+        )
+        self._phases = TensorFlowPhases(self._timer, peers.size)
         self._figures: dict[str, float | None] | None = None
         """The current step's columns that are not timed. None unless a step has its batch."""
         self._scores: dict[str, float | None] | None = None
-        self._shipped_step = 0
-        self._shipped_s = time.monotonic()
-        self._ship_at_step = 1
 
     @property
     def path(self) -> Path:
@@ -57,11 +63,10 @@ class Recording:
         """Loop over this in place of `batches`: each turn is a step. Call it again for each epoch."""
         self._end_step()  # One that a `break` left open.
         source = iter(batches)
-        self._timer.resume()
+        self._timer.skip_pause()
         user_code = _NO_USER_CODE
         while True:
-            self._timer.begin_step()
-            self._ship_when_due()
+            self._phases.begin_step()
             self._timer.lap("other_s")
             try:
                 batch = next(source)
@@ -73,7 +78,7 @@ class Recording:
                 yield batch
             except GeneratorExit:
                 # After a `break`. An exception gets here too, and must not record a step that never ended.
-                if self._timer.exchanged.count:
+                if self._phases.exchanged.count:
                     self._end_step()
                 self._figures = None
                 raise
@@ -94,8 +99,8 @@ class Recording:
 
             return hvd.grouped_allreduce(dense, **options)
 
-        reduced = iter(self._timer.time_exchange(dense, exchange, options.get("compression")))
-        if self._timer.is_compressed:
+        reduced = iter(self._phases.time_exchange(dense, exchange, options.get("compression")))
+        if self._phases.is_compressed:
             self._recorder.launch.config["compression"] = "fp16"
         return [None if gradient is None else next(reduced) for gradient in gradients]
 
@@ -120,7 +125,7 @@ class Recording:
         self._figures["loss"] = tables.stored_loss(self._figures.get("loss"))
         # An exchange that we do not see may still be to come, and waiting for it is not the user's code.
         if self._timer.sees_exchange:
-            self._timer.lap_work()
+            self._phases.book_work()
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -150,7 +155,8 @@ class Recording:
         self._recorder.sample_now()
         started_s = self._recorder.clock.now_s()
         yield
-        ended_s = self._timer.resume()
+        self._timer.skip_pause()
+        ended_s = self._timer.lapped_s
         self._recorder.sample_now()
         if self._peers.is_chief:
             timing = {"time_s": started_s, "duration_s": ended_s - started_s, "step": self._timer.steps_done}
@@ -158,41 +164,27 @@ class Recording:
 
     def _user_code_of_this_turn(self) -> dict[str, float]:
         """The columns for the time since this turn of the loop last logged, evaluated or saved."""
-        trained_until = self._timer.trained_until
-        if trained_until is None:
+        if not self._phases.is_work_booked:
             return _NO_USER_CODE
         return {
-            "user_code_s": self._recorder.clock.now_s() - trained_until.time_s,
-            "user_code_cpu_s": time.process_time() - trained_until.cpu_s,
+            "user_code_s": self._recorder.clock.now_s() - self._timer.lapped_s,
+            "user_code_cpu_s": time.process_time() - self._timer.lapped_cpu_s,
         }
 
     def _end_step(self) -> None:
         if self._figures is None:
             return
-        row = {"update_s": 0.0, **self._timer.end_step(), **self._figures, "rank": self._peers.rank}
+        self._phases.end_step(**self._figures)
         self._figures = None
-        self._recorder.record(tables.STEPS, row)
-        if self._timer.steps_done <= tables.MAX_WARMUP_STEPS:
-            self._recorder.sample_now()
-        if self._recorder.launch.parameters is None and self._timer.exchanged.values:
-            self._recorder.launch.parameters = self._timer.exchanged.values
+        if self._recorder.launch.parameters is None and self._phases.exchanged.values:
+            self._recorder.launch.parameters = self._phases.exchanged.values
             self._recorder.update_manifest()
-
-    def _ship_when_due(self) -> None:
-        """Sending records is collective, so the ranks agree each time on the step at which they next do."""
-        step = self._timer.steps_done
-        if not self._recorder.ships or step < self._ship_at_step:
-            return
-        self._recorder.ship()
-        now_s = time.monotonic()
-        steps_per_s = (step - self._shipped_step) / (now_s - self._shipped_s)
-        self._shipped_step = step
-        self._shipped_s = now_s
-        steps_until_next = max(1, round(SHIP_EVERY_S * steps_per_s))
-        self._ship_at_step = step + self._peers.all_gather(steps_until_next)[0]
 
 
 def _leading_length(batch: Any) -> int | None:
+    """The first dimension of the batch's first array, or None if it has none."""
     while isinstance(batch, tuple | list | dict) and batch:
-        batch = next(iter(batch.values() if isinstance(batch, dict) else batch))
-    return next(iter(getattr(batch, "shape", ())), None)
+        batch = next(iter(batch.values())) if isinstance(batch, dict) else batch[0]
+    for length in getattr(batch, "shape", ()):
+        return length
+    return None

@@ -1,5 +1,6 @@
 """Feeds a peer its steps, and records them as an ordinary run."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from hvbench.config.run import RunConfig
 from hvbench.host.placement import uses_tf32
 from hvbench.recording.launch import recorded_launch
 from hvbench.recording.rank_group import RankGroup
-from hvbench.recording.stopwatch import Stopwatch
+from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
 
@@ -54,20 +55,28 @@ def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches
         Progress("step", config.steps, every_s=config.log_every_s, shown=peers.is_chief) as progress,
         ThreadPoolExecutor(1) as loader,
     ):
-        upcoming, started_s = loader.submit(next, steps, None), recorder.clock.now_s()
+        upcoming = loader.submit(next, steps, None)
+        timer = StepTimer(
+            now_s=recorder.clock.now_s,
+            write_row=functools.partial(recorder.record, tables.STEPS),
+            sample_hosts=recorder.sample_now,
+            rank=peers.rank,
+            ranks=peers.size,
+        )
         for number in range(config.steps):
-            watch = Stopwatch(recorder.clock.now_s, started_s)
-            watch.lap("other_s")
-            step, upcoming = upcoming.result(), loader.submit(next, steps, None)
+            timer.begin()
+            timer.lap("other_s")
+            step = upcoming.result()
+            upcoming = loader.submit(next, steps, None)
             assert step
-            watch.lap("input_s")
+            timer.lap("input_s")
             loss = trainer.take_step(step) * step.global_loss_terms / step.loss_terms
-            started_s = watch.lap("compute_s")
-            # With other ranks, the exchange is somewhere inside the step, where we cannot see it.
-            phases = {"wait_s": 0.0, "update_s": 0.0} if peers.size == 1 else {"compute_s": None, "compute_cpu_s": None}
-            work = {"examples": step.examples, "target_tokens": step.loss_terms if config.is_text else None}
-            learnt = {"loss": tables.stored_loss(loss), "learning_rate": step.learning_rate}
-            recorder.record(tables.STEPS, {"step": number, "rank": peers.rank, **watch.row, **phases, **work, **learnt})
-            if number < tables.MAX_WARMUP_STEPS or number + 1 == config.steps:
-                recorder.sample_now()
+            timer.lap("compute_s")  # With the exchange and the update, which the framework does out of sight.
+            timer.end(
+                examples=step.examples,
+                target_tokens=step.loss_terms if config.is_text else None,
+                loss=tables.stored_loss(loss),
+                learning_rate=step.learning_rate,
+            )
             progress.update(number + 1, f"loss {loss:.4g}", always_print=number in (0, config.steps - 1))
+        recorder.sample_now()

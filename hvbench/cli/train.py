@@ -1,3 +1,4 @@
+import dataclasses
 import enum
 import sys
 import time
@@ -55,10 +56,12 @@ def train(
 
     with progress_aside(as_json), never_held_up_by_output():
         outcome = job.train(request)
-    if outcome and as_json:
-        print_json(outcome)
-    elif outcome:
-        synthetic = " on synthetic data" if outcome["synthetic_data"] else ""
-        ending = "Stopped" if outcome["status"] == "stopped" else "Finished"
-        report = shell_words("hvbench", "report", outcome["run_dir"])
-        say(f"{ending} at step {outcome['steps']:,}{synthetic}. Next: {report}")
+    if outcome is None:  # Only rank 0 has one.
+        return
+    if as_json:
+        print_json(dataclasses.asdict(outcome))
+        return
+    synthetic = " on synthetic data" if outcome.synthetic_data else ""
+    ending = "Stopped" if outcome.status == "stopped" else "Finished"
+    report = shell_words("hvbench", "report", outcome.run_dir)
+    say(f"{ending} at step {outcome.steps:,}{synthetic}. Next: {report}")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from hvbench import units
 from hvbench.config.run import FaultConfig
 from hvbench.host.activity import LONGEST_WORK_S
+from hvbench.recording.step_timer import SAVING
 from hvbench.rundir.manifest import Fault
 
-WAITING, SAVING = "the gradient exchange", "saving"
 # A save that waits for the disk shows no activity.
 _PATIENCE_WITH_A_SAVE = 6
 _PATIENCE_IN_LONGEST_STEPS = 5

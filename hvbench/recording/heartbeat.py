@@ -18,9 +18,10 @@ import psutil
 from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
-from hvbench.recording.fault_detector import WAITING, Beat, FaultDetector
+from hvbench.recording.fault_detector import Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.recorder import Recorder
+from hvbench.recording.step_timer import WAITING, StepTimer
 from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
@@ -36,14 +37,19 @@ _MEASURE_AFTER_S = 30.0
 # A job that is idle for this long after a request to stop will not save, and its launcher may kill it.
 _IDLE_AFTER_STOP_S = 10.0
 _LOOPBACK = "127.0.0.1"
-_PHASE_AFTER = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, "wait_s": "the update"}
 
 
 class Heartbeat:
     """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
 
     def __init__(
-        self, cluster: HorovodRanks, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
+        self,
+        cluster: HorovodRanks,
+        recorder: Recorder,
+        config: FaultConfig,
+        stop: StopRequest,
+        timer: StepTimer,
+        outlives_others: bool,
     ) -> None:
         self._cluster = cluster
         self._recorder = recorder
@@ -51,9 +57,7 @@ class Heartbeat:
         self._outlives_others = outlives_others
         self.is_stopping = False
         """The user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
-        self.step = recorder.launch.start_step
-        self.phase = "start-up"
-        self.longest_step_s = 0.0
+        self._timer = timer
         self._peers = _connect(cluster)
         unreached = cluster.size - 1 - len(self._peers)
         if unreached and cluster.is_chief:
@@ -100,12 +104,9 @@ class Heartbeat:
         self._vigil.hear(self._cluster.rank, self._beat())
         self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
 
-    def lapped(self, phase: str) -> None:
-        self.phase = _PHASE_AFTER.get(phase, "recording")
-
     def _beat(self) -> Beat:
-        is_working = self.phase != WAITING and not self._cluster.is_waiting
-        return Beat(self.step, self.phase, Progress.updates, is_working, self.longest_step_s)
+        is_working = self._timer.phase != WAITING and not self._cluster.is_waiting
+        return Beat(self._timer.step, self._timer.phase, Progress.updates, is_working, self._timer.longest_step_s)
 
     def _is_active(self, beat: Beat) -> bool:
         """Whether this rank visibly works. That is measured only when the job has got nothing done for a while."""

@@ -82,7 +82,7 @@ class TrainRequest:
     def restarted(self, run_dir: Path) -> Self:
         return dataclasses.replace(self, run_dir=run_dir, resume=True, started_s=time.time())
 
-    def own_steps(self) -> int | None:
+    def preset_steps(self) -> int | None:
         """The workload's, whatever --steps says."""
         steps = read_settings(self.preset).get("steps")
         return steps if isinstance(steps, int) else None

@@ -3,7 +3,9 @@
 Each ends by reading a value back, so that on a GPU its kernels have finished when the loop reads the clock.
 """
 
+import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import horovod.tensorflow as hvd
@@ -16,7 +18,7 @@ from hvbench.kernels.dropout import Dropout, dropout_keys
 from hvbench.kernels.sparse import Factors
 from hvbench.optim.base import Ranks
 from hvbench.training.evaluation.scores import Tally
-from hvbench.training.exchange.allreduce import Exchange
+from hvbench.training.exchange.allreduce import Exchange, Overlap, Signals
 from hvbench.training.exchange.buckets import Bucket, Gradients, hand_over, into_buckets
 from hvbench.training.exchange.touched_rows import Gathered, any_length
 from hvbench.training.graphs import traced
@@ -26,11 +28,37 @@ from hvbench.training.statistics import RunningStatistics
 from hvbench.workloads.base import Inputs
 
 
-def total(own: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
-    return hvd.allreduce(tf.convert_to_tensor(own), op=hvd.Sum, name=name)
+def total(values: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
+    """The sum of `values` over all ranks."""
+    return hvd.allreduce(tf.convert_to_tensor(values), op=hvd.Sum, name=name)
+
+
+@dataclass(kw_only=True)
+class SummedGradients:
+    """What an exchange gives every rank."""
+
+    buckets: list[tf.Tensor]
+    factors: dict[str, Factors]
+    """The gradients that travel as factors, by the name of their weight."""
+    missed_labels: list[np.ndarray]
+    """The labels that a sparse last layer's hash tables did not find, to be inserted there."""
+    signals: Signals
+    exchanged_bytes: int
+    overlap: Overlap
+
+    def replaced_by(self, second: "SummedGradients") -> "SummedGradients":
+        """A step's second gradient, with the signals of the first and the cost of both exchanges."""
+        return dataclasses.replace(
+            self,
+            buckets=second.buckets,
+            exchanged_bytes=self.exchanged_bytes + second.exchanged_bytes,
+            overlap=self.overlap + second.overlap,
+        )
 
 
 class StepFunctions:
+    """The graphs of a step. The loop calls `compute`, `sum_over_ranks` and `update`, in that order."""
+
     def __init__(
         self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str], padding: Padding
     ) -> None:
@@ -43,8 +71,8 @@ class StepFunctions:
         self._as_factors = as_factors
         self._padding = padding
         self._stage = workload.kernels.stage
-        self.gathered = Gathered()
-        self.training_tally = Tally()
+        self._gathered = Gathered()
+        self._training_tally = Tally()
         self.graphs_run: set[object] = set()
         """The graphs that have run so far. XLA compiles each when it first runs."""
         fp16_wire = config.exchange.compression == "fp16"
@@ -88,14 +116,34 @@ class StepFunctions:
                 loss_sum += float(pass_loss)
             self.graphs_run.add(graph)
             if measures:
-                self.training_tally.add(one_pass.examples, 0, terms | {"loss": pass_loss})
+                self._training_tally.add(one_pass.examples, 0, terms | {"loss": pass_loss})
             if to_gather:
-                self.gathered.add(to_gather)
+                self._gathered.add(to_gather)
         if measures:
-            self.training_tally.loss_terms += inputs.loss_terms
+            self._training_tally.loss_terms += inputs.loss_terms
         return loss_sum
 
+    def take_training_tally(self) -> Tally:
+        """The sums that score this rank's training batches since the last call."""
+        tally = self._training_tally
+        self._training_tally = Tally()
+        return tally
+
+    def sum_over_ranks(self, signals: Signals) -> SummedGradients:
+        """Waits until the gradients of `compute`, and `signals`, are summed over all ranks."""
+        buckets, summed_signals = self.exchange.finish(signals)
+        gathered = self._gathered.finish()
+        return SummedGradients(
+            buckets=buckets,
+            factors=gathered.get("factors", {}),
+            missed_labels=gathered.get("missed_labels", []),
+            signals=summed_signals,
+            exchanged_bytes=self.exchange.bytes_per_step + self._gathered.exchanged_bytes,
+            overlap=self.exchange.overlap(),
+        )
+
     def ascend(self, sums: list[tf.Tensor]) -> None:
+        """Moves the weights to where the rule wants its second gradient."""
         assert self._ascend
         float(self._ascend(sums))
 
@@ -116,17 +164,24 @@ class StepFunctions:
         return {name: gradients[name] for name in self._workload.weights}, float(norm)
 
     def end_step(self, was_finite: bool) -> None:
-        """Ends each step, on all ranks."""
-        counters, scaling = self._state.counters, self._config.loss_scale
+        """Brings the running statistics, the rule and the loss scale up to date. Collective; `update` calls it."""
         self.statistics.update_means(was_finite)
         if was_finite:
             self._state.rule.after_update(self._ranks)
-        if self._scales_loss and not was_finite:
-            counters.loss_scale, counters.steps_since_overflow = max(1.0, counters.loss_scale / 2), 0
-        elif self._scales_loss:
-            counters.steps_since_overflow += 1
-            if counters.steps_since_overflow % scaling.growth_steps == 0:
-                counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
+        if self._scales_loss:
+            self._adjust_loss_scale(was_finite)
+
+    def _adjust_loss_scale(self, was_finite: bool) -> None:
+        """Halves it after an overflow, and doubles it after `growth_steps` steps without one."""
+        counters = self._state.counters
+        scaling = self._config.loss_scale
+        if not was_finite:
+            counters.loss_scale = max(1.0, counters.loss_scale / 2)
+            counters.steps_since_overflow = 0
+            return
+        counters.steps_since_overflow += 1
+        if counters.steps_since_overflow % scaling.growth_steps == 0:
+            counters.loss_scale = min(scaling.initial, counters.loss_scale * 2)
 
     def _compute_for(self, spec: Inputs) -> Any:
         """The graph of a pass over such inputs. It is traced when it is first asked for."""
@@ -138,7 +193,8 @@ class StepFunctions:
         return self._compute_by_spec[key]
 
     def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> Any:
-        workload, weights = self._workload, self._workload.weights
+        workload = self._workload
+        weights = workload.weights
         loss_sum = workload.loss_sum(inputs, Dropout(keys))
         self.statistics.add(examples)
         # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
@@ -149,13 +205,19 @@ class StepFunctions:
         if not self._buckets:  # The graphs of other shapes fill the same ones.
             self._buckets = into_buckets(whole, self._config.exchange.buckets)
         hand_over(whole, self._buckets)
-        to_gather: dict[str, Any] = {"factors": {name: workload.factors[name] for name in self._as_factors}}
-        to_gather |= {"missed_labels": workload.missed_labels}
-        return loss_sum, workload.training_terms, {name: own for name, own in to_gather.items() if own}
+        to_gather: dict[str, Any] = {}
+        if self._as_factors:
+            to_gather["factors"] = {name: workload.factors[name] for name in self._as_factors}
+        if workload.missed_labels:
+            to_gather["missed_labels"] = workload.missed_labels
+        return loss_sum, workload.training_terms, to_gather
 
     def _parted(self, sums: list[tf.Tensor]) -> Gradients:
-        pairs = zip(self._buckets, sums, strict=True)
-        return {name: gradient for bucket, vector in pairs for name, gradient in bucket.parted(vector).items()}
+        """Cuts the buckets into each weight's gradient."""
+        gradients: Gradients = {}
+        for bucket, vector in zip(self._buckets, sums, strict=True):
+            gradients |= bucket.parted(vector)
+        return gradients
 
     def _ascend_graph(self, sums: list[tf.Tensor]) -> tf.Tensor:
         def ascend(sums: list[tf.Tensor]) -> tf.Tensor:
@@ -184,7 +246,7 @@ class StepFunctions:
     def _update_graph(
         self, sums: list[tf.Tensor], factors: dict[str, Factors], learning_rate: tf.Tensor, unscale: tf.Tensor
     ) -> tf.Tensor:
-        """In two stages with the condition between them, so that XLA's update has no branch and can work in place."""
+        """Two stages with the condition between them, so that XLA's update has no branch and can work in place."""
         rule = self._state.rule
         if self._scales_loss:
             factors = {name: gradient.times(unscale) for name, gradient in factors.items()}

@@ -47,7 +47,7 @@ class Stepper:
 
     def compute(self):
         loss = self.functions.compute(self.inputs)
-        return loss, self.functions.exchange.finish(Signals(loss, 0, 0))[0]
+        return loss, self.functions.sum_over_ranks(Signals(loss)).buckets
 
     def step(self, factor=1.0):
         """The gradient's norm, and how the weights moved."""

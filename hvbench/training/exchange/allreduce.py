@@ -24,97 +24,124 @@ class Signals:
 
     loss_sum: float = 0.0
     stop: float = 0.0
-    ship_records: float = 0.0
     evaluate: float = 0.0
     out_of_time: float = 0.0
 
 
+@dataclass(frozen=True)
+class Overlap:
+    """How much of an exchange took place during the backward pass."""
+
+    in_flight_s: float
+    """The time in which at least one bucket was on its way."""
+    window_s: float
+    """From the sending of the first bucket to the end of the backward pass."""
+    cpu_s: float
+    """The CPU time that Horovod's threads took in that window."""
+
+    def __add__(self, other: "Overlap") -> "Overlap":
+        return Overlap(self.in_flight_s + other.in_flight_s, self.window_s + other.window_s, self.cpu_s + other.cpu_s)
+
+
 class Exchange:
-    """Both modes send the same buckets, and so give the same sums."""
+    """Sums each bucket over the ranks. Both modes send the same buckets, and so give the same sums.
+
+    Another thread sends each early bucket as soon as the backward pass has filled it. `finish` sends the late ones.
+    """
 
     def __init__(self, buckets: list[Bucket], wait_free: bool, fp16: bool) -> None:
-        self._buckets, self._alone = buckets, hvd.size() == 1
+        self._buckets = buckets
+        self._is_alone = hvd.size() == 1
         self._wire_dtype = tf.float16 if fp16 else tf.float32
         # The last bucket is complete only when the backward pass is.
-        self._early = len(buckets) - 1 if wait_free and not self._alone else 0
-        vectors = [tf.TensorSpec([bucket.size]) for bucket in buckets]
-        self._sum_late = traced(
-            self._late_graph, vectors[self._early :], tf.TensorSpec([len(dataclasses.fields(Signals))])
-        )
-        self._sum_early = [functools.partial(self._sum, number) for number in range(self._early)]
+        self._early_count = len(buckets) - 1 if wait_free and not self._is_alone else 0
+        specs = [tf.TensorSpec([bucket.size]) for bucket in buckets]
+        signals_spec = tf.TensorSpec([len(dataclasses.fields(Signals))])
+        self._sum_late = traced(self._late_graph, specs[self._early_count :], signals_spec)
+        self._sum_early = [functools.partial(self._sum, number) for number in range(self._early_count)]
         # On a CPU the one thread that runs graphs is busy, so early buckets go as eager ops. Horovod tells those apart
         # only by their order, so they go one at a time. On a GPU each must be queued the moment it is handed over.
-        if side_by_side := tf.config.threading.get_inter_op_parallelism_threads() > 1:
-            self._sum_early = list(map(traced, self._sum_early, vectors))
-        self._threads, self._abandoned = ThreadPoolExecutor(len(buckets) if side_by_side else 1), threading.Event()
-        self._own: dict[int, tf.Tensor] = {}
+        side_by_side = tf.config.threading.get_inter_op_parallelism_threads() > 1
+        if side_by_side:
+            self._sum_early = list(map(traced, self._sum_early, specs))
+        self._threads = ThreadPoolExecutor(len(buckets) if side_by_side else 1)
+        self._abandoned = threading.Event()
+        self._unsent: dict[int, tf.Tensor] = {}
+        """This rank's gradients of the step's passes so far, by bucket."""
         self._early_sums: list[Future[tf.Tensor]] = []
-        self._in_flight_s: list[tuple[float, float]] = []
+        self._flights_s: list[tuple[float, float]] = []
+        """When each early bucket was sent, and when its sum came back."""
         self._computed_s = 0.0
         self._cpu_s_at_sends: list[float] = []
         self._overlap_cpu_s = 0.0
 
         size = sum(bucket.size for bucket in buckets)
         self.layout = [list(bucket.shapes) for bucket in buckets]
-        self.bytes_per_step = 0 if self._alone else size * self._wire_dtype.size
+        self.bytes_per_step = 0 if self._is_alone else size * self._wire_dtype.size
         self.early_share = sum(bucket.size for bucket in buckets[:-1]) / size if wait_free else 0.0
 
     @contextlib.contextmanager
     def collecting(self, last_pass: bool) -> Iterator[None]:
-        """Around each pass, which fills the buckets."""
-        early = self._early if last_pass else 0
-        self._in_flight_s, self._cpu_s_at_sends = [], []
-        self._early_sums = [self._threads.submit(self._send_early, number) for number in range(early)]
+        """Takes the buckets that the pass inside the block fills. In a step's last pass, it sends the early ones."""
+        early_count = self._early_count if last_pass else 0
+        self._flights_s = []
+        self._cpu_s_at_sends = []
+        self._early_sums = [self._threads.submit(self._send_early, number) for number in range(early_count)]
         try:
             yield
         except BaseException:
             self._abandoned.set()
-            for bucket in self._buckets[:early]:  # Or a waiting thread would keep the process from ending.
+            for bucket in self._buckets[:early_count]:  # Or a waiting thread would keep the process from ending.
                 bucket.put(tf.zeros([0]))
             raise
-        for number in range(early, len(self._buckets)):
-            self._own[number] = self._with_earlier_passes(number, self._buckets[number].take())
+        for number in range(early_count, len(self._buckets)):
+            self._unsent[number] = self._with_earlier_passes(number, self._buckets[number].take())
         self._computed_s = time.perf_counter()
         self._overlap_cpu_s = horovod_cpu_s() - min(self._cpu_s_at_sends) if self._cpu_s_at_sends else 0.0
 
     def finish(self, signals: Signals) -> tuple[list[tf.Tensor], Signals]:
-        """Sends what is left, and waits for each bucket's sum."""
-        late = [self._own.pop(number) for number in range(self._early, len(self._buckets))]
-        if self._alone:
+        """Sends the late buckets with `signals`, and waits for the sums of all."""
+        late = [self._unsent.pop(number) for number in range(self._early_count, len(self._buckets))]
+        if self._is_alone:
             return late, signals
-        late, summed = self._sum_late(late, np.array(dataclasses.astuple(signals), np.float32))
-        early, self._early_sums = [future.result() for future in self._early_sums], []
-        return early + late, Signals(*summed.numpy().tolist())
+        late_sums, summed_signals = self._sum_late(late, np.array(dataclasses.astuple(signals), np.float32))
+        early_sums = [future.result() for future in self._early_sums]
+        self._early_sums = []
+        return early_sums + late_sums, Signals(*summed_signals.numpy().tolist())
 
-    def overlap(self) -> dict[str, float]:
-        """Of the step just finished. docs/run-directory.md defines the columns."""
-        overlap_s, reached_s = 0.0, 0.0
-        for started_s, ended_s in sorted(self._in_flight_s):
-            ended_s = min(ended_s, self._computed_s)
-            overlap_s += max(0.0, ended_s - max(started_s, reached_s))
-            reached_s = max(reached_s, ended_s)
-        first_s = min((started_s for started_s, _ in self._in_flight_s), default=self._computed_s)
-        window_s = max(0.0, self._computed_s - first_s)
-        return {"overlap_s": overlap_s, "overlap_window_s": window_s, "overlap_cpu_s": self._overlap_cpu_s}
+    def overlap(self) -> Overlap:
+        """The overlap of the exchange that has just finished."""
+        flights_s = sorted(self._flights_s)
+        in_flight_s = 0.0
+        counted_until_s = 0.0
+        for sent_s, returned_s in flights_s:
+            ended_s = min(returned_s, self._computed_s)
+            in_flight_s += max(0.0, ended_s - max(sent_s, counted_until_s))
+            counted_until_s = max(counted_until_s, ended_s)
+        first_sent_s = flights_s[0][0] if flights_s else self._computed_s
+        return Overlap(in_flight_s, window_s=max(0.0, self._computed_s - first_sent_s), cpu_s=self._overlap_cpu_s)
 
     def _send_early(self, number: int) -> tf.Tensor:
-        own = self._buckets[number].take()
+        vector = self._buckets[number].take()
         if self._abandoned.is_set():
-            return own
-        own, started_s = self._with_earlier_passes(number, own), time.perf_counter()
+            return vector
+        vector = self._with_earlier_passes(number, vector)
+        sent_s = time.perf_counter()
         self._cpu_s_at_sends.append(horovod_cpu_s())
-        summed = self._sum_early[number](own)
-        self._in_flight_s.append((started_s, time.perf_counter()))
+        summed = self._sum_early[number](vector)
+        self._flights_s.append((sent_s, time.perf_counter()))
         return summed
 
-    def _with_earlier_passes(self, number: int, own: tf.Tensor) -> tf.Tensor:
-        return own + self._own.pop(number) if number in self._own else own
+    def _with_earlier_passes(self, number: int, vector: tf.Tensor) -> tf.Tensor:
+        if number in self._unsent:
+            return vector + self._unsent.pop(number)
+        return vector
 
     def _late_graph(self, vectors: list[tf.Tensor], signals: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-        sums = [self._sum(number, own) for number, own in enumerate(vectors, self._early)]
+        sums = [self._sum(number, vector) for number, vector in enumerate(vectors, self._early_count)]
         return sums, hvd.allreduce(signals, op=hvd.Sum, name="signals")
 
-    def _sum(self, number: int, own: tf.Tensor) -> tf.Tensor:
+    def _sum(self, number: int, vector: tf.Tensor) -> tf.Tensor:
         # A group of one, because Horovod can be told not to fuse groups.
-        (summed,) = hvd.grouped_allreduce([tf.cast(own, self._wire_dtype)], op=hvd.Sum, name=f"bucket_{number}")
+        (summed,) = hvd.grouped_allreduce([tf.cast(vector, self._wire_dtype)], op=hvd.Sum, name=f"bucket_{number}")
         return tf.cast(summed, tf.float32)

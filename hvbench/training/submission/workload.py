@@ -38,7 +38,7 @@ class SubmissionWorkload:
         self.model_params_types = {name: _type_of(name, shape) for name, shape in self.param_shapes.items()}
 
     def configure(self, dropout_rate: float | None = None, label_smoothing: float | None = None) -> None:
-        if self._source.functions:
+        if self._source.has_begun:
             raise UserError("Call workload.configure in init_optimizer_state: after it the graphs are built.")
         workload, given = self._source.workload, {"dropout": dropout_rate, "label_smoothing": label_smoothing}
         changed = workload.config.model_dump() | {key: value for key, value in given.items() if value is not None}

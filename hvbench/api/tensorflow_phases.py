@@ -1,6 +1,5 @@
-"""Timing the steps of a user's program, whether its own loop takes them or Keras does."""
+"""Finds the phases in the steps of a user's TensorFlow program, whether its own loop takes them or Keras does."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,18 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from hvbench.recording.stopwatch import Stopwatch
+from hvbench.recording.step_timer import StepTimer
 
 Tensors = TypeVar("Tensors")
 
-_NEED_THE_EXCHANGE = ("compute_s", "compute_cpu_s", "wait_s", "update_s", "exchanged_bytes")
 _FLOAT16_BYTES = 2
-
-
-@dataclass(frozen=True)
-class Moment:
-    time_s: float
-    cpu_s: float
 
 
 @dataclass
@@ -31,56 +23,39 @@ class Exchanged:
     size_bytes: int = 0
 
 
-class StepTimer:
-    """Books each stretch of a step to a phase. A step begins where the one before it ended."""
+class TensorFlowPhases:
+    """Laps a `StepTimer` when tensors are ready, and counts the gradients that a step exchanges."""
 
-    def __init__(self, now_s: Callable[[], float], ranks: int) -> None:
-        self._now_s = now_s
+    def __init__(self, timer: StepTimer, ranks: int) -> None:
+        self.timer = timer
         self._ranks = ranks
-        self._watch: Stopwatch | None = None
-        self._ended_s = now_s()
-        self.steps_done = 0
         self.exchanged = Exchanged()
         self.is_compressed = False
-        self.sees_exchange = ranks == 1
-        """False while the ranks may be exchanging gradients somewhere that is not timed."""
-        self.trained_until: Moment | None = None
-        """When training last ended. What has happened since is the user's own code."""
-
-    @property
-    def is_in_step(self) -> bool:
-        return self._watch is not None
-
-    def resume(self) -> float:
-        """Keeps the time since the last lap out of the steps, as for an evaluation. Gives the time."""
-        if self._watch:
-            self._watch.skip_pause()
-        self._ended_s = self._now_s()
-        self.trained_until = Moment(self._ended_s, time.process_time())
-        return self._ended_s
+        self.is_work_booked = False
+        """The timer's last lap ended the step's training. What has happened since is the user's own code."""
 
     def begin_step(self) -> None:
-        self._watch = Stopwatch(self._now_s, self._ended_s)
+        self.timer.begin()
         self.exchanged = Exchanged()
-        self.trained_until = None
+        self.is_work_booked = False
 
-    def lap(self, phase: str) -> None:
-        """Books the time since the last lap to `phase`. Outside a step it does nothing."""
-        if self._watch:
-            self._watch.lap(phase)
-
-    def lap_work(self) -> Moment:
+    def book_work(self) -> None:
         """Books the time since the last lap as compute or, after an exchange, as update."""
-        assert self._watch is not None
-        time_s = self._watch.lap("update_s" if self.exchanged.count else "compute_s")
-        self.trained_until = Moment(time_s, time.process_time())
-        return self.trained_until
+        self.timer.lap("update_s" if self.exchanged.count else "compute_s")
+        self.is_work_booked = True
+
+    def end_step(self, **figures: float | None) -> None:
+        """Ends the step where its work was last booked, or else now, and writes its row."""
+        if not self.is_work_booked:
+            self.book_work()
+        span_steps = figures.get("span_steps") or 1
+        self.timer.end(exchanged_bytes=self.exchanged.size_bytes / span_steps, **figures)
 
     @tf.autograph.experimental.do_not_convert
     def lap_when_ready(self, phase: str, tensors: Tensors) -> Tensors:
         """The same nest of tensors, with a lap after they are ready and before anything uses them."""
         with tf.name_scope("hvbench"):
-            return _held_until(_when_ready(tensors, lambda: self.lap(phase)), tensors)
+            return _held_until(_when_ready(tensors, lambda: self.timer.lap(phase)), tensors)
 
     @tf.autograph.experimental.do_not_convert
     def time_exchange(self, gradients: Sequence[Any], exchange: Callable[[], Tensors], compression: Any) -> Tensors:
@@ -88,7 +63,7 @@ class StepTimer:
         is_compressed = getattr(compression, "__name__", "") == "FP16Compressor"
         self.is_compressed = self.is_compressed or is_compressed
         with tf.name_scope("hvbench"):
-            computed = _when_ready(gradients, lambda: self.lap("compute_s"))
+            computed = _when_ready(gradients, lambda: self.timer.lap("compute_s"))
         # Horovod names an exchange after its scope and its tensors, so both stay as on a rank that is not timed.
         with tf.control_dependencies(computed):
             reduced = exchange()
@@ -97,28 +72,12 @@ class StepTimer:
             return _held_until(_when_ready(reduced, self._note_exchange, sizes), reduced)
 
     def _note_exchange(self, values: np.ndarray, size_bytes: np.ndarray) -> None:
-        self.lap("wait_s")
-        self.sees_exchange = True
-        self.trained_until = None
+        self.timer.lap("wait_s")
+        self.is_work_booked = False
         self.exchanged.count += 1
         self.exchanged.values += int(values)
         if self._ranks > 1:
             self.exchanged.size_bytes += int(size_bytes)
-
-    def end_step(self, span_steps: int = 1) -> dict[str, float | None]:
-        """The step's number, times and bytes. If `span_steps` were timed as one, these are their means."""
-        assert self._watch is not None
-        self._ended_s = (self.trained_until or self.lap_work()).time_s
-        totals = {"wait_s": 0.0, "exchanged_bytes": self.exchanged.size_bytes, **self._watch.row}
-        self._watch = None
-        self.steps_done += span_steps
-
-        row: dict[str, float | None] = {name: total / span_steps for name, total in totals.items()}
-        row["time_s"] = totals["time_s"]
-        row["step"] = self.steps_done - 1
-        if not self.sees_exchange:
-            row.update(dict.fromkeys(_NEED_THE_EXCHANGE))
-        return row
 
 
 def _when_ready(tensors: Any, action: Callable[..., None], arguments: Sequence[tf.Tensor] = ()) -> list[tf.Tensor]:
