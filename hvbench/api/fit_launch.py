@@ -55,11 +55,12 @@ class _FitCall:
 
     def __init__(self) -> None:
         self._thread_id = threading.get_ident()
-        self._code = next((code for code in self._stack() if code.co_name == "fit"), None)
+        fits = [code for code in self._stack() if code.co_name == "fit"]
+        self._code = fits[0] if fits else None
         self._misses = 0
 
     def has_returned(self) -> bool:
-        """From any thread. A stack that changes while it is read can look cut short, so one miss does not count."""
+        """Any thread may ask. A stack that changes while it is read can look cut short, so one miss does not count."""
         if self._code is None or self._code in self._stack():
             self._misses = 0
         else:
@@ -74,7 +75,7 @@ class _FitCall:
 
 
 class FitLaunch:
-    """Make it and call its methods from inside `fit`."""
+    """The launch that records one call of `fit`. Make it and call its methods from inside that call."""
 
     def __init__(self, request: LaunchRequest) -> None:
         self.batches = 0
@@ -95,7 +96,7 @@ class FitLaunch:
         self._recorder: Recorder | None = None
         self._waiting_writes: list[Write] = []
         self._is_closed = False
-        self._thread = threading.Thread(target=self._keep, name="hvbench", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="hvbench", daemon=True)
 
     def open(self) -> None:
         """Returns when the launch is open, or soon without it: a missing rank may only be late."""
@@ -164,27 +165,27 @@ class FitLaunch:
         self._state = state
         self._fit_ended.set()
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
         try:
-            peers = join_ranks(self._device)
+            group = join_ranks(self._device)
             self._all_ranks_came.set()
-            self._record(peers)
+            self._record(group)
         except Exception as error:
             self._error = error
         finally:
             self._all_ranks_came.set()
             self._opened_or_refused.set()
 
-    def _record(self, peers: RankGroup) -> None:
+    def _record(self, group: RankGroup) -> None:
         request = self._request
-        self._rank = peers.rank
-        self.start_step = max(peers.all_gather(request.start_step))  # They may differ after a `fit` that failed.
+        self._rank = group.rank
+        self.start_step = max(group.all_gather(request.start_step))  # They may differ after a `fit` that failed.
         facts: dict[str, Any] = {"notes": request.notes, "started_s": self._started_s, "start_step": self.start_step}
-        with recorded_launch(peers, request.run_dir, request.monitor, continues=request.continues, **facts) as recorder:
+        with recorded_launch(group, request.run_dir, request.monitor, continues=request.continues, **facts) as recorder:
             self.path = recorder.run.path
             try:
                 self._start_writing(recorder)
-                problem = self._follow_ranks(peers)
+                problem = self._follow_ranks(group)
             finally:
                 self._stop_writing()
             if problem:
@@ -204,17 +205,17 @@ class FitLaunch:
             self._recorder = None
             self._is_closed = True
 
-    def _follow_ranks(self, peers: RankGroup) -> str | None:
+    def _follow_ranks(self, group: RankGroup) -> str | None:
         """Waits until `fit` is over on all ranks, and gives what went wrong. All ranks decide alike."""
         rounds_ahead = 0
         while True:
             self._fit_ended.wait(_ROUND_S)
             if self._state == "training" and self._fit_call.has_returned():
                 self._end_as("failed")
-            ranks = peers.all_gather(_Progress(self._state, self.batches))
+            ranks = group.all_gather(_Progress(self._state, self.batches))
             states = [rank.state for rank in ranks]
             if "failed" in states:
-                where = f" on rank {states.index('failed')}" if peers.size > 1 else ""
+                where = f" on rank {states.index('failed')}" if group.size > 1 else ""
                 return f"fit did not finish{where}."
             if "training" not in states:
                 return None

@@ -11,7 +11,7 @@ def count_ranks(caller: str) -> int:
     """How many ranks would record together. Talks to none of them. `caller` is the public name, for messages."""
     if _horovod_is_running():
         return sys.modules["horovod.tensorflow"].size()
-    if launched_as()[1] == 1:
+    if launched_as().size == 1:
         return 1
     if "horovod.torch" in sys.modules:
         raise UserError(

@@ -29,9 +29,9 @@ _NO_USER_CODE = {"user_code_s": 0.0, "user_code_cpu_s": 0.0}
 def record(run_dir: RunDir = None, *, period_s: float = 0.25) -> Iterator["Recording"]:
     """Record a run and sample every host until the block ends. Enter it on every rank, after `hvd.init()`."""
     count_ranks("hvbench.record")  # Refuses a job whose ranks cannot record together.
-    peers = join_ranks(device_in_use())
-    with recorded_launch(peers, run_dir, monitor_profile("job", period_s)) as recorder:
-        recording = Recording(peers, recorder)
+    group = join_ranks(device_in_use())
+    with recorded_launch(group, run_dir, monitor_profile("job", period_s)) as recorder:
+        recording = Recording(group, recorder)
         yield recording
         recording._end_step()
 
@@ -39,20 +39,21 @@ def record(run_dir: RunDir = None, *, period_s: float = 0.25) -> Iterator["Recor
 class Recording:
     """What `hvbench.record` gives. Every rank must take the same number of steps."""
 
-    def __init__(self, peers: RankGroup, recorder: Recorder) -> None:
-        self._peers = peers
+    def __init__(self, group: RankGroup, recorder: Recorder) -> None:
+        self._group = group
         self._recorder = recorder
         self._timer = StepTimer(
             now_s=recorder.clock.now_s,
             write_row=functools.partial(recorder.record, tables.STEPS),
             sample_hosts=recorder.sample_now,
-            rank=peers.rank,
-            ranks=peers.size,
+            rank=group.rank,
+            ranks=group.size,
         )
-        self._phases = TensorFlowPhases(self._timer, peers.size)
+        self._phases = TensorFlowPhases(self._timer, group.size)
         self._figures: dict[str, float | None] | None = None
         """The current step's columns that are not timed. None unless a step has its batch."""
         self._scores: dict[str, float | None] | None = None
+        """The scores of the `evaluating` block that is open, if one is."""
 
     @property
     def path(self) -> Path:
@@ -93,7 +94,7 @@ class Recording:
             return list(gradients)
 
         def exchange() -> list[tf.Tensor]:
-            if self._peers.size == 1:
+            if self._group.size == 1:
                 return dense
             import horovod.tensorflow as hvd
 
@@ -140,10 +141,12 @@ class Recording:
         """Rank 0's values count. `accuracy` is from 0 to 1."""
         if accuracy is not None and not 0 <= float(accuracy) <= 1:
             raise UserError(f"accuracy is from 0 to 1, not {float(accuracy):g}. Divide a percentage by 100.")
-        with self.evaluating() if self._scores is None else contextlib.nullcontext():
-            assert self._scores is not None
-            self._scores["loss"] = tables.stored_loss(float(loss))
-            self._scores["accuracy"] = None if accuracy is None else float(accuracy)
+        if self._scores is None:  # Outside `evaluating`, it is an evaluation that took no time.
+            with self.evaluating():
+                self.log_validation(loss, accuracy)
+            return
+        self._scores["loss"] = tables.stored_loss(float(loss))
+        self._scores["accuracy"] = None if accuracy is None else float(accuracy)
 
     def saving(self) -> contextlib.AbstractContextManager[None]:
         """Ends the current step, and keeps the time of writing a checkpoint out of the steps."""
@@ -158,7 +161,7 @@ class Recording:
         self._timer.skip_pause()
         ended_s = self._timer.lapped_s
         self._recorder.sample_now()
-        if self._peers.is_chief:
+        if self._group.is_chief:
             timing = {"time_s": started_s, "duration_s": ended_s - started_s, "step": self._timer.steps_done}
             self._recorder.record(table, {**timing, **details()})
 

@@ -22,37 +22,37 @@ _KEYS_FOLLOWED = ("steps", "seed", "model.", "batch.", "optimizer.", "schedule."
 
 @dataclass(frozen=True)
 class Trainer:
-    peers: RankGroup
+    group: RankGroup
     precision: str
     parameters: int
     take_step: Callable[[Step], float]
     """Gives this rank's share of the step's mean loss."""
 
 
-def precision_for(config: RunConfig, peers: RankGroup) -> str:
+def precision_for(config: RunConfig, group: RankGroup) -> str:
     """What hvbench's own loop takes for the same config and devices."""
     if config.precision != "auto":
         return config.precision
-    fast_precisions = {device.fast_precision for device in peers.devices}
+    fast_precisions = {device.fast_precision for device in group.devices}
     return fast_precisions.pop() if len(fast_precisions) == 1 else "float32"
 
 
 def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: Any) -> None:
-    peers = trainer.peers
-    dataset = peers.run_on_all_ranks(lambda: open_dataset(config))
+    group = trainer.group
+    dataset = group.run_on_all_ranks(lambda: open_dataset(config))
     steps = steps_of(
-        config, dataset.splits["train"], peers.rank, peers.size, our_batches and peers.device.kind == "cpu"
+        config, dataset.splits["train"], group.rank, group.size, our_batches and group.device.kind == "cpu"
     )
     followed = {key: value for key, value in flatten(config.model_dump()).items() if key.startswith(_KEYS_FOLLOWED)}
     facts |= {
         "config": followed,
         "data": dataset.facts,
         "precision": trainer.precision,
-        "tf32": uses_tf32(peers.devices),
+        "tf32": uses_tf32(group.devices),
     }
     with (
-        recorded_launch(peers, run_dir, config.monitor, parameters=trainer.parameters, **facts) as recorder,
-        Progress("step", config.steps, every_s=config.log_every_s, shown=peers.is_chief) as progress,
+        recorded_launch(group, run_dir, config.monitor, parameters=trainer.parameters, **facts) as recorder,
+        Progress("step", config.steps, every_s=config.log_every_s, shown=group.is_chief) as progress,
         ThreadPoolExecutor(1) as loader,
     ):
         upcoming = loader.submit(next, steps, None)
@@ -60,8 +60,8 @@ def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches
             now_s=recorder.clock.now_s,
             write_row=functools.partial(recorder.record, tables.STEPS),
             sample_hosts=recorder.sample_now,
-            rank=peers.rank,
-            ranks=peers.size,
+            rank=group.rank,
+            ranks=group.size,
         )
         for number in range(config.steps):
             timer.begin()

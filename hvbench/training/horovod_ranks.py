@@ -38,11 +38,11 @@ _TICKS_BETWEEN_CHORES = 8
 
 
 class HorovodRanks(RankGroup):
+    """The ranks of a Horovod job. Every method is collective."""
+
     def __init__(self, device: Device) -> None:
-        """Collective, once Horovod is up."""
+        """Horovod must be running. `start` sees to that."""
         super().__init__(device, hvd.rank(), hvd.size())
-        self.is_waiting = False
-        """It has done its part of `run_on_all_ranks`."""
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
         self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
@@ -51,10 +51,12 @@ class HorovodRanks(RankGroup):
     def start(cls, config: MachineConfig) -> Self:
         """Starts Horovod unless it is up, and gives each rank its GPU or its share of the cores."""
         start_horovod(config)
+        problem = None
         try:
-            device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
+            device = claim_device(config, hvd.local_rank(), hvd.local_size())
         except UserError as error:
-            device, problem = Device("cpu", 1), str(error)
+            device = Device("cpu", 1)  # Only so that this rank can tell the others.
+            problem = str(error)
         group = cls(device)
         group._raise_first(group.all_gather(problem))
         check_devices(group.devices, [group.host_names[host] for host in group.host_of_rank])
@@ -73,8 +75,10 @@ class HorovodRanks(RankGroup):
         return None
 
     def require_same_release(self) -> None:
-        if difference := self.first_difference(__version__):
-            (there, release, expected), here = difference, self.host_names[0]
+        difference = self.first_difference(__version__)
+        if difference:
+            there, release, expected = difference
+            here = self.host_names[0]
             raise UserError(f"{there} has hvbench {release} but {here} has {expected}. Install the same on all hosts.")
 
     def gather(self, value: Result) -> list[Result]:
@@ -82,8 +86,10 @@ class HorovodRanks(RankGroup):
         splits = np.array([len(payload)] + [0] * (self.size - 1), np.int32)
         with tf.device("CPU:0"):
             received, sizes = hvd.alltoall(tf.constant(payload), splits=tf.constant(splits), name="gather")
+        if not self.is_chief:
+            return []
         parts = np.split(received.numpy(), sizes.numpy().cumsum()[:-1])
-        return [pickle.loads(part.tobytes()) for part in parts] if self.is_chief else []
+        return [pickle.loads(part.tobytes()) for part in parts]
 
     def count(self, condition: bool) -> int:
         with tf.device("CPU:0"):
@@ -106,7 +112,7 @@ class HorovodRanks(RankGroup):
             return hvd.broadcast_object(result, name="from_chief")
 
     def _keep_in_touch(self, done: threading.Event) -> None:
-        """A rank that says nothing for a minute makes Horovod report a stall."""
+        """Counts the ranks that are done, until all are. A minute of silence would make Horovod report a stall."""
         # The main thread meets the error too.
         with thread_named(WATCHING_THREAD), contextlib.suppress(tf.errors.OpError):
             for tick in itertools.count(1):
@@ -127,9 +133,10 @@ def start_horovod(config: MachineConfig) -> None:
         return
     if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
         os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
-    announced, on_gpus = launched_as()[1], bool(usable_gpus(config))
-    for name, value in (_HOROVOD_DEFAULTS | (_GPU_DEFAULTS if on_gpus else {})).items():
+    defaults = _HOROVOD_DEFAULTS | _GPU_DEFAULTS if usable_gpus(config) else _HOROVOD_DEFAULTS
+    for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    announced = launched_as().size
     if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         # Alone, MPI would start a daemon of its own, and fail where there is no ssh.
         os.environ.setdefault("HOROVOD_CONTROLLER", "gloo")
@@ -144,14 +151,18 @@ def start_horovod(config: MachineConfig) -> None:
 
 
 def check_devices(devices: list[Device], host_names: list[str]) -> None:
+    """Refuses a job with both CPU and GPU ranks, or with two ranks on one GPU. Both lists are by rank."""
     on_cpus = [name for name, device in zip(host_names, devices, strict=True) if device.kind == "cpu"]
     if 0 < len(on_cpus) < len(devices):
         raise UserError(
             f"Host {on_cpus[0]} has no GPU that TensorFlow can use, while other hosts have. "
             "Run `hvbench doctor` there, or use --set device=cpu."
         )
-    places = [(name, d.pci_bus_id, d.mig_slice) for name, d in zip(host_names, devices, strict=True) if d.pci_bus_id]
-    for name, *_ in (place for place in places if places.count(place) > 1):
-        raise UserError(
-            f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
-        )
+    taken_gpus = set()
+    for name, device in zip(host_names, devices, strict=True):
+        gpu = (name, device.pci_bus_id, device.mig_slice)
+        if device.pci_bus_id and gpu in taken_gpus:
+            raise UserError(
+                f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
+            )
+        taken_gpus.add(gpu)

@@ -29,6 +29,7 @@ class StopRequest:
         self._has_announced = False
         self._looked_s = 0.0
         self.by_user = False
+        """Whether the request came from outside, and not from a change of an elastic job's hosts."""
 
     def __enter__(self) -> Self:
         self._signals.__enter__()
@@ -63,6 +64,7 @@ class StopRequest:
             say("Stopping after this step. Another Ctrl-C ends it at once, without a checkpoint.")
 
     def is_set(self) -> bool:
+        """Whether this rank has been asked to stop. Cheap enough for every step."""
         if self._signals.received:
             self.by_user = True
         # A file lookup can take milliseconds on a network file system.
