@@ -14,7 +14,7 @@ from hvbench.training.horovod_ranks import HorovodRanks
 
 
 class GraphRanks(HorovodRanks):
-    """A `HorovodRanks` that another thread than the program's may use.
+    """The ranks with their collectives in named graphs, which another thread than the program's may use.
 
     Horovod pairs tensors by name, and ignores the name of an eager op: the program's `allgather` on one rank would
     meet ours on another. Only in a graph do ops keep their names.
@@ -36,6 +36,8 @@ class GraphRanks(HorovodRanks):
 
 @functools.cache
 def _graph(collective: Callable[[tf.Tensor], Any]) -> Callable[[np.ndarray], Any]:
+    """The collective as a graph that runs on the CPU and takes bytes."""
+
     @tf.function(autograph=False)
     def on_cpu(payload: tf.Tensor) -> Any:
         with tf.device("CPU:0"):

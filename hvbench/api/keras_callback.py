@@ -33,10 +33,11 @@ _NOTE_FOR_RANKS = (
 
 @dataclass
 class _Batches:
-    """Those of one step. There are several with `backward_passes_per_step` or `steps_per_execution`."""
+    """The batches of one step. There are several with `backward_passes_per_step` or `steps_per_execution`."""
 
     count: int = 0
     may_be_short: bool = False
+    """One of them is an epoch's last, which may have fewer examples."""
 
 
 class KerasCallback(keras.callbacks.Callback):
@@ -108,7 +109,7 @@ class KerasCallback(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._timer.skip_pause()
-        self._recording_s = 0.0
+        self._recording_s = 0.0  # What recording the last step took. The rest between steps is the user's code.
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         assert self._launch is not None
@@ -140,6 +141,7 @@ class KerasCallback(keras.callbacks.Callback):
         self._launch.batches = self._batches_done  # The batch that was begun last may have found no data.
 
     def _count_batches(self, last_batch: int) -> None:
+        """Counts the batches since `on_train_batch_begin`. Keras may report a last one beyond the epoch's end."""
         assert self._launch is not None
         batches_in_epoch = self.params["steps"]
         if batches_in_epoch and last_batch + 1 >= batches_in_epoch:
@@ -151,6 +153,7 @@ class KerasCallback(keras.callbacks.Callback):
         self._launch.batches = self._batches_done
 
     def _record_step(self, span_steps: int, logs: dict[str, Any]) -> None:
+        """Writes one row for the `span_steps` steps that Keras has just taken in one call."""
         assert self._launch is not None
         examples = None
         if self._batch_size and not self._batches.may_be_short:
@@ -189,7 +192,7 @@ class KerasCallback(keras.callbacks.Callback):
         self._close(FitLaunch.finish)
 
     def _close_unfinished(self) -> None:
-        """Keras tells no callback when `fit` raises."""
+        """Ends the launch of a `fit` that has raised, which Keras tells no callback."""
         self._close(FitLaunch.abandon)
 
     def _close(self, end: Callable[[FitLaunch], None]) -> None:

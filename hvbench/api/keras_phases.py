@@ -33,7 +33,7 @@ def distributed_optimizer(model: Any, ranks: int) -> Any:
 
 
 def forget_traced_step(model: Any, ranks: int) -> None:
-    """Keras keeps a step's graph from one `fit` to the next, with or without the laps that were traced into it."""
+    """Makes Keras trace its step anew. It would keep the graph of the last `fit`, with or without our laps in it."""
     if ranks > 1 or _is_tf_keras(model):
         model.train_function = None
 
@@ -60,6 +60,7 @@ class KerasHooks:
             self._optimizer.around_exchange = None
 
     def time_next_batch(self) -> None:
+        """Puts a timed function in place of the model's `train_function`, for one call."""
         is_on_tensorflow = self._is_tf_keras or keras.backend.backend() == "tensorflow"
         if is_on_tensorflow and self._model.train_function != self._timed_train_function:
             self._train_function = self._model.train_function
@@ -70,7 +71,8 @@ class KerasHooks:
         if not hasattr(iterator, "get_next_as_optional"):  # `train_on_batch` passes a generator.
             return self._train_function(iterator)
         self._timer.lap("other_s")
-        with self._fetch_timed_in_graph() if self._is_tf_keras else self._fetch_timed(iterator):
+        timed_fetch = self._fetch_timed_in_graph() if self._is_tf_keras else self._fetch_timed(iterator)
+        with timed_fetch:
             logs = self._train_function(iterator)
         if logs and "loss" in logs:
             float(logs["loss"])  # This waits for a GPU.

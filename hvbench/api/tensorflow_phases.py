@@ -53,7 +53,7 @@ class TensorFlowPhases:
 
     @tf.autograph.experimental.do_not_convert
     def lap_when_ready(self, phase: str, tensors: Tensors) -> Tensors:
-        """The same nest of tensors, with a lap after they are ready and before anything uses them."""
+        """Laps after a nest of tensors is ready, and before anything uses the copy that this returns."""
         with tf.name_scope("hvbench"):
             return _held_until(_when_ready(tensors, lambda: self.timer.lap(phase)), tensors)
 
@@ -91,7 +91,7 @@ def _when_ready(tensors: Any, action: Callable[..., None], arguments: Sequence[t
     floats = [part for part in parts if part.dtype.is_floating]
     with tf.control_dependencies(parts):
         # A GPU runs its kernels in order, so reading one value back waits for all of them.
-        probes = [tf.cast(tf.reshape(last, [-1])[:1], tf.float32) for last in floats[-1:]]
+        probes = [tf.cast(tf.reshape(floats[-1], [-1])[:1], tf.float32)] if floats else []
         if tf.executing_eagerly():
             act(*(tensor.numpy() for tensor in [*arguments, *probes]))
             return []
@@ -99,7 +99,7 @@ def _when_ready(tensors: Any, action: Callable[..., None], arguments: Sequence[t
 
 
 def _held_until(conditions: list[tf.Tensor], tensors: Tensors) -> Tensors:
-    """The same nest of tensors, which a graph can use only after it has computed `conditions`."""
+    """A copy of a nest of tensors that a graph can use only after it has computed `conditions`."""
     if not conditions:
         return tensors
 
@@ -127,7 +127,7 @@ def _sizes(reduced: Any, is_compressed: bool) -> list[tf.Tensor]:
 
 
 def _count(tensor: tf.Tensor) -> Any:
-    """A plain number where the shape is known, so that counting adds nothing to the graph."""
+    """The number of values. Where the shape is known it is a plain number, which adds nothing to the graph."""
     if tensor.shape.is_fully_defined():
         return tensor.shape.num_elements()
     return tf.size(tensor, tf.int64)

@@ -6,7 +6,7 @@ MODULES = {"plain_horovod": "horovod_keras", "multi_worker": "multi_worker", "dd
 
 
 def why_no_peer(config: RunConfig) -> str | None:
-    """A peer that left a setting out would be compared on other work."""
+    """Why the baselines cannot train this config, or None. One that left a setting out would be doing other work."""
     optimizer = config.optimizer
     if config.model.name not in ("transformer", "deep_mnist", "small_cnn"):
         return f"The peers have no {config.model.name}."

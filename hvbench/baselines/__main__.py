@@ -1,4 +1,4 @@
-"""One rank of a peer. Start it with `horovodrun --gloo`."""
+"""One rank of a baseline. Start it with `horovodrun --gloo`."""
 
 import importlib
 import os
@@ -18,7 +18,7 @@ from hvbench.terminal import exit_on_user_error
 from hvbench.units import link_bits_per_s
 
 
-def peer(
+def baseline(
     engine: Annotated[str, typer.Argument(help=", ".join(MODULES))],
     preset: str,
     run_dir: Path | None = None,
@@ -26,20 +26,31 @@ def peer(
     our_batches: Annotated[bool, typer.Option("--our-batches", help="On CPUs, passes of similar sentences.")] = False,
     link: Annotated[str | None, typer.Option(help="The link's rate, for the report's verdict.")] = None,
 ) -> None:
-    started_s, config = time.time(), load_config(preset, overrides := parse_assignments(assignments or []))
-    if obstacle := why_no_peer(config):
+    started_s = time.time()
+    overrides = parse_assignments(assignments or [])
+    config = load_config(preset, overrides)
+    obstacle = why_no_peer(config)
+    if obstacle:
         raise UserError(obstacle)
     # The default on recent CPUs, and faster on the others too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     trainer = importlib.import_module(f"hvbench.baselines.{MODULES[engine]}").start(config)
-    facts = {"engine": engine, "preset": preset, "overrides": overrides, "started_s": started_s}
-    command = ["python", "-m", "hvbench.baselines", *sys.argv[1:]]
-    stated = Stated(link_bits_per_s=link_bits_per_s(link) if link else None)
-    train(config, trainer, run_dir, our_batches, command=command, stated=stated, **facts)
+    train(
+        config,
+        trainer,
+        run_dir,
+        our_batches,
+        command=["python", "-m", "hvbench.baselines", *sys.argv[1:]],
+        stated=Stated(link_bits_per_s=link_bits_per_s(link) if link else None),
+        engine=engine,
+        preset=preset,
+        overrides=overrides,
+        started_s=started_s,
+    )
 
 
 if __name__ == "__main__":
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command()(peer)
+    app.command()(baseline)
     with exit_on_user_error():
         app()

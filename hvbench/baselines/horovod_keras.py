@@ -15,7 +15,8 @@ def start(config: RunConfig) -> Trainer:
     device = keras_models.claim_device(config)
     with noting_new_threads():
         hvd.init()
-    precision = precision_for(config, group := HorovodRanks(device))
+    group = HorovodRanks(device)
+    precision = precision_for(config, group)
     model, optimizer, signature = keras_models.build(config, precision)
     # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
     variables = [variable.value for variable in model.trainable_variables]

@@ -1,4 +1,4 @@
-"""The reference models in Keras's own layers, for the two TensorFlow peers."""
+"""The reference models in Keras's own layers, for the two TensorFlow baselines."""
 
 import keras
 import numpy as np
@@ -18,9 +18,10 @@ from hvbench.training.devices import claim_gpu, usable_gpus
 
 
 def claim_device(config: RunConfig) -> Device:
-    """Unlike hvbench's own ranks, these keep TensorFlow's default of running several ops at once."""
+    """Gives this rank its GPU or cores. Unlike hvbench, it keeps TensorFlow's default of several ops at once."""
     local_rank, local_ranks = place_on_host()
-    threads, gpus = config.threads or threads_for(local_ranks), usable_gpus(config)
+    threads = config.threads or threads_for(local_ranks)
+    gpus = usable_gpus(config)
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     if gpus:
         return claim_gpu(gpus, local_rank, local_ranks, threads)
@@ -52,7 +53,8 @@ def loss_sum(config: RunConfig, model: keras.Model, arrays: tuple[tf.Tensor, ...
     logits = tf.cast(model(inputs if config.is_text else inputs[0], training=True), tf.float32)
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
     assert not isinstance(config.model, NetworkConfig)
-    if smoothing := config.model.label_smoothing:  # Keras's own smoothing would build one-hot targets.
+    smoothing = config.model.label_smoothing
+    if smoothing:  # Keras's own smoothing would build one-hot targets.
         losses += smoothing * (tf.gather(logits, labels, batch_dims=labels.shape.rank) - tf.reduce_mean(logits, -1))
     return tf.reduce_sum(tf.where(labels != PAD, losses, 0.0) if config.is_text else losses)
 
@@ -87,9 +89,12 @@ def _small_cnn(config: SmallCnnConfig) -> keras.Model:
 
 
 class _TiedEmbedding(layers.Layer):
+    """Turns token ids into vectors and, with `reverse`, vectors into logits by the same matrix."""
+
     def __init__(self, config: TransformerConfig, signal: np.ndarray) -> None:
         super().__init__()
-        self._scale, self._signal = config.d_model**0.5, signal
+        self._scale = config.d_model**0.5
+        self._signal = signal
         start = keras.initializers.RandomNormal(stddev=1 / self._scale)
         self.table = self.add_weight(shape=(config.vocabulary_size, config.d_model), initializer=start)
 
@@ -106,7 +111,8 @@ def _transformer(config: TransformerConfig, signal: np.ndarray) -> keras.Model:
         return layers.LayerNormalization(epsilon=1e-6)(values)
 
     def attention(values: keras.KerasTensor, memory: keras.KerasTensor | None, **masks: object) -> keras.KerasTensor:
-        rate, normal = config.rate_or_default(config.attention_dropout), norm(values)
+        rate = config.rate_or_default(config.attention_dropout)
+        normal = norm(values)
         attend = layers.MultiHeadAttention(config.heads, config.d_model // config.heads, dropout=rate, use_bias=False)
         return values + layers.Dropout(config.dropout)(attend(normal, normal if memory is None else memory, **masks))
 
@@ -115,12 +121,20 @@ def _transformer(config: TransformerConfig, signal: np.ndarray) -> keras.Model:
         hidden = layers.Dropout(config.rate_or_default(config.relu_dropout))(hidden)
         return values + layers.Dropout(config.dropout)(layers.Dense(config.d_model)(hidden))
 
-    source, previous = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
-    embedding, real = _TiedEmbedding(config, signal), keras.ops.expand_dims(keras.ops.not_equal(source, PAD), 1)
-    values = layers.Dropout(config.dropout)(embedding(source))
+    source = keras.Input((None,), dtype="int32")
+    previous = keras.Input((None,), dtype="int32")
+    embedding = _TiedEmbedding(config, signal)
+    is_source_token = keras.ops.expand_dims(keras.ops.not_equal(source, PAD), 1)
+
+    encoded = layers.Dropout(config.dropout)(embedding(source))
     for _ in range(config.layers):
-        values = feed_forward(attention(values, None, attention_mask=real))
-    memory, values = norm(values), layers.Dropout(config.dropout)(embedding(previous))
+        encoded = attention(encoded, None, attention_mask=is_source_token)
+        encoded = feed_forward(encoded)
+    memory = norm(encoded)
+
+    decoded = layers.Dropout(config.dropout)(embedding(previous))
     for _ in range(config.layers):
-        values = feed_forward(attention(attention(values, None, use_causal_mask=True), memory, attention_mask=real))
-    return keras.Model([source, previous], embedding(norm(values), reverse=True))
+        decoded = attention(decoded, None, use_causal_mask=True)
+        decoded = attention(decoded, memory, attention_mask=is_source_token)
+        decoded = feed_forward(decoded)
+    return keras.Model([source, previous], embedding(norm(decoded), reverse=True))

@@ -1,4 +1,4 @@
-"""Feeds a peer its steps, and records them as an ordinary run."""
+"""Feeds a baseline its steps, and records them as an ordinary run."""
 
 import functools
 from collections.abc import Callable
@@ -22,6 +22,8 @@ _KEYS_FOLLOWED = ("steps", "seed", "model.", "batch.", "optimizer.", "schedule."
 
 @dataclass(frozen=True)
 class Trainer:
+    """A model in another framework, ready to take steps."""
+
     group: RankGroup
     precision: str
     parameters: int
@@ -30,7 +32,7 @@ class Trainer:
 
 
 def precision_for(config: RunConfig, group: RankGroup) -> str:
-    """What hvbench's own loop takes for the same config and devices."""
+    """The precision that hvbench's own loop takes for the same config and devices."""
     if config.precision != "auto":
         return config.precision
     fast_precisions = {device.fast_precision for device in group.devices}
@@ -38,11 +40,11 @@ def precision_for(config: RunConfig, group: RankGroup) -> str:
 
 
 def train(config: RunConfig, trainer: Trainer, run_dir: Path | None, our_batches: bool, **facts: Any) -> None:
+    """`facts` go into the launch's manifest. With `our_batches`, a CPU gets the passes that hvbench would make."""
     group = trainer.group
     dataset = group.run_on_all_ranks(lambda: open_dataset(config))
-    steps = steps_of(
-        config, dataset.splits["train"], group.rank, group.size, our_batches and group.device.kind == "cpu"
-    )
+    in_sorted_passes = our_batches and group.device.kind == "cpu"
+    steps = steps_of(config, dataset.splits["train"], group.rank, group.size, in_sorted_passes)
     followed = {key: value for key, value in flatten(config.model_dump()).items() if key.startswith(_KEYS_FOLLOWED)}
     facts |= {
         "config": followed,

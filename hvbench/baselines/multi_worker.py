@@ -16,31 +16,38 @@ from hvbench.launch.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 
 
-class _Group(RankGroup):
+class _StrategyRanks(RankGroup):
+    """The workers, talking through the strategy's own collectives."""
+
     def __init__(self, device: Device, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
-        super().__init__(device, *launched_as())
+        identity = launched_as()
+        super().__init__(device, identity.rank, identity.size)
 
     def all_gather(self, value: Result) -> list[Result]:
-        own = np.frombuffer(pickle.dumps(value), np.uint8)
-        lengths, joined = (self._joined(part) for part in (np.array([len(own)]), own))
-        return [pickle.loads(part.tobytes()) for part in np.split(joined.astype(np.uint8), lengths.cumsum()[:-1])]
+        payload = np.frombuffer(pickle.dumps(value), np.uint8)
+        lengths = self._joined(np.array([len(payload)]))
+        payloads = self._joined(payload).astype(np.uint8)
+        return [pickle.loads(part.tobytes()) for part in np.split(payloads, lengths.cumsum()[:-1])]
 
-    def _joined(self, own: np.ndarray) -> np.ndarray:
-        return self._strategy.gather(self._strategy.run(tf.identity, (tf.constant(own, tf.int64),)), axis=0).numpy()
+    def _joined(self, numbers: np.ndarray) -> np.ndarray:
+        """The numbers of all workers, end to end."""
+        on_this_worker = self._strategy.run(tf.identity, (tf.constant(numbers, tf.int64),))
+        return self._strategy.gather(on_this_worker, axis=0).numpy()
 
 
 def start(config: RunConfig) -> Trainer:
     device = keras_models.claim_device(config)
-    cluster = {"cluster": {"worker": addresses()}, "task": {"type": "worker", "index": launched_as()[0]}}
+    cluster = {"cluster": {"worker": addresses()}, "task": {"type": "worker", "index": launched_as().rank}}
     os.environ["TF_CONFIG"] = json.dumps(cluster)
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    precision = precision_for(config, group := _Group(device, strategy))
+    group = _StrategyRanks(device, strategy)
+    precision = precision_for(config, group)
     with strategy.scope():
         model, optimizer, signature = keras_models.build(config, precision)
     variables = model.trainable_variables
 
-    def own_gradients(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    def local_gradients(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with tf.GradientTape() as tape:
             loss = keras_models.loss_sum(config, model, arrays) / terms
             scaled_loss = optimizer.scale_loss(loss)
@@ -48,7 +55,7 @@ def start(config: RunConfig) -> Trainer:
 
     @tf.function(input_signature=[signature, tf.TensorSpec([])])
     def one_pass(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        return strategy.run(own_gradients, (arrays, terms))
+        return strategy.run(local_gradients, (arrays, terms))
 
     def apply(gradients: list[tf.Tensor]) -> None:
         # The optimizer sums them over the workers, once the identity has placed them on a device.
@@ -69,8 +76,9 @@ def start(config: RunConfig) -> Trainer:
         terms = float(step.global_loss_terms)
         loss, total = one_pass(list(step.passes[0]), terms)
         for arrays in step.passes[1:]:
-            own_loss, gradients = one_pass(list(arrays), terms)
-            loss, total = loss + own_loss, list(map(tf.add, total, gradients))
+            pass_loss, gradients = one_pass(list(arrays), terms)
+            loss += pass_loss
+            total = list(map(tf.add, total, gradients))
         update(total)
         return float(loss)
 

@@ -1,4 +1,4 @@
-"""What a peer is to train on: in every step, exactly the examples that hvbench would take."""
+"""What a baseline is to train on: in every step, exactly the examples that hvbench would take."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,8 +33,10 @@ def open_dataset(config: RunConfig) -> Dataset:
 
 @dataclass(frozen=True)
 class Step:
+    """One rank's part of a step."""
+
     passes: list[tuple[np.ndarray, ...]]
-    """The model's inputs, and last the labels."""
+    """For each pass the model's inputs, and last the labels."""
     examples: int
     loss_terms: int
     global_loss_terms: int
@@ -42,18 +44,29 @@ class Step:
 
 
 def steps_of(config: RunConfig, split: Split, rank: int, ranks: int, our_batches: bool) -> Iterator[Step]:
+    """A rank's steps. Each is one pass, or with `our_batches` several passes of sentences of similar length."""
     sorted_passes = config.batch.model_copy(update={"cpu_pass_tokens": _SORTED_PASS_TOKENS})
-    stream, position = BatchStream(split, sorted_passes, config.seed, rank, ranks), 0
+    stream = BatchStream(split, sorted_passes, config.seed, rank, ranks)
+    position = 0
     for step in range(config.steps):
         indices = stream.global_indices(position)
         if our_batches:
             ours = stream.at(position)
-            passes, examples, terms = ours.passes, ours.examples, ours.loss_terms
+            passes = ours.passes
+            examples = ours.examples
+            loss_terms = ours.loss_terms
         else:
-            own = indices[rank::ranks]
-            passes, examples, terms = [split.batch(own)], len(own), int(split.loss_terms(own).sum())
-        rate = config.schedule.rate(step, config.batch.global_amount(ranks))
-        yield Step(list(map(_arrays, passes)), examples, terms, int(split.loss_terms(indices).sum()), rate)
+            share = indices[rank::ranks]
+            passes = [split.batch(share)]
+            examples = len(share)
+            loss_terms = int(split.loss_terms(share).sum())
+        yield Step(
+            passes=[_arrays(batch) for batch in passes],
+            examples=examples,
+            loss_terms=loss_terms,
+            global_loss_terms=int(split.loss_terms(indices).sum()),
+            learning_rate=config.schedule.rate(step, config.batch.global_amount(ranks)),
+        )
         position += len(indices)
 
 
@@ -61,10 +74,12 @@ def _arrays(batch: Batch) -> tuple[np.ndarray, ...]:
     if "pixels" in batch:
         return batch["pixels"][..., None].astype(np.float32) / 255, batch["labels"].astype(np.int32)
     target = batch["target"]
-    previous = np.where(target == PAD, PAD, np.pad(target[:, :-1], [(0, 0), (1, 0)], constant_values=START))
+    shifted_right = np.pad(target[:, :-1], [(0, 0), (1, 0)], constant_values=START)
+    previous = np.where(target == PAD, PAD, shifted_right)
     return batch["source"], previous, target
 
 
 def position_signal(config: RunConfig, width: int) -> np.ndarray:
+    """The Transformer's sines and cosines, one row for each position."""
     angles = np.outer(np.arange(config.data.max_length), 1e4 ** (-np.arange(width // 2) / (width // 2 - 1)))
     return np.hstack([np.sin(angles), np.cos(angles)]).astype(np.float32)

@@ -23,24 +23,36 @@ from hvbench.recording.rank_group import Device, RankGroup, Result
 
 
 class _Transformer(nn.Module):
-    """nn.Transformer has one dropout rate, and biases in its attention."""
+    """PyTorch's own Transformer. Unlike hvbench's, it has one dropout rate, and biases in its attention."""
 
     def __init__(self, config: TransformerConfig, signal: np.ndarray) -> None:
         super().__init__()
-        self.signal, self.scale = nn.Buffer(torch.from_numpy(signal)), config.d_model**0.5
-        self.embedding, self.dropout = nn.Embedding(config.vocabulary_size, config.d_model), nn.Dropout(config.dropout)
+        self.signal = nn.Buffer(torch.from_numpy(signal))
+        self.scale = config.d_model**0.5
+        self.embedding = nn.Embedding(config.vocabulary_size, config.d_model)
+        self.dropout = nn.Dropout(config.dropout)
         nn.init.normal_(self.embedding.weight, std=1 / self.scale)
-        sizes = (config.d_model, config.heads, config.layers, config.layers, config.d_ff)
-        self.body = nn.Transformer(*sizes, config.dropout, layer_norm_eps=1e-6, batch_first=True, norm_first=True)
+        self.body = nn.Transformer(
+            d_model=config.d_model,
+            nhead=config.heads,
+            num_encoder_layers=config.layers,
+            num_decoder_layers=config.layers,
+            dim_feedforward=config.d_ff,
+            dropout=config.dropout,
+            layer_norm_eps=1e-6,
+            batch_first=True,
+            norm_first=True,
+        )
+
+    def _embedded(self, ids: torch.Tensor) -> torch.Tensor:
+        return self.dropout(self.embedding(ids) * self.scale + self.signal[: ids.shape[1]])
 
     def forward(self, source: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
-        embedded = [
-            self.dropout(self.embedding(ids) * self.scale + self.signal[: ids.shape[1]]) for ids in (source, previous)
-        ]
         future = nn.Transformer.generate_square_subsequent_mask(previous.shape[1], previous.device)
         padding = source == PAD
         final = self.body(
-            *embedded,
+            self._embedded(source),
+            self._embedded(previous),
             tgt_mask=future,
             tgt_is_causal=True,
             src_key_padding_mask=padding,
@@ -77,11 +89,15 @@ def _small_cnn(config: SmallCnnConfig) -> list[nn.Module]:
 def build(config: RunConfig) -> nn.Module:
     if isinstance(config.model, TransformerConfig):
         return _Transformer(config.model, position_signal(config, config.model.d_model))
-    assert isinstance(config.model, DeepMnistConfig | SmallCnnConfig)
-    return _Images(_deep_mnist(config.model) if isinstance(config.model, DeepMnistConfig) else _small_cnn(config.model))
+    if isinstance(config.model, DeepMnistConfig):
+        return _Images(_deep_mnist(config.model))
+    assert isinstance(config.model, SmallCnnConfig)
+    return _Images(_small_cnn(config.model))
 
 
-class _Group(RankGroup):
+class _TorchRanks(RankGroup):
+    """The ranks, talking through torch.distributed."""
+
     def all_gather(self, value: Result) -> list[Result]:
         values = [value] * self.size
         torch.distributed.all_gather_object(values, value)
@@ -90,25 +106,35 @@ class _Group(RankGroup):
 
 def _claim_device(config: RunConfig) -> Device:
     local_rank, local_ranks = place_on_host()
-    torch.set_num_threads(threads := config.threads or threads_for(local_ranks))
+    threads = config.threads or threads_for(local_ranks)
+    torch.set_num_threads(threads)
     if config.device == "cpu" or not torch.cuda.device_count():
         return cpu_device(config, threads, "PyTorch")
-    torch.cuda.set_device(ordinal := gpu_for(local_rank, local_ranks, torch.cuda.device_count()))
+    ordinal = gpu_for(local_rank, local_ranks, torch.cuda.device_count())
+    torch.cuda.set_device(ordinal)
     capability = torch.cuda.get_device_capability()
     torch.backends.cuda.matmul.allow_tf32 = wants_tf32(capability)
     torch.backends.cudnn.allow_tf32 = wants_tf32(capability)
     return Device("gpu", threads, pci_bus_id(ordinal), capability)
 
 
-def start(config: RunConfig) -> Trainer:
-    adam, device, (rank, ranks) = config.optimizer, _claim_device(config), launched_as()
-    assert isinstance(adam, AdamConfig)
-    place, backend = ("cuda", "nccl") if device.kind == "gpu" else ("cpu", "gloo")
+def _join_ranks(device: Device) -> RankGroup:
+    rank, ranks = launched_as()
+    backend = "nccl" if device.kind == "gpu" else "gloo"
     os.environ["GLOO_SOCKET_IFNAME"] = interface()
     torch.distributed.init_process_group(backend, f"tcp://{addresses()[0]}", world_size=ranks, rank=rank)
     atexit.register(torch.distributed.destroy_process_group)
-    group = _Group(device, rank, ranks)
-    group.collectives, precision = backend, precision_for(config, group)
+    group = _TorchRanks(device, rank, ranks)
+    group.collectives = backend
+    return group
+
+
+def start(config: RunConfig) -> Trainer:
+    adam = config.optimizer
+    assert isinstance(adam, AdamConfig)
+    group = _join_ranks(_claim_device(config))
+    place = "cuda" if group.device.kind == "gpu" else "cpu"
+    precision = precision_for(config, group)
     model = nn.parallel.DistributedDataParallel(
         build(config).to(place), gradient_as_bucket_view=True, broadcast_buffers=False
     )
@@ -124,11 +150,14 @@ def start(config: RunConfig) -> Trainer:
         optimizer.param_groups[0]["lr"] = step.learning_rate
         losses = []
         for number, arrays in enumerate(step.passes, 1):
-            *inputs, labels = (torch.from_numpy(array).to(place) for array in arrays)
-            with contextlib.nullcontext() if number == len(step.passes) else model.no_sync():
+            tensors = [torch.from_numpy(array).to(place) for array in arrays]
+            *inputs, labels = tensors
+            is_last_pass = number == len(step.passes)
+            with contextlib.nullcontext() if is_last_pass else model.no_sync():
                 with torch.autocast(place, low_dtype, enabled=precision != "float32"):
-                    losses.append(loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms)
-                scaler.scale(losses[-1] * ranks).backward()  # DDP takes the mean over ranks.
+                    loss = loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms
+                scaler.scale(loss * group.size).backward()  # DDP takes the mean over ranks.
+            losses.append(loss)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()

@@ -1,12 +1,16 @@
+import dataclasses
 import enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hvbench.cli.common import Assignments, CheckpointChoice, Json, RunPath, print_json, progress_aside, settings_from
 from hvbench.launch.identity import launched_as
 from hvbench.terminal import say
+
+if TYPE_CHECKING:
+    from hvbench.training.evaluation.checkpoint_scoring import CheckpointScores
 
 
 class Split(enum.StrEnum):
@@ -27,22 +31,30 @@ def evaluate(
     from hvbench.rundir.layout import RunDirectory
     from hvbench.training.stored_config import stored_config
 
-    directory, overrides = RunDirectory(run), settings_from(assignments, data)
-    if launched_as()[0] == 0:
+    directory = RunDirectory(run)
+    overrides = settings_from(assignments, data)
+    if launched_as().rank == 0:
         stored_config(directory, overrides)  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()
     from hvbench.training.evaluation.checkpoint_scoring import evaluate_run
-    from hvbench.training.evaluation.scores import Scores
     from hvbench.training.exchange.horovod_errors import horovod_errors_explained
 
-    splits = [member.value for member in Split if split in (None, member)]
+    splits = [split.value] if split else [member.value for member in Split]
     with horovod_errors_explained(), progress_aside(as_json):
         result = evaluate_run(directory, checkpoint, splits, overrides)
-    if result and as_json:
-        print_json(result)
-    elif result:
-        say(result["checkpoint"] + (" on synthetic data: the scores mean nothing" if result["synthetic_data"] else ""))
-        for name, scores in ((name, Scores(**result[name])) for name in splits if result[name]):
+    if result is None:  # Only rank 0 has one.
+        return
+    if as_json:
+        print_json(dataclasses.asdict(result))
+    else:
+        _print_scores(result)
+
+
+def _print_scores(result: "CheckpointScores") -> None:
+    warning = " on synthetic data: the scores mean nothing" if result.synthetic_data else ""
+    say(result.checkpoint + warning)
+    for name, scores in (("validation", result.validation), ("test", result.test)):
+        if scores:
             signature = f" ({scores.bleu_signature})" if scores.bleu_signature else ""
-            origin = " held out of the training files" if name in result["held_out"] else ""
+            origin = " held out of the training files" if name in result.held_out else ""
             say(f"{name}, {scores.examples:,} examples{origin}: {scores}{signature}")

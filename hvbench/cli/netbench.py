@@ -32,11 +32,12 @@ def netbench(
     settings = settings_from(assignments)
     if not 4 <= max_bytes <= 2e9:
         raise UserError(f"--max-size {max_size} is outside 4B to 2GB.")
-    if other := next((key for key in settings if key not in ("device", "threads")), None):
-        raise UserError(f"{other} means nothing to netbench. Here --set changes only device and threads.")
+    for key in settings:
+        if key not in ("device", "threads"):
+            raise UserError(f"{key} means nothing to netbench. Here --set changes only device and threads.")
     machine = machine_config(settings)
     destination = None
-    if output and launched_as()[0] == 0:  # The other ranks may be on hosts that lack the folder.
+    if output and launched_as().rank == 0:  # The other ranks may be on hosts that lack the folder.
         purpose = Purpose("a netbench result", marked(rb'\{\n "format": "hvbench-netbench",\n'))
         destination = Output(output, purpose, force=force)
         destination.refuse_beside_json(as_json)
@@ -62,14 +63,11 @@ def netbench(
 
 def _print_result(result: "NetbenchResult") -> None:
     say(f"Allreduce of float32 among {result.ranks} ranks on {', '.join(result.hosts)}, over {result.collectives}")
-    rows = (
-        [
-            units.size(size.bytes),
-            *map(units.duration, (size.time_s, size.low_s, size.high_s)),
-            *(f"{units.size(rate)}/s" for rate in (size.algbw_bytes_per_s, size.busbw_bytes_per_s)),
-        ]
-        for size in result.sizes
-    )
+    rows = []
+    for size in result.sizes:
+        times = [units.duration(time_s) for time_s in (size.time_s, size.low_s, size.high_s)]
+        rates = [f"{units.size(rate)}/s" for rate in (size.algbw_bytes_per_s, size.busbw_bytes_per_s)]
+        rows.append([units.size(size.bytes), *times, *rates])
     print_table(["Size", "Median", "Fastest", "Slowest", "algbw", "busbw"], rows)
     peak = units.bit_rate(max(size.busbw_bytes_per_s for size in result.sizes))
     latency = units.duration(result.latency_s)

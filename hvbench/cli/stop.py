@@ -15,20 +15,22 @@ def stop(run: RunPath, as_json: Json = False) -> None:
     if SweepDirectory(run).manifest.exists():
         _stop_sweep(run, as_json)
         return
-    # A job that is still starting holds the lock, and may have recorded nothing yet.
-    locked = is_locked(RunDirectory(run))
-    launch = None if locked and not RunDirectory(run).manifest.exists() else read_run(run, last_bytes=4096).last
+    directory = RunDirectory(run)
+    locked = is_locked(directory)
+    is_starting = locked and not directory.manifest.exists()
+    launch = None if is_starting else read_run(run, last_bytes=4096).last
     if launch and not locked and launch.status != "running":
         raise UserError(f"{run} is not running: its status is {launch.status}.")
     if launch and launch.source == "api":
         raise UserError(f"{run} is recorded by a program of your own, which hvbench cannot stop. End that program.")
-    RunDirectory(run).stop_request.touch()
+    directory.stop_request.touch()
     if as_json:
         print_json({"run_dir": str(run), "stop_requested": True})
     elif launch and launch.source == "monitor":
         say("Asked the monitor to stop. Its command, if it has one, gets SIGTERM.")
     else:
-        again = shell_words("hvbench", "train", (launch and launch.preset) or "PRESET", "--run-dir", run, "--resume")
+        preset = launch.preset if launch and launch.preset else "PRESET"
+        again = shell_words("hvbench", "train", preset, "--run-dir", run, "--resume")
         say(f"Asked the job to stop. It ends after the current step. To continue, give your launcher: {again}")
 
 

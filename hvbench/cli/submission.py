@@ -25,11 +25,13 @@ def check(
     if as_json:
         print_json(dataclasses.asdict(verdict))
     else:
-        for line in (*(f"Note: {note}" for note in verdict.notes), *(f"Fault: {fault}" for fault in verdict.faults)):
-            say(line)
+        for note in verdict.notes:
+            say(f"Note: {note}")
+        for fault in verdict.faults:
+            say(f"Fault: {fault}")
         found = units.counted(len(verdict.faults), "fault") if verdict.faults else "No faults"
         say(f"{found} in {units.counted(len(verdict.files), 'submission')}.")
-    raise typer.Exit(bool(verdict.faults))
+    raise typer.Exit(1 if verdict.faults else 0)
 
 
 @app.command()

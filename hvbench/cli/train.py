@@ -41,15 +41,23 @@ def train(
     from hvbench.install.status import import_horovod
     from hvbench.training.request import TrainRequest
 
-    flags = {"steps": steps, "seed": seed, "mode": mode and mode.value, "benchmark": benchmark or None}
-    overrides = settings_from(assignments, data, **flags)
+    # A flag that was not given is None, and leaves the preset's value.
+    mode_name = mode.value if mode else None
+    overrides = settings_from(assignments, data, steps=steps, seed=seed, mode=mode_name, benchmark=benchmark or None)
     if run_name is not None:
         overrides |= {"tracking.run_name": run_name, "tracking.mlflow": True}
     if disable_mlflow:
         overrides["tracking.mlflow"] = False
     if submission:
         overrides |= {"optimizer.name": "submission", "optimizer.file": submission}
-    request = TrainRequest(preset, overrides, run_dir, resume, ["hvbench", *sys.argv[1:]], started_s)
+    request = TrainRequest(
+        preset=preset,
+        overrides=overrides,
+        run_dir=run_dir,
+        resume=resume,
+        command=["hvbench", *sys.argv[1:]],
+        started_s=started_s,
+    )
     request.machine_config()  # A typing mistake should not have to wait for TensorFlow to load.
     import_horovod()
     from hvbench.training import job

@@ -1,5 +1,3 @@
-import glob
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -44,9 +42,8 @@ def translate(
     with progress_aside(True):
         if source is None and sys.stdin.isatty():
             say("Type one sentence a line, then Ctrl-D.")
-        lines = [
-            line.strip() for line in (read_lines(source) if source else decode_lines(sys.stdin.buffer, "The input"))
-        ]
+        given = read_lines(source) if source else decode_lines(sys.stdin.buffer, "The input")
+        lines = [line.strip() for line in given]
         tune_process()
         import_tensorflow()
         from hvbench.training.evaluation.translation import translate_lines
@@ -62,7 +59,11 @@ def translate(
 
 
 def _files_of(checkpoint: str) -> list[Path]:
-    """Of a checkpoint that was given by its path, which may lie outside the run: its prefix, a file or a folder."""
+    """The files of a checkpoint that was given by its path, which may lie outside the run."""
+    from hvbench.checkpoints.locate import open_checkpoint
+
     path = Path(checkpoint)
-    prefix = glob.escape(re.sub(r"\.(index|data-\d+-of-\d+)$", "", path.name))
-    return [path, *path.parent.glob(f"{prefix}.index"), *path.parent.glob(f"{prefix}.data-*")]
+    try:
+        return [path, *open_checkpoint(path).files]
+    except UserError:  # It is a name such as `best`, or a mistake that loading the model will explain.
+        return [path]

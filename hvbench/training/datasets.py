@@ -20,11 +20,13 @@ from hvbench.training.horovod_ranks import HorovodRanks
 def open_dataset(
     group: HorovodRanks, config: RunConfig, stored_vocabulary: Path | None, resumed: DataFacts | None = None
 ) -> tuple[Dataset, Vocabulary | None]:
-    """`stored_vocabulary`, a file on rank 0's host, is used instead of training one.
+    """Opens the data on all ranks, and refuses copies that differ between hosts. Only text has a vocabulary.
 
-    `resumed` is the data of the run that is being resumed, which keeps to its files.
+    `stored_vocabulary`, a file on rank 0's host, is used instead of training one. `resumed` is the data of the run
+    that is being resumed, which keeps to its files.
     """
-    model, vocabulary = config.model, None
+    model = config.model
+    vocabulary = None
     if isinstance(model, AnyNetworkConfig):
         prepared = group.from_leader(lambda: prepare_features(model, config.data, resumed))
         dataset = group.run_on_all_ranks(lambda: open_features(model, config.data, prepared))
@@ -35,8 +37,10 @@ def open_dataset(
     else:
         dataset, vocabulary = _open_text(group, config, model.vocabulary_size, stored_vocabulary, resumed)
     content = (dataset.facts.fingerprint, {name: len(split) for name, split in dataset.splits.items()})
-    if difference := group.first_difference(content):
-        there, here = difference[0], group.host_names[0]
+    difference = group.first_difference(content)
+    if difference:
+        there, _, _ = difference
+        here = group.host_names[0]
         raise UserError(f"The data at {config.data.path} differs between {here} and {there}. Copy it again.")
     return dataset, vocabulary
 

@@ -19,6 +19,7 @@ def usable_gpus(config: MachineConfig) -> list[tf.config.PhysicalDevice]:
 
 
 def claim_device(config: MachineConfig, local_rank: int, local_ranks: int) -> Device:
+    """Sets TensorFlow up for this rank's GPU or its share of the cores."""
     gpus = usable_gpus(config)
     with startup_noise_held_back():
         # Once TensorFlow has run, as in an elastic job's later launches, its threads cannot change.
@@ -41,10 +42,12 @@ def claim_gpu(gpus: list[tf.config.PhysicalDevice], local_rank: int, local_ranks
     capability = tf.config.experimental.get_device_details(gpus[ordinal]).get("compute_capability")
     tf.config.experimental.enable_tensor_float_32_execution(wants_tf32(capability))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    return Device("gpu", threads, pci_bus_id(ordinal), capability, visible if visible.startswith("MIG-") else None)
+    mig_slice = visible if visible.startswith("MIG-") else None
+    return Device("gpu", threads, pci_bus_id=pci_bus_id(ordinal), compute_capability=capability, mig_slice=mig_slice)
 
 
 def _with_kernels(cpu: Device) -> Device:
+    """Adds which build of the compiled kernels this CPU runs, or why there is none."""
     # Only oneDNN uses the instructions; without it bfloat16 is many times slower than float32.
     has_bfloat16 = cpu.has_bfloat16 and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
     try:
@@ -54,8 +57,9 @@ def _with_kernels(cpu: Device) -> Device:
 
 
 def device_in_use() -> Device:
-    """Of a program that set TensorFlow up by itself: unless it says otherwise, that uses the first visible GPU."""
+    """The device of a program that set TensorFlow up by itself, which by default uses the first visible GPU."""
     threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))
-    if not (visible := tf.config.get_visible_devices("GPU")):
+    visible = tf.config.get_visible_devices("GPU")
+    if not visible:
         return Device("cpu", threads)
     return Device("gpu", threads, pci_bus_id(tf.config.list_physical_devices("GPU").index(visible[0])))

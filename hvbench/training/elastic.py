@@ -31,23 +31,26 @@ class Membership(ObjectState):
 
     @property
     def is_changing(self) -> bool:
-        """Only rank 0 is told."""
+        """Whether horovodrun has announced a change of hosts. It tells only rank 0."""
         return not self._host_messages.empty()
 
 
 def train_elastically(request: TrainRequest, launch: Callable[[TrainRequest, Membership], Any]) -> Any:
+    """Calls `launch` again after each change of hosts or loss of a rank, until one returns."""
     if request.overrides.get("benchmark"):
         raise UserError("An elastic job resumes from checkpoints, and --benchmark saves none.")
 
     def attempt(membership: Membership) -> Any:
         gc.collect()  # The model of the launch before.
+        this_request = request.restarted(membership.run_dir) if membership.run_dir else request
         try:
-            return launch(request.restarted(membership.run_dir) if membership.run_dir else request, membership)
+            return launch(this_request, membership)
         except ContactLost as error:
             say(f"{error} Going on with the ranks that are left.")
             raise HorovodInternalError from None
 
-    start_horovod(machine := request.machine_config())
+    machine = request.machine_config()
+    start_horovod(machine)
     # Before Horovod's first broadcast starts TensorFlow. The launch raises a problem again, on all ranks.
     with contextlib.suppress(UserError):
         claim_device(machine, hvd.local_rank(), hvd.local_size())

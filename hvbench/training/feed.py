@@ -16,8 +16,12 @@ def training_stream(config: RunConfig, group: HorovodRanks, train: Split) -> Bat
 
 
 class Feed:
+    """Prepares the next step's input in a thread, and counts the examples that are taken."""
+
     def __init__(self, stream: BatchStream, counters: Counters) -> None:
-        self._stream, self._counters, self._loader = stream, counters, ThreadPoolExecutor(1)
+        self._stream = stream
+        self._counters = counters
+        self._loader = ThreadPoolExecutor(1)
         self._upcoming = self._loader.submit(stream.at, counters.data_position)
 
     def __enter__(self) -> Self:

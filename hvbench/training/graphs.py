@@ -7,5 +7,5 @@ import tensorflow as tf
 
 
 def traced(function: Callable[..., Any], *signature: object) -> Any:
-    """Traced now, so that the time counts as start-up and no step is ever traced again."""
+    """The function's graph. It is traced now, so that the time counts as start-up and no step traces it again."""
     return tf.function(function, autograph=False).get_concrete_function(*signature)

@@ -31,32 +31,39 @@ def require_room_beside_labels(network: Network, training: Split) -> None:
 
 
 class HashTableRefresh:
+    """Refills the tables every `rehash` examples, and with new hash functions every `rebuild` examples."""
+
     def __init__(self, network: Network, config: RunConfig, training_examples: int, ranks: int) -> None:
-        self._network, self._seed = network, config.seed
-        self._rehash_steps, self._rebuild_steps = network.config.periods(
-            training_examples, config.batch.global_amount(ranks)
-        )
+        self._network = network
+        self._seed = config.seed
+        global_batch = config.batch.global_amount(ranks)
+        self._rehash_steps, self._rebuild_steps = network.config.periods(training_examples, global_batch)
         epoch = network.config.sparse_inference_epoch
         self._sparse_from_position = np.inf if epoch is None else (epoch + 1) * training_examples
 
     def begin(self, counters: Counters, has_tables: bool) -> None:
-        """Once the weights are there. `has_tables` if a checkpoint brought those too."""
+        """Call it once the weights are there. It fills the tables, unless a checkpoint brought them too."""
         random = self._move_to(counters.step, counters.data_position)
-        for layer in () if has_tables else self._network.layers.values():
-            layer.draw_tables(random, with_new_hashes=True)
+        if not has_tables:
+            for layer in self._network.layers.values():
+                layer.draw_tables(random, with_new_hashes=True)
 
     def after_update(self, updates: int, data_position: int, missed_labels: list[np.ndarray]) -> None:
+        """Once sparse inference has begun, the last layer's tables are no longer refilled. They gain missed labels."""
         network = self._network
         was_frozen = network.infers_sparsely
         random = self._move_to(updates, data_position)
-        rehash, rebuild = (updates % period == period - 1 for period in (self._rehash_steps, self._rebuild_steps))
+        rehash = (updates + 1) % self._rehash_steps == 0
+        rebuild = (updates + 1) % self._rebuild_steps == 0
         for layer in network.layers.values():
             if layer is network.last and layer.tables and was_frozen:
-                layer.tables.insert(missed_labels[0], missed_labels[1], random)
+                buckets, labels = missed_labels
+                layer.tables.insert(buckets, labels, random)
             elif rehash or rebuild:
                 layer.draw_tables(random, with_new_hashes=rebuild)
 
     def _move_to(self, updates: int, data_position: int) -> np.random.RandomState:
+        """Tells the network how far training is, and gives the random numbers for that step."""
         random = np.random.RandomState([self._seed, updates])
         self._network.step_key.assign(random.randint(1 << 62, dtype=np.int64))
         self._network.infers_sparsely = data_position >= self._sparse_from_position

@@ -22,7 +22,7 @@ _POLL_S = 0.2
 
 
 class LauncherPause:
-    """The rank's end. The launcher goes on at `end`, or when the rank's process ends."""
+    """Pauses the launcher from `begin` until `end`, or until the rank's process ends."""
 
     def __init__(self, launcher_pid: int) -> None:
         read_end, write_end = os.pipe()
@@ -39,7 +39,7 @@ class LauncherPause:
         os.close(read_end)
 
     def begin(self) -> None:
-        self._helper.terminate()
+        self._helper.terminate()  # To the helper, SIGTERM means that it should pause the launcher.
 
     def end(self) -> None:
         with self._lock:
@@ -48,13 +48,14 @@ class LauncherPause:
                 self._write_end = None
 
     def end_at_exit(self) -> None:
-        """Before Horovod's own exit handler, in which MPI waits for mpirun."""
+        """Ends the pause when Python exits, before Horovod's own exit handler, in which MPI waits for mpirun."""
         atexit.register(self.end)
 
 
 def _pause_when_asked(launcher_pid: int, rank_pid: int) -> None:
+    """The helper's work. It lasts until the rank closes the helper's standard input."""
     deadline_s = None
-    while not select.select([sys.stdin], [], [], 0)[0]:
+    while not _is_input_closed():
         request = signal.sigtimedwait([signal.SIGTERM], _POLL_S)
         if request and deadline_s is None:
             deadline_s = time.monotonic() + _LONGEST_PAUSE_S
@@ -67,6 +68,11 @@ def _pause_when_asked(launcher_pid: int, rank_pid: int) -> None:
             break
     if deadline_s is not None:
         os.kill(launcher_pid, signal.SIGCONT)
+
+
+def _is_input_closed() -> bool:
+    readable, _, _ = select.select([sys.stdin], [], [], 0)  # The rank never writes.
+    return bool(readable)
 
 
 if __name__ == "__main__":

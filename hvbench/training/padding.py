@@ -22,7 +22,7 @@ class Pass:
 
 
 class Padding:
-    """For kernels that take any shape: each batch is one pass, and one graph serves all."""
+    """The padding for kernels that take any shape: each batch is one pass, and one graph serves all."""
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
@@ -34,7 +34,7 @@ class Padding:
 
 
 class FixedPadding(Padding):
-    """For XLA, which compiles for each shape, and fuses best where the graph knows all sizes.
+    """The padding for XLA, which compiles for each shape, and fuses best where the graph knows all sizes.
 
     Sentences are padded to `shape`, and a batch that exceeds it takes several passes. Images have no `shape`,
     because their batches are all alike.
@@ -62,7 +62,7 @@ class FixedPadding(Padding):
 
 
 def padding_for(config: RunConfig, group: HorovodRanks, workload: Workload, train: Split) -> Padding:
-    """Collective. Under XLA all ranks get the same shape."""
+    """The padding that the workload's kernels need. Collective: under XLA all ranks get the same shape."""
     if not workload.kernels.compiles_each_shape:
         return Padding(workload)
     stream = training_stream(config, group, train)

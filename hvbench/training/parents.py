@@ -9,9 +9,13 @@ import psutil
 from hvbench.launch.identity import is_under_gloo
 
 _OPEN_MPI_PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted")
+_STANDARD_OUTPUT = 1
+_STANDARD_ERROR = 2
 
 
 class Parents:
+    """The processes of horovodrun or mpirun that started this rank."""
+
     def __init__(self) -> None:
         self._middleman = _gloo_middleman()
         self._mpirun = _open_mpi_parent()
@@ -34,7 +38,7 @@ class Parents:
             with contextlib.suppress(psutil.Error):
                 return self._mpirun.ppid() != self._mpiruns_shell.pid
         # On other hosts, horovodrun only ends the ssh that carries the rank's output.
-        return is_under_gloo() and _is_hung_up(1) and _is_hung_up(2)
+        return is_under_gloo() and _is_hung_up(_STANDARD_OUTPUT) and _is_hung_up(_STANDARD_ERROR)
 
 
 def _gloo_middleman() -> psutil.Process | None:

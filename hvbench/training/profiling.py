@@ -12,9 +12,13 @@ NOTE = "Profiled: the timeline's writer takes up to a core from start to end, so
 
 
 class ProfileWindow:
+    """Profiles the last `profile_steps` steps, if there are any. Leaving the block writes the profile."""
+
     def __init__(self, config: RunConfig, folder: Path, is_chief: bool) -> None:
         self._first_step = config.steps - config.profile_steps if config.profile_steps else None
-        self._folder, self._is_chief, self._is_open = folder, is_chief, False
+        self._folder = folder
+        self._is_chief = is_chief
+        self._is_open = False
 
     def __enter__(self) -> Self:
         return self

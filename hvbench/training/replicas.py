@@ -8,6 +8,8 @@ from hvbench.optim.base import Variables
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import TrainingState, broadcast
 
+_MOST_RANKS_NAMED = 8
+
 
 def checksums(weights: Variables) -> tuple[int, ...]:
     return tuple(int(checksum(weight)) for weight in weights.values())
@@ -25,19 +27,23 @@ def checksum(weight: tf.Variable) -> tf.Tensor:
 
 
 def repair_drift(group: HorovodRanks, state: TrainingState) -> str | None:
-    """Collective. Gives every rank the state of the majority, and says so if any lacked it."""
+    """Gives every rank the state of the majority. Returns a warning if any rank's weights differed. Collective."""
     if group.size == 1:
         return None
     weights = state.workload.weights
-    sums = group.all_gather(checksums(weights))
-    usual = Counter(sums).most_common(1)[0][0]
-    if not (strays := [rank for rank, of_rank in enumerate(sums) if of_rank != usual]):
+    sums_by_rank = group.all_gather(checksums(weights))
+    [(usual_sums, _)] = Counter(sums_by_rank).most_common(1)
+    drifted_ranks = [rank for rank, sums in enumerate(sums_by_rank) if sums != usual_sums]
+    if not drifted_ranks:
         return None
+    sound_rank = sums_by_rank.index(usual_sums)
     state.rule.before_snapshot()
-    broadcast(state.variables(), root_rank=sums.index(usual))
+    broadcast(state.variables(), root_rank=sound_rank)
     state.rule.after_restore()
-    name = next(name for name, here, there in zip(weights, usual, sums[strays[0]], strict=True) if here != there)
-    places = ", ".join(f"{rank} on {group.host_names[group.host_of_rank[rank]]}" for rank in strays[:8])
+
+    compared = zip(weights, usual_sums, sums_by_rank[drifted_ranks[0]], strict=True)
+    drifted_weights = [name for name, usual, found in compared if usual != found]
+    places = [f"{rank} on {group.host_names[group.host_of_rank[rank]]}" for rank in drifted_ranks[:_MOST_RANKS_NAMED]]
     advice = "If that recurs on hosts with the same processors, have their memory tested."
     if state.workload.kernels.name == "xla":
         advice = (
@@ -45,6 +51,6 @@ def repair_drift(group: HorovodRanks, state: TrainingState) -> str | None:
             "If it recurs with --set kernels=stock on like processors, have their memory tested."
         )
     return (
-        f"At step {state.counters.step:,}, {name} had drifted on rank {places}, and was set back to rank "
-        f"{sums.index(usual)}'s. {advice}"
+        f"At step {state.counters.step:,}, {drifted_weights[0]} had drifted on rank {', '.join(places)}, and was set "
+        f"back to rank {sound_rank}'s. {advice}"
     )

@@ -39,10 +39,13 @@ INCOMPARABLE = (
 
 @dataclass(frozen=True)
 class Plan:
+    """The launch that rank 0 has decided on, and hands to all ranks."""
+
     run: RunDirectory
     config: RunConfig
     overrides: Settings
     previous: Launch | None
+    """The launch that is resumed. None in a new run."""
     launch_number: int
     run_id: str
     scoring_launches: list[Launch]
@@ -50,9 +53,13 @@ class Plan:
     bolt_text: str | None = None
 
     def changed_settings(self) -> dict[str, str]:
+        """Each key that differs from the launch before, with a text such as "steps 100 -> 200"."""
         before = self.previous.config if self.previous else {}
-        now = flatten(self.config.model_dump())
-        return {key: f"{key} {before[key]} -> {now[key]}" for key in now if key in before and before[key] != now[key]}
+        changes = {}
+        for key, value in flatten(self.config.model_dump()).items():
+            if key in before and before[key] != value:
+                changes[key] = f"{key} {before[key]} -> {value}"
+        return changes
 
     def scored_data(self, split: str) -> DataFacts | None:
         """The data of the last launch that scored the split."""
@@ -72,7 +79,7 @@ class TrainRequest:
     started_s: float
 
     def machine_config(self) -> MachineConfig:
-        """Also checks all that can be checked before the run directory is read."""
+        """The settings that Horovod starts with. This checks all that can be checked without the run directory."""
         if self.resume and self.run_dir is None:
             raise UserError("--resume needs --run-dir, the run to continue.")
         if self.resume:
@@ -83,15 +90,15 @@ class TrainRequest:
         return dataclasses.replace(self, run_dir=run_dir, resume=True, started_s=time.time())
 
     def preset_steps(self) -> int | None:
-        """The workload's, whatever --steps says."""
+        """The steps that the preset gives, whatever --steps says."""
         steps = read_settings(self.preset).get("steps")
         return steps if isinstance(steps, int) else None
 
     def claim(self, held: contextlib.ExitStack) -> Plan:
-        """On rank 0: lock the run directory until `held` closes, and settle the config."""
+        """Locks the run directory until `held` closes, and works out the config. Only rank 0 calls it."""
         run = RunDirectory((self.run_dir or new_run_folder(Path(self.preset).stem)).resolve())
         if self.resume:
-            last_training(run)
+            last_training(run)  # Refuses a folder without a run, before the lock leaves a file in it.
         held.enter_context(claimed(run))
         plan = self._resumed_plan(run) if self.resume else self._new_plan(run)
         plan = dataclasses.replace(plan, bolt_text=bolt_text(self.preset))
@@ -152,6 +159,7 @@ class TrainRequest:
 
 
 def _scoring_launches(run: RunDirectory, launches: dict[int, Launch]) -> list[Launch]:
+    """The launches that evaluated. Empty if the run holds no scores."""
     has_scores = run.best_checkpoints.exists() or any(run.path.glob(f"launch-*/*/{EVALUATIONS.name}.csv"))
     if not has_scores:
         return []

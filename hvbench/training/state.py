@@ -30,6 +30,8 @@ class Counters:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The state at one step, which another thread can save while training goes on."""
+
     step: int
     values: dict[str, Any]
     through_tables: str | None
@@ -37,6 +39,8 @@ class Snapshot:
 
 
 class TrainingState:
+    """The model, the state of its update rule, and the counters. Variables go by their names in a checkpoint."""
+
     def __init__(self, config: RunConfig, precision: str, kernels: Kernels) -> None:
         self.workload = build_workload(config, precision, kernels)
         rule: Any = SubmissionState if config.optimizer.name == "submission" else RULES[config.optimizer.name]
@@ -44,17 +48,19 @@ class TrainingState:
         self.counters = Counters(loss_scale=config.loss_scale.initial)
 
     def model_variables(self) -> dict[str, tf.Variable]:
-        return weight_variables(self.workload) | {OWN_WEIGHTS + name: own for name, own in self.rule.result.items()}
+        """The weights, and any others that the rule gives as its result, such as an average."""
+        results = {OWN_WEIGHTS + name: variable for name, variable in self.rule.result.items()}
+        return weight_variables(self.workload) | results
 
     def variables(self) -> dict[str, tf.Variable]:
-        of_the_rule = {OWN_OPTIMIZER + name: own for name, own in self.rule.state.items()}
+        of_the_rule = {OWN_OPTIMIZER + name: variable for name, variable in self.rule.state.items()}
         return self.model_variables() | of_the_rule | table_variables(self.workload)
 
     def counter_values(self) -> dict[str, np.ndarray]:
         return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}
 
     def snapshot(self) -> Snapshot:
-        """On a CPU nothing is copied, unless an update comes while the snapshot is still held."""
+        """The current state in host memory. On a CPU nothing is copied, unless an update comes while it is held."""
         self.rule.before_snapshot()
         with tf.device("CPU:0"):
             tensors = {name: tf.identity(variable) for name, variable in self.variables().items()}
@@ -62,6 +68,6 @@ class TrainingState:
 
 
 def broadcast(variables: dict[str, tf.Variable], root_rank: int = 0) -> None:
-    """One at a time, so that it needs no second copy of the model."""
+    """Gives all ranks the values of `root_rank`, one variable at a time, which needs no second copy of the model."""
     for variable in variables.values():
         variable.assign(hvd.broadcast(tf.convert_to_tensor(variable), root_rank=root_rank, name="state"))

@@ -9,19 +9,20 @@ from hvbench.workloads.base import Workload
 
 class RunningStatistics:
     def __init__(self, workload: Workload) -> None:
-        self._workload, self._sizes = workload, [own.shape[0] for own in workload.statistics.values()]
+        self._workload = workload
+        self._sizes = [running.shape[0] for running in workload.statistics.values()]
         # The examples, then each statistic times its examples.
         self._sums = tf.Variable(tf.zeros([1 + sum(self._sizes)]))
         self._update = traced(self._update_graph, tf.TensorSpec([], tf.bool)) if self._sizes else None
 
     def add(self, examples: tf.Tensor) -> None:
-        """In the graph of a forward pass, after it."""
+        """Adds what a forward pass over `examples` has measured. Call it in that pass's graph, after the pass."""
         if self._sizes:
             measured = [tf.ones([1]), *(self._workload.measured[name] for name in self._workload.statistics)]
             self._sums.assign_add(tf.math.multiply_no_nan(tf.concat(measured, axis=0), examples), read_value=False)
 
     def update_means(self, counts: bool) -> None:
-        """On all ranks, once a step. A step that was skipped does not count."""
+        """Moves the running means towards what all ranks have added. Collective. A skipped step does not count."""
         if self._update:
             self._update(tf.constant(counts))
 

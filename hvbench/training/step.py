@@ -62,7 +62,7 @@ class StepFunctions:
     def __init__(
         self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str], padding: Padding
     ) -> None:
-        """`as_factors` names the weights whose gradients never become matrices."""
+        """Traces the graphs. `as_factors` names the weights whose gradients never become matrices."""
         workload = state.workload
         self._config = config
         self._state = state
@@ -95,6 +95,7 @@ class StepFunctions:
 
     @property
     def loss_scale(self) -> float | None:
+        """The factor on the loss, or None if the loss is not scaled."""
         return self._state.counters.loss_scale if self._scales_loss else None
 
     def compute(self, inputs: StepInput, measures: bool = True) -> float:
@@ -148,7 +149,10 @@ class StepFunctions:
         float(self._ascend(sums))
 
     def update(self, sums: list[tf.Tensor], learning_rate: float, factors: dict[str, Factors] | None = None) -> float:
-        """Returns the gradient's norm, or with `factors` a bound on it. If that is not finite, nothing was changed."""
+        """Updates the weights, and returns the gradient's norm, or with `factors` a bound on it.
+
+        If that is not finite, the weights stay as they were.
+        """
         unscale = np.float32(1 / self._state.counters.loss_scale)
         norm = float(self._update(sums, factors or {}, np.float32(learning_rate), unscale))
         is_finite = bool(np.isfinite(norm))
@@ -193,6 +197,7 @@ class StepFunctions:
         return self._compute_by_spec[key]
 
     def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> Any:
+        """The forward and the backward pass. The gradients go into the buckets, and are not returned."""
         workload = self._workload
         weights = workload.weights
         loss_sum = workload.loss_sum(inputs, Dropout(keys))

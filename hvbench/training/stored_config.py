@@ -18,14 +18,16 @@ _ADJUSTABLE = ("eval", "precision", "kernels", "device", "threads")
 
 
 def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = True) -> RunConfig:
-    nest(overrides)
+    """The config of the run's last training, with the overrides that cannot change what the model is."""
+    nest(overrides)  # Refuses an unknown key, with the nearest known one.
     adjustable = ("data", *_ADJUSTABLE) if reads_data else _ADJUSTABLE
     for key in overrides:
         if key.partition(".")[0] not in adjustable:
             raise UserError(f"{key} was fixed by training. Here --set changes only {', '.join(adjustable)}.")
     launch = last_training(run)
-    only_there = _within_the_data_folder(launch) if "data.path" in overrides else {}
-    config = config_to_score(without_machine(launch.config), only_there | overrides)
+    if "data.path" in overrides:
+        overrides = _within_the_data_folder(launch) | overrides
+    config = config_to_score(without_machine(launch.config), overrides)
     if launch.synthetic_data and config.data.path:
         raise UserError(f"{run.path} was trained on synthetic data, so it has learnt nothing. Train it with --data.")
     if config.is_text:
@@ -34,7 +36,7 @@ def stored_config(run: RunDirectory, overrides: Settings, reads_data: bool = Tru
 
 
 def _within_the_data_folder(launch: Launch) -> Settings:
-    """Other data must never fall back to the run's own."""
+    """Settings that keep all files inside `data.path`, so that other data never falls back to the run's own."""
     settings: Settings = {"data.other_folders": []}
     test_file = Path(launch.config.get("data.test_file") or "").expanduser()
     if test_file.is_absolute():
@@ -43,7 +45,7 @@ def _within_the_data_folder(launch: Launch) -> Settings:
 
 
 def _require_same_direction(run: RunDirectory, launch: Launch, config: RunConfig) -> None:
-    """Other endings may name the same languages, as .src and .tgt do. The run's own on the wrong side cannot."""
+    """Refuses the run's own languages on the wrong side. Other names, such as .src and .tgt, may mean the same."""
     source = launch.config.get("data.source_language")
     target = launch.config.get("data.target_language")
     if source != target and (config.data.source_language == target or config.data.target_language == source):
@@ -84,11 +86,12 @@ def stored_vocabulary(run: RunDirectory) -> Vocabulary:
 
 
 def require_same_tokens(run: RunDirectory, trained: DataFacts, now: DataFacts) -> None:
-    """For a run without its vocabulary's checksum: the same training text must give the same tokens."""
+    """Checks a run that has no checksum of its vocabulary: the same training text must give the same tokens."""
     if trained.kind != "text" or trained.vocabulary_sha256 or not has_same_training_files(trained, now):
         return
-    is_same_text = trained.splits["train"].examples == now.splits["train"].examples
-    is_same_text &= trained.splits["train"].bytes == now.splits["train"].bytes
+    old = trained.splits["train"]
+    new = now.splits["train"]
+    is_same_text = old.examples == new.examples and old.bytes == new.bytes
     if is_same_text and trained.fingerprint != now.fingerprint:
         raise UserError(
             f"The training text at {now.path} has its old size, but gives other tokens than in training. Either it "

@@ -1,12 +1,12 @@
 """Scoring a saved checkpoint, alone or under horovodrun."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from hvbench.checkpoints.bundle import open_bundle
 from hvbench.checkpoints.model import Checkpoint
@@ -22,10 +22,11 @@ from hvbench.rundir.manifest import Launch, last_training
 from hvbench.training.auto_settings import choose
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation.evaluator import Evaluator
+from hvbench.training.evaluation.scores import Scores
 from hvbench.training.hash_table_refresh import HashTableRefresh
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.saving.restore import choose_checkpoint, restore, table_variables, weight_variables
-from hvbench.training.saving.same_data import SCORED_SPLITS, add_fingerprints, require_fit_to_score
+from hvbench.training.saving.same_data import add_fingerprints, require_fit_to_score
 from hvbench.training.saving.saver import read_counters
 from hvbench.training.state import Counters, broadcast
 from hvbench.training.stored_config import require_same_tokens, stored_config, stored_vocabulary
@@ -38,18 +39,31 @@ _DIRECTION_SAMPLE_PAIRS = 200
 _CLEARLY_LOWER_LOSS = 0.8
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckpointScores:
+    """The fields are the keys of `evaluate --json`. A split that was not scored is None."""
+
+    checkpoint: str
+    step: int | None
+    validation: Scores | None
+    test: Scores | None
+    held_out: list[str]
+    """The scored splits that were held out of the training files."""
+    synthetic_data: bool
+
+
 @dataclass(frozen=True)
 class _Loaded:
     path: Path
     step: int | None
     counters: Counters | None
-    """Only of a checkpoint with hash tables."""
+    """None unless the checkpoint has hash tables."""
 
 
 def evaluate_run(
     run: RunDirectory, choice: str, splits: Sequence[str], overrides: dict[str, Any]
-) -> dict[str, Any] | None:
-    """The scores on rank 0, and None on the others. Only rank 0 needs to see the run."""
+) -> CheckpointScores | None:
+    """Returns the scores on rank 0, and None on the other ranks. Only rank 0 needs to see the run."""
     group = HorovodRanks.start(machine_config(overrides))
     config = group.from_chief(lambda: stored_config(run, overrides))
     launch = group.from_chief(lambda: last_training(run))
@@ -73,25 +87,33 @@ def evaluate_run(
     if vocabulary and is_other_data:
         _require_trained_direction(evaluator, dataset, wanted)
 
-    result: dict[str, Any] = {"checkpoint": str(loaded.path), "step": loaded.step} | dict.fromkeys(SCORED_SPLITS)
-    for split in wanted:
-        result[split] = dataclasses.asdict(evaluator.score(dataset.splits[split], with_bleu=True))
-    result["held_out"] = [split for split in wanted if dataset.facts.splits[split].held_out]
-    result["synthetic_data"] = dataset.facts.synthetic
-    return result if group.is_chief else None
+    scores = {split: evaluator.score(dataset.splits[split], with_bleu=True) for split in wanted}
+    if not group.is_chief:
+        return None
+    return CheckpointScores(
+        checkpoint=str(loaded.path),
+        step=loaded.step,
+        validation=scores.get("validation"),
+        test=scores.get("test"),
+        held_out=[split for split in wanted if dataset.facts.splits[split].held_out],
+        synthetic_data=dataset.facts.synthetic,
+    )
 
 
 def fingerprint_on_all_hosts(group: HorovodRanks, dataset: Dataset) -> None:
-    """Each rank scores a share of its own host's copy, so the copies must agree."""
-    if difference := group.first_difference(group.run_on_all_ranks(lambda: add_fingerprints(dataset))):
+    """Fingerprints the scored splits. Each rank scores a share of its own host's copy, so the copies must agree."""
+    fingerprints = group.run_on_all_ranks(lambda: add_fingerprints(dataset))
+    difference = group.first_difference(fingerprints)
+    if difference:
+        there, _, _ = difference
         raise UserError(
             f"The validation or test data at {dataset.facts.path} differs between {group.host_names[0]} and "
-            f"{difference[0]}. Copy it again."
+            f"{there}. Copy it again."
         )
 
 
 def validation_loss(group: HorovodRanks, config: RunConfig, launch: Launch, prefix: Path, dataset: Dataset) -> float:
-    """Of one of the run's checkpoints, in a model of its own."""
+    """The validation loss of one of the run's checkpoints, computed in a second model."""
     workload = _build(group, config, launch)
     _load(group, config, launch, workload, lambda: open_bundle(prefix))
     evaluator = Evaluator(group, workload, config.eval, None)
@@ -108,14 +130,19 @@ def _load(
 ) -> _Loaded:
     """Rank 0 finds and reads the checkpoint, and all ranks get its weights."""
 
+    def variables(has_tables: bool) -> dict[str, tf.Variable]:
+        if has_tables:
+            return weight_variables(workload) | table_variables(workload)
+        return weight_variables(workload)
+
     def on_chief() -> _Loaded:
         checkpoint = find()
         has_tables = any(tensor.name.startswith(OWN_TABLES) for tensor in checkpoint.tensors)
-        restore(checkpoint, weight_variables(workload) | (table_variables(workload) if has_tables else {}))
+        restore(checkpoint, variables(has_tables))
         return _Loaded(checkpoint.path, step_of(checkpoint), read_counters(checkpoint) if has_tables else None)
 
     loaded = group.from_chief(on_chief)
-    broadcast(weight_variables(workload) | (table_variables(workload) if loaded.counters else {}))
+    broadcast(variables(has_tables=loaded.counters is not None))
     if isinstance(workload, Network):  # An export or an average has no tables, and gets new ones.
         training_examples = launch.data.splits["train"].examples if launch.data else 0
         table_refresh = HashTableRefresh(workload, config, training_examples, group.size)
@@ -124,7 +151,7 @@ def _load(
 
 
 def _require_trained_direction(evaluator: Evaluator, dataset: Dataset, splits: list[str]) -> None:
-    """Files and columns do not say their language, but the model knows which one it writes."""
+    """Refuses swapped languages. Files and columns do not say theirs, but the model knows which one it writes."""
     for name in splits:
         pairs = dataset.splits[name]
         assert isinstance(pairs, TokenPairs)

@@ -1,7 +1,7 @@
 """Scoring a split. Every rank takes a share, and the sums are added, so the result is that of one rank."""
 
-import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -22,31 +22,34 @@ from hvbench.workloads.transformer.translator import Translator
 
 
 class CutShort(Exception):
-    """Leaves `Evaluator.score` on all ranks together."""
+    """An evaluation was given up. `Evaluator.score` raises it on all ranks together."""
 
 
 class Evaluator:
     def __init__(
         self, group: HorovodRanks, workload: Workload, config: EvalConfig, vocabulary: Vocabulary | None
     ) -> None:
-        self._group, self._workload, self._config = group, workload, config
+        self._group = group
+        self._workload = workload
+        self._config = config
         self._graphs: dict[bool, Callable[[Inputs], dict[str, tf.Tensor]]] = {}
         self.is_unwanted: Callable[[], bool] = lambda: False
-        """Asked after each batch."""
+        """Asked after each batch. If it says yes on any rank, the evaluation is cut short."""
         self._translator = None
         if vocabulary and isinstance(workload, Transformer) and config.bleu != "never":
             self._translator = Translator(workload, vocabulary, config)
 
     def score(self, split: Split, with_bleu: bool, at_most: int | None = None) -> Scores:
-        """Of the first `at_most` examples."""
-        group, everything = self._group, np.arange(min(len(split), at_most or len(split)))
-        own = np.argsort(split.loss_terms(everything), kind="stable")[group.rank :: group.size]
-        scores = scores_of(
-            group.all_gather(self._share("Evaluating", own, lambda shown: self._tally(split, own, shown)))
-        )
-        bleu, signature = self._bleu(split, own) if with_bleu and isinstance(split, TokenPairs) else (None, None)
-        through_tables = self._workload.through_tables
-        return dataclasses.replace(scores, bleu=bleu, bleu_signature=signature, through_tables=through_tables)
+        """Scores the split, or its first `at_most` examples. Collective."""
+        group = self._group
+        count = min(len(split), at_most or len(split))
+        by_length = np.argsort(split.loss_terms(np.arange(count)), kind="stable")
+        share = by_length[group.rank :: group.size]
+        tally = self._on_all_ranks("Evaluating", len(share), functools.partial(self._tally, split, share))
+        scores = dataclasses.replace(scores_of(group.all_gather(tally)), through_tables=self._workload.through_tables)
+        if with_bleu and isinstance(split, TokenPairs):
+            return self._with_bleu(scores, split, share)
+        return scores
 
     def _terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
         workload = self._workload
@@ -56,45 +59,56 @@ class Evaluator:
             self._graphs[workload.infers_sparsely] = graph
         return self._graphs[workload.infers_sparsely](inputs)
 
-    def _share(self, verb: str, own: np.ndarray, work: Callable[[Progress], Result]) -> Result:
+    def _on_all_ranks(self, verb: str, examples: int, work: Callable[[Progress], Result]) -> Result:
+        """Runs `work` under a progress bar. If it is cut short on any rank, that is raised on all."""
+
         def check() -> None:
             if self.is_unwanted():
                 raise CutShort
 
-        def attempt() -> list[Result]:
-            progress = Progress(f"{verb} rank 0's share", len(own), shown=self._group.is_chief, on_update=check)
-            with contextlib.suppress(CutShort), progress:
-                return [work(progress)]
-            return []
+        def attempt() -> Result | None:
+            progress = Progress(f"{verb} rank 0's share", examples, shown=self._group.is_chief, on_update=check)
+            try:
+                with progress:
+                    return work(progress)
+            except CutShort:
+                return None
 
-        if self._group.count(not (done := self._group.run_on_all_ranks(attempt))):
+        result = self._group.run_on_all_ranks(attempt)
+        if self._group.count(result is None):
             raise CutShort
-        return done[0]
+        assert result is not None
+        return result
 
-    def _tally(self, split: Split, indices: np.ndarray, progress: Progress) -> Tally:
+    def _tally(self, split: Split, share: np.ndarray, progress: Progress) -> Tally:
         tally = Tally()
-        for start in range(0, len(indices), self._config.batch_size):
+        for start in range(0, len(share), self._config.batch_size):
             progress.update(start)
-            own = indices[start : start + self._config.batch_size]
-            terms = self._terms(self._workload.inputs(split.batch(own)))
-            tally.add(len(own), int(split.loss_terms(own).sum()), terms)
+            indices = share[start : start + self._config.batch_size]
+            terms = self._terms(self._workload.inputs(split.batch(indices)))
+            tally.add(len(indices), int(split.loss_terms(indices).sum()), terms)
         return tally
 
-    def _bleu(self, split: TokenPairs, own: np.ndarray) -> tuple[float | None, str | None]:
-        translator, references = self._translator, split.references
+    def _with_bleu(self, scores: Scores, split: TokenPairs, share: np.ndarray) -> Scores:
+        """Adds BLEU, if there is a vocabulary to translate with and the split has references."""
+        translator = self._translator
+        references = split.references
         if translator is None or references is None:
-            return None, None
+            return scores
 
         def translate(progress: Progress) -> dict[int, str]:
-            return dict(zip(own.tolist(), translator.translate(split.sources(own), progress), strict=True))
+            return dict(zip(share.tolist(), translator.translate(split.sources(share), progress), strict=True))
 
-        shares = self._group.gather(self._share("Translating", own, translate))
+        shares = self._group.gather(self._on_all_ranks("Translating", len(share), translate))
 
         def score() -> tuple[float, str]:
-            translations = [text for _, text in sorted(item for share in shares for item in share.items())]
+            by_index: dict[int, str] = {}
+            for translated in shares:
+                by_index |= translated
+            translations = [by_index[index] for index in sorted(by_index)]
             metric = sacrebleu.BLEU()
-            return metric.corpus_score(translations, [references[: len(translations)]]).score, str(
-                metric.get_signature()
-            )
+            bleu = metric.corpus_score(translations, [references[: len(translations)]])
+            return bleu.score, str(metric.get_signature())
 
-        return self._group.from_chief(score)
+        bleu, signature = self._group.from_chief(score)
+        return dataclasses.replace(scores, bleu=bleu, bleu_signature=signature)

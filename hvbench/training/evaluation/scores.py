@@ -7,6 +7,7 @@ import numpy as np
 
 from hvbench import units
 
+# AUC ranks these terms, so they are kept one by one and not added up.
 _RANKED = ("score", "is_positive", "dense_score", "dense_is_positive")
 
 
@@ -22,7 +23,7 @@ class Scores:
     auc: float | None = None
     wmape: float | None = None
     sparse_accuracy: float | None = None
-    """Of a network with sparse hidden layers, through all of its tables, the last layer's included."""
+    """The accuracy of a network with sparse hidden layers through all of its tables, the last layer's included."""
     through_tables: str | None = None
     """The sparse layers that the other scores went through: `hidden` or `all`. Only like scores can be compared."""
     dense_loss: float | None = None
@@ -42,19 +43,21 @@ class Scores:
 
 
 def _listed(loss: float, accuracy: float | None, bleu: float | None, auc: float | None, wmape: float | None) -> str:
-    forms = {
-        "loss {:.4f}": loss,
-        "accuracy {}": None if accuracy is None else units.percent(accuracy, 2),
-        "BLEU {:.2f}": bleu,
-        "AUC {:.4f}": auc,
-        "WMAPE {:.4f}": wmape,
-    }
-    return "  ".join(form.format(value) for form, value in forms.items() if value is not None)
+    parts = [f"loss {loss:.4f}"]
+    if accuracy is not None:
+        parts.append(f"accuracy {units.percent(accuracy, 2)}")
+    if bleu is not None:
+        parts.append(f"BLEU {bleu:.2f}")
+    if auc is not None:
+        parts.append(f"AUC {auc:.4f}")
+    if wmape is not None:
+        parts.append(f"WMAPE {wmape:.4f}")
+    return "  ".join(parts)
 
 
 @dataclass
 class Tally:
-    """Of the terms that `Workload.score_terms` names."""
+    """Adds up the terms that `Workload.score_terms` gives for each batch."""
 
     examples: int = 0
     loss_terms: int = 0
@@ -62,7 +65,8 @@ class Tally:
     ranked: dict[str, list[np.ndarray]] = field(default_factory=dict)
 
     def add(self, examples: int, loss_terms: int, terms: dict[str, Any]) -> None:
-        self.examples, self.loss_terms = self.examples + examples, self.loss_terms + loss_terms
+        self.examples += examples
+        self.loss_terms += loss_terms
         for name, values in terms.items():
             if name in _RANKED:
                 self.ranked.setdefault(name, []).append(np.asarray(values))
@@ -71,6 +75,7 @@ class Tally:
 
 
 def scores_of(tallies: list[Tally]) -> Scores:
+    """The scores of all examples in the tallies, which are usually one from each rank."""
     total = Tally()
     for tally in tallies:
         ranked = {name: np.concatenate(parts) for name, parts in tally.ranked.items()}
@@ -105,8 +110,10 @@ def _auc(tally: Tally, prefix: str = "") -> float | None:
 
 def _area_under_roc(scores: np.ndarray, is_positive: np.ndarray) -> float | None:
     """The chance that a positive example scores above a negative one. A tie counts half."""
-    positives, negatives = scores[is_positive > 0], np.sort(scores[is_positive == 0])
+    positives = scores[is_positive > 0]
+    negatives = np.sort(scores[is_positive == 0])
     if not (positives.size and negatives.size) or np.isnan(scores).any():
         return None
-    below = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))
-    return below / (2 * positives.size * negatives.size)
+    below = int(np.searchsorted(negatives, positives, "left").sum())
+    below_or_tied = int(np.searchsorted(negatives, positives, "right").sum())
+    return (below + below_or_tied) / (2 * positives.size * negatives.size)

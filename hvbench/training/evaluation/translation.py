@@ -23,6 +23,7 @@ _MARKS = 2
 
 
 def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: list[str]) -> list[str]:
+    """One translation for each line. `choice` is the value of --checkpoint."""
     checkpoint = choose_checkpoint(run, choice)
     vocabulary = stored_vocabulary(run)
     device = claim_device(config, local_rank=0, local_ranks=1)
@@ -32,7 +33,8 @@ def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: li
     restore(checkpoint, weight_variables(model))
     parts_by_line = parts_of(lines, vocabulary, config.eval.max_length - _MARKS)
     sources = list(itertools.chain.from_iterable(parts_by_line))
-    if too_long := sum(len(parts) > 1 for parts in parts_by_line):
+    too_long = sum(len(parts) > 1 for parts in parts_by_line)
+    if too_long:
         say(f"Translating {counted(too_long, 'line')} of more than eval.max_length tokens sentence by sentence.")
     with Progress("Translating", len(sources)) as progress:
         translations = iter(Translator(model, vocabulary, config.eval).translate(sources, progress))

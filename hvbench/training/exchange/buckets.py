@@ -1,6 +1,5 @@
 """Gradients leave the backward pass in buckets, each as soon as it is complete."""
 
-import itertools
 import uuid
 
 import tensorflow as tf
@@ -8,7 +7,8 @@ import tensorflow as tf
 Gradients = dict[str, tf.Tensor]
 
 # On a CPU, each bucket that leaves early waits for one of Horovod's cycles, so they must be few.
-_USUAL_COUNT, _USUAL_LEAST_VALUES = 12, 500_000
+_USUAL_COUNT = 12
+_USUAL_LEAST_VALUES = 500_000
 
 
 class Bucket:
@@ -25,20 +25,25 @@ class Bucket:
         return tf.concat([tf.reshape(gradients[name], [-1]) for name in self.shapes], axis=0)
 
     def parted(self, vector: tf.Tensor) -> Gradients:
-        edges = itertools.pairwise(itertools.accumulate((s.num_elements() for s in self.shapes.values()), initial=0))
-        places = zip(self.shapes.items(), edges, strict=True)
-        return {name: tf.reshape(vector[start:stop], shape) for (name, shape), (start, stop) in places}
+        """Undoes `joined`."""
+        gradients = {}
+        start = 0
+        for name, shape in self.shapes.items():
+            stop = start + shape.num_elements()
+            gradients[name] = tf.reshape(vector[start:stop], shape)
+            start = stop
+        return gradients
 
     def put(self, vector: tf.Tensor) -> tf.Operation:
         return tf.raw_ops.Stage(values=[vector], shared_name=self._area)
 
     def take(self) -> tf.Tensor:
-        """Waits until it is there."""
+        """Waits for the next vector that a graph has `put`."""
         return tf.raw_ops.Unstage(dtypes=[tf.float32], shared_name=self._area)[0]
 
 
 def into_buckets(gradients: Gradients, count: int | None) -> list[Bucket]:
-    """Call while tracing. About `count` buckets, in the order in which the graph will fill them."""
+    """About `count` buckets, in the order in which the graph will fill them. Call it while tracing."""
     places = _places_in_the_graph(gradients)
     in_order = sorted(gradients.items(), key=lambda item: places[item[0]])
     groups = sorted(_grouped(in_order, count), key=lambda group: max(places[name] for name in group))
@@ -46,26 +51,28 @@ def into_buckets(gradients: Gradients, count: int | None) -> list[Bucket]:
 
 
 def hand_over(gradients: Gradients, buckets: list[Bucket]) -> None:
-    """Call while tracing. Makes the graph fill each bucket as soon as it can."""
+    """Makes the graph fill each bucket as soon as it can. Call it while tracing."""
     operations = tf.compat.v1.get_default_graph().get_operations()
     places = _places_in_the_graph(gradients)
     ends = [max(places[name] for name in bucket.shapes) + 1 for bucket in buckets]
-    for bucket, (start, stop) in zip(buckets, itertools.pairwise([*ends, ends[-1]]), strict=True):
+    next_ends = [*ends[1:], ends[-1]]
+    for bucket, end, next_end in zip(buckets, ends, next_ends, strict=True):
         handed_over = bucket.put(bucket.joined(gradients))
         # Left to itself, TensorFlow runs down the layers first and computes the weights' gradients last.
-        for later in operations[start:stop]:
+        for later in operations[end:next_end]:
             if later.inputs:
                 later._add_control_input(handed_over)
 
 
 def _places_in_the_graph(gradients: Gradients) -> dict[str, int]:
-    """For each gradient, how many operations were made before its own."""
+    """How many operations were made before each gradient's."""
     operations = tf.compat.v1.get_default_graph().get_operations()
     places = {operation: number for number, operation in enumerate(operations)}
     return {name: places[gradient.op] for name, gradient in gradients.items()}
 
 
 def _grouped(gradients: list[tuple[str, tf.Tensor]], count: int | None) -> list[Gradients]:
+    """Puts neighbouring gradients together until a group has enough values for a bucket."""
     total = sum(gradient.shape.num_elements() for _, gradient in gradients)
     enough = total / count if count else max(total / _USUAL_COUNT, _USUAL_LEAST_VALUES)
     groups: list[Gradients] = []
@@ -75,7 +82,9 @@ def _grouped(gradients: list[tuple[str, tf.Tensor]], count: int | None) -> list[
             groups.append({name: gradient})
             continue
         small[name] = gradient
-        if sum(own.shape.num_elements() for own in small.values()) >= enough:
+        if sum(member.shape.num_elements() for member in small.values()) >= enough:
             groups.append(small)
             small = {}
-    return [*groups, small] if small else groups
+    if small:
+        groups.append(small)
+    return groups

@@ -30,12 +30,14 @@ _OTHER_ADVICE = "The launcher's output may say more, and `hvbench doctor -H` che
 
 @dataclass(frozen=True)
 class HorovodError:
+    """The failure of a collective."""
+
     reason: str
-    """In the words of Horovod, or of the library under it."""
+    """The cause in the words of Horovod, or of the library under it."""
 
     @property
     def is_lost_contact(self) -> bool:
-        """Another rank has ended, and this error says nothing about why."""
+        """Whether another rank has ended. The error then says nothing about why."""
         return bool(_LOST_CONTACT.search(self.reason))
 
     @property
@@ -55,7 +57,7 @@ class HorovodError:
         return f'Horovod said "{self.reason}". {advice}'
 
     def as_failure(self, who: str) -> RunFailed:
-        """`who` begins the message, as in "Rank 3"."""
+        """The error for the user. `who` begins its message, as in "Rank 3"."""
         if self.is_lost_contact:
             return ContactLost(f"{who} lost contact with the others: one of them failed or was killed.")
         message = f"{who} could not exchange tensors with the others: {self.quoted_with_advice}"
@@ -63,7 +65,7 @@ class HorovodError:
 
 
 def horovod_error(error: BaseException) -> HorovodError | None:
-    """None unless the error comes from one of Horovod's collectives."""
+    """The failure of one of Horovod's collectives that is behind `error`, or None if it has another cause."""
     if not isinstance(error, tf.errors.OpError):
         return None
     found = HorovodError(_reason_in(error.message))

@@ -13,7 +13,10 @@ _thread_ids: set[int] = set()
 
 @contextlib.contextmanager
 def noting_new_threads() -> Iterator[None]:
-    """Goes around `hvd.init`. The threads are also named, so that other processes can tell their spinning from work."""
+    """Takes the threads that start inside the block, which holds `hvd.init`, for Horovod's.
+
+    They are also named, so that other processes can tell their spinning from work.
+    """
     before = {thread.id for thread in psutil.Process().threads()}
     with thread_named(HOROVOD_THREAD):
         yield

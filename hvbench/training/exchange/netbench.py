@@ -3,25 +3,35 @@
 import os
 import statistics
 import time
+from typing import NamedTuple
 
 import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
 from hvbench import units
-from hvbench.analysis.measures.network import FLOAT32_BYTES, ring_share
 from hvbench.errors import RunFailed, UserError
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES, ring_share
 from hvbench.rundir.netbench_result import AllreduceTime, NetbenchResult
 from hvbench.terminal import Progress, say
 from hvbench.training.horovod_ranks import HorovodRanks
 
 _GROWTH = 4
-_SECONDS_PER_SIZE, _MIN_REPEATS, _MAX_REPEATS = 0.5, 3, 40
+_SECONDS_PER_SIZE = 0.5
+_MIN_REPEATS = 3
+_MAX_REPEATS = 40
 _LONGEST_ALLREDUCE_S = 10.0
+# The smallest sizes take only the latency, which says nothing about how long a larger one will take.
+_SIZES_ALWAYS_TIMED = 3
+
+
+class _Times(NamedTuple):
+    wall_s: float
+    cpu_s: float
 
 
 def message_sizes(max_bytes: int) -> list[int]:
-    """One number, then from 1 KiB upwards by fours."""
+    """The sizes to time, in bytes: one number, then from 1 KiB upwards by fours, and the largest."""
     powers = [1024 * _GROWTH**power for power in range(20)]
     largest = max_bytes // FLOAT32_BYTES * FLOAT32_BYTES
     return sorted({FLOAT32_BYTES, *(size for size in powers if size < largest), largest})
@@ -30,14 +40,15 @@ def message_sizes(max_bytes: int) -> list[int]:
 def netbench(group: HorovodRanks, max_bytes: int) -> NetbenchResult:
     if group.size == 1:
         raise UserError("netbench needs two ranks or more: horovodrun -np 2 -H a:1,b:1 hvbench netbench")
-    sizes, timed = message_sizes(max_bytes), list[AllreduceTime]()
+    sizes = message_sizes(max_bytes)
+    timed: list[AllreduceTime] = []
     with Progress("size", len(sizes), shown=group.is_chief) as progress:
-        for done, size_bytes in enumerate(sizes):
-            if timed and timed[-1].time_s * size_bytes / timed[-1].bytes > _LONGEST_ALLREDUCE_S and done > 2:
+        for size_bytes in sizes:
+            if _would_take_too_long(size_bytes, timed):
                 if group.is_chief:
                     say(f"Stopping before {units.size(size_bytes)}, which would take over {_LONGEST_ALLREDUCE_S:g} s.")
                 break
-            progress.update(done, units.size(size_bytes))
+            progress.update(len(timed), units.size(size_bytes))
             timed.append(_time_allreduce(group, size_bytes))
     return NetbenchResult(
         format="hvbench-netbench",
@@ -51,20 +62,32 @@ def netbench(group: HorovodRanks, max_bytes: int) -> NetbenchResult:
     )
 
 
+def _would_take_too_long(size_bytes: int, timed: list[AllreduceTime]) -> bool:
+    if len(timed) < _SIZES_ALWAYS_TIMED:
+        return False
+    return timed[-1].time_s * size_bytes / timed[-1].bytes > _LONGEST_ALLREDUCE_S
+
+
 def _time_allreduce(group: HorovodRanks, size_bytes: int) -> AllreduceTime:
     message = tf.fill([size_bytes // FLOAT32_BYTES], float(group.rank))
-    # Reading one value back makes a GPU finish before the clock is read.
-    reduce = tf.function(lambda own: hvd.allreduce(own, op=hvd.Sum, name=f"size_{size_bytes}")[-1], autograph=False)
 
-    def once() -> tuple[float, float]:
-        started_s, cpu_s = time.perf_counter(), time.process_time()
-        if (total := float(reduce(message))) != sum(range(group.size)):
+    @tf.function(autograph=False)
+    def last_sum(values: tf.Tensor) -> tf.Tensor:
+        return hvd.allreduce(values, op=hvd.Sum, name=f"size_{size_bytes}")[-1]
+
+    def once() -> _Times:
+        started_s = time.perf_counter()
+        started_cpu_s = time.process_time()
+        total = float(last_sum(message))  # Reading one value back makes a GPU finish before the clock is read.
+        if total != sum(range(group.size)):
             raise RunFailed(f"An allreduce of {units.size(size_bytes)} gave {total}, which is wrong.")
-        return time.perf_counter() - started_s, time.process_time() - cpu_s
+        return _Times(time.perf_counter() - started_s, time.process_time() - started_cpu_s)
 
-    once()
-    repeats = int(np.clip(_SECONDS_PER_SIZE / max(group.all_gather(once()[0])), _MIN_REPEATS, _MAX_REPEATS))
-    times_s, cpu_s = np.mean(group.all_gather([once() for _ in range(repeats)]), axis=0).T.tolist()
+    once()  # It traces the graph.
+    trial_s = max(group.all_gather(once().wall_s))
+    repeats = int(np.clip(_SECONDS_PER_SIZE / trial_s, _MIN_REPEATS, _MAX_REPEATS))
+    by_rank = group.all_gather([once() for _ in range(repeats)])
+    times_s, cpu_s = np.mean(by_rank, axis=0).T.tolist()  # For each repeat, the means over the ranks.
     time_s = statistics.median(times_s)
     return AllreduceTime(
         bytes=size_bytes,

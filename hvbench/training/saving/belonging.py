@@ -24,7 +24,7 @@ from hvbench.rundir.reader import read_run
 
 
 def require_resumable_checkpoints(run: RunDirectory) -> None:
-    """A resume continues from the newest, ranks by the best and deletes the oldest, so all must be the run's."""
+    """Refuses any checkpoint of another run: a resume continues from the newest, and deletes the oldest."""
     require_no_strangers(run, locate.best_and_periodic(run))
     prefixes = locate.run_checkpoints(run)
     if prefixes:
@@ -32,7 +32,7 @@ def require_resumable_checkpoints(run: RunDirectory) -> None:
 
 
 def require_of_run(checkpoint: Checkpoint, run: RunDirectory) -> None:
-    """An average or an export of the run's checkpoints counts as the run's too."""
+    """Refuses a checkpoint that is not the run's. An average or an export of the run's own counts as the run's."""
     for prefix in locate.best_and_periodic(run):
         if prefix.resolve() == checkpoint.path.resolve():
             require_no_strangers(run, [prefix])
@@ -41,8 +41,10 @@ def require_of_run(checkpoint: Checkpoint, run: RunDirectory) -> None:
     run_id = run_id_behind(checkpoint)
     if run_id is None:
         reason = _why_not_of_run(checkpoint, run)
+    elif run_id != run_id_of(read_launches(run)):
+        reason = "another run saved it"
     else:
-        reason = None if run_id == run_id_of(read_launches(run)) else "another run saved it"
+        return
     if reason:
         raise UserError(
             f"{checkpoint.path} is not a checkpoint of {run.path}: {reason}. "
@@ -51,24 +53,26 @@ def require_of_run(checkpoint: Checkpoint, run: RunDirectory) -> None:
 
 
 def _why_not_of_run(checkpoint: Checkpoint, run: RunDirectory) -> str | None:
+    """Judges a checkpoint that does not say where it is from. None if nothing speaks against the run."""
     step = step_of(checkpoint) or 0
     was_saved_in_training = any(tensor.name == f"{OWN_TRAINING}data_position" for tensor in checkpoint.tensors)
     if was_saved_in_training and labels_all_checkpoints(read_launches(run)):
         return "another run saved it"
     if _is_beyond_the_records(run, step):
         return f"the run never reached its step, {step:,}"
-    for prefix in sorted(locate.run_checkpoints(run), key=lambda prefix: abs(step_in_name(prefix.name) - step)):
+    nearest_first = sorted(locate.run_checkpoints(run), key=lambda prefix: abs(step_in_name(prefix.name) - step))
+    for prefix in nearest_first:
         with contextlib.suppress(UserError):  # It is damaged, and the next nearest will do.
             nearest = open_bundle(prefix)
             if was_saved_in_training and step_in_name(prefix.name) == step:
                 return None if have_equal_weights(nearest, checkpoint) else f"its weights are not those of {prefix}"
             reason = why_unrelated(nearest, checkpoint)
-            return reason and f"it is unrelated to {prefix} ({reason})"
+            return f"it is unrelated to {prefix} ({reason})" if reason else None
     return None
 
 
 def _require_fits_the_records(run: RunDirectory, prefix: Path) -> None:
-    """For a checkpoint in the run's own folders. Damage is for its reader to name."""
+    """Checks a checkpoint without an origin in the run's own folders. Damage is left for its reader to name."""
     try:
         checkpoint = open_bundle(prefix)
         if read_origin(checkpoint):
@@ -95,7 +99,9 @@ def _require_fits_the_records(run: RunDirectory, prefix: Path) -> None:
 
 
 def _is_beyond_the_records(run: RunDirectory, step: int) -> bool:
-    """False if the run has lost its records."""
+    """Whether the records show that the run never did `step` steps. A run that has lost them shows nothing."""
     records = read_run(run.path, only=(tables.STEPS, tables.SAVES))
-    steps_done = [*records[tables.SAVES]["step"], *records[tables.STEPS]["step"].nlargest(1) + 1]
+    steps_done = list(records[tables.SAVES]["step"])
+    if len(records[tables.STEPS]):
+        steps_done.append(records[tables.STEPS]["step"].max() + 1)  # A step's row has its number, from 0.
     return bool(steps_done) and step > max(steps_done)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
@@ -11,14 +11,22 @@ from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import Snapshot, TrainingState
 
 
+class _Written(NamedTuple):
+    prefix: Path
+    writing_s: float
+
+
 class SaveQueue:
     """A save is recorded once it is whole. Its `duration_s` is how long training stood still for it."""
 
     def __init__(self, group: HorovodRanks, recorder: Recorder, state: TrainingState) -> None:
-        self._group, self._recorder, self._state = group, recorder, state
+        self._group = group
+        self._recorder = recorder
+        self._state = state
         self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[tuple[Path, float]] | None = None
-        self._row: dict[str, Any] = {}
+        self._writing: Future[_Written] | None = None
+        self._row: dict[str, float] = {}
+        """The columns of the save in `_writing` that are known before it is whole."""
 
     def __enter__(self) -> Self:
         return self
@@ -26,43 +34,45 @@ class SaveQueue:
     def __exit__(self, *exception: object) -> None:
         """Even a run that fails keeps the checkpoint that was under way."""
         self._writer.shutdown()
-        self.has_failed()
+        self._record_if_written()
 
     def save(self, write: Callable[[Snapshot], Path], wait: bool, only_if: Callable[[], bool] = lambda: True) -> None:
-        """Collective. It first waits for the save before, and raises that one's failure."""
+        """Has rank 0 `write` the state. Collective. It waits for the save before, and raises that one's failure."""
         now_s = self._recorder.clock.now_s
 
-        def timed(snapshot: Snapshot) -> tuple[Path, float]:
+        def timed_write(snapshot: Snapshot) -> _Written:
             started_s = now_s()
-            return write(snapshot), now_s() - started_s
+            prefix = write(snapshot)
+            return _Written(prefix, now_s() - started_s)
 
-        def on_chief() -> dict[str, Any] | None:
-            if not only_if():
+        def start_on_chief() -> float | None:
+            if not self._group.is_chief or not only_if():
                 return None
-            row = {"time_s": now_s(), "step": self._state.counters.step}
-            self._finish()
-            self._writing = self._writer.submit(timed, self._state.snapshot())
+            started_s = now_s()
+            self._wait_and_record()
+            self._writing = self._writer.submit(timed_write, self._state.snapshot())
             if wait:
                 self._writing.result()
-            return row
+            return started_s
 
-        if row := self._group.run_on_all_ranks(on_chief if self._group.is_chief else lambda: None):
-            self._row = row | {"duration_s": now_s() - row["time_s"]}
-            self.has_failed()
+        started_s = self._group.run_on_all_ranks(start_on_chief)
+        if started_s is not None:
+            self._row = {"time_s": started_s, "step": self._state.counters.step, "duration_s": now_s() - started_s}
+            self._record_if_written()
 
     def has_failed(self) -> bool:
-        """Never waits. Records a save that has ended well."""
-        if not (self._writing and self._writing.done()):
-            return False
-        if self._writing.exception():
-            return True
-        self._finish()
-        return False
+        """Whether the save in the background has failed. It never waits, and records a save that has ended well."""
+        self._record_if_written()
+        return self._writing is not None and self._writing.done() and self._writing.exception() is not None
 
-    def _finish(self) -> None:
+    def _record_if_written(self) -> None:
+        if self._writing and self._writing.done() and not self._writing.exception():
+            self._wait_and_record()
+
+    def _wait_and_record(self) -> None:
         if self._writing is None:
             return
-        prefix, writing_s = self._writing.result()
+        written = self._writing.result()
         self._writing = None
-        self._recorder.record(tables.SAVES, self._row | {"writing_s": writing_s, "name": prefix.name})
-        self._recorder.log(f"Saved {prefix}")
+        self._recorder.record(tables.SAVES, {**self._row, "writing_s": written.writing_s, "name": written.prefix.name})
+        self._recorder.log(f"Saved {written.prefix}")

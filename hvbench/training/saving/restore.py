@@ -15,27 +15,28 @@ from hvbench.workloads.base import Workload
 
 
 def weight_variables(workload: Workload) -> dict[str, tf.Variable]:
-    """By their names in a checkpoint."""
+    """The model's weights and running statistics, by their names in a checkpoint."""
     return {OWN_WEIGHTS + name: weight for name, weight in (workload.weights | workload.statistics).items()}
 
 
 def table_variables(workload: Workload) -> dict[str, tf.Variable]:
-    return {OWN_TABLES + name: own for name, own in workload.tables.items()}
+    """The hash tables of sparse layers, by their names in a checkpoint."""
+    return {OWN_TABLES + name: table for name, table in workload.tables.items()}
 
 
 def restore(checkpoint: Checkpoint, variables: dict[str, tf.Variable]) -> None:
     require_whole(checkpoint)
-    tensors = {tensor.name: tensor for tensor in checkpoint.tensors}
-    surplus = [name for name in tensors if name.startswith(OWN_WEIGHTS) and name not in variables]
-    misfits = [name for name, v in variables.items() if name not in tensors or tensors[name].shape != tuple(v.shape)]
-    if misfits or surplus:
-        raise UserError(f"{checkpoint.path} is not a checkpoint of this run's model: see {(misfits + surplus)[0]}.")
+    shapes = {tensor.name: tensor.shape for tensor in checkpoint.tensors}
+    misfits = [name for name, variable in variables.items() if shapes.get(name) != tuple(variable.shape)]
+    misfits += [name for name in shapes if name.startswith(OWN_WEIGHTS) and name not in variables]
+    if misfits:
+        raise UserError(f"{checkpoint.path} is not a checkpoint of this run's model: see {misfits[0]}.")
     for name, variable in variables.items():
         variable.assign(checkpoint.read(name))
 
 
 def choose_checkpoint(run: RunDirectory, choice: str) -> Checkpoint:
-    """`latest`, `best`, the name of one of the run's checkpoints, or a path. Another run's is refused."""
+    """Opens `latest`, `best`, one of the run's checkpoints by its name, or a path. Another run's is refused."""
     if choice == "best":
         best = locate.best_checkpoints(run)
         if not best:

@@ -29,7 +29,7 @@ _ABSOLUTE_TOLERANCE = 0.001
 
 
 def require_own_files(plan: Plan) -> None:
-    """On rank 0, which alone sees the run directory."""
+    """Refuses a vocabulary or a checkpoint that is not the run's. Only rank 0 sees the run directory to call it."""
     if plan.previous and plan.previous.data and plan.previous.data.vocabulary_size:
         require_recorded_vocabulary(plan.run, plan.previous.data)
     require_resumable_checkpoints(plan.run)
@@ -39,16 +39,18 @@ def require_same_data(plan: Plan, data: DataFacts) -> None:
     if plan.previous is None or plan.previous.data is None:
         return
     require_same_tokens(plan.run, plan.previous.data, data)
-    if change := split_change(plan.previous.data, data, "train"):
+    change = split_change(plan.previous.data, data, "train")
+    if change:
         raise UserError(f"Cannot resume: the training data differs. {change}")
     for split in SCORED_SPLITS:
         scored = plan.scored_data(split)
-        if scored and (change := split_change(scored, data, split)):
+        change = split_change(scored, data, split) if scored else None
+        if change:
             raise UserError(f"Cannot resume: the {split} data differs. {change} {INCOMPARABLE}")
 
 
 def require_same_validation_score(group: HorovodRanks, plan: Plan, dataset: Dataset, state: TrainingState) -> None:
-    """For a run that recorded no fingerprint of its validation data: a checkpoint must score as it did then."""
+    """Checks a run that has no fingerprint of its validation data: a checkpoint must score as it did then."""
     scored = plan.scored_data("validation")
     if plan.previous is None or scored is None or scored.synthetic or scored.splits["validation"].fingerprint:
         return

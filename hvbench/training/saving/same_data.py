@@ -27,7 +27,7 @@ def add_fingerprints(dataset: Dataset) -> list[str | None]:
 
 
 def _fingerprint(split: Split) -> str:
-    """Of the examples as the model gets them, so that a file's path, line endings or compression do not count."""
+    """A checksum of the examples as the model gets them, so that paths, line endings and compression do not count."""
     if isinstance(split, TokenPairs):
         split = dataclasses.replace(split, max_length=_UNCUT_LENGTH)
     digest = hashlib.sha256()
@@ -66,13 +66,14 @@ def _source(data: DataFacts, split: SplitFacts) -> str:
 
 
 def has_same_training_files(before: DataFacts, now: DataFacts) -> bool:
-    """As far as their sizes tell."""
-    sizes = [[file.bytes for file in data.splits["train"].files] for data in (before, now)]
-    return bool(sizes[0]) and sizes[0] == sizes[1]
+    """Whether both have the same training files, as far as their sizes tell."""
+    old_sizes = [file.bytes for file in before.splits["train"].files]
+    new_sizes = [file.bytes for file in now.splits["train"].files]
+    return bool(old_sizes) and old_sizes == new_sizes
 
 
 def require_fit_to_score(trained: DataFacts, now: DataFacts, splits: list[str], is_chosen: bool) -> None:
-    """`is_chosen` if the user named this data, and did not leave it to the run."""
+    """Refuses data whose scores would mislead. `is_chosen` if the user named it, and did not leave it to the run."""
     if now.synthetic:
         return
     if trained.fingerprint.endswith("-logarithms") != now.fingerprint.endswith("-logarithms"):
@@ -81,21 +82,22 @@ def require_fit_to_score(trained: DataFacts, now: DataFacts, splits: list[str], 
             "inputs of another scale. Give data in the form that it was trained on, or set data.log_counts."
         )
     for name in splits:
+        split = now.splits[name]
         change = split_change(trained, now, name)
         is_new = name not in trained.splits or not trained.splits[name].examples
-        if (change or is_new) and now.splits[name].held_out and has_same_training_files(trained, now):
+        if (change or is_new) and split.held_out and has_same_training_files(trained, now):
             raise UserError(
                 f"This {name} split would be held out of examples that the run was trained on. "
                 "Leave data.hold_out and data.hold_out_one_in as they were in training."
             )
-        split = now.splits[name]
-        if split.files and split.files == trained.splits["train"].files and not (split.held_out or is_chosen):
+        is_training_data = bool(split.files) and split.files == trained.splits["train"].files and not split.held_out
+        if is_training_data and not is_chosen:
             raise UserError(f"The run was trained on {split.files[0].path}, so its score there is no {name} score.")
         if change and not is_chosen:
             raise UserError(
                 f"The {name} data has changed since training. {change} To score it as it is now, add --data {now.path}"
             )
-        _require_same_labels(trained.splits["train"], now.splits[name])
+        _require_same_labels(trained.splits["train"], split)
 
 
 def _require_same_labels(trained: SplitFacts, scored: SplitFacts) -> None:

@@ -36,6 +36,8 @@ _UNFINISHED_FILE = re.compile(
 
 
 class Saver:
+    """Writes checkpoints, deletes the surplus ones, and restores the newest."""
+
     def __init__(self, run: RunDirectory, config: CheckpointConfig, state: TrainingState, run_id: str) -> None:
         self._run = run
         self._config = config
@@ -55,6 +57,7 @@ class Saver:
         return [prefix for prefix in prefixes if prefix in self._saved]
 
     def save(self, snapshot: Snapshot) -> Path:
+        """Writes a periodic checkpoint, and keeps only the newest `keep`."""
         prefix = self._periodic(snapshot.step)
         self._run.checkpoints.mkdir(exist_ok=True)
         self._write(prefix, snapshot)
@@ -68,9 +71,11 @@ class Saver:
         return [prefix for prefix in prefixes if _was_scored(prefix, through_tables)]
 
     def is_best(self, validation_loss: float) -> bool:
-        """The names hold the losses so far, so the best is still known after a resume."""
+        """Whether the loss is the lowest so far. The names hold the earlier ones, so a resume knows them too."""
+        if self._config.keep_best == 0:
+            return False
         losses = [loss_in_name(prefix.name) for prefix in self._best_scored_alike(self._state.workload.through_tables)]
-        return self._config.keep_best > 0 and round(validation_loss, 4) < min(losses, default=float("inf"))
+        return round(validation_loss, 4) < min(losses, default=float("inf"))
 
     def save_best(self, validation_loss: float, snapshot: Snapshot) -> Path:
         self._set_aside_best_scored_otherwise(snapshot)
@@ -103,7 +108,7 @@ class Saver:
             say(f"The network is now scored in another way, so the best checkpoints so far move to {folder}.")
 
     def restore_newest(self) -> Counters:
-        """Falls back past damaged checkpoints. Raises rather than start over when all are damaged."""
+        """Restores the newest checkpoint that is sound. If all are damaged, it raises and does not start over."""
         prefixes = locate.run_checkpoints(self._run)
         self._remove_unfinished()
         if not prefixes and any(self._run.path.glob(f"launch-*/*/{SAVES.name}.csv")):
@@ -119,14 +124,17 @@ class Saver:
                 faults.append(str(error))
                 continue
             if faults:
-                newer = [p for p in locate.best_and_periodic(self._run) if step_in_name(p.name) > counters.step]
-                _move(newer, self._run.checkpoints / DAMAGED_FOLDER)
+                self._set_aside_newer_than(counters.step)
                 say(f"{' '.join(faults)} Going back to {prefix.name}; newer ones move to checkpoints/{DAMAGED_FOLDER}.")
             return counters
         raise UserError(f"No checkpoint of the run can be restored. {' '.join(faults)}")
 
+    def _set_aside_newer_than(self, step: int) -> None:
+        newer = [prefix for prefix in locate.best_and_periodic(self._run) if step_in_name(prefix.name) > step]
+        _move(newer, self._run.checkpoints / DAMAGED_FOLDER)
+
     def _remove_unfinished(self) -> None:
-        """What a save left behind when it was killed."""
+        """Removes what a save left behind when it was killed."""
         for folder in (self._run.checkpoints, self._run.best_checkpoints):
             for file in folder.glob(".*"):
                 if _UNFINISHED_FILE.fullmatch(file.name):
@@ -140,12 +148,14 @@ class Saver:
 
 def read_counters(checkpoint: Checkpoint) -> Counters:
     names = {field.name: OWN_TRAINING + field.name for field in dataclasses.fields(Counters)}
-    if missing := set(names.values()) - {tensor.name for tensor in checkpoint.tensors}:
+    missing = set(names.values()) - {tensor.name for tensor in checkpoint.tensors}
+    if missing:
         raise UserError(f"{checkpoint.path} lacks {min(missing)}.")
     return Counters(**{field: checkpoint.read(name).item() for field, name in names.items()})
 
 
 def _was_scored(prefix: Path, through_tables: str | None) -> bool:
+    """Whether the checkpoint was scored in the way that `through_tables` names."""
     try:
         origin = read_origin(open_bundle(prefix))
     except UserError:  # A damaged checkpoint must not keep a sound one from being saved.
@@ -156,8 +166,9 @@ def _was_scored(prefix: Path, through_tables: str | None) -> bool:
 def _move(prefixes: list[Path], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for prefix in prefixes:
-        for file in filter(Path.exists, (index_file(prefix), data_file(prefix))):
-            file.replace(folder / file.name)
+        for file in (index_file(prefix), data_file(prefix)):
+            if file.exists():
+                file.replace(folder / file.name)
 
 
 def _remove(prefixes: list[Path]) -> None:

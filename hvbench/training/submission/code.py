@@ -30,10 +30,14 @@ class StepSkipped(BaseException):
 
 
 class SubmissionCode:
+    """A submission's module. Constructing it runs `source`, which is rank 0's text of the file."""
+
     def __init__(self, config: SubmissionConfig, source: str) -> None:
-        """`source` is rank 0's, so other hosts need only the modules that it imports."""
-        self.config, self.source, self._module = config, source, types.ModuleType("submission")
-        self._module.__file__, sys.modules["submission"] = config.file, self._module
+        self.config = config
+        self.source = source
+        self._module = types.ModuleType("submission")
+        self._module.__file__ = config.file
+        sys.modules["submission"] = self._module
         sys.path.append(str(Path(config.file).parent))
         given = config.hyperparameters
         self.hyperparameters = collections.namedtuple("Hyperparameters", given)(**given) if given else None
@@ -51,6 +55,7 @@ class SubmissionCode:
         return self._guarded(getattr(self._module, function), *arguments, **named)
 
     def _guarded(self, function: Any, *arguments: object, **named: object) -> Any:
+        """Calls the submission's code. Its own errors become one message with the line at fault."""
         try:
             return function(*arguments, **named)
         except (TrainingCompleteError, UserError, MemoryError, tf.errors.ResourceExhaustedError):
@@ -58,38 +63,44 @@ class SubmissionCode:
         except Exception as error:
             if isinstance(error, tf.errors.OpError) and "horovod" in error.message.lower():
                 raise
-            lines = [
-                own.lineno for own in traceback.extract_tb(error.__traceback__) if own.filename == self.config.file
-            ]
-            where = self.config.file + (f", line {lines[-1]}" if lines else "")
-            hint = ""
-            if isinstance(error, AttributeError) and error.name and error.obj is self.hyperparameters:
-                hint = f" Give it with --set optimizer.hyperparameters.{error.name}=VALUE, or in a search space."
-            raise RunFailed(f"{where}: {type(error).__name__}: {str(error).strip().rstrip('.')}.{hint}") from error
+            raise RunFailed(self._explain(error)) from error
+
+    def _explain(self, error: Exception) -> str:
+        file = self.config.file
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        where = f"{file}, line {lines[-1]}" if lines else file
+        hint = ""
+        if isinstance(error, AttributeError) and error.name and error.obj is self.hyperparameters:
+            hint = f" Give it with --set optimizer.hyperparameters.{error.name}=VALUE, or in a search space."
+        return f"{where}: {type(error).__name__}: {str(error).strip().rstrip('.')}.{hint}"
 
     def with_its_batches(self, config: RunConfig, ranks: int) -> RunConfig:
-        size = self._share("get_batch_size", config.model.name, ranks)
-        batch = BatchConfig(size=size, cpu_pass_tokens=config.batch.cpu_pass_tokens)
-        changes: dict[str, object] = {"batch": batch}
+        """The config with the batch sizes that the submission asks for."""
+        size = self._size_for_one_rank("get_batch_size", config.model.name, ranks)
+        changes: dict[str, object] = {"batch": BatchConfig(size=size, cpu_pass_tokens=config.batch.cpu_pass_tokens)}
         if self.has("get_eval_batch_size"):
-            size = self._share("get_eval_batch_size", config.model.name, ranks)
+            size = self._size_for_one_rank("get_eval_batch_size", config.model.name, ranks)
             changes["eval"] = config.eval.model_copy(update={"batch_size": size})
         return config.model_copy(update=changes)
 
-    def _share(self, function: str, model: str, ranks: int) -> int:
-        *others, last = _WORKLOAD_NAMES[model]
-        size = next(filter(None, (self._size_if_known(function, name) for name in others)), None)
-        size = size or self.call(function, last)
+    def _size_for_one_rank(self, function: str, model: str, ranks: int) -> int:
+        names = _WORKLOAD_NAMES[model]
+        size = self._first_known_size(function, names)
         if not isinstance(size, int) or size < 1:
-            raise UserError(f"{self.config.file}: {function}({last!r}) must give a whole number, not {size!r}.")
+            raise UserError(f"{self.config.file}: {function}({names[-1]!r}) must give a whole number, not {size!r}.")
         if size % ranks:
             raise UserError(f"{self.config.file}: {function} gives {size}, which {ranks} ranks cannot share evenly.")
         return size // ranks
 
-    def _size_if_known(self, function: str, name: str) -> int | None:
-        try:
-            return self.call(function, name)
-        except RunFailed as error:
-            if isinstance(error.__cause__, ValueError | KeyError):
-                return None
-            raise
+    def _first_known_size(self, function: str, workload_names: list[str]) -> object:
+        """What `function` gives for the first name that it knows. It must know the last."""
+        for name in workload_names[:-1]:
+            try:
+                size = self.call(function, name)
+            except RunFailed as error:
+                if isinstance(error.__cause__, ValueError | KeyError):
+                    continue
+                raise
+            if size:
+                return size
+        return self.call(function, workload_names[-1])

@@ -12,21 +12,26 @@ from hvbench.errors import UserError
 from hvbench.optim.base import Gradients, UpdateRule
 
 _VALUES = (tf.Tensor, np.ndarray, np.generic, int, float)
+# The name of a saved flag that says whether the checkpoint holds all of the state.
 _IS_WHOLE = "is_whole"
 _DEEPEST_IN_AN_OBJECT = 4
 
 
 class SubmissionState(UpdateRule[SubmissionConfig]):
-    """The submission's own variables are saved as they are. Each of its other values has a variable as its shadow."""
+    """Lets checkpoints hold `value`, the optimizer state that a submission passes from step to step.
+
+    Its variables are saved as they are. Each of its other values is copied into a variable before a save.
+    """
 
     def _make_state(self) -> None:
         self.value: Any = None
         self._layout: list[tuple[str, tuple[int, ...]]] = []
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        """`update_params` does it."""
+        """Does nothing, because the submission's `update_params` changes the weights."""
 
     def begin_with(self, value: Any, others: Iterable[tf.Variable]) -> None:
+        """Takes the result of `init_optimizer_state`. `others` are the variables that are saved anyway."""
         self.value = value
         for leaf in tf.nest.flatten(value):
             if hasattr(leaf, "apply_gradients") and not leaf.built:  # Keras would make its slots in the first step.
@@ -36,8 +41,8 @@ class SubmissionState(UpdateRule[SubmissionConfig]):
         # A variable that has another use too may later be replaced here, and must not be given its successor's value.
         taken = set(map(id, others))
         for name, leaf in self._leaves():
-            is_its_own = isinstance(leaf, tf.Variable) and id(leaf) not in taken
-            self.state[name] = leaf if is_its_own else tf.Variable(_as_array(leaf))
+            has_no_other_use = isinstance(leaf, tf.Variable) and id(leaf) not in taken
+            self.state[name] = leaf if has_no_other_use else tf.Variable(_as_array(leaf))
             taken.add(id(leaf))
         self._saved_ids = taken
         self._first_unsaved = self._unsaved_checksums()
@@ -45,9 +50,12 @@ class SubmissionState(UpdateRule[SubmissionConfig]):
     def before_snapshot(self) -> None:
         is_whole = self._current_layout() == self._layout and self._unsaved_checksums() == self._first_unsaved
         self.state[_IS_WHOLE].assign(int(is_whole))
-        for name, leaf in self._leaves() if is_whole else ():
-            if (own := self.state[name]) is not leaf:
-                own.assign(tf.cast(_as_array(leaf), own.dtype))
+        if not is_whole:
+            return
+        for name, leaf in self._leaves():
+            variable = self.state[name]
+            if variable is not leaf:
+                variable.assign(tf.cast(_as_array(leaf), variable.dtype))
 
     def after_restore(self) -> None:
         if not int(self.state[_IS_WHOLE]):
@@ -56,30 +64,35 @@ class SubmissionState(UpdateRule[SubmissionConfig]):
                 "changed some inside an object, so only the weights were saved. Make all of them in "
                 "init_optimizer_state, and keep them in dicts, lists, tuples or a tf.Module."
             )
-
-        def restored(path: tuple[object, ...], leaf: Any) -> Any:
-            if not isinstance(leaf, (tf.Variable, *_VALUES)):
-                return leaf
-            saved = self.state[_name(path)].numpy()
-            if isinstance(leaf, tf.Variable):
-                return leaf if np.array_equal(leaf, saved, equal_nan=True) else tf.constant(saved)
-            if isinstance(leaf, tf.Tensor | np.ndarray | np.generic):
-                return tf.constant(saved) if isinstance(leaf, tf.Tensor) else saved
-            # A sum that begins as 0 may since have become a fraction.
-            return type(leaf)(saved) if float(saved).is_integer() else float(saved)
-
-        leaves = [restored(path, leaf) for path, leaf in _with_paths(self.value)]
+        leaves = [self._restored(path, leaf) for path, leaf in _with_paths(self.value)]
         self.value = tf.nest.pack_sequence_as(self.value, leaves)
 
+    def _restored(self, path: tuple[object, ...], leaf: Any) -> Any:
+        """The saved value of a leaf, in the type that the leaf has."""
+        if not isinstance(leaf, (tf.Variable, *_VALUES)):
+            return leaf
+        saved = self.state[_name(path)].numpy()
+        if isinstance(leaf, tf.Variable):
+            return leaf if np.array_equal(leaf, saved, equal_nan=True) else tf.constant(saved)
+        if isinstance(leaf, tf.Tensor):
+            return tf.constant(saved)
+        if isinstance(leaf, np.ndarray | np.generic):
+            return saved
+        # A sum that begins as 0 may since have become a fraction.
+        return type(leaf)(saved) if float(saved).is_integer() else float(saved)
+
     def _leaves(self) -> Iterator[tuple[str, Any]]:
+        """Each value that can be saved, with its name in a checkpoint."""
         for path, leaf in _with_paths(self.value):
             if isinstance(leaf, (tf.Variable, *_VALUES)):
                 yield _name(path), leaf
-            for number, own in enumerate(getattr(leaf, "variables", ())):
-                yield _name((*path, number)), own if isinstance(own, tf.Variable) else own.value
+            for number, variable in enumerate(getattr(leaf, "variables", ())):
+                # Keras 3 has variables of its own kind, each around one of TensorFlow's.
+                inner = variable if isinstance(variable, tf.Variable) else variable.value
+                yield _name((*path, number)), inner
 
     def _unsaved_checksums(self) -> list[int]:
-        """Of the arrays that objects of the submission's own classes hold. A resume would set them back."""
+        """Checksums of the arrays inside objects of the submission's own classes, which a resume would set back."""
         checksums = []
         for leaf in tf.nest.flatten(self.value):
             if isinstance(leaf, (tf.Variable, *_VALUES)) or hasattr(leaf, "variables"):
@@ -102,7 +115,8 @@ def _arrays_in(value: Any, depth: int) -> Iterator[Any]:
     if isinstance(value, tf.Variable | tf.Tensor | np.ndarray):
         yield value
     elif depth and isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+        items = value.values() if isinstance(value, Mapping) else value
+        for item in items:
             yield from _arrays_in(item, depth - 1)
 
 

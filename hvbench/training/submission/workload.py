@@ -32,15 +32,18 @@ class SubmissionWorkload:
     loss_type = LossType.SOFTMAX_CROSS_ENTROPY
 
     def __init__(self, source: GradientSource, step_hint: int, train_examples: int, global_batch_size: int) -> None:
-        self._source, self.step_hint = source, step_hint
-        self.num_train_examples, self.global_batch_size = train_examples, global_batch_size
+        self._source = source
+        self.step_hint = step_hint
+        self.num_train_examples = train_examples
+        self.global_batch_size = global_batch_size
         self.param_shapes = {name: tuple(weight.shape) for name, weight in source.workload.weights.items()}
         self.model_params_types = {name: _type_of(name, shape) for name, shape in self.param_shapes.items()}
 
     def configure(self, dropout_rate: float | None = None, label_smoothing: float | None = None) -> None:
         if self._source.has_begun:
             raise UserError("Call workload.configure in init_optimizer_state: after it the graphs are built.")
-        workload, given = self._source.workload, {"dropout": dropout_rate, "label_smoothing": label_smoothing}
+        workload = self._source.workload
+        given = {"dropout": dropout_rate, "label_smoothing": label_smoothing}
         changed = workload.config.model_dump() | {key: value for key, value in given.items() if value is not None}
         workload.config = checked(type(workload.config), changed, "model", workload.config.name)
         workload.target = SmoothedTarget(workload.target.classes, workload.config.label_smoothing)
@@ -63,23 +66,31 @@ class SubmissionWorkload:
         dropout_rate: float | None = None,
     ) -> tuple[tf.Tensor, Any]:
         weights = {name: tf.convert_to_tensor(params[name]) for name in self.param_shapes}
-        keys = tf.cast(rng, tf.uint32) + np.uint32(hvd.rank() << 20) if mode == ForwardPassMode.TRAIN else None
+        keys = None
+        if mode == ForwardPassMode.TRAIN:  # `rng` is the same on all ranks, and their dropout masks must differ.
+            keys = tf.cast(rng, tf.uint32) + np.uint32(hvd.rank() << 20)
         batch = augmented_and_preprocessed_input_batch
         return self._source.logits(weights, batch, keys, bool(update_batch_norm), dropout_rate), model_state
 
     def loss_fn(
         self, label_batch: Any, logits_batch: tf.Tensor, mask_batch: Any = None, label_smoothing: float = 0.0
     ) -> dict[str, tf.Tensor]:
-        stage, labels = self._source, tf.convert_to_tensor(label_batch)
+        labels = tf.convert_to_tensor(label_batch)
         counts = tf.ones_like(labels, tf.float32) if mask_batch is None else tf.cast(mask_batch, tf.float32)
-        if stage.is_text:
-            labels, counts = labels[labels != PAD], counts[labels != PAD]
-        losses = SmoothedTarget(stage.workload.target.classes, label_smoothing).losses(logits_batch, labels) * counts
-        summed, count = tf.reduce_sum(losses), tf.reduce_sum(counts)
-        stage.note_loss(summed / count)
+        if self._source.is_text:  # The logits have no rows for padding.
+            is_token = labels != PAD
+            labels = labels[is_token]
+            counts = counts[is_token]
+        target = SmoothedTarget(self._source.workload.target.classes, label_smoothing)
+        losses = target.losses(logits_batch, labels) * counts
+        summed = tf.reduce_sum(losses)
+        count = tf.reduce_sum(counts)
+        self._source.note_loss(summed / count)
         return {"summed": summed, "n_valid_examples": count, "per_example": losses}
 
 
 def _type_of(name: str, shape: tuple[int, ...]) -> ParameterType:
-    usual = ParameterType.CONV_WEIGHT if len(shape) == 4 else ParameterType.WEIGHT
-    return next((kind for ending, kind in _TYPES_BY_ENDING.items() if name.endswith(ending)), usual)
+    for ending, kind in _TYPES_BY_ENDING.items():
+        if name.endswith(ending):
+            return kind
+    return ParameterType.CONV_WEIGHT if len(shape) == 4 else ParameterType.WEIGHT
