@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 # From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 # Keras imports these if it can, for audio files, image galleries and scikit-learn wrappers.
 _KERAS_EXTRAS = ("scipy", "matplotlib", "sklearn")
 

@@ -84,7 +84,11 @@ class Progress:
         on_update: Callable[[], None] = lambda: None,
     ) -> None:
         self._on_update = on_update
-        self._label, self._total, self._every_s, self._shown, self._unit = label, total, every_s, shown, unit
+        self._label = label
+        self._total = total
+        self._every_s = every_s
+        self._shown = shown
+        self._unit = unit
         self._first: tuple[float, int] | None = None
         self._printed_s = time.monotonic()
         self._bar: progress.Progress | None = None

@@ -91,7 +91,8 @@ def host_slots(text: str) -> dict[str, int]:
     """a:2,b:2, as horovodrun's -H. A name alone has one slot."""
     slots: dict[str, int] = {}
     for part in filter(None, map(str.strip, text.split(","))) if text.strip(", ") else [text]:
-        if not (match := _HOST.fullmatch(part)):
+        match = _HOST.fullmatch(part)
+        if not match:
             raise UserError(f"{part[:80]!r} is not a host with its slots. Write hosts like a:2,b:2.")
         if match[1] in slots:
             raise UserError(f"The host {match[1]} is listed twice. Give it once, with all its slots.")
@@ -101,7 +102,8 @@ def host_slots(text: str) -> dict[str, int]:
 
 def size_bytes(text: str, flag: str) -> int:
     """64MB is decimal and 64MiB binary."""
-    if not (match := _SIZE.fullmatch(text.strip())):
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
         raise UserError(f"{flag} {text} is not a size. Write it like 64MB.")
     power = " kmgt".index(match[2].lower() or " ")
     return round(float(match[1]) * (1024 if match[3] else 1000) ** power)

@@ -82,7 +82,8 @@ def _read_tensor(entries: dict[str, Entry], shards: list[Path], name: str) -> np
 
 def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) -> np.ndarray:
     shard = shards[extent.shard]
-    if fault := _shard_fault(shard, extent.offset + extent.size_bytes):
+    fault = _shard_fault(shard, extent.offset + extent.size_bytes)
+    if fault:
         raise UserError(fault)
     with shard.open("rb") as file:
         file.seek(extent.offset)
@@ -102,7 +103,8 @@ def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) ->
 
 def _strings(content: bytes, count: int) -> tuple[np.ndarray, bytes]:
     """Stored as all lengths, a checksum of those, then all texts. Also returns the bytes that the checksum covers."""
-    lengths, position = [], 0
+    lengths = []
+    position = 0
     for _ in range(count):
         length, position = read_varint(content, position)
         lengths.append(length)

@@ -90,7 +90,8 @@ def _labels(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:
     newest = checkpoints[-1]
     labels = {t.name: newest.read(t.name) for t in newest.tensors if t.name in (OBJECT_GRAPH, OWN_STEP)}
     for checkpoint in checkpoints:
-        if run_id := run_id_behind(checkpoint):
+        run_id = run_id_behind(checkpoint)
+        if run_id:
             return labels | Origin(run_id=run_id, is_derived=True).as_tensors()
     return labels
 

@@ -49,12 +49,14 @@ def _explain(checkpoint: Checkpoint) -> str:
     parameters = checkpoint.parameters
     if not parameters:
         return "It holds no model weights."
-    parts, total_bytes = [], 0
+    parts = []
+    total_bytes = 0
     for role in ROLES[:-1]:
         dtypes: Counter[str] = Counter()
         for tensor in checkpoint.with_role(role):
             dtypes[tensor.dtype] += tensor.bytes
-        if role_bytes := dtypes.total():
+        role_bytes = dtypes.total()
+        if role_bytes:
             parts.append(f"{role_bytes / parameters:.3g} for {dtypes.most_common(1)[0][0]} {ROLE_LABELS[role]}")
             total_bytes += role_bytes
     return (

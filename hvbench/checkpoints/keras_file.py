@@ -25,7 +25,8 @@ _WEIGHTS_MEMBER = "model.weights.h5"
 _HEADER_LENGTHS_AT = 26
 _MAX_SHARD_MAP_BYTES = 64_000_000
 # Weights hardly compress. Zeros do, and a fresh optimizer's slots are zeros.
-_MAX_GROWTH, _ANY_FILE_BYTES = 100, 100_000_000
+_MAX_GROWTH = 100
+_ANY_FILE_BYTES = 100_000_000
 _READ_ERRORS = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 
 
@@ -35,7 +36,9 @@ class _StoredMember(io.RawIOBase):
     def __init__(self, archive: io.BufferedReader, member: zipfile.ZipInfo) -> None:
         archive.seek(member.header_offset + _HEADER_LENGTHS_AT)
         lengths = struct.unpack("<HH", archive.read(4))
-        self._archive, self._start, self._size = archive, archive.tell() + sum(lengths), member.file_size
+        self._archive = archive
+        self._start = archive.tell() + sum(lengths)
+        self._size = member.file_size
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         origin = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}[whence]

@@ -10,7 +10,8 @@ from hvbench.checkpoints.model import Checkpoint
 
 RELATED_CORRELATION = 0.2
 _FEWEST_VALUES = 256
-_MOST_ROWS, _MOST_COLUMNS = 1024, 1024
+_MOST_ROWS = 1024
+_MOST_COLUMNS = 1024
 
 
 def correlation(first: Checkpoint, second: Checkpoint) -> float | None:

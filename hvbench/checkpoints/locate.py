@@ -72,7 +72,8 @@ def _whole_saved_model(prefix: Path) -> Path:
 
 
 def _of_file(file: Path) -> list[Path]:
-    if checkpoint := _checkpoint_of(file):
+    checkpoint = _checkpoint_of(file)
+    if checkpoint:
         return [checkpoint]
     if file.name == STATE_FILE or file.name in SAVED_MODEL_FILES:
         return _in_folder(file.parent)
@@ -87,7 +88,8 @@ def _checkpoint_of(path: Path) -> Path | None:
     """The checkpoint that an entry of a folder is, or is a part of."""
     if keras_file.is_keras(path):
         return keras_file.whole_of(path)
-    if match := _BUNDLE_FILE.fullmatch(path.name):
+    match = _BUNDLE_FILE.fullmatch(path.name)
+    if match:
         return path.with_name(match[1])
     if has_graph(path):
         return path
@@ -107,7 +109,8 @@ def _in_folder(folder: Path) -> list[Path]:
     found = set(filter(None, map(_checkpoint_of, entries)))
     if found:
         return oldest_first([path for path in found if not keras_file.is_plain_hdf5(path)] or list(found))
-    if lost := named_by_state_file(folder):
+    lost = named_by_state_file(folder)
+    if lost:
         return [lost]
     raise UserError(f"{folder} holds no checkpoint: no .index, V1 file, saved_model.pb, .keras or .h5 file.")
 

@@ -80,7 +80,8 @@ def join_parts(parts: list[Part], shape: tuple[int, ...], where: str) -> np.ndar
 
 def numpy_type(name: str) -> np.dtype:
     """Quantised types are stored as plain integers, and ml_dtypes adds bfloat16 and float8 to NumPy's."""
-    if (plain := name.removeprefix("q")) in np.sctypeDict:
+    plain = name.removeprefix("q")
+    if plain in np.sctypeDict:
         return np.dtype(plain)
     import ml_dtypes  # It takes up to two seconds to load.
 

@@ -54,7 +54,8 @@ def labels_all_checkpoints(launches: dict[int, Launch]) -> bool:
 
 def run_id_behind(checkpoint: Checkpoint) -> str | None:
     """As the checkpoint says, or else as the run directory does in which it was saved."""
-    if origin := read_origin(checkpoint):
+    origin = read_origin(checkpoint)
+    if origin:
         return origin.run_id
     path = checkpoint.path.absolute()
     for folder in path.parents[1:3] if is_own_name(path.name) else ():

@@ -5,7 +5,9 @@ from collections.abc import Container
 
 from hvbench.checkpoints.model import Role
 
-OWN_WEIGHTS, OWN_OPTIMIZER, OWN_TRAINING = "weights/", "optimizer/", "training/"
+OWN_WEIGHTS = "weights/"
+OWN_OPTIMIZER = "optimizer/"
+OWN_TRAINING = "training/"
 OWN_TABLES = "tables/"
 OWN_STEP = f"{OWN_TRAINING}step"
 OWN_ORIGIN = f"{OWN_TRAINING}origin"

@@ -92,7 +92,8 @@ def oldest_first(paths: list[Path]) -> list[Path]:
 
     by_series: dict[str, dict[Path, Any]] = defaultdict(dict)
     for path in paths:
-        if counters := counters_in_name(path):
+        counters = counters_in_name(path)
+        if counters:
             by_series[series_of(path)][path] = counters
     for series in by_series.values():
         order = _reordered(order, series)

@@ -90,7 +90,8 @@ def _newest_distinct(candidates: list[Path], last: int | None) -> list[Checkpoin
 def _require_same_model(first: Checkpoint, second: Checkpoint) -> None:
     first_shapes = {(tensor.name, tensor.shape) for tensor in first.with_role("weights")}
     second_shapes = {(tensor.name, tensor.shape) for tensor in second.with_role("weights")}
-    if mismatch := first_shapes ^ second_shapes:
+    mismatch = first_shapes ^ second_shapes
+    if mismatch:
         raise UserError(f"{first.path} and {second.path} are different models: see {min(mismatch)[0]}.")
 
 
@@ -123,7 +124,8 @@ def _require_one_training(checkpoints: list[Checkpoint]) -> None:
             progress.update(done)
             if read_origin(older) and read_origin(newer):
                 continue
-            if reason := why_unrelated(older, newer):
+            reason = why_unrelated(older, newer)
+            if reason:
                 raise _unrelated(older, newer, reason)
 
 

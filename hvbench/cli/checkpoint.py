@@ -91,12 +91,14 @@ def diff(
         print_json(result)
         return
     say(f"{result['first']} against {result['second']}")
-    if changed := [tensor for tensor in result["tensors"] if tensor["max_abs_difference"]]:
+    changed = [tensor for tensor in result["tensors"] if tensor["max_abs_difference"]]
+    if changed:
         rows = ((tensor["name"], f"{tensor['max_abs_difference']:.3e}") for tensor in changed[:_LISTED_TENSORS])
         print_table(("Tensor", "Largest difference"), rows)
     say(f"{len(changed):,} of {units.counted(len(result['tensors']), 'compared tensor')} differ.")
     for key in ("only_in_first", "only_in_second", "different_shapes", "not_finite"):
-        if names := result[key]:
+        names = result[key]
+        if names:
             say(f"{key.replace('_', ' ').capitalize()} ({len(names):,}): {', '.join(names[:_LISTED_TENSORS])}")
 
 

@@ -34,7 +34,8 @@ def settings_from(assignments: list[str] | None, data: Path | None = None, **fla
     from hvbench.config.load import parse_assignments
 
     settings = parse_assignments(assignments or []) | {key: value for key, value in flags.items() if value is not None}
-    if path := data or settings.get("data.path"):
+    path = data or settings.get("data.path")
+    if path:
         settings["data.path"] = str(Path(str(path)).expanduser().resolve())
     return settings
 

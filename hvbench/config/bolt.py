@@ -87,7 +87,9 @@ def bolt_settings(document: dict[str, Any], path: Path, prefixes: list[str]) -> 
         raise UserError(f"{path}: {_describe(dict(problems[0]))}") from None
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from None
-    dataset, params, folder = config.dataset, config.params, str(path.resolve().parent)
+    dataset = config.dataset
+    params = config.params
+    folder = str(path.resolve().parent)
     return {f"model.{key}": value for key, value in model.model_dump().items()} | {
         "epochs": params.epochs,
         "mode": "train_eval",
@@ -112,7 +114,8 @@ def bolt_settings(document: dict[str, Any], path: Path, prefixes: list[str]) -> 
 
 
 def _model(config: _Config) -> FullyConnectedConfig | DlrmConfig:
-    dataset, params = config.dataset, config.params
+    dataset = config.dataset
+    params = config.params
     shared = params.model_dump(include={"train_metrics", "rehash", "rebuild", "sparse_inference_epoch"})
     with_auc = (params.use_auc or dataset.use_auc) and "auc" not in params.test_metrics
     shared |= {"loss": params.loss_fn, "test_metrics": params.test_metrics + ["auc"] * with_auc}
@@ -128,7 +131,8 @@ def _model(config: _Config) -> FullyConnectedConfig | DlrmConfig:
         raise ValueError("it has no network. Add [[layers]], or [[bottom_mlp_layers]] and [[top_mlp_layers]]")
     dense_features = dataset.dense_features or dataset.input_dim
     dlrm |= {"dataset.dense_features": dense_features, "dataset.categorical_features": dataset.categorical_features}
-    if lacking := [name for name, value in dlrm.items() if not value]:
+    lacking = [name for name, value in dlrm.items() if not value]
+    if lacking:
         raise ValueError(f"DLRM needs {' and '.join(lacking)} too")
     if dataset.format not in (None, "click"):
         raise ValueError(f'DLRM reads format = "click", not "{dataset.format}"')
@@ -143,7 +147,8 @@ def _describe(problem: dict[str, Any]) -> str:
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
     match problem["type"]:
         case "extra_forbidden":
-            name, section = location[-1], location[0] if len(location) > 1 else ""
+            name = location[-1]
+            section = location[0] if len(location) > 1 else ""
             homes = [own or "the top of the file" for own, kind in _SECTIONS.items() if name in kind.model_fields]
             known = _SECTIONS[section].model_fields
             hint = f"It belongs in {homes[0]}." if homes else suggestion(name, known)

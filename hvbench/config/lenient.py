@@ -89,7 +89,8 @@ class LenientReader:
 
     def _field(self, kind: type[Section], name: str, value: Any, key: str) -> Any:
         without_limits = typing.get_type_hints(kind)[name]
-        if sections := _sections_in(without_limits):
+        sections = _sections_in(without_limits)
+        if sections:
             if typing.get_origin(without_limits) is list and isinstance(value, list):
                 return [self._one_of(sections, item, f"{key}.{place}") for place, item in enumerate(value)]
             return self._one_of(sections, value, key)

@@ -33,7 +33,8 @@ RATE = "schedule.learning_rate"
 CHOSEN_FOR = "schedule.chosen_for"
 _RATE_LIMITS = ("schedule.min_rate", "schedule.max_rate")
 _ABOVE_ANY_LIMIT = 1e30
-_MAX_EXTENDS_DEPTH, _MAX_KEY_PARTS = 16, 32
+_MAX_EXTENDS_DEPTH = 16
+_MAX_KEY_PARTS = 32
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,999}}+"|'[^'\n]{{0,999}}+')[ \t]*+){{{_MAX_KEY_PARTS}}}"""
 )
@@ -165,9 +166,11 @@ def _read_sources(preset_or_file: str, beside: Path = Path(), depth: int = 0) ->
     if is_bolt(document := read_document(path)):
         return [Source(bolt_settings(document, path, _data_prefixes(path)))]
     settings = flatten(document)
-    if isinstance(data_path := settings.get("data.path"), str):
+    data_path = settings.get("data.path")
+    if isinstance(data_path, str):
         settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
-    if isinstance(file := settings.get("optimizer.file"), str) and (path.parent / Path(file).expanduser()).exists():
+    file = settings.get("optimizer.file")
+    if isinstance(file, str) and (path.parent / Path(file).expanduser()).exists():
         settings["optimizer.file"] = str((path.parent / Path(file).expanduser()).resolve())
     extended = []
     if "extends" in settings:
@@ -209,7 +212,8 @@ def read_file(path: Path) -> Settings:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    kind, text = "JSON" if path.suffix.lower() == ".json" else "TOML", read_text(path)
+    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    text = read_text(path)
     try:
         if kind == "TOML" and _DEEP_KEY.search(text):  # tomllib's time and memory grow with the square of the depth.
             raise ValueError(f"a key has more than {_MAX_KEY_PARTS} parts")

@@ -7,7 +7,8 @@ from pydantic import Field, PositiveInt, model_validator
 from hvbench.config.networks import AnyNetworkConfig
 from hvbench.config.section import Fraction, Section
 
-DIGIT_SIDE, CIFAR_SIDE = 28, 32
+DIGIT_SIDE = 28
+CIFAR_SIDE = 32
 FREE_MODEL_KEYS = ("dropout", "label_smoothing", "rehash", "rebuild", "_metrics")
 """The endings of the keys that change how a model is trained, and not which model it is."""
 

@@ -10,8 +10,10 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from hvbench import units
 from hvbench.config.section import Fraction, Section, suggestion
 
-BIN_SIZE, BITS_PER_HASH = 8, 3
-MAX_TABLE_BYTES, MAX_LAYER_WEIGHTS = 64_000_000_000, 16_000_000_000
+BIN_SIZE = 8
+BITS_PER_HASH = 3
+MAX_TABLE_BYTES = 64_000_000_000
+MAX_LAYER_WEIGHTS = 16_000_000_000
 _WORTHWHILE_SPARSITY = 0.2
 _DEFAULT_RESERVOIR = 128
 _EXPLICIT_KEYS = ("hashes_per_table", "num_tables")
@@ -189,7 +191,8 @@ class NetworkConfig(Section):
         """Its sparse layers."""
         rehash, rebuild = self.periods(training_examples, global_batch)
         for name, (_, layer) in self.all_layers.items():
-            if sampling := layer.sampling:
+            sampling = layer.sampling
+            if sampling:
                 yield (
                     f"{name}: {sampling.active:,} of {layer.dim:,} neurons active, from {sampling.tables:,} tables of "
                     f"{sampling.buckets:,} buckets of {sampling.reservoir:,} ({units.size(sampling.size_bytes)}); "

@@ -35,7 +35,8 @@ class Range:
     is_log: bool
 
     def at(self, share: float) -> float:
-        low, high = self.low, self.high
+        low = self.low
+        high = self.high
         return low * (high / low) ** share if self.is_log else low + share * (high - low)
 
 
@@ -113,7 +114,8 @@ def _is_plain(value: object, in_list: bool = False) -> bool:
 
 
 def _point_fault(number: int, point: Hyperparameters, names: list[str]) -> str | None:
-    if odd := sorted(point.keys() ^ set(names)):
+    odd = sorted(point.keys() ^ set(names))
+    if odd:
         return f"Point {number} and point 1 must have the same names, but only one has {odd[0]}."
     wrong = [name for name, value in point.items() if not _is_plain(value)]
     return f"In point {number}, {wrong[0]} must be a plain value, such as 0.1." if wrong else None

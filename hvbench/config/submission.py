@@ -12,7 +12,8 @@ from hvbench.config.load import read_text, shipped_folder
 from hvbench.errors import UserError
 
 FILE_NAME = "submission.py"
-EXTERNAL_FOLDER, SELF_FOLDER = "external_tuning", "self_tuning"
+EXTERNAL_FOLDER = "external_tuning"
+SELF_FOLDER = "self_tuning"
 _MODEL = "workload current_param_container current_params_types model_state hyperparameters"
 _PROGRESS = "loss_type optimizer_state eval_results global_step rng"
 PARAMETERS = {
@@ -25,7 +26,8 @@ PARAMETERS = {
         "workload input_queue optimizer_state current_param_container model_state hyperparameters global_step rng"
     ),
 }
-_OPTIONAL, _CALLED_BY_KEYWORD = ("get_eval_batch_size", "prepare_for_eval"), ("update_params", "prepare_for_eval")
+_OPTIONAL = ("get_eval_batch_size", "prepare_for_eval")
+_CALLED_BY_KEYWORD = ("update_params", "prepare_for_eval")
 
 
 @dataclass
@@ -45,15 +47,18 @@ def require_unambiguous(built_in: str) -> None:
 
 
 def _path_of(given: str) -> Path:
-    if shipped := shipped_submissions().get(given):
+    shipped = shipped_submissions().get(given)
+    if shipped:
         require_unambiguous(given)
     return shipped or Path(given).expanduser()
 
 
 def submission_file(given: str) -> Path:
     """From a shipped one's name, a file, or its folder."""
-    shipped, path = shipped_submissions(), _path_of(given)
-    if not (file := path / FILE_NAME if path.is_dir() else path).is_file():
+    shipped = shipped_submissions()
+    path = _path_of(given)
+    file = path / FILE_NAME if path.is_dir() else path
+    if not file.is_file():
         raise UserError(f"There is no submission at {file}. The shipped ones: {', '.join(shipped)}.")
     return file.resolve()
 
@@ -72,7 +77,8 @@ def lacking(source: str, given: Collection[str]) -> list[str]:
 
 def unread(file: Path | str, source: str, given: Collection[str]) -> list[str]:
     """A warning for each hyperparameter that the code never names. It may still hand them all to another module."""
-    words, warnings = set(re.findall(r"\w+", source)), []
+    words = set(re.findall(r"\w+", source))
+    warnings = []
     for name in (name for name in given if name not in words and "." not in name):
         hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, words, 1, 0.8))
         warnings.append(f"{file} never names the hyperparameter {name}, so it may have no effect.{hint}")
@@ -81,7 +87,8 @@ def unread(file: Path | str, source: str, given: Collection[str]) -> list[str]:
 
 def check(given: str) -> Verdict:
     """Of a file, of its folder, or of a folder that holds submissions at any depth."""
-    path, verdict = _path_of(given), Verdict()
+    path = _path_of(given)
+    verdict = Verdict()
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     for file in _files_in(path) if path.is_dir() else [path]:
@@ -104,7 +111,8 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _check_one(file: Path, verdict: Verdict) -> None:
-    tree, space_file = _check_code(file, verdict), file.with_name(search_space.FILE_NAME)
+    tree = _check_code(file, verdict)
+    space_file = file.with_name(search_space.FILE_NAME)
     ruleset = next((part for part in file.resolve().parts[:-4:-1] if part in (EXTERNAL_FOLDER, SELF_FOLDER)), None)
     names: list[str] = []
     if space_file.exists() and ruleset != SELF_FOLDER:
@@ -138,7 +146,8 @@ def _check_code(file: Path, verdict: Verdict) -> ast.Module | None:
         return None
     defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     for name in PARAMETERS:
-        if function := defined.get(name):
+        function = defined.get(name)
+        if function:
             verdict.faults += [f"{file}, line {function.lineno}: {name} {fault}." for fault in _faults_of(function)]
         elif any(_binds(node, name) for node in ast.walk(tree)):
             verdict.notes += [f"{file}: {name} is not a plain def, so it was not checked."] * (name not in _OPTIONAL)
@@ -156,7 +165,8 @@ def _binds(node: ast.AST, name: str) -> bool:
 
 
 def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
-    wanted, arguments = PARAMETERS[function.name].split(), function.args
+    wanted = PARAMETERS[function.name].split()
+    arguments = function.args
     by_keyword = function.name in _CALLED_BY_KEYWORD
     positional = [argument.arg for argument in arguments.posonlyargs + arguments.args]
     required = positional[: len(positional) - len(arguments.defaults)]
@@ -169,7 +179,8 @@ def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
     given = wanted + ["train_state"] * (function.name == "update_params")
     if missing:
         yield f"lacks the parameter {', '.join(missing)}"
-    if surplus := [name for name in required if name not in given]:
+    surplus = [name for name in required if name not in given]
+    if surplus:
         yield f"needs {', '.join(surplus)}, which it will not be given"
     if not (by_keyword or missing or surplus) and positional[: len(wanted)] != wanted[: len(positional)]:
         yield f"is called by position, so its parameters must be in this order: {', '.join(wanted)}"
@@ -177,7 +188,8 @@ def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
 
 def _hyperparameters_read(tree: ast.Module) -> dict[str, int]:
     """With their lines. Empty where the code may supply its own; one that it asks for first is optional."""
-    read, optional = dict[str, int](), set()
+    read = dict[str, int]()
+    optional = set()
     for node in ast.walk(tree):
         match node:
             case ast.Name(id="hyperparameters", ctx=ast.Store()):

@@ -137,7 +137,8 @@ def with_whole_paths(block: Settings, beside: Path) -> Settings:
 def changed(settings: Settings, overrides: Settings, only: Collection[str] = ()) -> Settings:
     """A key of the sweep replaces the file's; an axis or a run's key does so in every matrix."""
     own = {key: value for key, value in overrides.items() if key.partition(".")[0] in SweepConfig.model_fields}
-    if wrong := [key for key in own if key.partition(".")[0] == "matrix"]:
+    wrong = [key for key in own if key.partition(".")[0] == "matrix"]
+    if wrong:
         raise UserError(f"--set {wrong[0]}: name an axis by itself, as in --set ranks=1,2.")
     of_blocks = {
         key if key in Matrix.model_fields or key.startswith(("settings.", "vary.")) else f"settings.{key}": value
@@ -146,7 +147,8 @@ def changed(settings: Settings, overrides: Settings, only: Collection[str] = ())
     }
     of_blocks = with_whole_paths(of_blocks, Path())
     names = [block.get("name") for block in settings["matrix"]]
-    if unknown := [name for name in only if name not in names]:
+    unknown = [name for name in only if name not in names]
+    if unknown:
         raise UserError(f"No matrix is named {unknown[0]}. The names: {', '.join(map(str, filter(None, names)))}.")
     blocks = [block | of_blocks for block in settings["matrix"] if not only or block.get("name") in only]
     for block in blocks:

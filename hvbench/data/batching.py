@@ -43,8 +43,12 @@ class BatchStream:
         on_cpu: bool = True,
         shuffle: bool = True,
     ) -> None:
-        self._split, self._config, self._rank, self._ranks = split, config, rank, ranks
-        self._on_cpu, self._pass_terms = on_cpu, config.cpu_pass_tokens if on_cpu else None
+        self._split = split
+        self._config = config
+        self._rank = rank
+        self._ranks = ranks
+        self._on_cpu = on_cpu
+        self._pass_terms = config.cpu_pass_tokens if on_cpu else None
 
         @functools.lru_cache(maxsize=2)
         def epoch_order(epoch: int) -> np.ndarray:
@@ -114,5 +118,6 @@ class BatchStream:
         while count:
             epoch, start = divmod(position, len(self._split))
             pieces.append(self._epoch_order(epoch)[start : start + count])
-            position, count = position + len(pieces[-1]), count - len(pieces[-1])
+            position = position + len(pieces[-1])
+            count = count - len(pieces[-1])
         return np.concatenate(pieces).astype(np.int64)

@@ -13,7 +13,8 @@ from hvbench.data.splits import Dataset, open_data, require_path
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize
 
-_RECORD_BYTES, _MAX_RECORDS = 1 + 3 * CIFAR_SIDE**2, 1_000_000
+_RECORD_BYTES = 1 + 3 * CIFAR_SIDE**2
+_MAX_RECORDS = 1_000_000
 _TRAINING_PART = re.compile(r"data_batch_\d+\.bin")
 _UNPACKED_FOLDER = "cifar-10-batches-bin"
 
@@ -68,6 +69,7 @@ def _read_records(path: Path) -> np.ndarray:
             "It is cut short, or not CIFAR-10."
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, _RECORD_BYTES)
-    if (label := records[:, 0].max()) >= CLASSES:
+    label = records[:, 0].max()
+    if label >= CLASSES:
         raise UserError(f"{path} has the label {label}; labels must be 0 to {CLASSES - 1}.")
     return records

@@ -59,7 +59,9 @@ class Corpus:
     def pairs(self, activity: str) -> Iterator[tuple[str, Pair]]:
         """(split, pair) for each pair that has both sides. `facts` describes what the last pass saw."""
         one_in = max(_HELD_OUT_AT_MOST_ONE_IN, self.training_lines // _HELD_OUT_PAIRS)
-        self._examples, self._text_bytes, self._empty = Counter(), Counter(), Counter()
+        self._examples = Counter()
+        self._text_bytes = Counter()
+        self._empty = Counter()
         for origin in self.files:
             for lines in self._read(origin, activity, self.training_lines if origin == "train" else None):
                 source, target = map(str.strip, lines)

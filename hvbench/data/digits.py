@@ -15,7 +15,8 @@ from hvbench.data.splits import Batch, Dataset, require_path, splits_to_hold_out
 from hvbench.errors import UserError
 from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
-SIDE, CLASSES = DIGIT_SIDE, 10
+SIDE = DIGIT_SIDE
+CLASSES = 10
 _FILE_NAME = re.compile(r"(?P<stem>.+?)[-_.](?P<kind>images|labels)[-_.]idx\d[-_.]ubyte")
 
 
@@ -74,7 +75,8 @@ def load_digits(config: DataConfig, resumed: DataFacts | None = None) -> Dataset
 
 
 def image_dataset(splits: dict[str, Images], sizes: dict[str, list[FileSize]], config: DataConfig) -> Dataset:
-    path, held_out = require_path(config), splits_to_hold_out(splits, config)
+    path = require_path(config)
+    held_out = splits_to_hold_out(splits, config)
     if held_out:
         # Every twelfth, not the first twelfth: a file may be sorted by label.
         bucket = -np.arange(1, len(splits["train"]) + 1) % config.hold_out_one_in
@@ -97,7 +99,8 @@ def image_dataset(splits: dict[str, Images], sizes: dict[str, list[FileSize]], c
 
 
 def _read_split(images_path: Path, labels_path: Path) -> Images:
-    pixels, labels = read_idx(images_path, 3), read_idx(labels_path, 1)
+    pixels = read_idx(images_path, 3)
+    labels = read_idx(labels_path, 1)
     if len(pixels) != len(labels):
         raise UserError(f"{images_path} has {len(pixels):,} images but {labels_path} has {len(labels):,} labels.")
     if pixels.shape[1:] != (SIDE, SIDE):

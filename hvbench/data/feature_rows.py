@@ -13,7 +13,8 @@ from hvbench.data.splits import Batch
 from hvbench.terminal import Progress
 
 _DTYPES: dict[str, np.dtype] = {"labels": np.dtype("<f8"), "ids": np.dtype("<u4"), "values": np.dtype("<f4")}
-_EDGE_DTYPE, _EDGES = np.dtype("<i8"), "edges"
+_EDGE_DTYPE = np.dtype("<i8")
+_EDGES = "edges"
 _EXAMPLES_AT_A_TIME = 256
 
 
@@ -51,7 +52,8 @@ class FeatureRows:
 
     def batch(self, indices: np.ndarray) -> Batch:
         batch = {"examples": indices.astype(np.int64)}
-        starts, lengths = self.edges[indices].T, (self.edges[indices + 1] - self.edges[indices]).T
+        starts = self.edges[indices].T
+        lengths = (self.edges[indices + 1] - self.edges[indices]).T
         for name, own_starts, own in zip(_DTYPES, starts, lengths, strict=True):
             places = np.repeat(own_starts - (own.cumsum() - own), own) + np.arange(own.sum())
             batch |= {name: np.asarray(self.arrays[name][places]), f"{name}_lengths": np.asarray(own, np.int32)}
@@ -61,7 +63,8 @@ class FeatureRows:
 
 
 def write_rows(examples: Iterator[Example], folder: Path, activity: str) -> None:
-    ends, count = np.zeros(len(_DTYPES), np.int64), 0
+    ends = np.zeros(len(_DTYPES), np.int64)
+    count = 0
     with Progress(activity) as progress, (folder / _EDGES).open("wb") as edges:
         edges.write(ends.astype(_EDGE_DTYPE).tobytes())
         for name in _DTYPES:
@@ -72,5 +75,6 @@ def write_rows(examples: Iterator[Example], folder: Path, activity: str) -> None
             for (name, dtype), part in zip(_DTYPES.items(), zip(*chunk, strict=True), strict=True):
                 with (folder / name).open("ab") as file:
                     file.write(np.fromiter(itertools.chain.from_iterable(part), dtype).tobytes())
-            ends, count = own_ends[-1], count + len(chunk)
+            ends = own_ends[-1]
+            count = count + len(chunk)
             progress.update(count)

@@ -21,7 +21,8 @@ from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 _DIGEST = "digest"
 _SYNTHETIC_EXAMPLES = {"train": 25_600, "test": 1024}
 # Amazon-670K's means.
-_SYNTHETIC_FEATURES, _SYNTHETIC_LABELS = 75, 5
+_SYNTHETIC_FEATURES = 75
+_SYNTHETIC_LABELS = 5
 _MOST_SYNTHETIC_VALUES = 100_000_000
 
 
@@ -167,7 +168,8 @@ def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
 
 def synthetic_features(model: AnyNetworkConfig) -> Dataset:
     """Uniform ids and labels, which touch more rows than real ones."""
-    random, is_svm = np.random.RandomState(0), model.format == "svm"
+    random = np.random.RandomState(0)
+    is_svm = model.format == "svm"
     values = min(_SYNTHETIC_FEATURES, model.input_dim) if is_svm else model.input_dim
     ids, id_range = (model.categorical_features, 1 << 32) if isinstance(model, DlrmConfig) else (0, 1)
     classes = model.classes or 2

@@ -13,7 +13,8 @@ from hvbench.data.splits import Batch, Dataset
 from hvbench.data.vocabulary import EOS, FIRST_PIECE, PAD
 from hvbench.rundir.manifest import DataFacts
 
-TOKEN_DTYPE, OFFSET_DTYPE = np.dtype("<i4"), np.dtype("<i8")
+TOKEN_DTYPE = np.dtype("<i4")
+OFFSET_DTYPE = np.dtype("<i8")
 # The start and end marks count towards max_length.
 _MARKS = 2
 SIDES = ("source", "target")

@@ -9,7 +9,10 @@ import sentencepiece
 from hvbench.errors import UserError
 from hvbench.host.hardware import usable_cores
 
-PAD, EOS, START, UNKNOWN = 0, 1, 2, 3
+PAD = 0
+EOS = 1
+START = 2
+UNKNOWN = 3
 FIRST_PIECE = 4
 
 

@@ -59,7 +59,8 @@ def pci_bus_id(cuda_ordinal: int) -> str | None:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    device = ctypes.c_int()
+    text = ctypes.create_string_buffer(32)
     failed = (
         cuda.cuInit(0)
         or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)

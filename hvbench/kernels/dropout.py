@@ -44,7 +44,8 @@ class Dropout:
     """Masks depend only on two uint32 `keys` and the order of calls. None turns it off."""
 
     def __init__(self, keys: tf.Tensor | None) -> None:
-        self.keys, self._calls = keys, 0
+        self.keys = keys
+        self._calls = 0
 
     def mask(self, rate: float) -> Mask:
         if self.keys is None or rate == 0:

@@ -23,7 +23,9 @@ class Choice(NamedTuple):
 class HashTables:
     def __init__(self, ops: Any, sampling: Sampling, kernel: tf.Variable) -> None:
         """`kernel` has a row for each neuron. The tables are empty until `fill`."""
-        self._ops, self._sampling, self._kernel = ops, sampling, kernel
+        self._ops = ops
+        self._sampling = sampling
+        self._kernel = kernel
         shapes = {
             "bins": [sampling.tables, sampling.hashes, BIN_SIZE],
             "offered": [sampling.tables, sampling.buckets],
@@ -32,7 +34,8 @@ class HashTables:
         self.variables = {name: tf.Variable(tf.zeros(shape, tf.int32)) for name, shape in shapes.items()}
 
     def draw_hashes(self, random: np.random.RandomState) -> None:
-        bins, width = self.variables["bins"], self._kernel.shape[1]
+        bins = self.variables["bins"]
+        width = self._kernel.shape[1]
         needed = bins.shape.num_elements()
         coordinates = np.concatenate([random.permutation(width) for _ in range(-(-needed // width))])
         bins.assign(coordinates[:needed].reshape(bins.shape).astype(np.int32))
@@ -47,7 +50,8 @@ class HashTables:
     def choose(self, inputs: Vectors, labels: Vectors | None, keys: tf.Tensor) -> Choice:
         """`keys`, one for each example, decide the neurons that fill up."""
         forced = labels[:2] if labels else (tf.zeros_like(keys, tf.int32), tf.zeros([0], tf.int32))
-        size, tables = self._sampling.active, self.variables.values()
+        size = self._sampling.active
+        tables = self.variables.values()
         active, buckets, is_missed, drawn = self._ops.hvbench_active_neurons(
             self._kernel.shape, *inputs, *forced, *tables, keys, size, self._sampling.reserved if labels else 0
         )
@@ -60,5 +64,6 @@ class HashTables:
         )
 
     def _to_change(self, random: np.random.RandomState) -> tuple[Any, ...]:
-        offered, neurons = self.variables["offered"], self.variables["neurons"]
+        offered = self.variables["offered"]
+        neurons = self.variables["neurons"]
         return offered.handle, neurons.handle, self._sampling.reservoir, np.int64(random.randint(1 << 31))

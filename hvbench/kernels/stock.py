@@ -98,7 +98,8 @@ class Kernels:
 
     def lazy_adam(self, variables: Sequence[tf.Variable], gradient: tf.Tensor, *rates: Any) -> None:
         """As `adam`, but a weight whose gradient is 0 keeps its value and its moments."""
-        (weight, m, v), (step_size, beta1, beta2, epsilon) = variables, rates
+        (weight, m, v) = variables
+        (step_size, beta1, beta2, epsilon) = rates
         touched = tf.cast(gradient != 0, tf.float32)
         mean = m.assign_add(touched * (1 - beta1) * (gradient - m))
         square = v.assign_add(touched * (1 - beta2) * (tf.square(gradient) - v))

@@ -32,7 +32,9 @@ def projected_cross_entropy(
     """
 
     def in_chunks(features: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        rows, width, table = tf.shape(features)[0], features.shape[1], tf.cast(table, features.dtype)
+        rows = tf.shape(features)[0]
+        width = features.shape[1]
+        table = tf.cast(table, features.dtype)
         chunks = (rows - 1) // kernels.logit_rows + 1
         spare = -rows % chunks
         own_features = tf.reshape(tf.pad(features, [[0, spare], [0, 0]]), [chunks, -1, width])

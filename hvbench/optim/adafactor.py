@@ -17,7 +17,8 @@ class Adafactor(UpdateRule[AdafactorConfig]):
             self.state |= {f"{slot}/{name}": tf.Variable(tf.zeros(own)) for slot, own in shapes.items()}
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        config, updates = self.config, self._count_update()
+        config = self.config
+        updates = self._count_update()
         decay = config.beta2 * (1 - config.beta2 ** (updates - 1)) / (1 - config.beta2**updates)
         for name, weight in self.weights.items():
             direction = self._scaled(name, gradients[name], decay)

@@ -11,7 +11,8 @@ class Adam(UpdateRule[AdamConfig]):
         self._add_slots("m", "v")
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        config, updates = self.config, self._count_update()
+        config = self.config
+        updates = self._count_update()
         step_size = learning_rate * tf.sqrt(1 - config.beta2**updates) / (1 - config.beta1**updates)
         kernel = self.kernels.lazy_adam if self.is_lazy else self.kernels.adam
         for name, weight in self.weights.items():
@@ -30,7 +31,8 @@ class AdamW(UpdateRule[DecayedMoments]):
         self._add_slots("m", "v")
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        config, updates = self.config, self._count_update()
+        config = self.config
+        updates = self._count_update()
         for name, weight in self.weights.items():
             if config.weight_decay:
                 weight.assign(weight * (1 - learning_rate * config.weight_decay), read_value=False)
@@ -79,13 +81,15 @@ class Lamb(UpdateRule[LambConfig]):
         self._add_slots("m", "v")
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        config, updates = self.config, self._count_update()
+        config = self.config
+        updates = self._count_update()
         for name, weight in self.weights.items():
             mean = self._move_mean(f"m/{name}", gradients[name], config.beta1) / (1 - config.beta1**updates)
             square = self._move_mean(f"v/{name}", tf.square(gradients[name]), config.beta2) / (
                 1 - config.beta2**updates
             )
             step = mean / (tf.sqrt(square) + config.epsilon) + config.weight_decay * weight
-            weight_norm, step_norm = length(weight), length(step)
+            weight_norm = length(weight)
+            step_norm = length(step)
             trust = tf.where(tf.minimum(weight_norm, step_norm) > 0, weight_norm / step_norm, 1.0)
             weight.assign_sub(learning_rate * trust * step, read_value=False)

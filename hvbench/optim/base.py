@@ -29,7 +29,9 @@ class UpdateRule(ABC, Generic[Config]):
     """It changes nothing where the gradient is 0, so `apply` also takes a gradient as `Factors`."""
 
     def __init__(self, config: Config, weights: Variables, kernels: Kernels) -> None:
-        self.config, self.weights, self.kernels = config, weights, kernels
+        self.config = config
+        self.weights = weights
+        self.kernels = kernels
         self.state: dict[str, tf.Variable] = {}
         """What a checkpoint saves of the rule."""
         self.result: Variables = weights

@@ -8,13 +8,15 @@ from hvbench.config.optimizers import MuonConfig
 from hvbench.optim.adam import AdamW
 from hvbench.optim.base import Gradients, UpdateRule, as_matrix, length
 
-_NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
 
 
 def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(orthogonalised(tf.transpose(matrix)))
-    (first, third, fifth), matrix = _NEWTON_SCHULZ, matrix / (length(matrix) + 1e-7)
+    (first, third, fifth) = _NEWTON_SCHULZ
+    matrix = matrix / (length(matrix) + 1e-7)
     for _ in range(_ITERATIONS):
         gram = tf.matmul(matrix, matrix, transpose_b=True)
         matrix = first * matrix + (third * gram + fifth * (gram @ gram)) @ matrix

@@ -13,7 +13,9 @@ class ScheduleFreeAdamW(UpdateRule[ScheduleFreeAdamWConfig]):
         self.result = {name: tf.Variable(weight) for name, weight in self.weights.items()}
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        config, state, updates = self.config, self.state, self._count_update()
+        config = self.config
+        state = self.state
+        updates = self._count_update()
         largest = state["largest_rate"].assign(tf.maximum(state["largest_rate"], tf.cast(learning_rate, tf.float64)))
         own_weight = tf.cast(updates, tf.float64) ** config.averaging_power * largest**2
         share = tf.cast(tf.math.divide_no_nan(own_weight, state["total_weight"].assign_add(own_weight)), tf.float32)

@@ -13,7 +13,8 @@ class _Blocks:
     """A weight as a matrix, cut into equal blocks and padded with zeros, so that one batched product serves all."""
 
     def __init__(self, shape: tf.TensorShape, largest: int) -> None:
-        self._shape, self._matrix = shape, (math.prod(shape[:-1]), shape[-1])
+        self._shape = shape
+        self._matrix = (math.prod(shape[:-1]), shape[-1])
         self._counts = [math.ceil(size / largest) for size in self._matrix]
         self._block = [math.ceil(size / count) for size, count in zip(self._matrix, self._counts, strict=True)]
         self.count = math.prod(self._counts)
@@ -21,14 +22,18 @@ class _Blocks:
         self.sides = {side: size for side, size in zip(("left", "right"), self._block, strict=True) if size > 1}
 
     def cut(self, values: tf.Tensor) -> tf.Tensor:
-        (down, across), (height, width), (rows, columns) = self._counts, self._block, self._matrix
+        (down, across) = self._counts
+        (height, width) = self._block
+        (rows, columns) = self._matrix
         padded = tf.pad(as_matrix(values), [[0, down * height - rows], [0, across * width - columns]])
         return tf.reshape(
             tf.transpose(tf.reshape(padded, [down, height, across, width]), [0, 2, 1, 3]), [-1, *self._block]
         )
 
     def joined(self, blocks: tf.Tensor) -> tf.Tensor:
-        (down, across), (height, width), (rows, columns) = self._counts, self._block, self._matrix
+        (down, across) = self._counts
+        (height, width) = self._block
+        (rows, columns) = self._matrix
         padded = tf.transpose(tf.reshape(blocks, [down, across, height, width]), [0, 2, 1, 3])
         return tf.reshape(tf.reshape(padded, [down * height, across * width])[:rows, :columns], self._shape)
 
@@ -79,9 +84,11 @@ class Shampoo(UpdateRule[ShampooConfig]):
             return
         # All compute before any waits. The largest come first, so that dealing them in turn evens out the work.
         stacks = sorted((-size, name, side) for name, own in self._blocks.items() for side, size in own.sides.items())
-        roots, dealt = {}, 0
+        roots = {}
+        dealt = 0
         for _, name, side in stacks:
-            statistics, degree = self.state[f"{side}/{name}"].numpy(), 2 * len(self._blocks[name].sides)
+            statistics = self.state[f"{side}/{name}"].numpy()
+            degree = 2 * len(self._blocks[name].sides)
             own = roots[f"{side}_root/{name}"] = np.zeros_like(statistics)
             for block in range((ranks.own - dealt) % ranks.count, len(statistics), ranks.count):
                 own[block] = inverse_root(statistics[block], degree, self.config.damping)

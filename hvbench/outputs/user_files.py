@@ -201,7 +201,8 @@ class Output:
 
 
 def _descriptor_named(path: Path) -> int | None:
-    if match := _DESCRIPTOR_PATH.fullmatch(str(path)):
+    match = _DESCRIPTOR_PATH.fullmatch(str(path))
+    if match:
         return int(match[1])
     return _STANDARD_STREAMS.get(str(path))
 

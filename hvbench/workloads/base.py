@@ -22,7 +22,8 @@ class Workload(ABC):
     statistics_decay = 0.9
 
     def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
-        self.dtype, self.kernels = dtype, kernels
+        self.dtype = dtype
+        self.kernels = kernels
         self.weights: dict[str, tf.Variable] = {}
         """Plain float32 variables: Horovod cannot handle Keras 3's."""
         self.statistics: dict[str, tf.Variable] = {}
@@ -109,10 +110,13 @@ class SmoothedTarget:
     """1 - smoothing on the label, and the rest spread evenly. The loss is the cross-entropy less its own entropy."""
 
     def __init__(self, classes: int, smoothing: float) -> None:
-        self.classes, self.on_label, self.on_others = classes, 1 - smoothing, smoothing / (classes - 1)
+        self.classes = classes
+        self.on_label = 1 - smoothing
+        self.on_others = smoothing / (classes - 1)
         self.entropy = -self.on_label * math.log(self.on_label) - smoothing * math.log(self.on_others or 1)
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         log_probs = tf.nn.log_softmax(logits)
-        on_label, on_all = tf.gather(log_probs, labels, batch_dims=1), tf.reduce_sum(log_probs, axis=1)
+        on_label = tf.gather(log_probs, labels, batch_dims=1)
+        on_all = tf.reduce_sum(log_probs, axis=1)
         return -(self.on_label - self.on_others) * on_label - self.on_others * on_all - self.entropy

@@ -10,7 +10,8 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.stock import Kernels, Stage
 from hvbench.workloads.image_classifier import ImageWorkload
 
-_PIXEL_MEAN, _PIXEL_DEVIATION = 0.1307, 0.3081
+_PIXEL_MEAN = 0.1307
+_PIXEL_DEVIATION = 0.3081
 
 
 class MnistMlp(ImageWorkload[MnistMlpConfig]):

@@ -13,8 +13,10 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.stock import Kernels, Stage
 from hvbench.workloads.image_classifier import ImageWorkload
 
-_PIXEL_MEAN, _PIXEL_DEVIATION = (0.49139968, 0.48215827, 0.44653124), (0.24703233, 0.24348505, 0.26158768)
-_PADDING, _NORM_EPSILON = 4, 1e-5
+_PIXEL_MEAN = (0.49139968, 0.48215827, 0.44653124)
+_PIXEL_DEVIATION = (0.24703233, 0.24348505, 0.26158768)
+_PADDING = 4
+_NORM_EPSILON = 1e-5
 _BLOCKS = [(f"stage_{s}/block_{b}", s, 2 if s and not b else 1) for s in range(4) for b in range(2)]
 """(name, stage, stride)"""
 
@@ -24,8 +26,10 @@ Measured = dict[str, tf.Tensor]
 def augmented(pixels: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
     """Each image shifted by up to 4 pixels, with black coming in, and half of them mirrored."""
     draws = tf.random.stateless_uniform([3, tf.shape(pixels)[0], 1], tf.cast(keys, tf.int64), 0, 1 << 20, tf.int32)
-    places, shifts = tf.range(CIFAR_SIDE), draws[:2] % (2 * _PADDING + 1)
-    rows, columns = shifts[0] + places, shifts[1] + tf.where(draws[2] % 2 == 1, places[::-1], places)
+    places = tf.range(CIFAR_SIDE)
+    shifts = draws[:2] % (2 * _PADDING + 1)
+    rows = shifts[0] + places
+    columns = shifts[1] + tf.where(draws[2] % 2 == 1, places[::-1], places)
     padded = tf.pad(pixels, [[0, 0], [_PADDING] * 2, [_PADDING] * 2, [0, 0]])
     return tf.gather(tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
 
@@ -90,11 +94,13 @@ class ResNet(ImageWorkload[ResNetConfig]):
 
     def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool, measured: Measured) -> tf.Tensor:
         """With its batch norm, which in training is over this pass's images, and adds its statistics to `measured`."""
-        kernel, norm = tf.cast(self.weight(f"{name}/kernel"), self.dtype), f"{name}/batch_norm"
+        kernel = tf.cast(self.weight(f"{name}/kernel"), self.dtype)
+        norm = f"{name}/batch_norm"
         edge = [kernel.shape[0] // 2] * 2
         values = tf.nn.conv2d(values, kernel, stride, [[0, 0], edge, edge, [0, 0]])
         known = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
-        scale, bias = self.weight(f"{norm}/scale"), self.weight(f"{norm}/bias")
+        scale = self.weight(f"{norm}/scale")
+        bias = self.weight(f"{norm}/bias")
         values, mean, variance = tf.compat.v1.nn.fused_batch_norm(
             values, scale, bias, **known, epsilon=_NORM_EPSILON, is_training=training
         )

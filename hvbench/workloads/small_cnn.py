@@ -25,8 +25,11 @@ class SmallCnn(ImageClassifier):
 
 def _layers(config: SmallCnnConfig) -> Layers:
     layers: Layers = {}
-    side, channels, width = config.side, 1, config.kernel_side
+    side = config.side
+    channels = 1
+    width = config.kernel_side
     for number, filters in enumerate(config.filters, 1):
         side -= width - 1
-        layers[f"conv{number}"], channels = ((width, width, channels, filters), side**2), filters
+        layers[f"conv{number}"] = ((width, width, channels, filters), side**2)
+        channels = filters
     return layers | {"hidden": ((config.features, config.hidden), 1), "output": ((config.hidden, CLASSES), 1)}

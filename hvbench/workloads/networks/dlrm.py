@@ -42,14 +42,16 @@ class Dlrm(Network):
         return super().input_spec | {"offsets": tf.TensorSpec(shape, tf.int32)}
 
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
-        lookups, tokens = self.config.num_embedding_lookups, batch["ids"].reshape(len(batch["examples"]), 1, -1)
+        lookups = self.config.num_embedding_lookups
+        tokens = batch["ids"].reshape(len(batch["examples"]), 1, -1)
         hashes = murmur_hash(tokens * np.uint32(lookups) + np.arange(lookups, dtype=np.uint32)[:, None], self._seed)
         return super().inputs(batch) | {
             "offsets": (hashes >> 32 - self.config.log_embedding_block_size).astype(np.int32)
         }
 
     def _last_inputs(self, inputs: Inputs, sparsely: bool) -> Vectors:
-        config, layers = self.config, [*self.layers.values()]
+        config = self.config
+        layers = [*self.layers.values()]
         bottom = self._through(layers[: len(config.bottom_layers)], inputs["features"], inputs, sparsely)
         places = inputs["offsets"][:, :, None, :] + tf.range(config.lookup_size)[:, None]
         places = tf.reshape(places, [-1, config.categorical_features])

@@ -17,8 +17,11 @@ ACTIVATIONS = {"relu": tf.nn.relu, "softmax": tf.nn.softmax, "linear": tf.identi
 
 class FullyConnected:
     def __init__(self, network: "Network", name: str, inputs: int, config: Layer) -> None:
-        self._network, self.config, self.sampling = network, config, config.sampling
-        self.kernel_name, self._bias_name = f"{name}/kernel", f"{name}/bias"
+        self._network = network
+        self.config = config
+        self.sampling = config.sampling
+        self.kernel_name = f"{name}/kernel"
+        self._bias_name = f"{name}/bias"
         # What a step takes only a few of must be the rows: a sparse layer's neurons, or else the inputs.
         network.add_normal(self.kernel_name, (config.dim, inputs) if self.sampling else (inputs, config.dim))
         network.add_normal(self._bias_name, (config.dim,))
@@ -36,7 +39,8 @@ class FullyConnected:
     def of_all(self, inputs: Vectors) -> tf.Tensor:
         """Before the activation: [examples, neurons]."""
         network = self._network
-        kernel, bias = network.weight(self.kernel_name), network.weight(self._bias_name)
+        kernel = network.weight(self.kernel_name)
+        bias = network.weight(self._bias_name)
         if inputs.is_dense:
             return tf.nn.bias_add(tf.matmul(inputs.values, kernel, transpose_b=bool(self.sampling)), bias)
         if not self.sampling:

@@ -28,7 +28,9 @@ class Network(Workload):
     def __init__(self, config: AnyNetworkConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(dtype, seed, kernels)
         assert isinstance(kernels, CompiledKernels)
-        self.config, self.ops, self.products = config, kernels.ops, SparseProducts(kernels.ops)
+        self.config = config
+        self.ops = kernels.ops
+        self.products = SparseProducts(kernels.ops)
         self.layers = {name: FullyConnected(self, name, *own) for name, own in config.all_layers.items()}
         self.last = [*self.layers.values()][-1]
         for name, layer in self.layers.items():
@@ -59,13 +61,16 @@ class Network(Workload):
 
     @property
     def input_spec(self) -> Inputs:
-        ids, values = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None])
+        ids = tf.TensorSpec([None], tf.int32)
+        values = tf.TensorSpec([None])
         dense = Vectors(ids, ids, tf.TensorSpec([None, self.config.input_dim]))
         features = Vectors(ids, ids, values) if self.config.format == "svm" else dense
         return {"examples": tf.TensorSpec([None], tf.int64), "features": features, "targets": Vectors(ids, ids, values)}
 
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
-        counts, labels, none = batch["labels_lengths"], batch["labels"], np.zeros(0, np.int32)
+        counts = batch["labels_lengths"]
+        labels = batch["labels"]
+        none = np.zeros(0, np.int32)
         if self.config.classes:
             targets = Vectors(counts, labels.astype(np.int32), 1 / np.repeat(counts, counts).astype(np.float32))
         else:
@@ -122,7 +127,8 @@ class Network(Workload):
     def _terms(
         self, inputs: Inputs, outputs: Outputs, metrics: list[Any], choice: Choice | None = None
     ) -> dict[str, tf.Tensor]:
-        terms, targets = {}, inputs["targets"]
+        terms = {}
+        targets = inputs["targets"]
 
         def per_example(own: Vectors, values: tf.Tensor) -> tf.Tensor:
             return tf.math.unsorted_segment_sum(values, own.example_of_entry, tf.size(own.lengths))
@@ -173,11 +179,13 @@ class Network(Workload):
 
     def _entries(self, batch: Batch) -> Iterator[tuple[FullyConnected, float, bool, int]]:
         """Each layer, the mean entries of its input, whether those are sparse, and its active neurons."""
-        entries, is_sparse = len(batch["values"]) / len(batch["examples"]), self.config.format == "svm"
+        entries = len(batch["values"]) / len(batch["examples"])
+        is_sparse = self.config.format == "svm"
         for layer, (width, _) in zip(self.layers.values(), self.config.all_layers.values(), strict=True):
             active = layer.sampling.active if layer.sampling else layer.config.dim
             yield layer, entries if is_sparse else width, is_sparse, active
-            entries, is_sparse = active, bool(layer.sampling)
+            entries = active
+            is_sparse = bool(layer.sampling)
 
     def flops(self, batch: Batch) -> float:
         """Of the active neurons only."""

@@ -36,7 +36,8 @@ class Outputs:
 
     def _cross_entropy(self) -> tf.Tensor:
         """The kernel takes one label for each example, in one pass over the logits. The others are put right after."""
-        lengths, count = self.targets.lengths, tf.shape(self.logits)[0]
+        lengths = self.targets.lengths
+        count = tf.shape(self.logits)[0]
         first = tf.where(
             lengths > 0, tf.gather(tf.pad(self.targets.ids, [[0, 1]]), tf.cumsum(lengths, exclusive=True)), -1
         )
@@ -76,7 +77,8 @@ def targets_among(active: tf.Tensor, targets: Vectors) -> Vectors:
     """By place among each example's `active` neurons. Those that are not there are left out."""
     examples = targets.example_of_entry
     matches = tf.gather(active, examples) == targets.ids[:, None]
-    is_there, places = tf.reduce_any(matches, axis=1), tf.argmax(matches, axis=1, output_type=tf.int32)
+    is_there = tf.reduce_any(matches, axis=1)
+    places = tf.argmax(matches, axis=1, output_type=tf.int32)
     lengths = tf.math.unsorted_segment_sum(tf.cast(is_there, tf.int32), examples, tf.size(targets.lengths))
     return Vectors(lengths, tf.boolean_mask(places, is_there), tf.boolean_mask(targets.values, is_there))
 
@@ -90,6 +92,7 @@ def forced_targets(active: tf.Tensor, targets: Vectors) -> Vectors:
 
 def log_weights(choice: Choice, neurons: int) -> tf.Tensor:
     """Added to the logits, they make the softmax's sum an unbiased estimate of the sum over all neurons."""
-    size, drawn = choice.active.shape[1], choice.drawn[:, None]
+    size = choice.active.shape[1]
+    drawn = choice.drawn[:, None]
     each_stands_for = tf.cast((neurons - size + drawn) / tf.maximum(drawn, 1), tf.float32)
     return tf.where(tf.range(size) >= size - drawn, tf.math.log(each_stands_for), 0.0)

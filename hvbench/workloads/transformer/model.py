@@ -64,11 +64,9 @@ class Transformer(SingleLabelWorkload):
         return {"source": source, "target": target._replace(ids=previous), "labels": labels}
 
     def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        (final, table), labels, target = (
-            self._decode(inputs, dropout, self.kernels.stage),
-            inputs["labels"],
-            self.target,
-        )
+        (final, table) = self._decode(inputs, dropout, self.kernels.stage)
+        labels = inputs["labels"]
+        target = self.target
         cross_entropy = projected_cross_entropy(self.kernels, final, table, labels, target.on_label, target.on_others)
         return cross_entropy - target.entropy * tf.reduce_sum(tf.cast(labels >= 0, tf.float32))
 
@@ -77,7 +75,8 @@ class Transformer(SingleLabelWorkload):
 
     def _decode(self, inputs: Inputs, dropout: Dropout, stage: Stage) -> tuple[tf.Tensor, tf.Tensor]:
         """The decoder's last values, and the matrix that projects them."""
-        source, target = inputs["source"], inputs["target"]
+        source = inputs["source"]
+        target = inputs["target"]
 
         def decoder_layer(layer: str, values: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
             values = self._self_attention(layer, values, target, dropout, causal=True)
@@ -141,7 +140,8 @@ class Transformer(SingleLabelWorkload):
         return self._add_branch(values, self.product(attended, f"{block}/output"), dropout)
 
     def feed_forward(self, layer: str, values: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        block, mask = f"{layer}/feed_forward", dropout.mask(self.config.rate_or_default(self.config.relu_dropout))
+        block = f"{layer}/feed_forward"
+        mask = dropout.mask(self.config.rate_or_default(self.config.relu_dropout))
         hidden = self.project(block, "hidden/kernel", values)
         hidden = self.kernels.relu_dropout(hidden, self.weight(f"{block}/hidden/bias"), mask)
         output = self.product(hidden, f"{block}/output/kernel")
@@ -155,7 +155,8 @@ class Transformer(SingleLabelWorkload):
 
     def flops(self, batch: Batch) -> float:
         source, target = ((batch[side] != PAD).sum(axis=1).astype(float) for side in ("source", "target"))
-        width, feed_forward = self.config.d_model, 2 * self.config.d_model * self.config.d_ff
+        width = self.config.d_model
+        feed_forward = 2 * self.config.d_model * self.config.d_ff
         dense = (source + target).sum() * (6 * width**2 + feed_forward)
         attention = 2 * width * (source**2 + target**2 + source * target).sum()
         products = self.config.layers * (dense + attention) + target.sum() * width * self.config.vocabulary_size

@@ -20,13 +20,16 @@ _NO_DROPOUT = Dropout(None)
 
 class CachedDecoder:
     def __init__(self, model: Transformer, pieces: int, beam: int) -> None:
-        self._model, self._beam = model, beam
-        self._heads, self._head_width = model.config.heads, model.config.d_model // model.config.heads
+        self._model = model
+        self._beam = beam
+        self._heads = model.config.heads
+        self._head_width = model.config.d_model // model.config.heads
         # The model may have more rows than the vocabulary has pieces.
         ids = np.arange(model.config.vocabulary_size)
         self._allowed_bias = np.where((ids == EOS) | ((ids >= FIRST_PIECE) & (ids < pieces)), 0, MASKED).astype("f4")
         by_layer = [[tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)] * 2] * model.config.layers
-        numbers, bias = tf.TensorSpec([None], tf.int32), tf.TensorSpec([None, 1, 1, None], tf.float32)
+        numbers = tf.TensorSpec([None], tf.int32)
+        bias = tf.TensorSpec([None, 1, 1, None], tf.float32)
         step_signature = [numbers, numbers, tf.TensorSpec([], tf.int32), by_layer, by_layer, bias]
         self._encode = tf.function(self._encode_graph, input_signature=[PACKING_SPEC], autograph=False)
         self._step = tf.function(self._step_graph, input_signature=step_signature, autograph=False)
@@ -54,7 +57,8 @@ class CachedDecoder:
     def _step_graph(
         self, tokens: tf.Tensor, parents: tf.Tensor, count: tf.Tensor, cache: list, memory: list, bias: tf.Tensor
     ) -> tuple[tf.Tensor, list]:
-        model, width = self._model, self._model.config.d_model
+        model = self._model
+        width = self._model.config.d_model
         positions = tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2])
         values = model.embed(tf.gather(model.weight("embedding"), tokens), positions, _NO_DROPOUT)
         grown_cache = []
@@ -79,7 +83,8 @@ class CachedDecoder:
 
 class Translator:
     def __init__(self, model: Transformer, vocabulary: Vocabulary, config: EvalConfig) -> None:
-        self._vocabulary, self._config = vocabulary, config
+        self._vocabulary = vocabulary
+        self._config = config
         self._decoder = CachedDecoder(model, len(vocabulary), config.beam_size)
 
     def translate(self, sources: Sequence[Sequence[int] | np.ndarray], progress: Progress) -> list[str]:
