@@ -26,8 +26,8 @@ class CompiledKernels(Kernels):
         @tf.custom_gradient
         def kernel(values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                d_values, *parts = self.ops.hvbench_layer_norm_backward(upstream, values, scale, NORM_EPSILON)
-                return [_shaped(d_values, values.shape), *(_added_up(part, scale.shape) for part in parts)]
+                d_values, d_scale, d_bias = self.ops.hvbench_layer_norm_backward(upstream, values, scale, NORM_EPSILON)
+                return [_shaped(d_values, values.shape), _added_up(d_scale, scale.shape), _added_up(d_bias, bias.shape)]
 
             return _shaped(self.ops.hvbench_layer_norm(values, scale, bias, NORM_EPSILON), values.shape), backward
 
@@ -36,7 +36,7 @@ class CompiledKernels(Kernels):
     def relu_dropout(self, values: tf.Tensor, bias: tf.Tensor, mask: Mask) -> tf.Tensor:
         @tf.custom_gradient
         def kernel(values: tf.Tensor, bias: tf.Tensor) -> WithGradient:
-            result = _shaped(self.ops.hvbench_relu_dropout(values, bias, *_inputs(mask)), values.shape)
+            result = _shaped(self.ops.hvbench_relu_dropout(values, bias, *_mask_arguments(mask)), values.shape)
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 d_values, d_bias = self.ops.hvbench_relu_dropout_backward(upstream, result, mask.kept_scale)
@@ -50,10 +50,10 @@ class CompiledKernels(Kernels):
         @tf.custom_gradient
         def kernel(values: tf.Tensor, bias: tf.Tensor, residual: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                d_values, d_bias = self.ops.hvbench_dropout_add_backward(upstream, *_inputs(mask))
+                d_values, d_bias = self.ops.hvbench_dropout_add_backward(upstream, *_mask_arguments(mask))
                 return [_shaped(d_values, values.shape), _added_up(d_bias, bias.shape), upstream]
 
-            result = self.ops.hvbench_dropout_add(values, bias, residual, *_inputs(mask))
+            result = self.ops.hvbench_dropout_add(values, bias, residual, *_mask_arguments(mask))
             return _shaped(result, values.shape), backward
 
         return kernel(values, bias, residual)
@@ -61,17 +61,22 @@ class CompiledKernels(Kernels):
     def attend(
         self, projections: list[tf.Tensor], queries: Packing, keys: Packing, heads: int, causal: bool, mask: Mask
     ) -> tf.Tensor:
-        settings = (queries.starts, keys.starts, heads, causal, *_inputs(mask))
+        settings = (queries.starts, keys.starts, heads, causal, *_mask_arguments(mask))
         rows, width = projections[0].shape
 
         @tf.custom_gradient
         def kernel(*projections: tf.Tensor) -> WithGradient:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 gradients = self.ops.hvbench_attend_backward(*settings, projections, upstream)
-                return [_shaped(gradient, own.shape) for gradient, own in zip(gradients, projections, strict=True)]
+                return [
+                    _shaped(gradient, projection.shape)
+                    for gradient, projection in zip(gradients, projections, strict=True)
+                ]
 
             result = self.ops.hvbench_attend(*settings, projections)
-            return _shaped(result, [rows, width // 3 if len(projections) == 1 else width]), backward
+            # A single projection holds queries, keys and values side by side.
+            query_width = width // 3 if len(projections) == 1 else width
+            return _shaped(result, [rows, query_width]), backward
 
         return kernel(*projections)
 
@@ -125,14 +130,17 @@ class CompiledKernels(Kernels):
             self.ops.hvbench_lazy_adam(gradient, *handles, *rates)
 
 
-def _inputs(mask: Mask) -> tuple[Any, ...]:
+def _mask_arguments(mask: Mask) -> tuple[Any, ...]:
+    """The arguments by which a compiled op takes a dropout mask."""
     return mask.keys, mask.threshold, mask.kept_scale
 
 
 def _shaped(tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+    """Gives an op's result its static shape, which the compiled ops do not declare."""
     tensor.set_shape(shape)
     return tensor
 
 
 def _added_up(parts: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    """The sum of a gradient that an op returned in parts, along the first axis."""
     return _shaped(tf.reduce_sum(parts, axis=0), shape)

@@ -17,7 +17,10 @@ def exact_size(name: str, axis: str, needed: int) -> int:
 
 
 class Packing(NamedTuple):
-    """Arrays or tensors. Spare rows follow the last sentence; they hold PAD, and nothing may depend on them."""
+    """A batch of sentences with one row for each token, as arrays or as tensors.
+
+    Spare rows follow the last sentence. They hold PAD, and nothing may depend on them.
+    """
 
     ids: Any
     positions: Any
@@ -29,18 +32,34 @@ class Packing(NamedTuple):
     """Where each row is in `rows`, flattened."""
 
 
-PACKING_SPEC = Packing(*(tf.TensorSpec([None] * axes, tf.int32) for axes in (1, 1, 1, 2, 1)))
+_VECTOR = tf.TensorSpec([None], tf.int32)
+PACKING_SPEC = Packing(
+    ids=_VECTOR, positions=_VECTOR, starts=_VECTOR, rows=tf.TensorSpec([None, None], tf.int32), slots=_VECTOR
+)
 
 
 def pack(padded_ids: np.ndarray, name: str = "", padded_size: PaddedSize = exact_size) -> Packing:
+    """Packs a [sentences, length] matrix of ids. `padded_size` gets `name`, and may ask for spare room on each axis."""
     sentences, positions = np.nonzero(padded_ids != PAD)
-    shape = [padded_size(name, *axis) for axis in zip(("sentences", "length"), padded_ids.shape, strict=True)]
-    rows = np.full(shape, -1, np.int32)
-    rows[sentences, positions] = np.arange(len(positions))
-    by_row = np.zeros((3, padded_size(name, "rows", len(positions))), np.int32)
-    by_row[:, : len(positions)] = padded_ids[sentences, positions], positions, sentences * shape[1] + positions
-    starts = np.searchsorted(sentences, np.arange(shape[0] + 1)).astype(np.int32)
-    return Packing(by_row[0], by_row[1], starts, rows, by_row[2])
+    tokens = len(positions)
+    sentence_count = padded_size(name, "sentences", padded_ids.shape[0])
+    length = padded_size(name, "length", padded_ids.shape[1])
+    row_count = padded_size(name, "rows", tokens)
+
+    def with_spare_rows(by_token: np.ndarray) -> np.ndarray:
+        by_row = np.zeros(row_count, np.int32)
+        by_row[:tokens] = by_token
+        return by_row
+
+    rows = np.full((sentence_count, length), -1, np.int32)
+    rows[sentences, positions] = np.arange(tokens)
+    return Packing(
+        ids=with_spare_rows(padded_ids[sentences, positions]),
+        positions=with_spare_rows(positions),
+        starts=np.searchsorted(sentences, np.arange(sentence_count + 1)).astype(np.int32),
+        rows=rows,
+        slots=with_spare_rows(sentences * length + positions),
+    )
 
 
 def take_rows(matrix: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
@@ -62,5 +81,6 @@ def to_heads(packed: tf.Tensor, packing: Packing, heads: int) -> tf.Tensor:
 
 
 def from_heads(by_head: tf.Tensor, packing: Packing) -> tf.Tensor:
+    """[sentences, heads, length, width / heads] to [rows, width], the inverse of `to_heads`."""
     width = by_head.shape[1] * by_head.shape[3]
     return take_rows(tf.reshape(tf.transpose(by_head, [0, 2, 1, 3]), [-1, width]), packing.slots)

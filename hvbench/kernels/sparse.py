@@ -1,4 +1,4 @@
-"""Products with a few rows of a matrix, for each example its own. They exist only compiled, for CPUs in float32."""
+"""Products of each example with a few rows of a matrix. They exist only compiled, for CPUs in float32."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 class Vectors(NamedTuple):
-    """One for each example. Sparse ones lie end to end; dense ones are a matrix, with no lengths and no ids."""
+    """A vector for each example. Sparse vectors lie end to end; dense ones are a matrix, with no lengths or ids."""
 
     lengths: tf.Tensor
     ids: tf.Tensor
@@ -19,6 +19,7 @@ class Vectors(NamedTuple):
 
     @classmethod
     def of_equal_length(cls, ids: tf.Tensor, values: tf.Tensor) -> Self:
+        """Sparse vectors from two [examples, entries] matrices."""
         lengths = tf.fill(tf.shape(ids)[:1], tf.shape(ids)[1])
         return cls(lengths, tf.reshape(ids, [-1]), tf.reshape(values, [-1]))
 
@@ -28,6 +29,7 @@ class Vectors(NamedTuple):
 
     @property
     def example_of_entry(self) -> tf.Tensor:
+        """The example to which each entry of the sparse vectors belongs."""
         return tf.repeat(tf.range(tf.size(self.lengths)), self.lengths)
 
 
@@ -39,6 +41,7 @@ class Factors(NamedTuple):
 
     @property
     def norm_bound(self) -> tf.Tensor:
+        """An upper bound on the norm of the gradient."""
         return tf.norm(self.rows.values) * tf.norm(self.columns.values)
 
     def times(self, factor: tf.Tensor) -> Self:
@@ -49,7 +52,10 @@ KeepFactors = Callable[[Factors], None]
 
 
 class SparseProducts:
-    """Each hands its matrix's gradient to `keep` as factors. The whole matrix is computed only if it is used."""
+    """Sparse products whose backward pass hands the matrix's gradient to `keep`, as factors.
+
+    The gradient is also returned as a whole matrix, which a graph computes only if something uses it.
+    """
 
     def __init__(self, ops: Any) -> None:
         self._ops = ops
@@ -61,10 +67,11 @@ class SparseProducts:
         def product(matrix: tf.Tensor, values: tf.Tensor) -> Any:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 factors = Factors(Vectors.of_equal_length(ids, upstream), columns)
-                d_values = self._ops.hvbench_row_sums(matrix, *factors.rows, *columns[:2])
-                return [self._whole(matrix, factors, keep), tf.reshape(d_values, tf.shape(values))]
+                d_values = self._ops.hvbench_row_sums(matrix, *factors.rows, columns.lengths, columns.ids)
+                return [self._whole_gradient(matrix, factors, keep), tf.reshape(d_values, tf.shape(values))]
 
-            dots = self._ops.hvbench_row_dots(matrix, *Vectors.of_equal_length(ids, ids)[:2], *columns[:2], values)
+            rows = Vectors.of_equal_length(ids, ids)  # The op takes no values for the rows.
+            dots = self._ops.hvbench_row_dots(matrix, rows.lengths, rows.ids, columns.lengths, columns.ids, values)
             return tf.reshape(dots, [-1, ids.shape[1]]), backward
 
         return product(matrix, columns.values)
@@ -76,14 +83,17 @@ class SparseProducts:
         def product(matrix: tf.Tensor, values: tf.Tensor) -> Any:
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 factors = Factors(rows, Vectors.dense(tf.ensure_shape(upstream, [None, matrix.shape[1]])))
-                d_values = self._ops.hvbench_row_dots(matrix, *rows[:2], *factors.columns)
-                return [self._whole(matrix, factors, keep), tf.reshape(d_values, [-1])]
+                d_values = self._ops.hvbench_row_dots(matrix, rows.lengths, rows.ids, *factors.columns)
+                return [self._whole_gradient(matrix, factors, keep), tf.reshape(d_values, [-1])]
 
-            sums = self._ops.hvbench_row_sums(matrix, *rows[:2], values, *Vectors.dense(None)[:2])
+            all_columns = Vectors.dense(None)
+            sums = self._ops.hvbench_row_sums(
+                matrix, rows.lengths, rows.ids, values, all_columns.lengths, all_columns.ids
+            )
             return tf.reshape(sums, [-1, matrix.shape[1]]), backward
 
         return product(matrix, rows.values)
 
-    def _whole(self, matrix: tf.Tensor, factors: Factors, keep: KeepFactors) -> tf.Tensor:
+    def _whole_gradient(self, matrix: tf.Tensor, factors: Factors, keep: KeepFactors) -> tf.Tensor:
         keep(factors)
         return self._ops.hvbench_whole_gradient(matrix.shape, *factors.rows, *factors.columns)

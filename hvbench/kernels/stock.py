@@ -3,6 +3,7 @@
 Values may be in half precision. Weights are float32, and so is the arithmetic inside a kernel.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -29,15 +30,17 @@ class Kernels:
     logit_rows: ClassVar[int] = 512
     """The loss makes logits for about this many tokens at a time."""
     compiles_each_shape: ClassVar[bool] = False
-    """Then training pads its batches to one shape, and not by `padded_size`."""
+    """Whether every new shape is compiled anew. Training then pads its batches to one shape, not by `padded_size`."""
 
     def stage(self, function: Callable[..., Any], *tensors: Any) -> Any:
         """Calls one part of a training step, such as a layer or the update."""
         return function(*tensors)
 
     def padded_size(self, name: str, axis: str, needed: int) -> int:
-        # oneDNN generates code for each new shape of a matrix product.
-        return -(-needed // 16) * 16 if axis == "rows" else needed
+        """Rounds rows up to a multiple of 16, because oneDNN generates code for each new shape of a matrix product."""
+        if axis != "rows":
+            return needed
+        return math.ceil(needed / 16) * 16
 
     def layer_norm(self, values: tf.Tensor, scale: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         exact = tf.cast(values, tf.float32)
@@ -54,7 +57,11 @@ class Kernels:
     def attend(
         self, projections: list[tf.Tensor], queries: Packing, keys: Packing, heads: int, causal: bool, mask: Mask
     ) -> tf.Tensor:
-        """`projections` is queries, keys and values side by side; or queries, then keys and values."""
+        """Multi-head attention on packed rows.
+
+        For self-attention, `projections` is one tensor with queries, keys and values side by side. Otherwise it is
+        two: the queries, and the keys beside the values.
+        """
         if len(projections) == 1:
             query, key, value = tf.split(to_heads(projections[0], queries, 3 * heads), 3, axis=1)
         else:
@@ -62,19 +69,22 @@ class Kernels:
             key, value = tf.split(to_heads(projections[1], keys, 2 * heads), 2, axis=1)
         steps = tf.range(tf.shape(key)[2])
         bias = tf.where(steps[None, :] <= steps[:, None], 0.0, MASKED) if causal else padding_bias(keys)
-        firsts = (queries.rows[:, None, :, None] * heads + tf.range(heads)[:, None, None]) * _MASK_STRIDE
-        indices = tf.cast(firsts, tf.int64) + tf.cast(steps, tf.int64)
+        first_indices = (queries.rows[:, None, :, None] * heads + tf.range(heads)[:, None, None]) * _MASK_STRIDE
+        indices = tf.cast(first_indices, tf.int64) + tf.cast(steps, tf.int64)
         return from_heads(attend_padded(query, key, value, bias, mask, indices), queries)
 
     def cross_entropy(
         self, logits: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Its gradient, and each row's value, against a target with these probabilities. A negative label gives 0."""
+        """The gradient by the logits, and each row's cross-entropy. Both are 0 for a row whose label is negative.
+
+        The target has the probability `on_label` for the label, and `on_others` for every other class.
+        """
         log_probs = tf.nn.log_softmax(tf.cast(logits, tf.float32))
         target = tf.one_hot(labels, logits.shape[1], on_label, on_others)
-        counts = tf.cast(labels >= 0, tf.float32)
-        d_logits = (tf.exp(log_probs) - target) * counts[:, None]
-        return tf.cast(d_logits, logits.dtype), -tf.reduce_sum(target * log_probs, axis=1) * counts
+        has_label = tf.cast(labels >= 0, tf.float32)
+        d_logits = (tf.exp(log_probs) - target) * has_label[:, None]
+        return tf.cast(d_logits, logits.dtype), -tf.reduce_sum(target * log_probs, axis=1) * has_label
 
     def convolve_pool(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         """A 5 x 5 convolution, ReLU, and 2 x 2 max pooling."""
@@ -91,15 +101,25 @@ class Kernels:
         beta2: float,
         epsilon: float,
     ) -> None:
-        """`variables` are the weight and its two moments. `step_size` has the bias correction in it."""
-        handles = dict(zip(("var", "m", "v"), (variable.handle for variable in variables), strict=True))
-        rates = {"lr": step_size, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
-        tf.raw_ops.ResourceApplyAdam(**handles, **rates, grad=gradient, beta1_power=0.0, beta2_power=0.0)
+        """One update by Adam. `variables` are the weight and its two moments; `step_size` has the bias correction."""
+        weight, m, v = variables
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=m.handle,
+            v=v.handle,
+            lr=step_size,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            grad=gradient,
+            beta1_power=0.0,
+            beta2_power=0.0,
+        )
 
     def lazy_adam(self, variables: Sequence[tf.Variable], gradient: tf.Tensor, *rates: Any) -> None:
-        """As `adam`, but a weight whose gradient is 0 keeps its value and its moments."""
-        (weight, m, v) = variables
-        (step_size, beta1, beta2, epsilon) = rates
+        """An update with `adam`'s arguments, in which a weight whose gradient is 0 keeps its value and its moments."""
+        weight, m, v = variables
+        step_size, beta1, beta2, epsilon = rates
         touched = tf.cast(gradient != 0, tf.float32)
         mean = m.assign_add(touched * (1 - beta1) * (gradient - m))
         square = v.assign_add(touched * (1 - beta2) * (tf.square(gradient) - v))
@@ -107,6 +127,7 @@ class Kernels:
 
 
 def padding_bias(keys: Packing) -> tf.Tensor:
+    """What to add to attention scores so that no query attends to padding."""
     return tf.where(keys.rows >= 0, 0.0, MASKED)[:, None, None, :]
 
 
@@ -118,7 +139,7 @@ def attend_padded(
     mask: Mask = KEEP_ALL,
     mask_indices: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """On [sentences, heads, length, width]."""
+    """Scaled dot-product attention on tensors of [sentences, heads, length, width]."""
     scores = tf.matmul(query * query.shape[3] ** -0.5, keys, transpose_b=True)
     weights = tf.nn.softmax(tf.cast(scores, tf.float32) + bias)
     return tf.cast(mask.apply(weights, mask_indices), values.dtype) @ values

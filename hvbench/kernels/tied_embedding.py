@@ -8,9 +8,10 @@ from hvbench.kernels.stock import Kernels
 
 
 def look_up(table: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The rows, and the table again, to project with. The rows' gradients are then added to that one's in place.
+    """Returns the rows `ids` of the table, and a stand-in for the table that the output projection must use.
 
-    So the table's gradient is dense. Horovod would allgather a sparse one, which does not scale.
+    The rows' gradients are added in place to the projection's, so the table's gradient is dense. Horovod would
+    allgather a sparse one, which does not scale.
     """
 
     @tf.custom_gradient
@@ -26,7 +27,7 @@ def look_up(table: tf.Tensor, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 def projected_cross_entropy(
     kernels: Kernels, features: tf.Tensor, table: tf.Tensor, labels: tf.Tensor, on_label: float, on_others: float
 ) -> tf.Tensor:
-    """Summed over the rows whose label is not negative.
+    """The cross-entropy of `features` projected by `table`, summed over the rows whose label is not negative.
 
     Logits are made for a few rows at a time and turned into gradients at once, so a batch's logits never exist.
     """
@@ -37,18 +38,18 @@ def projected_cross_entropy(
         table = tf.cast(table, features.dtype)
         chunks = (rows - 1) // kernels.logit_rows + 1
         spare = -rows % chunks
-        own_features = tf.reshape(tf.pad(features, [[0, spare], [0, 0]]), [chunks, -1, width])
-        own_labels = tf.reshape(tf.pad(labels, [[0, spare]], constant_values=-1), [chunks, -1])
+        chunked_features = tf.reshape(tf.pad(features, [[0, spare], [0, 0]]), [chunks, -1, width])
+        chunked_labels = tf.reshape(tf.pad(labels, [[0, spare]], constant_values=-1), [chunks, -1])
 
         def chunk(number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            logits = tf.matmul(own_features[number], table, transpose_b=True)
-            d_logits, losses = kernels.cross_entropy(logits, own_labels[number], on_label, on_others)
-            d_table = tf.cast(tf.matmul(d_logits, own_features[number], transpose_a=True), tf.float32)
+            logits = tf.matmul(chunked_features[number], table, transpose_b=True)
+            d_logits, losses = kernels.cross_entropy(logits, chunked_labels[number], on_label, on_others)
+            d_table = tf.cast(tf.matmul(d_logits, chunked_features[number], transpose_a=True), tf.float32)
             return tf.reduce_sum(losses), d_logits @ table, d_table
 
         def add_chunk(number: tf.Tensor, loss: tf.Tensor, d_features: tf.TensorArray, d_table: tf.Tensor) -> tuple:
-            own_loss, own_d_features, own_d_table = chunk(number)
-            return number + 1, loss + own_loss, d_features.write(number, own_d_features), d_table + own_d_table
+            chunk_loss, chunk_d_features, chunk_d_table = chunk(number)
+            return number + 1, loss + chunk_loss, d_features.write(number, chunk_d_features), d_table + chunk_d_table
 
         loss, first_d_features, d_table = chunk(0)
         start = (1, loss, tf.TensorArray(features.dtype, chunks).write(0, first_d_features), d_table)

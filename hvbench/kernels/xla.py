@@ -14,5 +14,5 @@ class XlaKernels(Kernels):
     compiles_each_shape = True
 
     def stage(self, function: Callable[..., Any], *tensors: Any) -> Any:
-        """Each is compiled apart, forward and backward. Compiled as one, all gradients would appear only at the end."""
+        """Compiles each stage apart, forward and backward. In one piece, all gradients would appear only at the end."""
         return tf.function(function, jit_compile=True, autograph=False)(*tensors)

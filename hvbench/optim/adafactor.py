@@ -13,8 +13,11 @@ class Adafactor(UpdateRule[AdafactorConfig]):
         self._add_slots("m")
         for name, weight in self.weights.items():
             shape = list(weight.shape)
-            shapes = {"rows": shape[:-1], "columns": shape[:-2] + shape[-1:]} if len(shape) > 1 else {"v": shape}
-            self.state |= {f"{slot}/{name}": tf.Variable(tf.zeros(own)) for slot, own in shapes.items()}
+            if len(shape) > 1:
+                self.state[f"rows/{name}"] = tf.Variable(tf.zeros(shape[:-1]))
+                self.state[f"columns/{name}"] = tf.Variable(tf.zeros(shape[:-2] + shape[-1:]))
+            else:
+                self.state[f"v/{name}"] = tf.Variable(tf.zeros(shape))
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
         config = self.config
@@ -27,6 +30,7 @@ class Adafactor(UpdateRule[AdafactorConfig]):
             weight.assign_sub(step + learning_rate * config.weight_decay * weight, read_value=False)
 
     def _scaled(self, name: str, gradient: tf.Tensor, decay: tf.Tensor) -> tf.Tensor:
+        """Updates the second moment, and returns the gradient divided by its root."""
         square = tf.square(gradient) + _EPSILON
         if len(gradient.shape) < 2:
             return gradient * tf.math.rsqrt(self._move_mean(f"v/{name}", square, decay))

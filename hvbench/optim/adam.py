@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from hvbench.config.optimizers import AdamConfig, DecayedMoments, LambConfig, SamConfig
-from hvbench.optim.base import Gradients, UpdateRule, length
+from hvbench.optim.base import Gradients, UpdateRule, l2_norm
 
 
 class Adam(UpdateRule[AdamConfig]):
@@ -63,17 +63,17 @@ class Sam(AdamW):
     def _make_state(self) -> None:
         super()._make_state()
         # Subtracting the way uphill again would not give the same bits.
-        self._below = {name: tf.Variable(weight) for name, weight in self.weights.items()}
+        self._before_ascent = {name: tf.Variable(weight) for name, weight in self.weights.items()}
 
     def ascend(self, gradients: Gradients) -> None:
         norm = tf.linalg.global_norm(list(gradients.values()))
         for name, weight in self.weights.items():
-            self._below[name].assign(weight, read_value=False)
+            self._before_ascent[name].assign(weight, read_value=False)
             weight.assign_add(tf.math.divide_no_nan(self.config.rho, norm) * gradients[name], read_value=False)
 
     def descend(self) -> None:
         for name, weight in self.weights.items():
-            weight.assign(self._below[name], read_value=False)
+            weight.assign(self._before_ascent[name], read_value=False)
 
 
 class Lamb(UpdateRule[LambConfig]):
@@ -84,12 +84,12 @@ class Lamb(UpdateRule[LambConfig]):
         config = self.config
         updates = self._count_update()
         for name, weight in self.weights.items():
-            mean = self._move_mean(f"m/{name}", gradients[name], config.beta1) / (1 - config.beta1**updates)
-            square = self._move_mean(f"v/{name}", tf.square(gradients[name]), config.beta2) / (
-                1 - config.beta2**updates
-            )
+            mean = self._move_mean(f"m/{name}", gradients[name], config.beta1)
+            mean = mean / (1 - config.beta1**updates)
+            square = self._move_mean(f"v/{name}", tf.square(gradients[name]), config.beta2)
+            square = square / (1 - config.beta2**updates)
             step = mean / (tf.sqrt(square) + config.epsilon) + config.weight_decay * weight
-            weight_norm = length(weight)
-            step_norm = length(step)
+            weight_norm = l2_norm(weight)
+            step_norm = l2_norm(step)
             trust = tf.where(tf.minimum(weight_norm, step_norm) > 0, weight_norm / step_norm, 1.0)
             weight.assign_sub(learning_rate * trust * step, read_value=False)

@@ -16,17 +16,21 @@ Config = TypeVar("Config")
 
 @dataclass(frozen=True)
 class Ranks:
-    own: int = 0
+    """The job as a rule sees it that shares work out between the ranks."""
+
+    rank: int = 0
     count: int = 1
     total: Callable[[tf.Tensor], tf.Tensor] = tf.identity
     """The sum over all ranks. All must call it."""
 
 
 class UpdateRule(ABC, Generic[Config]):
+    """Turns gradients into changes of the weights. A rule defines `_make_state` and `apply`; the rest is optional."""
+
     takes_second_gradient = False
-    """Then `ascend` gets the first, and `apply` the one of the same batch at the weights that it left."""
+    """Whether a step computes two gradients of its batch: one for `ascend`, then one at the new weights for `apply`."""
     is_lazy = False
-    """It changes nothing where the gradient is 0, so `apply` also takes a gradient as `Factors`."""
+    """Whether the rule changes nothing where the gradient is 0. `apply` then also takes a gradient as `Factors`."""
 
     def __init__(self, config: Config, weights: Variables, kernels: Kernels) -> None:
         self.config = config
@@ -39,20 +43,21 @@ class UpdateRule(ABC, Generic[Config]):
         self._make_state()
 
     @abstractmethod
-    def _make_state(self) -> None: ...
+    def _make_state(self) -> None:
+        """Creates the rule's variables in `state`."""
 
     @abstractmethod
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
-        """Traced into a graph, and run only if the gradients are finite."""
+        """Updates the weights. It is traced into a graph, and runs only if the gradients are finite."""
 
     def ascend(self, gradients: Gradients) -> None:
-        """Traced too."""
+        """Moves the weights to where the second gradient is taken. It is traced into a graph."""
 
     def descend(self) -> None:
         """Undoes `ascend`."""
 
     def after_update(self, ranks: Ranks) -> None:
-        """Outside the graph, on all ranks together."""
+        """Work that follows an update outside the graph. All ranks call it together."""
 
     def use_result(self) -> None:
         """Puts `result` into the model."""
@@ -64,27 +69,29 @@ class UpdateRule(ABC, Generic[Config]):
         """Brings `state` up to date."""
 
     def after_restore(self) -> None:
+        """Brings the model in line with a `state` and a `result` that were read from a checkpoint."""
         self.use_training_weights()
 
     def _add_slots(self, *slots: str) -> None:
-        """One of each for every weight, and a count of the updates."""
-        self.state |= {
-            f"{slot}/{name}": tf.Variable(tf.zeros_like(w)) for name, w in self.weights.items() for slot in slots
-        }
+        """Adds to `state` a variable `SLOT/WEIGHT` of zeros for every slot and weight, and a count of the updates."""
+        for name, weight in self.weights.items():
+            for slot in slots:
+                self.state[f"{slot}/{name}"] = tf.Variable(tf.zeros_like(weight))
         self.state["updates"] = tf.Variable(0, dtype=tf.int64)
 
     def _count_update(self) -> tf.Tensor:
-        """From 1."""
+        """Counts this update and returns its number, which is 1 for the first."""
         return tf.cast(self.state["updates"].assign_add(1), tf.float32)
 
     def _move_mean(self, slot: str, value: tf.Tensor, decay: float | tf.Tensor) -> tf.Tensor:
+        """Moves the exponential mean in `state[slot]` towards `value`, and returns the new mean."""
         return self.state[slot].assign(decay * self.state[slot] + (1 - decay) * value)
 
 
-def length(values: tf.Tensor) -> tf.Tensor:
+def l2_norm(values: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(2 * tf.nn.l2_loss(values))
 
 
 def as_matrix(values: tf.Tensor) -> tf.Tensor:
-    """Inputs by outputs."""
+    """Reshapes a weight to [inputs, outputs]: all axes but the last become one."""
     return tf.reshape(values, [-1, values.shape[-1]])

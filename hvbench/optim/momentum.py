@@ -23,11 +23,14 @@ class Momentum(UpdateRule[HeavyBallConfig | NesterovConfig]):
         config = self.config
         self._count_update()
         for name, weight in self.weights.items():
+            gradient = gradients[name]
+            if config.weight_decay:
+                gradient = gradient + config.weight_decay * weight
             tf.raw_ops.ResourceApplyMomentum(
                 var=weight.handle,
                 accum=self.state[f"m/{name}"].handle,
                 lr=learning_rate,
-                grad=gradients[name] + config.weight_decay * weight if config.weight_decay else gradients[name],
+                grad=gradient,
                 momentum=config.beta1,
                 use_nesterov=config.name == "nesterov",
             )

@@ -6,17 +6,18 @@ import tensorflow as tf
 
 from hvbench.config.optimizers import MuonConfig
 from hvbench.optim.adam import AdamW
-from hvbench.optim.base import Gradients, UpdateRule, as_matrix, length
+from hvbench.optim.base import Gradients, UpdateRule, as_matrix, l2_norm
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 
 
 def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
+    """The matrix with its singular values brought near 1, by Newton-Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(orthogonalised(tf.transpose(matrix)))
-    (first, third, fifth) = _NEWTON_SCHULZ
-    matrix = matrix / (length(matrix) + 1e-7)
+    first, third, fifth = _NEWTON_SCHULZ
+    matrix = matrix / (l2_norm(matrix) + 1e-7)
     for _ in range(_ITERATIONS):
         gram = tf.matmul(matrix, matrix, transpose_b=True)
         matrix = first * matrix + (third * gram + fifth * (gram @ gram)) @ matrix
@@ -25,17 +26,21 @@ def orthogonalised(matrix: tf.Tensor) -> tf.Tensor:
 
 class Muon(UpdateRule[MuonConfig]):
     def _make_state(self) -> None:
-        others = {name: w for name, w in self.weights.items() if len(w.shape) < 2 or "embedding" in name}
+        others = {name: weight for name, weight in self.weights.items() if len(weight.shape) < 2 or "embedding" in name}
         self._adamw = AdamW(self.config, others, self.kernels)
         self._matrices = {name: weight for name, weight in self.weights.items() if name not in others}
-        self.state = self._adamw.state | {f"m/{n}": tf.Variable(tf.zeros_like(w)) for n, w in self._matrices.items()}
+        self.state = dict(self._adamw.state)
+        for name, weight in self._matrices.items():
+            self.state[f"m/{name}"] = tf.Variable(tf.zeros_like(weight))
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
         config = self.config
         self._adamw.apply(gradients, learning_rate * config.adamw_rate_factor)
         for name, weight in self._matrices.items():
-            mean = self._move_mean(f"m/{name}", gradients[name], config.beta1)
-            matrix = as_matrix(config.beta1 * mean + (1 - config.beta1) * gradients[name] if config.nesterov else mean)
+            direction = self._move_mean(f"m/{name}", gradients[name], config.beta1)
+            if config.nesterov:
+                direction = config.beta1 * direction + (1 - config.beta1) * gradients[name]
+            matrix = as_matrix(direction)
             scale = max(1.0, math.sqrt(matrix.shape[1] / matrix.shape[0]))
             step = scale * tf.reshape(orthogonalised(matrix), weight.shape) + config.weight_decay * weight
             weight.assign_sub(learning_rate * step, read_value=False)

@@ -9,7 +9,8 @@ from hvbench.optim.base import Gradients, UpdateRule
 class ScheduleFreeAdamW(UpdateRule[ScheduleFreeAdamWConfig]):
     def _make_state(self) -> None:
         self._add_slots("lead", "v")
-        self.state |= {name: tf.Variable(0.0, dtype=tf.float64) for name in ("largest_rate", "total_weight")}
+        self.state["largest_rate"] = tf.Variable(0.0, dtype=tf.float64)
+        self.state["total_weight"] = tf.Variable(0.0, dtype=tf.float64)
         self.result = {name: tf.Variable(weight) for name, weight in self.weights.items()}
 
     def apply(self, gradients: Gradients, learning_rate: tf.Tensor) -> None:
@@ -17,8 +18,9 @@ class ScheduleFreeAdamW(UpdateRule[ScheduleFreeAdamWConfig]):
         state = self.state
         updates = self._count_update()
         largest = state["largest_rate"].assign(tf.maximum(state["largest_rate"], tf.cast(learning_rate, tf.float64)))
-        own_weight = tf.cast(updates, tf.float64) ** config.averaging_power * largest**2
-        share = tf.cast(tf.math.divide_no_nan(own_weight, state["total_weight"].assign_add(own_weight)), tf.float32)
+        weight_in_average = tf.cast(updates, tf.float64) ** config.averaging_power * largest**2
+        total_weight = state["total_weight"].assign_add(weight_in_average)
+        share = tf.cast(tf.math.divide_no_nan(weight_in_average, total_weight), tf.float32)
         step_size = learning_rate * tf.sqrt(1 - config.beta2**updates)
         for name, average in self.result.items():
             square = self._move_mean(f"v/{name}", tf.square(gradients[name]), config.beta2)

@@ -6,39 +6,42 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench.config.optimizers import ShampooConfig
-from hvbench.optim.base import Gradients, Ranks, UpdateRule, as_matrix, length
+from hvbench.optim.base import Gradients, Ranks, UpdateRule, as_matrix, l2_norm
 
 
 class _Blocks:
     """A weight as a matrix, cut into equal blocks and padded with zeros, so that one batched product serves all."""
 
-    def __init__(self, shape: tf.TensorShape, largest: int) -> None:
+    def __init__(self, shape: tf.TensorShape, largest_side: int) -> None:
         self._shape = shape
-        self._matrix = (math.prod(shape[:-1]), shape[-1])
-        self._counts = [math.ceil(size / largest) for size in self._matrix]
-        self._block = [math.ceil(size / count) for size, count in zip(self._matrix, self._counts, strict=True)]
-        self.count = math.prod(self._counts)
+        self._rows = math.prod(shape[:-1])
+        self._columns = shape[-1]
+        self._down = math.ceil(self._rows / largest_side)
+        self._across = math.ceil(self._columns / largest_side)
+        self._height = math.ceil(self._rows / self._down)
+        self._width = math.ceil(self._columns / self._across)
+        self.count = self._down * self._across
         # A vector is one row, and has only a right side.
-        self.sides = {side: size for side, size in zip(("left", "right"), self._block, strict=True) if size > 1}
+        sizes = {"left": self._height, "right": self._width}
+        self.sides = {side: size for side, size in sizes.items() if size > 1}
 
     def cut(self, values: tf.Tensor) -> tf.Tensor:
-        (down, across) = self._counts
-        (height, width) = self._block
-        (rows, columns) = self._matrix
-        padded = tf.pad(as_matrix(values), [[0, down * height - rows], [0, across * width - columns]])
-        return tf.reshape(
-            tf.transpose(tf.reshape(padded, [down, height, across, width]), [0, 2, 1, 3]), [-1, *self._block]
-        )
+        """From the weight's shape to [blocks, height, width]."""
+        spare_rows = self._down * self._height - self._rows
+        spare_columns = self._across * self._width - self._columns
+        padded = tf.pad(as_matrix(values), [[0, spare_rows], [0, spare_columns]])
+        grid = tf.reshape(padded, [self._down, self._height, self._across, self._width])
+        return tf.reshape(tf.transpose(grid, [0, 2, 1, 3]), [-1, self._height, self._width])
 
     def joined(self, blocks: tf.Tensor) -> tf.Tensor:
-        (down, across) = self._counts
-        (height, width) = self._block
-        (rows, columns) = self._matrix
-        padded = tf.transpose(tf.reshape(blocks, [down, across, height, width]), [0, 2, 1, 3])
-        return tf.reshape(tf.reshape(padded, [down * height, across * width])[:rows, :columns], self._shape)
+        """From [blocks, height, width] to the weight's shape."""
+        grid = tf.reshape(blocks, [self._down, self._across, self._height, self._width])
+        padded = tf.reshape(tf.transpose(grid, [0, 2, 1, 3]), [self._down * self._height, self._across * self._width])
+        return tf.reshape(padded[: self._rows, : self._columns], self._shape)
 
 
 def inverse_root(statistic: np.ndarray, degree: int, damping: float) -> np.ndarray:
+    """A symmetric matrix to the power -1 / `degree`, with `damping` times its largest eigenvalue added to each."""
     values, vectors = np.linalg.eigh(statistic.astype(np.float64))
     if not values[-1] > 0:  # The block has had no gradient yet.
         return np.eye(len(statistic))
@@ -58,18 +61,19 @@ class Shampoo(UpdateRule[ShampooConfig]):
         config = self.config
         has_roots = self._count_update() > max(1, config.graft_steps)
         for name, weight in self.weights.items():
-            unit = gradients[name] * tf.math.divide_no_nan(1.0, length(gradients[name]))
+            unit = gradients[name] * tf.math.divide_no_nan(1.0, l2_norm(gradients[name]))
             graft = unit / (tf.sqrt(self._move_mean(f"v/{name}", tf.square(unit), config.beta2)) + config.epsilon)
             direction = self._preconditioned(name, gradients[name])
-            direction *= tf.math.divide_no_nan(length(graft), length(direction))
+            direction *= tf.math.divide_no_nan(l2_norm(graft), l2_norm(direction))
             step = tf.where(has_roots, direction, graft) + config.weight_decay * weight
             step = config.beta1 * self._move_mean(f"m/{name}", step, config.beta1) + (1 - config.beta1) * step
             weight.assign_sub(learning_rate * step, read_value=False)
 
     def _preconditioned(self, name: str, gradient: tf.Tensor) -> tf.Tensor:
-        """Also adds the gradient to the statistics."""
+        """Adds the gradient to the statistics, and returns it multiplied by the inverse roots on each side."""
         blocks = self._blocks[name]
-        cut = result = blocks.cut(gradient)
+        cut = blocks.cut(gradient)
+        result = cut
         if "left" in blocks.sides:
             self._move_mean(f"left/{name}", tf.matmul(cut, cut, transpose_b=True), self.config.beta2)
             result = tf.matmul(self.state[f"left_root/{name}"], result)
@@ -79,19 +83,29 @@ class Shampoo(UpdateRule[ShampooConfig]):
         return blocks.joined(result)
 
     def after_update(self, ranks: Ranks) -> None:
-        since = int(self.state["updates"]) - max(1, self.config.graft_steps)
-        if since < 0 or since % self.config.root_every_steps:
+        """Computes the inverse roots anew when they are due. The blocks are dealt to the ranks in turn."""
+        since_first_roots = int(self.state["updates"]) - max(1, self.config.graft_steps)
+        if since_first_roots < 0 or since_first_roots % self.config.root_every_steps != 0:
             return
-        # All compute before any waits. The largest come first, so that dealing them in turn evens out the work.
-        stacks = sorted((-size, name, side) for name, own in self._blocks.items() for side, size in own.sides.items())
-        roots = {}
+        # All ranks compute before any waits. A rank leaves zeros for the others' blocks, and the sum fills them in.
+        roots_by_slot = {}
         dealt = 0
-        for _, name, side in stacks:
+        for name, side in self._sides_largest_first():
             statistics = self.state[f"{side}/{name}"].numpy()
             degree = 2 * len(self._blocks[name].sides)
-            own = roots[f"{side}_root/{name}"] = np.zeros_like(statistics)
-            for block in range((ranks.own - dealt) % ranks.count, len(statistics), ranks.count):
-                own[block] = inverse_root(statistics[block], degree, self.config.damping)
+            roots = np.zeros_like(statistics)
+            first_block = (ranks.rank - dealt) % ranks.count
+            for block in range(first_block, len(statistics), ranks.count):
+                roots[block] = inverse_root(statistics[block], degree, self.config.damping)
+            roots_by_slot[f"{side}_root/{name}"] = roots
             dealt += len(statistics)
-        for slot, own in roots.items():
-            self.state[slot].assign(ranks.total(tf.constant(own)))
+        for slot, roots in roots_by_slot.items():
+            self.state[slot].assign(ranks.total(tf.constant(roots)))
+
+    def _sides_largest_first(self) -> list[tuple[str, str]]:
+        """Each weight's name with each of its sides, in the order that evens out the ranks' work."""
+        sides = []
+        for name, blocks in self._blocks.items():
+            for side, size in blocks.sides.items():
+                sides.append((-size, name, side))
+        return [(name, side) for _, name, side in sorted(sides)]

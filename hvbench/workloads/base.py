@@ -18,6 +18,8 @@ ThroughTables = Literal["hidden", "all"]
 
 
 class Workload(ABC):
+    """A model: its variables, its loss for training, and its terms for evaluation."""
+
     config: Any
     statistics_decay = 0.9
 
@@ -29,22 +31,23 @@ class Workload(ABC):
         self.statistics: dict[str, tf.Variable] = {}
         """Running means, such as batch norm's. They are saved with the weights."""
         self.measured: dict[str, tf.Tensor] = {}
-        """Their values in the forward pass that was built last."""
+        """The values of `statistics` in the forward pass that was built last."""
         self.tables: dict[str, tf.Variable] = {}
         """Sparse layers' hash tables. They are saved beside the weights."""
         self.factors: dict[str, Factors] = {}
-        """The gradients that have that form too, in the backward pass that was built last."""
+        """The gradients that also exist as factors, by weight, from the backward pass that was built last."""
         self.training_terms: dict[str, tf.Tensor] = {}
         """Like `score_terms`, from the training pass that was built last."""
         self.missed_labels: list[tf.Tensor] = []
-        """From that pass too, for sparse inference: the buckets that lacked a label, and those labels."""
+        """For sparse inference, from the training pass built last: the buckets that lacked a label, and the labels."""
         self.infers_sparsely = False
         """Whether a network's `sparse_inference_epoch` has ended. The tables' upkeep sets it."""
         self.random = np.random.default_rng(seed)
 
     @property
     @abstractmethod
-    def input_spec(self) -> Inputs: ...
+    def input_spec(self) -> Inputs:
+        """The shapes and types of what `inputs` returns."""
 
     @property
     def parameters(self) -> int:
@@ -59,10 +62,11 @@ class Workload(ABC):
         self.weights[name] = tf.Variable(initial.astype(np.float32, copy=False), name=name)
 
     def weight(self, name: str) -> tf.Tensor:
-        """Gather from this, never from the variable: TensorFlow would copy that at every later read."""
+        """A weight as a tensor. Gather from this: after a gather, TensorFlow copies a variable at every read."""
         return tf.convert_to_tensor(self.weights[name])
 
     def product(self, values: tf.Tensor, name: str) -> tf.Tensor:
+        """`values` times the weight `name`, in the model's precision."""
         return values @ tf.cast(self.weights[name], self.dtype)
 
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
@@ -71,23 +75,23 @@ class Workload(ABC):
 
     @abstractmethod
     def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        """For training: the label-smoothed loss, summed over its terms."""
+        """The label-smoothed training loss, summed over its terms."""
 
     @abstractmethod
     def score_terms(self, inputs: Inputs) -> dict[str, tf.Tensor]:
-        """For evaluation: each term's `loss`, and what else training/scores.py can make a score of."""
+        """Each term's `loss` in evaluation, and whatever else a score can be made of, such as `correct`."""
 
     @abstractmethod
     def flops(self, batch: Batch) -> float:
-        """Of the matrix products in a dense forward and backward pass, padding left out."""
+        """The floating-point operations of the matrix products in a forward and backward pass, without padding."""
 
     def factor_sizes(self, batch: Batch) -> dict[str, float]:
-        """For each of `factors`, its numbers per example."""
+        """How many numbers one example adds to each gradient in `factors`."""
         return {}
 
 
 class SingleLabelWorkload(Workload):
-    """Each term of its loss has one right class: an image, or a target token."""
+    """A model whose loss has one right class for each term. A term is an image, or a target token."""
 
     def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels, target: "SmoothedTarget") -> None:
         super().__init__(dtype, seed, kernels)
@@ -107,13 +111,18 @@ class SingleLabelWorkload(Workload):
 
 
 class SmoothedTarget:
-    """1 - smoothing on the label, and the rest spread evenly. The loss is the cross-entropy less its own entropy."""
+    """A target with 1 - smoothing on the label, and the rest spread evenly over the other classes.
+
+    The loss is the cross-entropy less the target's entropy, so that a perfect prediction scores 0.
+    """
 
     def __init__(self, classes: int, smoothing: float) -> None:
         self.classes = classes
         self.on_label = 1 - smoothing
         self.on_others = smoothing / (classes - 1)
-        self.entropy = -self.on_label * math.log(self.on_label) - smoothing * math.log(self.on_others or 1)
+        self.entropy = -self.on_label * math.log(self.on_label)
+        if self.on_others:
+            self.entropy -= smoothing * math.log(self.on_others)
 
     def losses(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         log_probs = tf.nn.log_softmax(logits)

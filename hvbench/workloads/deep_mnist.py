@@ -6,13 +6,13 @@ import tensorflow as tf
 from hvbench.config.models import DeepMnistConfig
 from hvbench.data.digits import CLASSES, SIDE
 from hvbench.kernels.stock import Kernels
-from hvbench.workloads.image_classifier import ImageClassifier, Layers
+from hvbench.workloads.image_classifier import ImageClassifier, Layers, LayerShape
 
 _LAYERS: Layers = {
-    "conv1": ((5, 5, 1, 32), SIDE**2),
-    "conv2": ((5, 5, 32, 64), (SIDE // 2) ** 2),
-    "hidden": (((SIDE // 4) ** 2 * 64, 1024), 1),
-    "output": ((1024, CLASSES), 1),
+    "conv1": LayerShape(kernel=(5, 5, 1, 32), positions=SIDE**2),
+    "conv2": LayerShape(kernel=(5, 5, 32, 64), positions=(SIDE // 2) ** 2),
+    "hidden": LayerShape(kernel=((SIDE // 4) ** 2 * 64, 1024)),
+    "output": LayerShape(kernel=(1024, CLASSES)),
 }
 
 
@@ -21,6 +21,7 @@ class DeepMnist(ImageClassifier):
         super().__init__(config, _LAYERS, dtype, seed, kernels)
 
     def _first_values(self, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
+        """Kernels come from a normal distribution that is truncated at two deviations."""
         values = self.random.standard_normal(shape)
         while (outside := np.abs(values) > 2).any():
             values[outside] = self.random.standard_normal(outside.sum())

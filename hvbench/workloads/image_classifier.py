@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,8 +14,15 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.stock import Kernels, Stage, directly
 from hvbench.workloads.base import Inputs, SingleLabelWorkload, SmoothedTarget
 
-Layers = dict[str, tuple[tuple[int, ...], int]]
-"""name: (kernel shape, positions it is applied at). The last two are `hidden` and `output`."""
+
+class LayerShape(NamedTuple):
+    kernel: tuple[int, ...]
+    positions: int = 1
+    """At how many places of an image the kernel is applied."""
+
+
+Layers = dict[str, LayerShape]
+"""A classifier's layers by name, from the input on. The last two are `hidden` and `output`."""
 
 
 Config = TypeVar("Config", bound=ImageModelConfig)
@@ -60,14 +67,14 @@ class ImageClassifier(ImageWorkload[ImageModelConfig]):
     def __init__(self, config: ImageModelConfig, layers: Layers, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(config, dtype, seed, kernels)
         self._layers = layers
-        for layer, (shape, _) in layers.items():
-            kernel, bias = self._first_values(shape)
-            self.add_weight(f"{layer}/kernel", kernel)
-            self.add_weight(f"{layer}/bias", np.full(shape[-1], bias))
+        for name, shape in layers.items():
+            kernel, bias = self._first_values(shape.kernel)
+            self.add_weight(f"{name}/kernel", kernel)
+            self.add_weight(f"{name}/bias", np.full(shape.kernel[-1], bias))
 
     @abstractmethod
     def _first_values(self, shape: tuple[int, ...]) -> tuple[np.ndarray, float]:
-        """Of a layer's kernel, and of each of its biases."""
+        """The initial values of a kernel of this shape, and the initial value of all its layer's biases."""
 
     @abstractmethod
     def _convolve(self, images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor: ...
@@ -87,6 +94,6 @@ class ImageClassifier(ImageWorkload[ImageModelConfig]):
         return tf.cast(self.product(hidden, "output/kernel"), tf.float32) + self.weight("output/bias")
 
     def flops(self, batch: Batch) -> float:
-        products = [math.prod(shape) * positions for shape, positions in self._layers.values()]
+        products = [math.prod(shape.kernel) * shape.positions for shape in self._layers.values()]
         # Forward, kernel gradient and input gradient; the pixels need no gradient.
         return 2.0 * len(batch["labels"]) * (3 * sum(products) - products[0])

@@ -17,9 +17,12 @@ _PIXEL_DEVIATION = 0.3081
 class MnistMlp(ImageWorkload[MnistMlpConfig]):
     def __init__(self, config: MnistMlpConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(config, dtype, seed, kernels)
-        for layer, shape in (("hidden", (SIDE**2, config.hidden)), ("output", (config.hidden, CLASSES))):
-            self.add_weight(f"{layer}/kernel", self.random.normal(0, shape[0] ** -0.5, shape))
-            self.add_weight(f"{layer}/bias", np.zeros(shape[1]))
+        self._add_layer("hidden", SIDE**2, config.hidden)
+        self._add_layer("output", config.hidden, CLASSES)
+
+    def _add_layer(self, name: str, inputs: int, outputs: int) -> None:
+        self.add_weight(f"{name}/kernel", self.random.normal(0, inputs**-0.5, (inputs, outputs)))
+        self.add_weight(f"{name}/bias", np.zeros(outputs))
 
     def _features(self, pixels: tf.Tensor, dropout: Dropout, stage: Stage) -> tf.Tensor:
         return stage(self._hidden_layer, pixels)

@@ -17,8 +17,18 @@ _PIXEL_MEAN = (0.49139968, 0.48215827, 0.44653124)
 _PIXEL_DEVIATION = (0.24703233, 0.24348505, 0.26158768)
 _PADDING = 4
 _NORM_EPSILON = 1e-5
-_BLOCKS = [(f"stage_{s}/block_{b}", s, 2 if s and not b else 1) for s in range(4) for b in range(2)]
-"""(name, stage, stride)"""
+
+
+def _blocks() -> list[tuple[str, int, int]]:
+    """The name, stage and stride of each block. Every stage after the first begins by halving the image."""
+    blocks = []
+    for stage in range(4):
+        blocks.append((f"stage_{stage}/block_0", stage, 2 if stage > 0 else 1))
+        blocks.append((f"stage_{stage}/block_1", stage, 1))
+    return blocks
+
+
+_BLOCKS = _blocks()
 
 Measured = dict[str, tf.Tensor]
 
@@ -49,11 +59,13 @@ class ResNet(ImageWorkload[ResNetConfig]):
         self._products.append(inputs * CLASSES)
 
     def _add_convolution(self, name: str, side: int, inputs: int, stage: int) -> int:
-        """Gives its outputs."""
-        shape = (side, side, inputs, outputs := self.config.width << stage)
+        """Adds the variables of a convolution and its batch norm, and returns its number of output channels."""
+        outputs = self.config.width * 2**stage
+        shape = (side, side, inputs, outputs)
         self.add_weight(f"{name}/kernel", self.random.normal(0, math.sqrt(2 / (side**2 * outputs)), shape))
         # Each block starts as the identity.
-        self.add_weight(f"{name}/batch_norm/scale", np.full(outputs, not name.endswith("second")))
+        initial_scale = 0.0 if name.endswith("second") else 1.0
+        self.add_weight(f"{name}/batch_norm/scale", np.full(outputs, initial_scale))
         self.add_weight(f"{name}/batch_norm/bias", np.zeros(outputs))
         self.statistics[f"{name}/batch_norm/mean"] = tf.Variable(tf.zeros([outputs]))
         self.statistics[f"{name}/batch_norm/variance"] = tf.Variable(tf.ones([outputs]))
@@ -93,16 +105,16 @@ class ResNet(ImageWorkload[ResNetConfig]):
         return pooled @ self.weight("output/kernel") + self.weight("output/bias")
 
     def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool, measured: Measured) -> tf.Tensor:
-        """With its batch norm, which in training is over this pass's images, and adds its statistics to `measured`."""
+        """A convolution and its batch norm, whose statistics go into `measured`. Training norms over this pass."""
         kernel = tf.cast(self.weight(f"{name}/kernel"), self.dtype)
         norm = f"{name}/batch_norm"
         edge = [kernel.shape[0] // 2] * 2
         values = tf.nn.conv2d(values, kernel, stride, [[0, 0], edge, edge, [0, 0]])
-        known = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
+        running_statistics = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
         scale = self.weight(f"{norm}/scale")
         bias = self.weight(f"{norm}/bias")
         values, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            values, scale, bias, **known, epsilon=_NORM_EPSILON, is_training=training
+            values, scale, bias, **running_statistics, epsilon=_NORM_EPSILON, is_training=training
         )
         measured[f"{norm}/mean"] = mean
         measured[f"{norm}/variance"] = variance

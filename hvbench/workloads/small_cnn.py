@@ -8,7 +8,7 @@ import tensorflow as tf
 from hvbench.config.models import SmallCnnConfig
 from hvbench.data.digits import CLASSES
 from hvbench.kernels.stock import Kernels
-from hvbench.workloads.image_classifier import ImageClassifier, Layers
+from hvbench.workloads.image_classifier import ImageClassifier, Layers, LayerShape
 
 
 class SmallCnn(ImageClassifier):
@@ -30,6 +30,8 @@ def _layers(config: SmallCnnConfig) -> Layers:
     width = config.kernel_side
     for number, filters in enumerate(config.filters, 1):
         side -= width - 1
-        layers[f"conv{number}"] = ((width, width, channels, filters), side**2)
+        layers[f"conv{number}"] = LayerShape(kernel=(width, width, channels, filters), positions=side**2)
         channels = filters
-    return layers | {"hidden": ((config.features, config.hidden), 1), "output": ((config.hidden, CLASSES), 1)}
+    layers["hidden"] = LayerShape(kernel=(config.features, config.hidden))
+    layers["output"] = LayerShape(kernel=(config.hidden, CLASSES))
+    return layers

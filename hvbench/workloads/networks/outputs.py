@@ -19,12 +19,14 @@ class Outputs:
     logits: tf.Tensor
     """[examples, columns], before the activation."""
     targets: Vectors
-    """By column, and 0 in all others."""
+    """The target of each example, whose ids are columns of `logits`. It is 0 in all other columns."""
 
     def losses(self) -> tf.Tensor:
         if self.config.loss == "cross_entropy":
             return self._cross_entropy()
-        return self._squared_errors if self.config.loss == "mse" else self.error_norms()
+        if self.config.loss == "mse":
+            return self._squared_errors
+        return self.error_norms()
 
     def error_norms(self) -> tf.Tensor:
         # The root has no gradient at 0.
@@ -35,24 +37,29 @@ class Outputs:
         return self._per_example(tf.cast(top == self.targets.ids, tf.float32))
 
     def _cross_entropy(self) -> tf.Tensor:
-        """The kernel takes one label for each example, in one pass over the logits. The others are put right after."""
+        """The cross-entropy of examples that may have several labels.
+
+        The kernel takes each example's first label, in one pass over the logits. A correction for the difference
+        between that target and the true one is added afterwards.
+        """
         lengths = self.targets.lengths
         count = tf.shape(self.logits)[0]
-        first = tf.where(
-            lengths > 0, tf.gather(tf.pad(self.targets.ids, [[0, 1]]), tf.cumsum(lengths, exclusive=True)), -1
-        )
-        shares = tf.cast(self.targets.ids == tf.gather(first, self._examples), tf.float32) - self.targets.values
+        starts = tf.cumsum(lengths, exclusive=True)
+        padded_ids = tf.pad(self.targets.ids, [[0, 1]])  # A last example without labels starts past the end.
+        first_labels = tf.where(lengths > 0, tf.gather(padded_ids, starts), -1)
+        is_first = self.targets.ids == tf.gather(first_labels, self._examples)
+        target_errors = tf.cast(is_first, tf.float32) - self.targets.values
 
         @tf.custom_gradient
         def losses(logits: tf.Tensor) -> object:
-            corrections = self._per_example(shares * tf.gather_nd(logits, self._places))
+            corrections = self._per_example(target_errors * tf.gather_nd(logits, self._places))
             with tf.control_dependencies([corrections]):  # So that the kernel may write over the logits.
-                d_logits, of_first = self.kernels.cross_entropy(logits, first, 1.0, 0.0)
+                d_logits, first_label_losses = self.kernels.cross_entropy(logits, first_labels, 1.0, 0.0)
 
             def backward(upstream: tf.Tensor) -> tf.Tensor:
-                return tf.tensor_scatter_nd_add(d_logits, self._places, shares) * upstream[:, None]
+                return tf.tensor_scatter_nd_add(d_logits, self._places, target_errors) * upstream[:, None]
 
-            return tf.reshape(of_first + corrections, [count]), backward
+            return tf.reshape(first_label_losses + corrections, [count]), backward
 
         return losses(self.logits)
 
@@ -74,7 +81,7 @@ class Outputs:
 
 
 def targets_among(active: tf.Tensor, targets: Vectors) -> Vectors:
-    """By place among each example's `active` neurons. Those that are not there are left out."""
+    """The targets, with each id replaced by its place among the example's `active` neurons, or left out if absent."""
     examples = targets.example_of_entry
     matches = tf.gather(active, examples) == targets.ids[:, None]
     is_there = tf.reduce_any(matches, axis=1)
@@ -84,14 +91,17 @@ def targets_among(active: tf.Tensor, targets: Vectors) -> Vectors:
 
 
 def forced_targets(active: tf.Tensor, targets: Vectors) -> Vectors:
-    """The same where the labels were put first. Of more labels than places, those that fit share the target."""
+    """The targets by place among `active` neurons that begin with the labels.
+
+    If an example has more labels than places, those that fit share the target.
+    """
     lengths = tf.minimum(targets.lengths, active.shape[1])
     places = tf.ragged.range(lengths, row_splits_dtype=tf.int32).flat_values
     return Vectors(lengths, places, tf.repeat(1 / tf.cast(lengths, tf.float32), lengths))
 
 
 def log_weights(choice: Choice, neurons: int) -> tf.Tensor:
-    """Added to the logits, they make the softmax's sum an unbiased estimate of the sum over all neurons."""
+    """Terms for the active logits that make their softmax's sum an unbiased estimate of the sum over all neurons."""
     size = choice.active.shape[1]
     drawn = choice.drawn[:, None]
     each_stands_for = tf.cast((neurons - size + drawn) / tf.maximum(drawn, 1), tf.float32)

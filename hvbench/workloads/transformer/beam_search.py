@@ -13,7 +13,8 @@ class Decoder(Protocol):
     def step(self, tokens: np.ndarray, parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Extend the rows `parents` by `tokens`; return each row's `count` best next log-probabilities and ids."""
 
-    def keep_sentences(self, which: np.ndarray) -> None: ...
+    def keep_sentences(self, which: np.ndarray) -> None:
+        """Forget all open sentences but those at the places `which`."""
 
 
 def beam_search(decoder: Decoder, limits: np.ndarray, beam: int, length_penalty: float) -> list[list[int]]:
@@ -39,14 +40,18 @@ def beam_search(decoder: Decoder, limits: np.ndarray, beam: int, length_penalty:
 
         at_limit = length >= limits[sentences]
         ends = ((tokens == EOS) | at_limit[:, None]) & np.isfinite(totals)
-        for at, place in zip(*np.nonzero(ends[:, :beam]), strict=True):
-            last = [] if tokens[at, place] == EOS else [int(tokens[at, place])]
-            score = totals[at, place] / ((5 + length) / 6) ** length_penalty
-            ended[sentences[at]].append((score, prefixes[rows[at, place], 1:].tolist() + last))
+        for sentence, place in np.argwhere(ends[:, :beam]):
+            hypothesis = prefixes[rows[sentence, place], 1:].tolist()
+            if tokens[sentence, place] != EOS:
+                hypothesis.append(int(tokens[sentence, place]))
+            score = totals[sentence, place] / ((5 + length) / 6) ** length_penalty
+            ended[sentences[sentence]].append((score, hypothesis))
 
         still_open = ~at_limit & np.array([len(ended[sentence]) < beam for sentence in sentences])
         going_on = np.argsort(tokens == EOS, axis=1, kind="stable")[:, :beam]
-        scores, tokens, rows = (np.take_along_axis(a, going_on, axis=1)[still_open] for a in (totals, tokens, rows))
+        scores = np.take_along_axis(totals, going_on, axis=1)[still_open]
+        tokens = np.take_along_axis(tokens, going_on, axis=1)[still_open]
+        rows = np.take_along_axis(rows, going_on, axis=1)[still_open]
         parents = rows.ravel()
         prefixes = np.column_stack([prefixes[parents], tokens.ravel()])
         if not still_open.all():

@@ -31,16 +31,14 @@ class Transformer(SingleLabelWorkload):
         )
         for stack in ("encoder", "decoder"):
             for layer in self.layers(stack):
-                self._add_block(f"{layer}/self_attention", query_key_value=3, output=1)
+                self._add_attention(f"{layer}/self_attention", query_key_value=3, output=1)
                 if stack == "decoder":
-                    self._add_block(f"{layer}/source_attention", query=1, key_value=2, output=1)
-                self._add_norm(f"{layer}/feed_forward")
-                for name, shape in (("hidden", (width, config.d_ff)), ("output", (config.d_ff, width))):
-                    self.add_weight(f"{layer}/feed_forward/{name}/kernel", self._glorot(*shape))
-                    self.add_weight(f"{layer}/feed_forward/{name}/bias", np.zeros(shape[1]))
+                    self._add_attention(f"{layer}/source_attention", query=1, key_value=2, output=1)
+                self._add_feed_forward(f"{layer}/feed_forward")
             self._add_norm(stack)
 
     def layers(self, stack: str) -> list[str]:
+        """The names of the layers of the `encoder` or the `decoder`."""
         return [f"{stack}/layer_{number}" for number in range(self.config.layers)]
 
     def _glorot(self, inputs: int, outputs: int) -> np.ndarray:
@@ -50,28 +48,39 @@ class Transformer(SingleLabelWorkload):
         self.add_weight(f"{block}/norm/scale", np.ones(self.config.d_model))
         self.add_weight(f"{block}/norm/bias", np.zeros(self.config.d_model))
 
-    def _add_block(self, block: str, **projections_by_name: int) -> None:
-        """Projections of the same input sit side by side in one matrix, each initialised as if alone."""
+    def _add_attention(self, block: str, **projections_by_name: int) -> None:
+        """Adds an attention block. Projections of one input sit side by side in a matrix, each initialised alone."""
         self._add_norm(block)
         for name, count in projections_by_name.items():
             parts = [self._glorot(self.config.d_model, self.config.d_model) for _ in range(count)]
             self.add_weight(f"{block}/{name}", np.hstack(parts))
 
+    def _add_feed_forward(self, block: str) -> None:
+        width = self.config.d_model
+        hidden_width = self.config.d_ff
+        self._add_norm(block)
+        self.add_weight(f"{block}/hidden/kernel", self._glorot(width, hidden_width))
+        self.add_weight(f"{block}/hidden/bias", np.zeros(hidden_width))
+        self.add_weight(f"{block}/output/kernel", self._glorot(hidden_width, width))
+        self.add_weight(f"{block}/output/bias", np.zeros(width))
+
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
-        source, target = (pack(batch[side], side, padded_size) for side in ("source", "target"))
+        source = pack(batch["source"], "source", padded_size)
+        target = pack(batch["target"], "target", padded_size)
         previous = np.where(target.positions == 0, START, np.roll(target.ids, 1))
         labels = np.where(target.ids == PAD, -1, target.ids)
         return {"source": source, "target": target._replace(ids=previous), "labels": labels}
 
     def loss_sum(self, inputs: Inputs, dropout: Dropout) -> tf.Tensor:
-        (final, table) = self._decode(inputs, dropout, self.kernels.stage)
+        final, table = self._decode(inputs, dropout, self.kernels.stage)
         labels = inputs["labels"]
         target = self.target
         cross_entropy = projected_cross_entropy(self.kernels, final, table, labels, target.on_label, target.on_others)
         return cross_entropy - target.entropy * tf.reduce_sum(tf.cast(labels >= 0, tf.float32))
 
     def predictions(self, inputs: Inputs, dropout: Dropout | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.logits(self._decode(inputs, dropout or Dropout(None), directly)[0]), inputs["labels"]
+        final, _ = self._decode(inputs, dropout or Dropout(None), directly)
+        return self.logits(final), inputs["labels"]
 
     def _decode(self, inputs: Inputs, dropout: Dropout, stage: Stage) -> tuple[tf.Tensor, tf.Tensor]:
         """The decoder's last values, and the matrix that projects them."""
@@ -95,7 +104,8 @@ class Transformer(SingleLabelWorkload):
 
     def encode(self, rows: tf.Tensor, source: Packing, dropout: Dropout, stage: Stage = directly) -> tf.Tensor:
         def encoder_layer(layer: str, values: tf.Tensor) -> tf.Tensor:
-            return self.feed_forward(layer, self._self_attention(layer, values, source, dropout, causal=False), dropout)
+            values = self._self_attention(layer, values, source, dropout, causal=False)
+            return self.feed_forward(layer, values, dropout)
 
         values = stage(functools.partial(self.embed, dropout=dropout), rows, source.positions)
         for layer in self.layers("encoder"):
@@ -103,7 +113,7 @@ class Transformer(SingleLabelWorkload):
         return stage(functools.partial(self.norm, "encoder"), values)
 
     def embed(self, rows: tf.Tensor, positions: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        """From the tokens' rows of the embedding."""
+        """A stack's input: the tokens' rows of the embedding, scaled, plus the sinusoids of their positions."""
         half = self.config.d_model // 2
         frequencies = np.exp(-np.arange(half) * math.log(1e4) / (half - 1)).astype(np.float32)
         angles = tf.cast(positions, tf.float32)[:, None] * frequencies
@@ -120,10 +130,12 @@ class Transformer(SingleLabelWorkload):
     def project(self, block: str, name: str, values: tf.Tensor) -> tf.Tensor:
         return self.product(self.norm(block, values), f"{block}/{name}")
 
-    def _self_attention(self, layer: str, values: tf.Tensor, own: Packing, dropout: Dropout, causal: bool) -> tf.Tensor:
+    def _self_attention(
+        self, layer: str, values: tf.Tensor, packing: Packing, dropout: Dropout, causal: bool
+    ) -> tf.Tensor:
         block = f"{layer}/self_attention"
         projections = [self.project(block, "query_key_value", values)]
-        return self._attention(block, values, projections, own, own, dropout, causal)
+        return self._attention(block, values, projections, packing, packing, dropout, causal)
 
     def _attention(
         self,
@@ -150,11 +162,13 @@ class Transformer(SingleLabelWorkload):
     def _add_branch(
         self, values: tf.Tensor, branch: tf.Tensor, dropout: Dropout, bias: tf.Tensor | None = None
     ) -> tf.Tensor:
+        """A residual connection: `values` plus the dropped-out sum of `branch` and `bias`."""
         bias = tf.zeros([self.config.d_model]) if bias is None else bias
         return self.kernels.dropout_add(branch, bias, values, dropout.mask(self.config.dropout))
 
     def flops(self, batch: Batch) -> float:
-        source, target = ((batch[side] != PAD).sum(axis=1).astype(float) for side in ("source", "target"))
+        source = (batch["source"] != PAD).sum(axis=1).astype(float)
+        target = (batch["target"] != PAD).sum(axis=1).astype(float)
         width = self.config.d_model
         feed_forward = 2 * self.config.d_model * self.config.d_ff
         dense = (source + target).sum() * (6 * width**2 + feed_forward)

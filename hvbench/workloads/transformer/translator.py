@@ -19,6 +19,8 @@ _NO_DROPOUT = Dropout(None)
 
 
 class CachedDecoder:
+    """The `Decoder` that beam search drives. It keeps each layer's keys and values for the tokens so far."""
+
     def __init__(self, model: Transformer, pieces: int, beam: int) -> None:
         self._model = model
         self._beam = beam
@@ -26,8 +28,10 @@ class CachedDecoder:
         self._head_width = model.config.d_model // model.config.heads
         # The model may have more rows than the vocabulary has pieces.
         ids = np.arange(model.config.vocabulary_size)
-        self._allowed_bias = np.where((ids == EOS) | ((ids >= FIRST_PIECE) & (ids < pieces)), 0, MASKED).astype("f4")
-        by_layer = [[tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)] * 2] * model.config.layers
+        is_allowed = (ids == EOS) | ((ids >= FIRST_PIECE) & (ids < pieces))
+        self._allowed_bias = np.where(is_allowed, 0, MASKED).astype(np.float32)
+        by_head = tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)
+        by_layer = [[by_head, by_head] for _ in range(model.config.layers)]
         numbers = tf.TensorSpec([None], tf.int32)
         bias = tf.TensorSpec([None, 1, 1, None], tf.float32)
         step_signature = [numbers, numbers, tf.TensorSpec([], tf.int32), by_layer, by_layer, bias]
@@ -37,7 +41,7 @@ class CachedDecoder:
     def start(self, padded_sources: np.ndarray) -> None:
         self._memory, self._padding_bias = self._encode(pack(padded_sources))
         nothing = tf.zeros([len(padded_sources) * self._beam, self._heads, 0, self._head_width], self._model.dtype)
-        self._cache = [[nothing, nothing]] * self._model.config.layers
+        self._cache = [[nothing, nothing] for _ in range(self._model.config.layers)]
 
     def step(self, tokens: np.ndarray, parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         arguments = (tokens.astype(np.int32), parents.astype(np.int32), min(count, len(self._allowed_bias)))
@@ -49,10 +53,14 @@ class CachedDecoder:
         self._memory, self._padding_bias = kept
 
     def _encode_graph(self, source: Packing) -> tuple[list, tf.Tensor]:
+        """The source's keys and values for each decoder layer, and the bias that hides its padding."""
         model = self._model
         memory = model.encode(tf.gather(model.weight("embedding"), source.ids), source, _NO_DROPOUT)
-        projected = (model.product(memory, f"{layer}/source_attention/key_value") for layer in model.layers("decoder"))
-        return [tf.split(to_heads(own, source, 2 * self._heads), 2, axis=1) for own in projected], padding_bias(source)
+        by_layer = []
+        for layer in model.layers("decoder"):
+            projected = model.product(memory, f"{layer}/source_attention/key_value")
+            by_layer.append(tf.split(to_heads(projected, source, 2 * self._heads), 2, axis=1))
+        return by_layer, padding_bias(source)
 
     def _step_graph(
         self, tokens: tf.Tensor, parents: tf.Tensor, count: tf.Tensor, cache: list, memory: list, bias: tf.Tensor
@@ -65,10 +73,13 @@ class CachedDecoder:
         for layer, past, (source_keys, source_values) in zip(model.layers("decoder"), cache, memory, strict=True):
             block = f"{layer}/self_attention"
             projected = model.project(block, "query_key_value", values)
-            query, *new = tf.unstack(tf.reshape(projected, [-1, 3, self._heads, 1, self._head_width]), axis=1)
-            own_keys, own_values = (tf.concat([tf.gather(p, parents), n], 2) for p, n in zip(past, new, strict=True))
-            grown_cache.append([own_keys, own_values])
-            attended = attend_padded(query, own_keys, own_values, bias=0.0)
+            by_head = tf.reshape(projected, [-1, 3, self._heads, 1, self._head_width])
+            query, new_key, new_value = tf.unstack(by_head, axis=1)
+            past_keys, past_values = past
+            target_keys = tf.concat([tf.gather(past_keys, parents), new_key], 2)
+            target_values = tf.concat([tf.gather(past_values, parents), new_value], 2)
+            grown_cache.append([target_keys, target_values])
+            attended = attend_padded(query, target_keys, target_values, bias=0.0)
             values += model.product(tf.reshape(attended, [-1, width]), f"{block}/output")
 
             # A sentence's hypotheses take the place of query positions, so its source is stored once.
@@ -88,9 +99,10 @@ class Translator:
         self._decoder = CachedDecoder(model, len(vocabulary), config.beam_size)
 
     def translate(self, sources: Sequence[Sequence[int] | np.ndarray], progress: Progress) -> list[str]:
-        """In the order given. An empty source has an empty translation."""
+        """The translation of each source, in the order given. An empty source has an empty translation."""
         config = self._config
-        by_length = sorted((n for n, source in enumerate(sources) if len(source)), key=lambda n: len(sources[n]))
+        not_empty = [number for number, source in enumerate(sources) if len(source) > 0]
+        by_length = sorted(not_empty, key=lambda number: len(sources[number]))
         translations = [""] * len(sources)
         for start in range(0, len(by_length), config.batch_size):
             progress.update(start)
