@@ -12,7 +12,8 @@ from hvbench.errors import UserError
 
 PATHS_FILE = "dataset_paths.toml"
 _ADAM_EPSILON = 1e-7
-_OWN_SECTIONS = ("dataset", "params", "layers", "embedding_layer", "bottom_mlp_layers", "top_mlp_layers")
+_DLRM_SECTIONS = ("embedding_layer", "bottom_mlp_layers", "top_mlp_layers")
+_BOLT_SECTIONS = ("dataset", "params", "layers", *_DLRM_SECTIONS)
 
 
 class _Dataset(Section):
@@ -68,16 +69,21 @@ _SECTIONS: dict[str, type[Section]] = {
     "dataset": _Dataset,
     "params": _Params,
     "embedding_layer": _Embedding,
+    "layers": Layer,
+    "bottom_mlp_layers": Layer,
+    "top_mlp_layers": Layer,
 }
-_SECTIONS |= dict.fromkeys(("layers", "bottom_mlp_layers", "top_mlp_layers"), Layer)
 
 
 def is_bolt(document: dict[str, Any]) -> bool:
-    return any(name in document for name in _OWN_SECTIONS) and not {"model", "extends"} & document.keys()
+    """Whether a config file has one of Bolt's sections, and neither of the keys that mark one of ours."""
+    if "model" in document or "extends" in document:
+        return False
+    return any(name in document for name in _BOLT_SECTIONS)
 
 
 def bolt_settings(document: dict[str, Any], path: Path, prefixes: list[str]) -> dict[str, Any]:
-    """`prefixes` are further folders that may hold the data."""
+    """The flat settings that the Bolt config at `path` means. `prefixes` are further folders that may hold the data."""
     try:
         config = _Config.model_validate(document)
         model = _model(config)
@@ -114,45 +120,78 @@ def bolt_settings(document: dict[str, Any], path: Path, prefixes: list[str]) -> 
 
 
 def _model(config: _Config) -> FullyConnectedConfig | DlrmConfig:
-    dataset = config.dataset
-    params = config.params
-    shared = params.model_dump(include={"train_metrics", "rehash", "rebuild", "sparse_inference_epoch"})
-    with_auc = (params.use_auc or dataset.use_auc) and "auc" not in params.test_metrics
-    shared |= {"loss": params.loss_fn, "test_metrics": params.test_metrics + ["auc"] * with_auc}
-    dlrm = {name: getattr(config, name) for name in _OWN_SECTIONS[3:]}
+    has_dlrm_sections = bool(config.embedding_layer or config.bottom_mlp_layers or config.top_mlp_layers)
+    if config.layers and has_dlrm_sections:
+        raise ValueError("[[layers]] makes a fully connected network, so it cannot have DLRM's sections too")
     if config.layers:
-        if any(dlrm.values()):
-            raise ValueError("[[layers]] makes a fully connected network, so it cannot have DLRM's sections too")
-        if dataset.format not in ("svm", "csv") or dataset.input_dim is None:
-            raise ValueError('with [[layers]], [dataset] needs input_dim, and format = "svm" or "csv"')
-        own = {"name": "fully_connected", "layers": config.layers, "input_dim": dataset.input_dim}
-        return FullyConnectedConfig.model_validate(shared | own | {"format": dataset.format})
-    if not any(dlrm.values()):
-        raise ValueError("it has no network. Add [[layers]], or [[bottom_mlp_layers]] and [[top_mlp_layers]]")
+        return _fully_connected(config)
+    if has_dlrm_sections:
+        return _dlrm(config)
+    raise ValueError("it has no network. Add [[layers]], or [[bottom_mlp_layers]] and [[top_mlp_layers]]")
+
+
+def _fields_of_every_network(config: _Config) -> dict[str, Any]:
+    params = config.params
+    test_metrics = list(params.test_metrics)
+    if (params.use_auc or config.dataset.use_auc) and "auc" not in test_metrics:
+        test_metrics.append("auc")
+    return {
+        "train_metrics": params.train_metrics,
+        "rehash": params.rehash,
+        "rebuild": params.rebuild,
+        "sparse_inference_epoch": params.sparse_inference_epoch,
+        "loss": params.loss_fn,
+        "test_metrics": test_metrics,
+    }
+
+
+def _fully_connected(config: _Config) -> FullyConnectedConfig:
+    dataset = config.dataset
+    if dataset.format not in ("svm", "csv") or dataset.input_dim is None:
+        raise ValueError('with [[layers]], [dataset] needs input_dim, and format = "svm" or "csv"')
+    fields = {
+        "name": "fully_connected",
+        "layers": config.layers,
+        "input_dim": dataset.input_dim,
+        "format": dataset.format,
+    }
+    return FullyConnectedConfig.model_validate(_fields_of_every_network(config) | fields)
+
+
+def _dlrm(config: _Config) -> DlrmConfig:
+    dataset = config.dataset
     dense_features = dataset.dense_features or dataset.input_dim
-    dlrm |= {"dataset.dense_features": dense_features, "dataset.categorical_features": dataset.categorical_features}
-    lacking = [name for name, value in dlrm.items() if not value]
+    needed = {
+        "embedding_layer": config.embedding_layer,
+        "bottom_mlp_layers": config.bottom_mlp_layers,
+        "top_mlp_layers": config.top_mlp_layers,
+        "dataset.dense_features": dense_features,
+        "dataset.categorical_features": dataset.categorical_features,
+    }
+    lacking = [name for name, value in needed.items() if not value]
     if lacking:
         raise ValueError(f"DLRM needs {' and '.join(lacking)} too")
     if dataset.format not in (None, "click"):
         raise ValueError(f'DLRM reads format = "click", not "{dataset.format}"')
     assert config.embedding_layer
-    own = {"name": "dlrm", "layers": config.top_mlp_layers, "bottom_layers": config.bottom_mlp_layers}
-    own |= {"input_dim": dense_features, "categorical_features": dataset.categorical_features}
-    return DlrmConfig.model_validate(shared | own | config.embedding_layer.model_dump())
+    fields = {
+        "name": "dlrm",
+        "layers": config.top_mlp_layers,
+        "bottom_layers": config.bottom_mlp_layers,
+        "input_dim": dense_features,
+        "categorical_features": dataset.categorical_features,
+    }
+    return DlrmConfig.model_validate(_fields_of_every_network(config) | fields | config.embedding_layer.model_dump())
 
 
 def _describe(problem: dict[str, Any]) -> str:
+    """One of pydantic's errors as a sentence in Bolt's keys."""
     location = problem["loc"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
     match problem["type"]:
         case "extra_forbidden":
-            name = location[-1]
             section = location[0] if len(location) > 1 else ""
-            homes = [own or "the top of the file" for own, kind in _SECTIONS.items() if name in kind.model_fields]
-            known = _SECTIONS[section].model_fields
-            hint = f"It belongs in {homes[0]}." if homes else suggestion(name, known)
-            return f"unknown key {key}. " + (hint or f"The keys there: {', '.join(known)}.")
+            return f"unknown key {key}. {_hint_for_unknown_key(location[-1], section)}"
         case "missing":
             return f"{key} is missing."
         case "value_error":
@@ -160,8 +199,16 @@ def _describe(problem: dict[str, Any]) -> str:
     return f"{key} = {str(problem['input'])[:80]}: {problem['msg']}."
 
 
+def _hint_for_unknown_key(name: str, section: str) -> str:
+    for home, kind in _SECTIONS.items():
+        if name in kind.model_fields:
+            return f"It belongs in {home or 'the top of the file'}."
+    known = _SECTIONS[section].model_fields
+    return suggestion(name, known) or f"The keys there: {', '.join(known)}."
+
+
 def flat_parameters(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """As Bolt names them in MLflow: SECTION_KEY, or SECTION_INDEX_KEY."""
+    """A Bolt config's values under the names that Bolt gives them in MLflow: SECTION_KEY, or SECTION_INDEX_KEY."""
     for section, content in document.items():
         if isinstance(content, dict):
             yield from ((f"{section}_{key}", value) for key, value in content.items())

@@ -16,7 +16,7 @@ _EXPORTED_ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 
 def checked_variables(table: object) -> dict[str, str | None]:
-    """The values as text; None is one that is kept elsewhere. Its errors never show a value."""
+    """The variables with their values as text, or None for one that is kept elsewhere. No error shows a value."""
     if not isinstance(table, dict):
         raise ValueError('give each variable a key of its own, as in environment.NAME = "value"')
     variables: dict[str, str | None] = {}
@@ -42,8 +42,10 @@ def is_variable_assignment(assignment: str) -> bool:
 
 
 def parse_variable_assignment(assignment: str) -> Settings:
-    """`environment.NAME=VALUE`. Unlike a config's, the value is always text: it may be empty, `none` or `[x`."""
-    key, equals, text = (part.strip() for part in assignment.partition("="))
+    """Reads `environment.NAME=VALUE`. Unlike a config's, the value is always text: it may be empty, `none` or `[x`."""
+    key, equals, text = assignment.partition("=")
+    key = key.strip()
+    text = text.strip()
     if not equals:
         raise UserError("--set takes a variable as environment.NAME=VALUE.")
     if text.startswith(('"', "'")):
@@ -57,12 +59,12 @@ def parse_variable_assignment(assignment: str) -> Settings:
 @dataclass(frozen=True)
 class SplitDefinition:
     public: Settings
-    """It names each secret variable, with None for its value."""
+    """The definition, which names each secret variable with None for its value."""
     secrets: dict[str, str]
 
 
 def split_secrets(definition: Settings) -> SplitDefinition:
-    """Every variable is a secret, except the known tuning variables."""
+    """Takes the secrets' values out of a definition. Every variable is a secret, except the known tuning variables."""
     public = _with_exports_as_variables(definition)
     given = {key.removeprefix(PREFIX): value for key, value in public.items() if key.startswith(PREFIX)}
     secrets = {}
@@ -74,12 +76,12 @@ def split_secrets(definition: Settings) -> SplitDefinition:
 
 
 def secret_names(definition: Settings) -> list[str]:
-    """Of the variables whose values the definition does not hold."""
+    """The names of the variables whose values the definition does not hold."""
     return [key.removeprefix(PREFIX) for key, value in definition.items() if key.startswith(PREFIX) and value is None]
 
 
 def _with_exports_as_variables(definition: Settings) -> Settings:
-    """Slurm's --export=ALL,NAME=VALUE is another way to write environment.NAME, and would stand in the job's script."""
+    """Turns Slurm's --export=ALL,NAME=VALUE into environment.NAME, so that the value stays out of the job's script."""
     changed = dict(definition)
     given: Any = definition.get("slurm.options", [])
     options = list(given) if isinstance(given, list) else [given]

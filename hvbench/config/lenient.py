@@ -45,19 +45,19 @@ _STAND_INS: dict[str, type[Section]] = {
 
 
 class _Unreadable(Exception):
-    pass
+    """A stored value or section means nothing to this version."""
 
 
 @dataclass
 class LenientReader:
-    """Keeps a value that is merely past a limit, since the run was made with it, and notes what it passes over."""
+    """Reads stored settings and notes what it passes over. It keeps a value that is merely past a limit."""
 
     unknown_keys: list[str] = field(default_factory=list)
     unknown_values: list[str] = field(default_factory=list)
     """The keys, or whole sections, whose value means nothing to this version. They get their default, or a stand-in."""
 
     def run_config(self, document: dict[str, Any]) -> RunConfig | None:
-        """None if not even the steps and the batch can be read."""
+        """The config that the nested settings describe, or None if not even the steps and the batch can be read."""
         stand_ins = {}
         for section, stand_in in _STAND_INS.items():
             stand_ins[section] = stand_in.model_validate({"name": str(document.get(section, {}).get("name"))})
@@ -69,6 +69,7 @@ class LenientReader:
     def _section(
         self, kind: type[AnySection], values: dict[str, Any], prefix: str, stand_ins: dict[str, Any] | None = None
     ) -> AnySection:
+        """Builds a section field by field where it does not validate as a whole. `prefix` begins its fields' keys."""
         self.unknown_keys += [prefix + name for name in values if name not in kind.model_fields]
         values = {name: value for name, value in values.items() if name in kind.model_fields}
         try:
@@ -88,6 +89,7 @@ class LenientReader:
         return typing.cast(AnySection, kind.model_construct(**fields))
 
     def _field(self, kind: type[Section], name: str, value: Any, key: str) -> Any:
+        """One field's value: checked in full if it passes, and otherwise checked only for its type."""
         without_limits = typing.get_type_hints(kind)[name]
         sections = _sections_in(without_limits)
         if sections:
@@ -109,6 +111,7 @@ class LenientReader:
         return value
 
     def _one_of(self, kinds: list[type[Section]], values: Any, key: str) -> Section:
+        """Builds the section among `kinds` that the values' `name` chooses."""
         if not isinstance(values, dict):
             raise _Unreadable
         if len(kinds) > 1:

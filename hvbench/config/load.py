@@ -38,7 +38,8 @@ _MAX_KEY_PARTS = 32
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.){{0,999}}+"|'[^'\n]{{0,999}}+')[ \t]*+){{{_MAX_KEY_PARTS}}}"""
 )
-_EITHER_OR = (("batch.size", "batch.tokens"), ("steps", "epochs"))
+# Setting a key on the left unsets the one on the right.
+_REPLACES = {"batch.size": "batch.tokens", "batch.tokens": "batch.size", "steps": "epochs", "epochs": "steps"}
 # A schedule's or optimizer's own keys mean nothing to another, so a new name drops them. These stay.
 _KEPT_ON_RENAME = {
     "model": set(),
@@ -56,6 +57,7 @@ class Source:
 
 
 def shipped_files(package: str, folder: str = "") -> dict[str, Path]:
+    """The TOML files in one of hvbench's packages, by their names without the ending."""
     return {path.stem: path for path in sorted(Path(str(resources.files(package)), folder).glob("*.toml"))}
 
 
@@ -83,16 +85,16 @@ def load_config(
     settings = _merged(sources)
     if not _lacks_rate(sources, settings):
         return check(settings)
-    limits = [key for key in _RATE_LIMITS if settings.get(key) and _rival_rule(sources, key)]
+    limits = [key for key in _RATE_LIMITS if settings.get(key) and _replaced_rule(sources, key)]
     if resumed is None:
-        return check(settings | _chosen_rates(settings, limits, _rival_rule(sources, RATE)))
+        return check(settings | _chosen_rates(settings, limits, _replaced_rule(sources, RATE)))
     if resumed.get("schedule.name") == settings.get("schedule.name"):
         settings |= {key: resumed.get(key) for key in (RATE, CHOSEN_FOR, *limits)}
     return check(settings)
 
 
 def inherited_rate(preset_or_file: str, overrides: Settings) -> Settings:
-    """The setting that keeps the config's own rate, where `load_config` would choose another for a new rule."""
+    """The setting that keeps the config's rate where `load_config` would choose another for a new rule, or else {}."""
     sources = [*_read_sources(preset_or_file), Source(overrides)]
     settings = _merged(sources)
     if _lacks_rate(sources, settings) and RATE in settings:
@@ -101,15 +103,22 @@ def inherited_rate(preset_or_file: str, overrides: Settings) -> Settings:
 
 
 def _rule_of(sources: list[Source]) -> Any:
-    return next((source.settings[RULE] for source in reversed(sources) if RULE in source.settings), None)
+    """The update rule of the last source that names one, or None."""
+    for source in reversed(sources):
+        if RULE in source.settings:
+            return source.settings[RULE]
+    return None
 
 
 def _up_to(sources: list[Source], key: str) -> list[Source]:
-    """The sources as far as the last one that sets the key."""
-    return sources[: max((count for count, source in enumerate(sources, 1) if key in source.settings), default=0)]
+    """The sources as far as the last one that sets the key. Empty if none does."""
+    for last in reversed(range(len(sources))):
+        if key in sources[last].settings:
+            return sources[: last + 1]
+    return []
 
 
-def _rival_rule(sources: list[Source], key: str) -> str | None:
+def _replaced_rule(sources: list[Source], key: str) -> str | None:
     """The update rule that a rate was tuned for, if a later source has changed the rule.
 
     A preset's rates are for its rule, and so are those of a file that names a rule. Any others hold for every rule.
@@ -117,23 +126,30 @@ def _rival_rule(sources: list[Source], key: str) -> str | None:
     earlier = _up_to(sources, key)
     if not earlier or not (earlier[-1].is_preset or RULE in earlier[-1].settings):
         return None
-    return None if _rule_of(earlier) == _rule_of(sources) else str(_rule_of(earlier))
+    tuned_for = _rule_of(earlier)
+    if tuned_for == _rule_of(sources):
+        return None
+    return str(tuned_for)
 
 
 def _lacks_rate(sources: list[Source], settings: Settings) -> bool:
+    """Whether hvbench must choose the learning rate, because no source gave one for the final update rule."""
     if not has_suitable_rate(settings.get(RULE)):
         return False
     if RATE in settings:
-        return settings[RATE] is None or _rival_rule(sources, RATE) is not None
+        return settings[RATE] is None or _replaced_rule(sources, RATE) is not None
     # Where only a new schedule dropped a tuned rate, a general one would be a step back, so validation asks for one.
     return _rule_of(_up_to(sources, RATE)) != settings[RULE]
 
 
-def _chosen_rates(settings: Settings, limits: list[str], rival_rule: str | None) -> Settings:
-    """`limits` are the keys of the floor or cap that were tuned with the old rate. They move in proportion."""
+def _chosen_rates(settings: Settings, limits: list[str], replaced_rule: str | None) -> Settings:
+    """The settings that give the update rule a rate that suits it.
+
+    `limits` are the keys of the floor or cap that were tuned with the old rate. They move in proportion.
+    """
     rule = settings[RULE]
     has_old_rate = settings.get(RATE) is not None
-    if has_old_rate and rival_rule and step_alike(rule, rival_rule):
+    if has_old_rate and replaced_rule and step_alike(rule, replaced_rule):
         return {CHOSEN_FOR: rule}
     rate = suitable_rate(validate(settings | {RATE: _ABOVE_ANY_LIMIT}))
     chosen = {RATE: rate, CHOSEN_FOR: rule}
@@ -144,7 +160,7 @@ def _chosen_rates(settings: Settings, limits: list[str], rival_rule: str | None)
 
 
 def read_settings(preset_or_file: str) -> Settings:
-    """As they are written, with those of the files that it extends. Only `load_config` chooses a rate."""
+    """A config's settings as written, on top of those of the files it extends. Only `load_config` chooses a rate."""
     return _merged(_read_sources(preset_or_file))
 
 
@@ -156,27 +172,35 @@ def _merged(sources: list[Source]) -> Settings:
 
 
 def _read_sources(preset_or_file: str, beside: Path = Path(), depth: int = 0) -> list[Source]:
-    """The file last, after those that it extends."""
+    """A source for the preset or file, after those of the files that it extends. `beside` anchors a relative path."""
     presets = shipped_files("hvbench.presets")
     path = presets.get(preset_or_file, beside / preset_or_file)
     if not path.is_file():
         raise UserError(f"{preset_or_file} is neither a preset nor a file. The presets: {', '.join(preset_names())}.")
     if depth > _MAX_EXTENDS_DEPTH:
         raise UserError(f"{path}: `extends` goes in a circle, or deeper than {_MAX_EXTENDS_DEPTH} files.")
-    if is_bolt(document := read_document(path)):
+    document = read_document(path)
+    if is_bolt(document):
         return [Source(bolt_settings(document, path, _data_prefixes(path)))]
     settings = flatten(document)
-    data_path = settings.get("data.path")
-    if isinstance(data_path, str):
-        settings["data.path"] = str((path.parent / Path(data_path).expanduser()).resolve())
-    file = settings.get("optimizer.file")
-    if isinstance(file, str) and (path.parent / Path(file).expanduser()).exists():
-        settings["optimizer.file"] = str((path.parent / Path(file).expanduser()).resolve())
+    _resolve_paths(settings, path.parent)
     extended = []
     if "extends" in settings:
         extended = _read_sources(str(settings.pop("extends")), path.parent, depth + 1)
     is_preset = path.stem in presets and path.samefile(presets[path.stem])
     return [*extended, Source(settings, is_preset)]
+
+
+def _resolve_paths(settings: Settings, folder: Path) -> None:
+    """Makes the paths in a file's settings absolute. They are relative to the file's `folder`."""
+    data_path = settings.get("data.path")
+    if isinstance(data_path, str):
+        settings["data.path"] = str((folder / Path(data_path).expanduser()).resolve())
+    submission = settings.get("optimizer.file")
+    if isinstance(submission, str):
+        submission_path = folder / Path(submission).expanduser()
+        if submission_path.exists():  # Otherwise it may name a shipped submission.
+            settings["optimizer.file"] = str(submission_path.resolve())
 
 
 def read_text(path: Path) -> str:
@@ -191,7 +215,7 @@ def read_text(path: Path) -> str:
 
 
 def _data_prefixes(bolt_config: Path) -> list[str]:
-    """Bolt keeps the list beside its script, and its configs in a folder below."""
+    """The folders in Bolt's dataset_paths.toml, which lies beside the config or one folder above it."""
     for folder in bolt_config.resolve().parents[:2]:
         if (folder / PATHS_FILE).is_file():
             prefixes = read_file(folder / PATHS_FILE).get("prefixes")
@@ -202,16 +226,20 @@ def _data_prefixes(bolt_config: Path) -> list[str]:
 
 
 def bolt_text(preset_or_file: str) -> str | None:
-    """None unless it is a Bolt config."""
+    """The text of the file if it is a Bolt config, and otherwise None."""
+    if preset_or_file in preset_names():
+        return None
     path = Path(preset_or_file)
-    return read_text(path) if preset_or_file not in preset_names() and is_bolt(read_document(path)) else None
+    return read_text(path) if is_bolt(read_document(path)) else None
 
 
 def read_file(path: Path) -> Settings:
+    """The flat settings of one TOML or JSON file."""
     return flatten(read_document(path))
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """The nested content of one TOML or JSON file."""
     kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
     text = read_text(path)
     try:
@@ -221,7 +249,7 @@ def read_document(path: Path) -> dict[str, Any]:
         if not isinstance(document, dict):
             raise ValueError("it must be one object of settings")
         # Refuses what is nested too deeply, and a key that stands both in its table and with its dotted name.
-        _without_twins(_flat_pairs(document))
+        _without_duplicates(_flat_pairs(document))
         return document
     except (ValueError, RecursionError) as error:
         hint = ". It has no-break spaces, as text from a web page does; retype them." if "\xa0" in text else ""
@@ -229,11 +257,11 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError also for a key that is given twice, of which `json` alone would keep the last."""
-    return json.loads(text, object_pairs_hook=_without_twins)
+    """Parses JSON. A key that is given twice, of which `json` alone would keep the last, raises ValueError."""
+    return json.loads(text, object_pairs_hook=_without_duplicates)
 
 
-def _without_twins(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     seen: dict[str, Any] = {}
     for name, value in pairs:
         if name in seen:
@@ -255,18 +283,27 @@ def _flat_pairs(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple
 
 
 def parse_assignments(assignments: Sequence[str]) -> Settings:
-    """Plain values stay text; the schema knows their types."""
+    """The settings that `--set key=value` flags give. Plain values stay text, since the schema knows their types."""
     settings: Settings = {}
     for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
+        key, equals, text = assignment.partition("=")
+        key = key.strip()
+        text = text.strip()
         if not (key and equals and text):
             raise UserError(f"--set takes key=value, such as --set batch.size=64, not {assignment!r}.")
-        try:
-            value = tomllib.loads(f"value = {text}")["value"] if text[0] in "[\"'" else text
-        except (tomllib.TOMLDecodeError, RecursionError):
-            raise UserError(f"--set {key}: cannot read {text}. Write a list as [1, 2].") from None
-        settings[key] = None if text.lower() in ("none", "null") else value
+        settings[key] = _assigned_value(key, text)
     return settings
+
+
+def _assigned_value(key: str, text: str) -> Any:
+    if text.lower() in ("none", "null"):
+        return None
+    if not text.startswith(("[", '"', "'")):
+        return text
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        raise UserError(f"--set {key}: cannot read {text}. Write a list as [1, 2].") from None
 
 
 def assignments(settings: Settings) -> list[str]:
@@ -280,16 +317,20 @@ def assignments(settings: Settings) -> list[str]:
 
 
 def overlay(base: Settings, top: Settings) -> Settings:
+    """The settings `base` with `top` over them, less those of `base` that `top` makes meaningless."""
     if top.get("steps") is not None and top.get("epochs") is not None:
         raise UserError("Give steps or epochs, not both.")
     merged = dict(base)
     for section, kept in _KEPT_ON_RENAME.items():
         name = f"{section}.name"
         if name in base and top.get(name, base[name]) != base[name]:
-            merged = {k: v for k, v in merged.items() if k.split(".")[0] != section or k.split(".")[-1] in kept}
-    for chosen, other in (*_EITHER_OR, *map(reversed, _EITHER_OR)):
-        if top.get(chosen) is not None:
-            merged.pop(other, None)
+            for key in base:
+                parts = key.split(".")
+                if parts[0] == section and parts[-1] not in kept:
+                    del merged[key]
+    for key, replaced in _REPLACES.items():
+        if top.get(key) is not None:
+            merged.pop(replaced, None)
     if RATE in top:
         merged.pop(CHOSEN_FOR, None)
     return merged | top
@@ -308,20 +349,17 @@ def documented_keys() -> Iterator[tuple[str, str | None, FieldInfo]]:
 
 
 def nest(settings: Settings) -> dict[str, Any]:
+    """Flat settings as the nested tables that pydantic reads. It refuses an unknown key."""
     known = {key for key, _, _ in documented_keys()}
     document: dict[str, Any] = {}
     for key, value in settings.items():
         if key.startswith(HYPERPARAMETERS):
-            own = document.setdefault("optimizer", {}).setdefault("hyperparameters", {})
-            if isinstance(own, dict):
-                own[key.removeprefix(HYPERPARAMETERS)] = value
+            hyperparameters = document.setdefault("optimizer", {}).setdefault("hyperparameters", {})
+            if isinstance(hyperparameters, dict):
+                hyperparameters[key.removeprefix(HYPERPARAMETERS)] = value
             continue
         if key not in known:
-            ending = key.rpartition(".")[2]
-            same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{ending}"))
-            nearest = same_ending or difflib.get_close_matches(key, known, n=1)
-            hint = f"Did you mean {' or '.join(nearest[:3])}?" if nearest else "docs/config.md lists the keys."
-            raise UserError(f"Unknown config key {key}. {hint}")
+            raise _unknown_key(key, known)
         section, _, inner = key.partition(".")
         if inner:
             document.setdefault(section, {})[inner] = value
@@ -330,12 +368,21 @@ def nest(settings: Settings) -> dict[str, Any]:
     return document
 
 
+def _unknown_key(key: str, known: set[str]) -> UserError:
+    ending = key.rpartition(".")[2]
+    same_ending = sorted(name for name in known if key in name.split(".") or name.endswith(f".{ending}"))
+    nearest = same_ending or difflib.get_close_matches(key, known, n=1)
+    hint = f"Did you mean {' or '.join(nearest[:3])}?" if nearest else "docs/config.md lists the keys."
+    return UserError(f"Unknown config key {key}. {hint}")
+
+
 def validate(settings: Settings) -> RunConfig:
     return checked(RunConfig, nest(settings))
 
 
 def machine_config(settings: Settings) -> MachineConfig:
-    return checked(MachineConfig, {k: v for k, v in nest(settings).items() if k in MachineConfig.model_fields})
+    document = {key: value for key, value in nest(settings).items() if key in MachineConfig.model_fields}
+    return checked(MachineConfig, document)
 
 
 def without_machine(settings: Settings) -> Settings:
@@ -351,22 +398,31 @@ def monitor_profile(name_or_file: str, period_s: float | None = None) -> Monitor
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.is_file():
         raise UserError(f"{name_or_file} is neither a profile nor a file. The profiles: {', '.join(shipped)}.")
-    settings = read_file(path) | ({} if period_s is None else {"monitor.period_s": period_s})
+    settings = read_file(path)
+    if period_s is not None:
+        settings["monitor.period_s"] = period_s
     return checked(MonitorConfig, nest(settings).get("monitor", {}), "monitor")
 
 
 def checked(kind: type[AnySection], document: dict[str, Any], *prefix: str) -> AnySection:
+    """Validates a section, and raises its first faults as one UserError. `prefix` is where the section stands."""
     try:
         return kind.model_validate(document)
     except ValidationError as error:
-        problems = (
-            describe_problem(dict(problem), [*prefix, *map(str, problem["loc"])]) for problem in error.errors()[:5]
-        )
-        raise UserError(" ".join(problems)) from None
+        sentences = []
+        for problem in error.errors()[:5]:
+            location = [*prefix, *map(str, problem["loc"])]
+            sentences.append(describe_problem(dict(problem), location))
+        raise UserError(" ".join(sentences)) from None
 
 
 def describe_problem(problem: dict[str, Any], location: list[str]) -> str:
-    variant = location.pop(1) if len(location) > 1 and location[0] in _KEPT_ON_RENAME else None
+    """One of pydantic's errors as a sentence that names the config key."""
+    variant = None
+    # Pydantic puts the variant's name into a location, as in (model, transformer, heads).
+    if len(location) > 1 and location[0] in _KEPT_ON_RENAME:
+        variant = location[1]
+        location = [location[0], *location[2:]]
     key = ".".join(location)
     match problem["type"]:
         case "missing" if variant:

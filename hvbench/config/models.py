@@ -101,8 +101,8 @@ class TransformerConfig(Section):
             raise ValueError(f"d_model ({self.d_model}) must be a multiple of heads ({self.heads})")
         return self
 
-    def rate_or_default(self, own_rate: float | None) -> float:
-        return self.dropout if own_rate is None else own_rate
+    def rate_or_default(self, rate: float | None) -> float:
+        return self.dropout if rate is None else rate
 
 
 ImageModelConfig = DeepMnistConfig | SmallCnnConfig | MnistMlpConfig | ResNetConfig

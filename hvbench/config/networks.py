@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -20,16 +20,17 @@ _EXPLICIT_KEYS = ("hashes_per_table", "num_tables")
 
 
 def _any_case(spellings: Mapping[str, str]) -> BeforeValidator:
-    def own_name(value: object) -> str:
-        known = {
-            name.lower(): own for name, own in ({own: own for own in spellings.values()} | dict(spellings)).items()
-        }
+    """Accepts Bolt's spellings, which are the keys, and our names, which are the values, in any letter case."""
+    known = {name: name for name in spellings.values()}
+    known |= {spelling.lower(): name for spelling, name in spellings.items()}
+
+    def our_name(value: object) -> str:
         if str(value).lower() not in known:
             nearest = suggestion(str(value), spellings)
             raise ValueError(f"{str(value)[:80]} is not one of {', '.join(spellings)}. {nearest}".rstrip(". "))
         return known[str(value).lower()]
 
-    return BeforeValidator(own_name)
+    return BeforeValidator(our_name)
 
 
 Width = Annotated[int, Field(ge=1, le=1 << 30)]
@@ -54,6 +55,8 @@ Metric = Annotated[Literal["accuracy", "wmape", "auc"], _any_case(METRIC_NAMES)]
 
 @dataclass(frozen=True)
 class Sampling:
+    """How a sparse layer chooses its `active` neurons: the sizes of its hash tables."""
+
     active: int
     hashes: int
     tables: int
@@ -63,7 +66,7 @@ class Sampling:
 
     @property
     def buckets(self) -> int:
-        """That a table's hashes can reach, whatever `range_pow` allows."""
+        """The number of buckets that a table's hashes can reach, whatever `range_pow` allows."""
         return BIN_SIZE**self.hashes
 
     @property
@@ -86,7 +89,8 @@ class Layer(Section):
     def _can_be_sampled(self) -> Self:
         if self.sparsity == 1:
             return self
-        if not self._is_autotuned and (lacking := [key for key in _EXPLICIT_KEYS if getattr(self, key) is None]):
+        lacking = [key for key in _EXPLICIT_KEYS if getattr(self, key) is None]
+        if lacking and not self._is_autotuned:
             raise ValueError(f"give {' and '.join(lacking)} too, or use_default_sampling = true")
         sampling = self.sampling
         assert sampling
@@ -110,23 +114,41 @@ class Layer(Section):
 
     @property
     def sampling(self) -> Sampling | None:
-        """None for a dense layer."""
+        """The sizes of the layer's tables, as given or autotuned. A dense layer has None."""
         if self.sparsity == 1:
             return None
         active = math.floor(round(self.sparsity * self.dim, 6))  # 0.29 x 100 is just under 29 in binary.
         reserved = math.ceil(self.random_share * active)
         if self.hashes_per_table and self.num_tables and not self._is_autotuned:
             return Sampling(
-                active, self.hashes_per_table, self.num_tables, self.reservoir_size or _DEFAULT_RESERVOIR, reserved
+                active=active,
+                hashes=self.hashes_per_table,
+                tables=self.num_tables,
+                reservoir=self.reservoir_size or _DEFAULT_RESERVOIR,
+                reserved=reserved,
             )
         hashes = min(8, max(2, round(math.log2(128 / self.sparsity) / BITS_PER_HASH)))
         buckets = BIN_SIZE**hashes
         return Sampling(
-            active, hashes, max(1, round(self.sparsity * buckets)), 4 * max(1, self.dim // buckets), reserved
+            active=active,
+            hashes=hashes,
+            tables=max(1, round(self.sparsity * buckets)),
+            reservoir=4 * max(1, self.dim // buckets),
+            reserved=reserved,
         )
 
 
 Layers = Annotated[list[Layer], Field(min_length=1, max_length=64)]
+
+
+class PlacedLayer(NamedTuple):
+    inputs: int
+    layer: Layer
+
+
+class RefreshPeriods(NamedTuple):
+    rehash_steps: int
+    rebuild_steps: int
 
 
 class NetworkConfig(Section):
@@ -160,35 +182,42 @@ class NetworkConfig(Section):
             raise ValueError("categorical_accuracy needs a last layer of dim 2 or more")
         if "auc" in self.train_metrics or ("auc" in self.test_metrics and last.dim > 2):
             raise ValueError("auc is a test metric, for a last layer of dim 1 or 2")
+        last_name = list(self.all_layers)[-1]
         for name, (inputs, layer) in self.all_layers.items():
-            if layer.random_share and (name != [*self.all_layers][-1] or self.loss != "cross_entropy"):
+            if layer.random_share and (name != last_name or self.loss != "cross_entropy"):
                 raise ValueError("random_share is for the last layer, under cross-entropy")
             if inputs * layer.dim > MAX_LAYER_WEIGHTS:
                 raise ValueError(f"{name} has {inputs * layer.dim:,} weights, and the limit is {MAX_LAYER_WEIGHTS:,}")
         return self
 
     @property
-    def all_layers(self) -> dict[str, tuple[int, Layer]]:
-        """By name, from the input on: its inputs, and itself."""
+    def all_layers(self) -> dict[str, PlacedLayer]:
+        """Every layer with the width of its input, by name, from the network's input on."""
         return self._stack("layer", self.input_dim, self.layers)
 
-    def _stack(self, name: str, inputs: int, layers: list[Layer]) -> dict[str, tuple[int, Layer]]:
-        layers = layers if self.sparse else [layer.model_copy(update={"sparsity": 1.0}) for layer in layers]
-        widths = [inputs, *(layer.dim for layer in layers)]
-        return {f"{name}_{number}": (widths[number], layer) for number, layer in enumerate(layers)}
+    def _stack(self, name: str, inputs: int, layers: list[Layer]) -> dict[str, PlacedLayer]:
+        stack = {}
+        for number, layer in enumerate(layers):
+            if not self.sparse:
+                layer = layer.model_copy(update={"sparsity": 1.0})
+            stack[f"{name}_{number}"] = PlacedLayer(inputs, layer)
+            inputs = layer.dim
+        return stack
 
     @property
     def classes(self) -> int | None:
-        """None where the label is the value to predict."""
+        """The number of classes, or None where the label is the value to predict."""
         return self.layers[-1].dim if self.layers[-1].dim > 1 else None
 
-    def periods(self, training_examples: int, global_batch: int) -> tuple[int, int]:
-        """In steps, of `rehash` and of `rebuild`."""
-        rehash = self.rehash or training_examples // (20 if training_examples < 100_000 else 100)
-        return max(1, rehash // global_batch), max(1, (self.rebuild or training_examples // 4) // global_batch)
+    def periods(self, training_examples: int, global_batch: int) -> RefreshPeriods:
+        """`rehash` and `rebuild` in steps, autotuned where they are 0."""
+        rehashes_per_epoch = 20 if training_examples < 100_000 else 100
+        rehash_examples = self.rehash or training_examples // rehashes_per_epoch
+        rebuild_examples = self.rebuild or training_examples // 4
+        return RefreshPeriods(max(1, rehash_examples // global_batch), max(1, rebuild_examples // global_batch))
 
     def describe(self, training_examples: int, global_batch: int) -> Iterator[str]:
-        """Its sparse layers."""
+        """A line about each sparse layer, and a warning for one that is hardly sparse."""
         rehash, rebuild = self.periods(training_examples, global_batch)
         for name, (_, layer) in self.all_layers.items():
             sampling = layer.sampling
@@ -238,7 +267,7 @@ class DlrmConfig(NetworkConfig):
         return self.num_embedding_lookups * self.lookup_size
 
     @property
-    def all_layers(self) -> dict[str, tuple[int, Layer]]:
+    def all_layers(self) -> dict[str, PlacedLayer]:
         top = self._stack("top", self.bottom_layers[-1].dim + self.embedding_width, self.layers)
         return self._stack("bottom", self.input_dim, self.bottom_layers) | top
 

@@ -1,6 +1,5 @@
 """The `optimizer` section: one class per update rule, chosen by `name`. docs/update-rules.md has the formulas."""
 
-import contextlib
 import json
 import keyword
 from typing import Annotated, Any, Literal
@@ -115,10 +114,13 @@ class MuonConfig(DecayedMoments):
 
 
 def _typed(value: object) -> object:
-    """--set gives text, and no schema knows a submission's types."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(value) if isinstance(value, str) and value[:1] != "{" else value
-    return value
+    """Reads text as JSON where it can, since --set gives text and no schema knows a submission's types."""
+    if not isinstance(value, str) or value.startswith("{"):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value
 
 
 def _python_name(name: str) -> str:

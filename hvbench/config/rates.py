@@ -12,7 +12,7 @@ from hvbench.config.run import RunConfig
 class _Peaks:
     usual: float
     transformer: float
-    """At a width of 512."""
+    """The peak for a Transformer with a width of 512."""
     follows_gradient_size: bool = False
     """The rule's steps grow with the gradient, whose size differs widely between models."""
 
@@ -43,7 +43,7 @@ _STEP_ALIKE = ({"adam", "lazy_adam", "adamw", "nadamw", "sam"}, {"heavy_ball", "
 
 
 def has_suitable_rate(rule: object) -> bool:
-    """False for a submission, which sets its own rate, and for a name that is no rule."""
+    """Whether hvbench knows a rate for the rule. It knows none for a submission, which sets its own."""
     return isinstance(rule, str) and rule in _PEAKS
 
 

@@ -88,8 +88,9 @@ class BatchConfig(Section):
         return "examples" if self.size else "target tokens"
 
     def global_amount(self, ranks: int) -> int:
-        """Per step over all ranks, in `unit`."""
-        return (self.size or self.tokens or 0) * self.accumulation * ranks
+        """The batch of one step over all ranks, in `unit`."""
+        per_pass = self.size or self.tokens or 0
+        return per_pass * self.accumulation * ranks
 
 
 class ExchangeConfig(Section):
@@ -220,8 +221,10 @@ class RunConfig(MachineConfig):
     @model_validator(mode="before")
     @classmethod
     def _epochs_stand_for_steps(cls, values: Any) -> Any:
-        """Until the data is opened, and its size says how many they are."""
-        return {"steps": 1} | values if isinstance(values, dict) and values.get("epochs") else values
+        """Gives `steps` a placeholder under `epochs`, until the data is opened and its size tells the steps."""
+        if isinstance(values, dict) and values.get("epochs"):
+            return {"steps": 1} | values
+        return values
 
     @model_validator(mode="before")
     @classmethod
@@ -273,7 +276,7 @@ class RunConfig(MachineConfig):
 
     @property
     def fixed_steps(self) -> int:
-        """For what must be planned before the data is opened."""
+        """The steps, for what must be planned before the data is opened. A config that counts epochs is refused."""
         if self.epochs:
             raise UserError("This workload counts epochs, whose steps only its data can tell. Set steps.")
         return self.steps
@@ -287,4 +290,5 @@ class RunConfig(MachineConfig):
         return self.mode == "train_eval" and not self.benchmark
 
     def saves(self, stopped: bool = False) -> bool:
+        """Whether the run writes checkpoints. `stopped` asks about a run that is stopped before its end."""
         return not self.benchmark and (stopped or not self.checkpoint.only_on_stop)

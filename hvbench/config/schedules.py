@@ -78,10 +78,12 @@ class Schedule(Section):
         return " ".join(sentences)
 
     @abstractmethod
-    def unscaled_rate(self, step: int) -> float: ...
+    def unscaled_rate(self, step: int) -> float:
+        """The rate at a step, before it is scaled with the batch."""
 
     @abstractmethod
-    def describe(self, factor: float) -> str: ...
+    def describe(self, factor: float) -> str:
+        """The schedule in words, with its rates multiplied by `factor`."""
 
 
 class Constant(Schedule):
@@ -93,7 +95,7 @@ class Constant(Schedule):
         return self.learning_rate * min(1, (step + 1) / (self.warmup_steps or 1))
 
     def describe(self, factor: float) -> str:
-        warmup = f", after a warm-up of {self.warmup_steps:,} steps" * bool(self.warmup_steps)
+        warmup = f", after a warm-up of {self.warmup_steps:,} steps" if self.warmup_steps else ""
         return f"The constant schedule holds the rate at {self.learning_rate * factor:.3g}{warmup}."
 
 
@@ -139,7 +141,9 @@ class Piecewise(Schedule):
         return self
 
     def unscaled_rate(self, step: int) -> float:
-        return self.learning_rate * [1.0, *self.decay_rates][bisect.bisect_left(self.boundaries, step)]
+        factors = [1.0, *self.decay_rates]
+        piece = bisect.bisect_left(self.boundaries, step)
+        return self.learning_rate * factors[piece]
 
     @property
     def end_step(self) -> int | None:
@@ -151,7 +155,9 @@ class Piecewise(Schedule):
         return step
 
     def describe(self, factor: float) -> str:
-        pieces = ", ".join(f"{self.unscaled_rate(b + 1) * factor:.3g} after step {b:,}" for b in self.boundaries)
+        pieces = ", ".join(
+            f"{self.unscaled_rate(boundary + 1) * factor:.3g} after step {boundary:,}" for boundary in self.boundaries
+        )
         return f"The piecewise schedule starts at {self.learning_rate * factor:.3g} and changes to {pieces}."
 
 
@@ -195,7 +201,8 @@ class Decay(Schedule):
         )
 
     @abstractmethod
-    def decayed(self, periods: float) -> float: ...
+    def decayed(self, periods: float) -> float:
+        """The rate when the decay has run for `periods` times `decay_steps`."""
 
     @abstractmethod
     def describe_decay(self) -> str: ...

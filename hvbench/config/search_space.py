@@ -35,9 +35,10 @@ class Range:
     is_log: bool
 
     def at(self, share: float) -> float:
-        low = self.low
-        high = self.high
-        return low * (high / low) ** share if self.is_log else low + share * (high - low)
+        """The value at `share` of the way from `low` to `high`."""
+        if self.is_log:
+            return self.low * (self.high / self.low) ** share
+        return self.low + share * (self.high - self.low)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def without(space: SearchSpace, names: Collection[str]) -> SearchSpace:
 
 
 def in_order(space: SearchSpace, first: Sequence[str]) -> SearchSpace:
-    """With the names in `first` in that order, and the others after them by the alphabet."""
+    """The space with the names in `first` in that order, and the others after them by the alphabet."""
     if isinstance(space, list):
         return space
     names = [name for name in first if name in space] + sorted(space.keys() - set(first))
@@ -77,7 +78,7 @@ def read_search_space(path: Path) -> SearchSpace:
 
 
 def parse_search_space(path: Path) -> tuple[SearchSpace, list[str]]:
-    """With all its faults. The space can be used only if there are none."""
+    """Reads a search space, and returns it with all its faults. The space can be used only if there are none."""
     try:
         document = parse_json(read_text(path))
     except UserError as error:
@@ -89,14 +90,14 @@ def parse_search_space(path: Path) -> tuple[SearchSpace, list[str]]:
         return {}, [f"{path} must hold an object of ranges and feasible points, or a list of points."]
     names = names_in(document)
     faults = [f"{name!r} is not a Python name or a config key." for name in names if not _is_name(name)]
-    faults += [f"It has more than {_MAX_NAMES} hyperparameters."] * (len(names) > _MAX_NAMES)
-    if is_list:
-        faults += [fault for number, point in enumerate(document, 1) if (fault := _point_fault(number, point, names))]
-    else:
-        faults += [f"{name} {fault}." for name, entry in document.items() if (fault := _entry_fault(entry))]
+    if len(names) > _MAX_NAMES:
+        faults.append(f"It has more than {_MAX_NAMES} hyperparameters.")
+    faults += _faults_of_points(document) if is_list else _faults_of_entries(document)
     if faults:
         return {}, [f"{path}: {fault}" for fault in faults]
-    return document if is_list else {name: _dimension(entry) for name, entry in document.items()}, []
+    if is_list:
+        return document, []
+    return {name: _dimension(entry) for name, entry in document.items()}, []
 
 
 def _is_name(name: str) -> bool:
@@ -113,12 +114,25 @@ def _is_plain(value: object, in_list: bool = False) -> bool:
     return value is None or isinstance(value, str | bool) or is_number(value)
 
 
-def _point_fault(number: int, point: Hyperparameters, names: list[str]) -> str | None:
-    odd = sorted(point.keys() ^ set(names))
-    if odd:
-        return f"Point {number} and point 1 must have the same names, but only one has {odd[0]}."
-    wrong = [name for name, value in point.items() if not _is_plain(value)]
-    return f"In point {number}, {wrong[0]} must be a plain value, such as 0.1." if wrong else None
+def _faults_of_points(points: list[Hyperparameters]) -> list[str]:
+    faults = []
+    for number, point in enumerate(points, 1):
+        odd = sorted(point.keys() ^ points[0].keys())
+        wrong = [name for name, value in point.items() if not _is_plain(value)]
+        if odd:
+            faults.append(f"Point {number} and point 1 must have the same names, but only one has {odd[0]}.")
+        elif wrong:
+            faults.append(f"In point {number}, {wrong[0]} must be a plain value, such as 0.1.")
+    return faults
+
+
+def _faults_of_entries(entries: dict[str, object]) -> list[str]:
+    faults = []
+    for name, entry in entries.items():
+        fault = _entry_fault(entry)
+        if fault:
+            faults.append(f"{name} {fault}.")
+    return faults
 
 
 def _entry_fault(entry: object) -> str | None:

@@ -1,3 +1,5 @@
+"""The base of every table in a config, and the wording of its errors."""
+
 import difflib
 from collections.abc import Iterable
 from typing import Annotated, Any, get_args
@@ -15,7 +17,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _only_switches_are_true_or_false(cls, values: Any) -> Any:
-        """Pydantic would take `false`, meant as "off", for the number 0: a target that every score meets."""
+        """Refuses true and false for a number. Pydantic would take `false`, meant as "off", for 0."""
         if not isinstance(values, dict):
             return values
         for key, field in cls.model_fields.items():
@@ -26,11 +28,12 @@ class Section(BaseModel):
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest, if one is near."""
+    """A question that names the known word nearest to `wrong`, or "" if none is near."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(wrong.lower()[:100], by_lower_case, n=1, cutoff=0.5)
     return f"Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 def sentence(text: object) -> str:
+    """The text with a full stop, unless it ends in a question."""
     return str(text) if str(text).endswith("?") else f"{text}."

@@ -35,7 +35,7 @@ _LEAST_MATRIX = {"workload": "any"}
 @dataclass(frozen=True)
 class StoredConfig:
     config: RunConfig | None
-    """None if too little of it can be read."""
+    """The config, or None if too little of it can be read."""
     unknown_keys: list[str]
     unknown_values: list[str]
     """The keys, or whole sections, whose value means nothing to this version."""
@@ -52,7 +52,7 @@ class _Fault:
 
 
 def read_stored(settings: Settings) -> StoredConfig:
-    """For reading a run's records. It refuses nothing."""
+    """The config of a run whose records are being read. Nothing is refused."""
     reader = LenientReader(unknown_keys=[key for key in settings if not _is_known(key)])
     config = reader.run_config(nest(_known(settings)))
     return StoredConfig(config, reader.unknown_keys, reader.unknown_values)
@@ -90,7 +90,11 @@ def usable_definition(definition: Settings) -> Settings:
 
 
 def _checked(settings: Settings, stored: Settings, given_now: Settings, needed: tuple[str, ...]) -> RunConfig:
-    """Only faults that `stored` has too are let through, and no unknown value in a section that is `needed`."""
+    """Checks settings that are partly stored and partly given now.
+
+    A fault passes only if `stored` has it too. A value that this version does not know is refused in the sections
+    that are `needed`, and passed over elsewhere.
+    """
     nest(given_now)  # Refuses an unknown key.
     stored_faults = _faults(stored)
     new_faults = [fault for fault in _faults(settings) if fault not in stored_faults or fault.key in given_now]
@@ -119,7 +123,7 @@ def _faults(settings: Settings) -> list[_Fault]:
 
 
 def _key_at(location: list[str], settings: Settings) -> str:
-    """Pydantic puts the variant's name into a location, as in (model, transformer, heads)."""
+    """The config key of one of pydantic's locations, which may name a variant, as in (model, transformer, heads)."""
     if len(location) > 1 and location[1] == settings.get(f"{location[0]}.name"):
         return ".".join([location[0], *location[2:3]])
     return ".".join(location[:2])

@@ -32,6 +32,8 @@ _CALLED_BY_KEYWORD = ("update_params", "prepare_for_eval")
 
 @dataclass
 class Verdict:
+    """What a check found: the files it read, the faults that stop a run, and notes that do not."""
+
     files: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -54,7 +56,7 @@ def _path_of(given: str) -> Path:
 
 
 def submission_file(given: str) -> Path:
-    """From a shipped one's name, a file, or its folder."""
+    """The Python file of a submission, given a shipped one's name, a file, or its folder."""
     shipped = shipped_submissions()
     path = _path_of(given)
     file = path / FILE_NAME if path.is_dir() else path
@@ -64,7 +66,9 @@ def submission_file(given: str) -> Path:
 
 
 def checked_source(file: Path) -> str:
-    _check_code(file, verdict := Verdict())
+    """The text of a submission's file. A fault in its functions raises UserError."""
+    verdict = Verdict()
+    _check_code(file, verdict)
     if verdict.faults:
         raise UserError(" ".join(verdict.faults))
     return read_text(file)
@@ -79,41 +83,59 @@ def unread(file: Path | str, source: str, given: Collection[str]) -> list[str]:
     """A warning for each hyperparameter that the code never names. It may still hand them all to another module."""
     words = set(re.findall(r"\w+", source))
     warnings = []
-    for name in (name for name in given if name not in words and "." not in name):
-        hint = "".join(f" Did you mean {near}?" for near in difflib.get_close_matches(name, words, 1, 0.8))
+    for name in given:
+        if name in words or "." in name:  # A dotted name is a config key.
+            continue
+        nearest = difflib.get_close_matches(name, words, n=1, cutoff=0.8)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
         warnings.append(f"{file} never names the hyperparameter {name}, so it may have no effect.{hint}")
     return warnings
 
 
 def check(given: str) -> Verdict:
-    """Of a file, of its folder, or of a folder that holds submissions at any depth."""
+    """Checks a file, its folder, or a folder that holds submissions at any depth."""
     path = _path_of(given)
     verdict = Verdict()
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    for file in _files_in(path) if path.is_dir() else [path]:
+    files = _files_in(path) if path.is_dir() else [path]
+    for file in files:
         verdict.files.append(str(file))
         if file.suffix == ".json":
-            verdict.faults += search_space.parse_search_space(file)[1]
+            _, faults = search_space.parse_search_space(file)
+            verdict.faults += faults
         else:
             _check_one(file, verdict)
     return verdict
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Those that should be there too."""
-    found = {*folder.rglob(FILE_NAME), *(path.with_name(FILE_NAME) for path in folder.rglob(search_space.FILE_NAME))}
-    for ruleset in (own for own in (folder, *folder.iterdir()) if own.name in (EXTERNAL_FOLDER, SELF_FOLDER)):
-        named = [own for own in ruleset.glob("*") if own.is_dir() and not own.name.startswith((".", "__"))]
-        for own in named or [ruleset]:
-            found |= set() if any(file.is_relative_to(own) for file in found) else {own / FILE_NAME}
+    """The submissions' files under a folder, including those that its layout promises and that are missing."""
+    found = set(folder.rglob(FILE_NAME))
+    found |= {space.with_name(FILE_NAME) for space in folder.rglob(search_space.FILE_NAME)}
+    for ruleset in (folder, *folder.iterdir()):
+        if ruleset.name not in (EXTERNAL_FOLDER, SELF_FOLDER):
+            continue
+        subfolders = [path for path in ruleset.glob("*") if path.is_dir() and not path.name.startswith((".", "__"))]
+        for home in subfolders or [ruleset]:
+            if not any(file.is_relative_to(home) for file in found):
+                found.add(home / FILE_NAME)
     return sorted(found) or [folder / FILE_NAME]
 
 
+def _ruleset_of(file: Path) -> str | None:
+    """The nearest of the last three parts of the file's path that names a ruleset, or None."""
+    for part in reversed(file.resolve().parts[-3:]):
+        if part in (EXTERNAL_FOLDER, SELF_FOLDER):
+            return part
+    return None
+
+
 def _check_one(file: Path, verdict: Verdict) -> None:
+    """Checks one submission's code, its search space, and that the two agree."""
     tree = _check_code(file, verdict)
     space_file = file.with_name(search_space.FILE_NAME)
-    ruleset = next((part for part in file.resolve().parts[:-4:-1] if part in (EXTERNAL_FOLDER, SELF_FOLDER)), None)
+    ruleset = _ruleset_of(file)
     names: list[str] = []
     if space_file.exists() and ruleset != SELF_FOLDER:
         space, faults = search_space.parse_search_space(space_file)
@@ -121,21 +143,28 @@ def _check_one(file: Path, verdict: Verdict) -> None:
         if faults:
             return
         names = search_space.names_in(space)
-        verdict.notes += unread(file, read_text(file), names) if tree else []
+        if tree:
+            verdict.notes += unread(file, read_text(file), names)
     elif ruleset == EXTERNAL_FOLDER:
         verdict.faults.append(f"{space_file} is missing. External tuning needs it.")
         return
     elif ruleset is None:
         verdict.notes.append(f"{file} has no {search_space.FILE_NAME} beside it, so it is for self-tuning.")
-    for name, line in _hyperparameters_read(tree).items() if tree else ():
-        if name not in names:
-            lack = "the search space lacks it" if names else "there is no search space to give it"
-            (verdict.faults if names or ruleset else verdict.notes).append(
-                f"{file}, line {line}: it reads hyperparameters.{name}, and {lack}."
-            )
+    if tree is None:
+        return
+    lack = "the search space lacks it" if names else "there is no search space to give it"
+    for name, line in _hyperparameters_read(tree).items():
+        if name in names:
+            continue
+        message = f"{file}, line {line}: it reads hyperparameters.{name}, and {lack}."
+        if names or ruleset:
+            verdict.faults.append(message)
+        else:
+            verdict.notes.append(message)
 
 
 def _check_code(file: Path, verdict: Verdict) -> ast.Module | None:
+    """Checks the functions that a submission defines. Returns its syntax tree, or None if it cannot be parsed."""
     try:
         tree = ast.parse(read_text(file))
     except UserError as error:
@@ -150,7 +179,8 @@ def _check_code(file: Path, verdict: Verdict) -> ast.Module | None:
         if function:
             verdict.faults += [f"{file}, line {function.lineno}: {name} {fault}." for fault in _faults_of(function)]
         elif any(_binds(node, name) for node in ast.walk(tree)):
-            verdict.notes += [f"{file}: {name} is not a plain def, so it was not checked."] * (name not in _OPTIONAL)
+            if name not in _OPTIONAL:
+                verdict.notes.append(f"{file}: {name} is not a plain def, so it was not checked.")
         elif name not in _OPTIONAL:
             verdict.faults.append(f"{file} lacks def {name}({', '.join(PARAMETERS[name].split())}).")
         elif name == "prepare_for_eval":
@@ -159,24 +189,32 @@ def _check_code(file: Path, verdict: Verdict) -> ast.Module | None:
 
 
 def _binds(node: ast.AST, name: str) -> bool:
+    """Whether the node is an import or an assignment that may define `name`."""
     if isinstance(node, ast.alias):
         return (node.asname or node.name) in (name, "*")
     return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
 
 
 def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
+    """How the function's parameters differ from those that it will be called with."""
     wanted = PARAMETERS[function.name].split()
     arguments = function.args
     by_keyword = function.name in _CALLED_BY_KEYWORD
     positional = [argument.arg for argument in arguments.posonlyargs + arguments.args]
     required = positional[: len(positional) - len(arguments.defaults)]
-    required += [
-        own.arg for own, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default
-    ]
-    usable = [own.arg for own in arguments.args + arguments.kwonlyargs] if by_keyword else positional
-    takes_the_rest = arguments.kwarg if by_keyword else arguments.vararg
+    for argument, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
+        if default is None:
+            required.append(argument.arg)
+    if by_keyword:
+        usable = [argument.arg for argument in arguments.args + arguments.kwonlyargs]
+        takes_the_rest = arguments.kwarg is not None
+    else:
+        usable = positional
+        takes_the_rest = arguments.vararg is not None
     missing = [name for name in wanted if name not in usable and not takes_the_rest]
-    given = wanted + ["train_state"] * (function.name == "update_params")
+    given = list(wanted)
+    if function.name == "update_params":
+        given.append("train_state")
     if missing:
         yield f"lacks the parameter {', '.join(missing)}"
     surplus = [name for name in required if name not in given]
@@ -187,8 +225,11 @@ def _faults_of(function: ast.FunctionDef) -> Iterator[str]:
 
 
 def _hyperparameters_read(tree: ast.Module) -> dict[str, int]:
-    """With their lines. Empty where the code may supply its own; one that it asks for first is optional."""
-    read = dict[str, int]()
+    """The hyperparameters that the code needs, each with the line that reads it.
+
+    One that the code tests with `hasattr` is optional. Code that assigns to `hyperparameters` may need none.
+    """
+    read: dict[str, int] = {}
     optional = set()
     for node in ast.walk(tree):
         match node:

@@ -37,7 +37,7 @@ def _listed(value: object) -> object:
 
 
 def _listed_or_split(value: object) -> object:
-    """`--set ranks=1,2` arrives as text."""
+    """An axis as a list. Text, as `--set ranks=1,2` gives it, is split at its commas."""
     if not isinstance(value, str):
         return _listed(value)
     if re.search(r"\d,0\d\d\b", value):
@@ -104,13 +104,13 @@ class SweepConfig(Section):
 
 
 def read_sweep(preset_or_file: str) -> Settings:
-    """Flat settings, in which `matrix` is a list of flat settings."""
+    """A sweep's file as flat settings, in which `matrix` is a list of flat settings."""
     presets = shipped_files("hvbench.presets", "sweeps")
     path = presets.get(preset_or_file, Path(preset_or_file))
     if not path.is_file():
         raise UserError(f"{preset_or_file} is neither a sweep's preset nor a file. The presets: {', '.join(presets)}.")
     settings = read_file(path)
-    blocks = settings.pop("matrix", None) or [_taken(settings, "matrix")]
+    blocks = settings.pop("matrix", None) or [_pop_table(settings, "matrix")]
     if not isinstance(blocks, list) or not all(isinstance(block, dict) and block for block in blocks):
         raise UserError(f'{path} has no [matrix], so it is not a sweep. The least is: [matrix] workload = "deep-mnist"')
     if any("labels" in block for block in blocks) or any(key.startswith("labels.") for key in blocks[0]):
@@ -122,43 +122,51 @@ def read_sweep(preset_or_file: str) -> Settings:
 
 
 def with_whole_paths(block: Settings, beside: Path) -> Settings:
-    """Runs start in another folder, on other hosts and on later days."""
+    """A matrix with its paths made absolute, since its runs start in another folder and on other hosts."""
 
     def whole(value: object) -> object:
         if isinstance(value, list):
             return list(map(whole, value))
-        is_path = isinstance(value, str) and value not in preset_names() and "\0" not in value
-        return str((beside / Path(str(value)).expanduser()).resolve()) if is_path else value
+        if not isinstance(value, str) or value in preset_names() or "\0" in value:
+            return value
+        return str((beside / Path(value).expanduser()).resolve())
 
     paths = ("workload", "settings.data.path", "vary.data.path")
     return {key: whole(value) if key in paths else value for key, value in block.items()}
 
 
 def changed(settings: Settings, overrides: Settings, only: Collection[str] = ()) -> Settings:
-    """A key of the sweep replaces the file's; an axis or a run's key does so in every matrix."""
-    own = {key: value for key, value in overrides.items() if key.partition(".")[0] in SweepConfig.model_fields}
-    wrong = [key for key in own if key.partition(".")[0] == "matrix"]
-    if wrong:
-        raise UserError(f"--set {wrong[0]}: name an axis by itself, as in --set ranks=1,2.")
-    of_blocks = {
-        key if key in Matrix.model_fields or key.startswith(("settings.", "vary.")) else f"settings.{key}": value
-        for key, value in overrides.items()
-        if key not in own
-    }
+    """A sweep's settings with the user's `overrides`, and with only the matrices named in `only`, if it names any.
+
+    A key of the sweep replaces the file's. An axis or a run's key does so in every matrix.
+    """
+    of_sweep = {}
+    of_blocks = {}
+    for key, value in overrides.items():
+        table = key.partition(".")[0]
+        if table == "matrix":
+            raise UserError(f"--set {key}: name an axis by itself, as in --set ranks=1,2.")
+        if table in SweepConfig.model_fields:
+            of_sweep[key] = value
+        elif key in Matrix.model_fields or key.startswith(("settings.", "vary.")):
+            of_blocks[key] = value
+        else:
+            of_blocks[f"settings.{key}"] = value
     of_blocks = with_whole_paths(of_blocks, Path())
     names = [block.get("name") for block in settings["matrix"]]
     unknown = [name for name in only if name not in names]
     if unknown:
-        raise UserError(f"No matrix is named {unknown[0]}. The names: {', '.join(map(str, filter(None, names)))}.")
+        listed = ", ".join(str(name) for name in names if name)
+        raise UserError(f"No matrix is named {unknown[0]}. The names: {listed}.")
     blocks = [block | of_blocks for block in settings["matrix"] if not only or block.get("name") in only]
     for block in blocks:
         for key in of_blocks:
             _require_not_overruled(key, block)
-    return settings | own | {"matrix": blocks}
+    return settings | of_sweep | {"matrix": blocks}
 
 
 def _require_not_overruled(key_of_a_matrix: str, block: Settings) -> None:
-    """An axis decides over a setting, so a --set of the setting would do nothing."""
+    """Refuses a --set of a setting that one of the matrix's axes decides, since it would do nothing."""
     table, _, key = key_of_a_matrix.partition(".")
     if table != "settings":
         return
@@ -168,11 +176,16 @@ def _require_not_overruled(key_of_a_matrix: str, block: Settings) -> None:
 
 
 def sweep_config(settings: Settings) -> SweepConfig:
+    """Checks a sweep's flat settings."""
     document = dict(settings)
-    document |= {table: _taken(document, table) for table in ("environment", "slurm") if table not in document}
+    for table in ("environment", "slurm"):
+        if table not in document:
+            document[table] = _pop_table(document, table)
     document["matrix"] = [dict(block) for block in settings["matrix"]]
     for block in document["matrix"]:
-        block |= {table: _taken(block, table) for table in ("settings", "vary", "labels") if table not in block}
+        for table in ("settings", "vary", "labels"):
+            if table not in block:
+                block[table] = _pop_table(block, table)
         _require_known(block, Matrix, "matrix.")
         if "workload" not in block:
             raise UserError('A matrix needs its workload, as in workload = "deep-mnist".')
@@ -182,15 +195,24 @@ def sweep_config(settings: Settings) -> SweepConfig:
     return checked(SweepConfig, document)
 
 
-def _taken(settings: Settings, table: str) -> Settings:
+def _pop_table(settings: Settings, table: str) -> Settings:
+    """Removes the keys `TABLE.KEY` from `settings`, and returns their values by KEY."""
     keys = [key for key in settings if key.startswith(f"{table}.")]
     return {key.removeprefix(f"{table}."): settings.pop(key) for key in keys}
 
 
 def _require_known(table: Settings, kind: type[Section], prefix: str) -> None:
-    for key in (key for key in table if key not in kind.model_fields):
-        homes = (("under [matrix]", Matrix), ("under [slurm]", SlurmConfig), ("at the top of the file", SweepConfig))
-        hints = [f"It belongs {home}." for home, other in homes if key in other.model_fields]
-        hints += [f"Did you mean {near}?" for near in difflib.get_close_matches(key, kind.model_fields, 1, 0.75)]
-        fallback = "A run's own keys go under [matrix.settings]; docs/sweep.md lists the others."
-        raise UserError(f"Unknown sweep key {prefix}{key}. {hints[0] if hints else fallback}")
+    for key in table:
+        if key not in kind.model_fields:
+            raise UserError(f"Unknown sweep key {prefix}{key}. {_hint_for_unknown_key(key, kind)}")
+
+
+def _hint_for_unknown_key(key: str, kind: type[Section]) -> str:
+    homes = (("under [matrix]", Matrix), ("under [slurm]", SlurmConfig), ("at the top of the file", SweepConfig))
+    for home, other_kind in homes:
+        if key in other_kind.model_fields:
+            return f"It belongs {home}."
+    nearest = difflib.get_close_matches(key, kind.model_fields, n=1, cutoff=0.75)
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return "A run's own keys go under [matrix.settings]; docs/sweep.md lists the others."

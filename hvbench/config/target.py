@@ -28,8 +28,10 @@ class TargetConfig(Section):
 
     @property
     def sign(self) -> int:
-        """Times this, a higher score is better."""
+        """1 if a higher score is better, and -1 if a lower one is."""
         return -1 if self.metric == "cross_entropy" else 1
 
     def is_met(self, score: float | None, target: float | None) -> bool:
-        return score is not None and target is not None and math.isfinite(score) and self.sign * (score - target) >= 0
+        if score is None or target is None or not math.isfinite(score):
+            return False
+        return self.sign * (score - target) >= 0
