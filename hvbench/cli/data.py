@@ -1,6 +1,8 @@
+"""`hvbench data`: downloading, preparing and measuring data sets."""
+
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +12,15 @@ from hvbench.data.catalog import CATALOG
 from hvbench.errors import UserError
 from hvbench.terminal import print_table, say, shell_words
 
+if TYPE_CHECKING:
+    from hvbench.data.stats import DataStats, SplitStats, WordCounts
+
 app = typer.Typer(help="Download, prepare and measure data sets.", no_args_is_help=True)
 
 DataPath = Annotated[
     Path, typer.Argument(metavar="PATH", help="A data set's folder, or a file of tab-separated pairs.")
 ]
+_EXAMPLES_TITLES = {"text": "Pairs", "images": "Images", "features": "Examples"}
 
 
 @app.command()
@@ -34,7 +40,8 @@ def fetch(
     with progress_aside(as_json):
         files = fetch_files(CATALOG[name], folder, mirror)
     if as_json:
-        print_json({"path": str(folder), "files": [{"path": str(f), "bytes": f.stat().st_size} for f in files]})
+        sizes = [{"path": str(file), "bytes": file.stat().st_size} for file in files]
+        print_json({"path": str(folder), "files": sizes})
     else:
         say(f"{name} is ready. Train on it with: {shell_words('--data', folder)}")
 
@@ -87,35 +94,49 @@ def stats(
 
     with progress_aside(as_json):
         settings = settings_from(assignments, path)
-        config = load_config(preset, settings) if preset else None
-        result = data_stats(config.data, config.model) if config else data_stats(data_config(settings))
+        if preset:
+            config = load_config(preset, settings)
+            result = data_stats(config.data, config.model)
+        else:
+            result = data_stats(data_config(settings))
     if as_json:
-        print_json(result)
-        return
-    splits = {name: split for name, split in result["splits"].items() if split}
-    is_text = result["kind"] == "text"
-    lengths = ("Source words", "Target words") if is_text else ()
-    header = ("Split", {"text": "Pairs", "images": "Images"}.get(result["kind"], "Examples"), "Size", *lengths, "Files")
-    print_table(header, (_row(name, split, is_text, Path(result["path"])) for name, split in splits.items()))
-    say("\nSizes are uncompressed." + (" Words are mean / 95th percentile / longest." if is_text else ""))
-    if is_text:
-        first_pair = splits["train"]["first_pair"]
-        say(f"The first training pair: {first_pair['source'][:80]} -> {first_pair['target'][:80]}")
-    for name, split in splits.items():
-        if split["skipped"]:
-            say(f"{name}: {units.counted(split['skipped'], 'pair')} left out because one side is empty.")
-    if result["unused_files"]:
-        say(f"In no split: {textwrap.shorten(', '.join(result['unused_files']), 300, placeholder=' ...')}")
+        print_json(result.as_json())
+    else:
+        _print_stats(result)
+
+
+def _print_stats(result: "DataStats") -> None:
+    header = ["Split", _EXAMPLES_TITLES[result.kind], "Size"]
+    legend = "Sizes are uncompressed."
+    if result.kind == "text":
+        header += ["Source words", "Target words"]
+        legend += " Words are mean / 95th percentile / longest."
+    print_table([*header, "Files"], [_row(name, split, result.path) for name, split in result.splits.items()])
+    say(f"\n{legend}")
+    text = result.splits["train"].text
+    if text and text.first_pair:
+        say(f"The first training pair: {text.first_pair.source[:80]} -> {text.first_pair.target[:80]}")
+    for name, split in result.splits.items():
+        if split.facts.skipped:
+            say(f"{name}: {units.counted(split.facts.skipped, 'pair')} left out because one side is empty.")
+    if result.unused_files:
+        say(f"In no split: {textwrap.shorten(', '.join(result.unused_files), 300, placeholder=' ...')}")
+
+
+def _row(name: str, split: "SplitStats", folder: Path) -> list[str]:
+    cells = [name, f"{split.facts.examples:,}", units.size(split.facts.bytes)]
+    if split.text:
+        cells += [_lengths(split.text.source_words), _lengths(split.text.target_words)]
+    files = [f"{_short_name(Path(file.path), folder)} ({units.size(file.bytes)})" for file in split.facts.files]
+    cells.append(", ".join(files) or "held out of train")
+    return cells
+
+
+def _lengths(words: "WordCounts | None") -> str:
+    if words is None:
+        return units.NOT_MEASURED
+    return f"{words.mean:.1f} / {words.p95} / {words.max}"
 
 
 def _short_name(file: Path, folder: Path) -> str:
     return str(file.relative_to(folder)) if folder in file.parents else file.name
-
-
-def _row(name: str, split: dict[str, Any], is_text: bool, folder: Path) -> list[str]:
-    sides = [split[side] for side in ("source_words", "target_words")] if is_text else []
-    lengths = [f"{s['mean']:.1f} / {s['p95']} / {s['max']}" if s else units.NOT_MEASURED for s in sides]
-    files = ", ".join(
-        f"{_short_name(Path(file['path']), folder)} ({units.size(file['bytes'])})" for file in split["files"]
-    )
-    return [name, f"{split['examples']:,}", units.size(split["bytes"]), *lengths, files or "held out of train"]

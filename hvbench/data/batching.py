@@ -27,12 +27,14 @@ class StepInput:
 
 
 def _dealt(longest_first: np.ndarray, hand: int, hands: int) -> np.ndarray:
-    """Like cards, but there and back, so that no hand always gets the longest of a round."""
+    """One hand's items when they are dealt like cards, but there and back, so that none always gets the longest."""
     places = np.arange(len(longest_first)) % (2 * hands)
     return longest_first[(places == hand) | (places == 2 * hands - 1 - hand)]
 
 
 class BatchStream:
+    """One rank's view of the stream of training examples."""
+
     def __init__(
         self,
         split: Split,
@@ -84,7 +86,7 @@ class BatchStream:
             position += len(indices)
 
     def _passes_of_this_rank(self, indices: np.ndarray, terms: np.ndarray) -> list[np.ndarray]:
-        """The examples of each, out of a global batch's `indices`, which have these numbers of loss terms."""
+        """The examples of each of this rank's passes, out of a global batch's `indices`, whose loss has `terms`."""
         share = _dealt(np.argsort(-terms, kind="stable"), self._rank, self._ranks)
         passes = self._config.accumulation
         if self._pass_terms:
@@ -97,10 +99,12 @@ class BatchStream:
 
     def steps_from(self, position: int) -> Iterator[StepInput]:
         while True:
-            yield (step := self.at(position))
+            step = self.at(position)
+            yield step
             position += step.global_examples
 
     def global_indices(self, position: int) -> np.ndarray:
+        """The examples of all ranks in the step that starts after `position` examples of the stream."""
         amount = self._config.global_amount(self._ranks)
         if self._config.size:
             return self._stream(position, amount)
@@ -114,10 +118,12 @@ class BatchStream:
             window *= 4
 
     def _stream(self, position: int, count: int) -> np.ndarray:
+        """`count` examples from `position` on, across the ends of epochs."""
         pieces = []
         while count:
             epoch, start = divmod(position, len(self._split))
-            pieces.append(self._epoch_order(epoch)[start : start + count])
-            position = position + len(pieces[-1])
-            count = count - len(pieces[-1])
+            piece = self._epoch_order(epoch)[start : start + count]
+            pieces.append(piece)
+            position += len(piece)
+            count -= len(piece)
         return np.concatenate(pieces).astype(np.int64)

@@ -40,7 +40,7 @@ class Candidate:
 
 
 def data_files(folder: Path) -> dict[str, Path]:
-    """By name without `.gz`. A folder that has no data itself offers that of its folders `train`, `test` and so on."""
+    """A folder's data files by name without `.gz`. If it has none, those of its folders `train`, `test` and so on."""
     files = _files_in(folder)
     if all(is_leftover(name) for name in files):
         for subfolder in sorted(folder.iterdir()):
@@ -73,15 +73,21 @@ def without_by_products(candidates: list[Candidate], has_examples: Callable[[Can
         except UserError:
             return False
 
-    suspects = [c for c in candidates if by_product_words(c.name) and not is_readable_data(c)]
+    suspects = [
+        candidate for candidate in candidates if by_product_words(candidate.name) and not is_readable_data(candidate)
+    ]
     if not suspects:
         return candidates
-    data = [c for c in candidates if c not in suspects and is_readable_data(c)]
+    data = [candidate for candidate in candidates if candidate not in suspects and is_readable_data(candidate)]
     if not data:
         return candidates
     # Beside click_log_train.csv, the word log says nothing against click_log_test.csv.
     words_of_data = {word for candidate in data for word in words_of(candidate.name)}
-    return [c for c in candidates if c not in suspects or by_product_words(c.name) <= words_of_data]
+    return [
+        candidate
+        for candidate in candidates
+        if candidate not in suspects or by_product_words(candidate.name) <= words_of_data
+    ]
 
 
 def choose_splits(
@@ -115,7 +121,7 @@ def choose_splits(
 
 
 def single_file(path: Path, config: DataConfig, resumed: DataFacts | None) -> dict[str, list[Path]]:
-    """A file that is given as the whole data set is its training split."""
+    """The splits of a data set that is one file: it is the training split, unless its name says that it is held out."""
     name = path.name.removesuffix(".gz")
     candidate = Candidate.of_file(name, path)
     if _recorded_splits([candidate], resumed):
@@ -147,6 +153,7 @@ def _training_partner(name: str, folder: Path) -> str | None:
 
 
 def _named_by_setting(split: str, name: str, candidates: Sequence[Candidate], folder: Path) -> Candidate:
+    """The candidate that a setting such as `data.train = name` chooses."""
     matches = [candidate for candidate in candidates if candidate.name == name.removesuffix(".gz")]
     if not matches:
         matches = _without_leftovers([candidate for candidate in candidates if candidate.stem == name])
@@ -158,7 +165,7 @@ def _named_by_setting(split: str, name: str, candidates: Sequence[Candidate], fo
 
 
 def _recorded_splits(candidates: Sequence[Candidate], resumed: DataFacts | None) -> dict[str, Candidate]:
-    """A resumed run keeps to its files, whatever lies beside them now. Empty if one is gone or has another size."""
+    """The splits as a resumed run recorded them, whatever lies beside them now. Empty if one is gone or has changed."""
     if resumed is None:
         return {}
     recorded = {}
@@ -186,20 +193,25 @@ def _names_and_sizes(candidate: Candidate) -> list[tuple[str, int]]:
 
 
 def _choose_by_name(
-    candidates: Sequence[Candidate], settled: Mapping[str, Candidate], folder: Path
+    candidates: Sequence[Candidate], already_chosen: Mapping[str, Candidate], folder: Path
 ) -> dict[str, Candidate]:
+    """Chooses by the candidates' names each split that no setting has chosen."""
     named = splits_by_name([candidate.name for candidate in candidates])
-    taken = [candidate.files for candidate in settled.values()]
+    taken = [candidate.files for candidate in already_chosen.values()]
     # A name that lost to a setting is out: after data.train=train, train_val is not the validation split either.
-    free = [c for c in candidates if c.files not in taken and named[c.name].isdisjoint(settled)]
+    free = [
+        candidate
+        for candidate in candidates
+        if candidate.files not in taken and named[candidate.name].isdisjoint(already_chosen)
+    ]
     # With no other file for either split, trainval is what its makers meant for training.
-    for_training = [c for c in free if not named[c.name].isdisjoint({"train", "validation"})]
+    for_training = [candidate for candidate in free if not named[candidate.name].isdisjoint({"train", "validation"})]
     if len(for_training) == 1 and named[for_training[0].name] == {"train", "validation"}:
         named[for_training[0].name] = {"train"}
     chosen = {}
     undecided = {}
     for split in SPLITS:
-        if split in settled:
+        if split in already_chosen:
             continue
         fitting = [candidate for candidate in free if split in named[candidate.name]]
         if split == "train" and not fitting:
@@ -211,7 +223,7 @@ def _choose_by_name(
             undecided[split] = fitting
     if undecided:
         raise _undecided(undecided, folder)
-    if "train" not in chosen and "train" not in settled:
+    if "train" not in chosen and "train" not in already_chosen:
         raise UserError(
             f"{folder} has no training split among {_listed(candidates)}. Add one, or name it: --set data.train=NAME"
         )
@@ -219,12 +231,12 @@ def _choose_by_name(
 
 
 def _without_leftovers(candidates: list[Candidate]) -> list[Candidate]:
-    """Leftovers remain only where there is nothing else."""
+    """The candidates that are no backups or archives, or all of them if there is nothing else."""
     return [candidate for candidate in candidates if not is_leftover(candidate.name)] or candidates
 
 
 def _undecided(rivals_by_split: Mapping[str, list[Candidate]], folder: Path) -> UserError:
-    """One message for all splits, so that following its advice once is enough."""
+    """The error for splits that names cannot decide. It covers them all, so that one correction is enough."""
     doubts = []
     advice: dict[str, str] = {}
     for split, rivals in rivals_by_split.items():
@@ -247,6 +259,7 @@ def _undecided(rivals_by_split: Mapping[str, list[Candidate]], folder: Path) -> 
 
 
 def _settings(name_by_split: Mapping[str, str]) -> str:
+    """The --set flags that choose these names."""
     return " ".join(shell_words("--set", f"data.{split}={name}") for split, name in name_by_split.items())
 
 
@@ -277,11 +290,14 @@ def _require_same_as_packed(files: Iterable[Path]) -> None:
 
 
 def require_same_content(first: Path, second: Path) -> None:
-    """For two spellings of one name, such as `x` and `x.gz`, of which one may be edited, stale or cut short."""
+    """Refuses two spellings of one name, such as `x` and `x.gz`, whose contents differ."""
     done_bytes = 0
     label = f"Comparing {first.name} with {second.name}:"
     with open_data(first) as one, open_data(second) as other, Progress(label, unit="bytes") as progress:
-        while (chunk := one.read(_COMPARED_BYTES)) == other.read(_COMPARED_BYTES):
+        while True:
+            chunk = one.read(_COMPARED_BYTES)
+            if chunk != other.read(_COMPARED_BYTES):
+                break
             if not chunk:
                 return
             done_bytes += len(chunk)

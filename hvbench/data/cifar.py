@@ -20,7 +20,7 @@ _UNPACKED_FOLDER = "cifar-10-batches-bin"
 
 
 def _cifar_folder(path: Path) -> Path:
-    """Naming one of the files, or the folder that the archive was unpacked in, means their folder."""
+    """The folder of the batches, given that folder, one of its files, or the folder the archive was unpacked in."""
     if path.is_file() and path.name.removesuffix(".gz").endswith(".bin"):
         return path.parent
     if (path / _UNPACKED_FOLDER).is_dir():
@@ -29,7 +29,7 @@ def _cifar_folder(path: Path) -> Path:
 
 
 def cifar_files(path: Path) -> dict[str, Path]:
-    """By name, the files that are called like CIFAR-10's batches."""
+    """The files that are called like CIFAR-10's batches, by name."""
     folder = _cifar_folder(path)
     if not folder.is_dir():
         return {}
@@ -49,20 +49,22 @@ def load_cifar(config: DataConfig, resumed: DataFacts | None = None) -> Dataset:
     candidates = [Candidate("train", parts, stem="data_batch"), *others]
     files = choose_splits(candidates, config, _cifar_folder(path), resumed)
     splits = {}
+    sizes = {}
     for split, paths in files.items():
-        records = np.concatenate(list(map(_read_records, paths)))
+        records = np.concatenate([_read_records(file) for file in paths])
         planes = records[:, 1:].reshape(-1, 3, CIFAR_SIDE, CIFAR_SIDE)
         splits[split] = Images(np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), records[:, 0].copy())
-    return image_dataset(splits, {split: list(map(FileSize.of, paths)) for split, paths in files.items()}, config)
+        sizes[split] = [FileSize.of(file) for file in paths]
+    return image_dataset(splits, sizes, config)
 
 
 def _read_records(path: Path) -> np.ndarray:
     with open_data(path) as file:
-        content = b"".join(
-            chunk for _, chunk in zip(range(_MAX_RECORDS), iter(lambda: file.read(_RECORD_BYTES), b""), strict=False)
-        )
-        if file.read(1):
-            raise UserError(f"{path} holds more than {_MAX_RECORDS:,} images. Divide it.")
+        content = bytearray()
+        while record := file.read(_RECORD_BYTES):
+            content += record
+            if len(content) > _MAX_RECORDS * _RECORD_BYTES:
+                raise UserError(f"{path} holds more than {_MAX_RECORDS:,} images. Divide it.")
     if not content or len(content) % _RECORD_BYTES:
         raise UserError(
             f"{path} has {len(content):,} bytes, and each image takes {_RECORD_BYTES:,}. "

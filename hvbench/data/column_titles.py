@@ -48,7 +48,7 @@ class TitleReader:
         self._languages = _languages_by_name((*_COMMON_LANGUAGES, self.source_language, self.target_language))
 
     def read(self, cell: str) -> Title | None:
-        """None unless the cell has only words that titles are made of."""
+        """The cell as a title, or None if it has any word that titles are not made of."""
         text = cell.strip("\"'#*: ")
         if not text or len(text) > _LONGEST_TITLE or text.endswith((".", "!", "?")):
             return None
@@ -64,7 +64,7 @@ class TitleReader:
             languages = {self._language(word) for word in others[:-1]}
         if not words or None in languages or len(languages) > 1 or len(roles) > 1:
             return None
-        return Title(next(iter(languages), None), next(iter(roles), None))
+        return Title(language=languages.pop() if languages else None, role=roles.pop() if roles else None)
 
     def _language(self, word: str) -> str | None:
         if word in self._as_configured:

@@ -44,7 +44,7 @@ class Corpus:
 
     @cached_property
     def content_key(self) -> str:
-        """Changes whenever the pairs or their splits could."""
+        """A digest for the cache, which changes whenever the pairs or their splits could."""
         digests = {split: [sha256_of(file) for file in files] for split, files in sorted(self.files.items())}
         key: tuple[object, ...] = (digests, self.held_out, self._languages)
         # Earlier releases cached some headers as pairs. Their entries for plain files keep their keys.
@@ -57,21 +57,25 @@ class Corpus:
         return sum(1 for _ in self._read("train", "Checking pairs", None))
 
     def pairs(self, activity: str) -> Iterator[tuple[str, Pair]]:
-        """(split, pair) for each pair that has both sides. `facts` describes what the last pass saw."""
+        """Yields (split, pair) for each pair that has both sides, and counts them for `facts`."""
         one_in = max(_HELD_OUT_AT_MOST_ONE_IN, self.training_lines // _HELD_OUT_PAIRS)
         self._examples = Counter()
         self._text_bytes = Counter()
         self._empty = Counter()
         for origin in self.files:
-            for lines in self._read(origin, activity, self.training_lines if origin == "train" else None):
+            total = self.training_lines if origin == "train" else None
+            for lines in self._read(origin, activity, total):
                 source, target = map(str.strip, lines)
                 if not (source and target):
-                    self._empty[origin] += bool(source or target)
+                    if source or target:  # A line that is blank on both sides was never a pair.
+                        self._empty[origin] += 1
                     continue
                 split = origin
                 # By the source's hash, so that a sentence with several translations is never on both sides.
-                if origin == "train" and (bucket := zlib.crc32(source.encode()) % one_in) < len(self.held_out):
-                    split = self.held_out[bucket]
+                if origin == "train":
+                    bucket = zlib.crc32(source.encode()) % one_in
+                    if bucket < len(self.held_out):
+                        split = self.held_out[bucket]
                 self._examples[split] += 1
                 self._text_bytes[split] += len("".join(lines).encode()) + 2
                 yield split, (source, target)
@@ -79,6 +83,7 @@ class Corpus:
             raise UserError(f"{self.files['train'][0]} has no sentence pairs to train on.")
 
     def facts(self) -> dict[str, SplitFacts]:
+        """The sizes of the splits, as the last pass over `pairs` counted them."""
         return {
             split: SplitFacts(
                 examples=self._examples[split],
@@ -115,10 +120,11 @@ class Corpus:
 
 
 def _layout(files: list[Path], titles: TitleReader) -> TableLayout:
-    """Parallel files are read as the two columns of a table. Each may begin with its column's title."""
+    """How to read a split. Parallel files are like the two columns of a table, and each may begin with its title."""
     if len(files) == 1:
         return find_layout(files[0], titles)
-    first = tuple(map(str.strip, next(read_parallel(*files), ("", ""))))
+    first_lines = next(read_parallel(*files), ("", ""))
+    first = tuple(line.strip() for line in first_lines)
     roles = titles.roles_of(first)
     if roles == ["target", "source"]:
         raise UserError(

@@ -12,7 +12,7 @@ from hvbench.rundir.manifest import DataFacts
 
 
 def find_corpus_files(path: Path, config: DataConfig, resumed: DataFacts | None) -> dict[str, list[Path]]:
-    """By split: the source's and the target's file, or one table."""
+    """The files of each split: the source's and the target's, or one table."""
     source_ending = f".{config.source_language}"
     target_ending = f".{config.target_language}"
     if source_ending == target_ending:
@@ -67,7 +67,10 @@ def _with_language_inside(files: dict[str, Path], languages: str, config: DataCo
 
 
 def _parallel(files: dict[str, Path], form: re.Pattern[str], config: DataConfig, folder: Path) -> list[Candidate]:
-    """`form` divides a name into what precedes the language, the language, and what follows it."""
+    """A candidate for each pair of parallel files.
+
+    `form` divides a name into what precedes the language, the language, and what follows it.
+    """
     candidates = {}
     for match in map(form.fullmatch, files):
         if match is None:
@@ -96,7 +99,7 @@ def _is_table(name: str) -> bool:
 
 
 def _may_hold_pairs(file: Path) -> bool:
-    """Beside parallel files, a .txt is mostly a vocabulary or a note, which need not even be UTF-8."""
+    """Whether a file beside parallel ones is a table. Mostly it is a vocabulary or a note, perhaps not even UTF-8."""
     try:
         return not _is_one_side(file)
     except UserError:

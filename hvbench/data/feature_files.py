@@ -34,7 +34,7 @@ _PLAIN_THOUSANDS = re.compile(r"-?[1-9]\d{3,}(,\d+)?")
 class Example(NamedTuple):
     labels: Sequence[float]
     ids: Sequence[int]
-    """Of the features in svm, and the categorical ones in a click log."""
+    """The features' indices in svm, and the categorical features in a click log."""
     values: Sequence[float]
 
 
@@ -47,10 +47,12 @@ class SvmHeader:
 
 @dataclass(frozen=True)
 class FeatureFormat:
+    """How to read one kind of file. Its fields' values, in this order, are part of the cache's keys."""
+
     name: str
     input_dim: int
     classes: int | None
-    """None where the label is the value to predict."""
+    """The number of classes, or None where the label is the value to predict."""
     delimiter: str = ","
     categorical_features: int = 0
     hexadecimal_ids: bool = False
@@ -77,12 +79,15 @@ class FeatureFormat:
         return {"svm": self._svm, "csv": self._csv, "click": self._click}[self.name]
 
     def _example_lines(self, path: Path) -> Iterator[tuple[int, str]]:
-        lines = _content_lines(path)
-        for number, line in itertools.islice(lines, 1):
-            header = _SVM_HEADER.fullmatch(line) if self.name == "svm" else _LABEL_TITLE.match(line)
-            if not header:
+        """Yields the number and text of each line that is not empty, a comment or the header."""
+        for place, (number, line) in enumerate(_content_lines(path)):
+            if place > 0 or not self._is_header(line):
                 yield number, line
-        yield from lines
+
+    def _is_header(self, first_line: str) -> bool:
+        if self.name == "svm":
+            return bool(_SVM_HEADER.fullmatch(first_line))
+        return bool(_LABEL_TITLE.match(first_line))
 
     def has_hexadecimal_ids(self, path: Path) -> bool:
         for _, line in itertools.islice(self._example_lines(path), _SNIFFED_LINES):
@@ -115,7 +120,8 @@ class FeatureFormat:
             for field in self._fields(line)[1 : 1 + self.input_dim]:
                 value = field.strip()
                 if _THOUSANDS_POINT.fullmatch(value):
-                    doubtful = doubtful or (number, value)
+                    if doubtful is None:
+                        doubtful = (number, value)
                 elif "." in value or _PLAIN_THOUSANDS.fullmatch(value):
                     return
         if doubtful:
@@ -165,16 +171,16 @@ class FeatureFormat:
                 f"it has index {max(ids):,}, but input_dim is {self.input_dim:,}. Indices are used as given, "
                 "so input_dim must be above the largest"
             )
-        labels = list(dict.fromkeys(map(self._label, filter(None, (match[1] or "").split(",")))))
+        label_fields = [field for field in (match[1] or "").split(",") if field]
+        labels = list(dict.fromkeys(map(self._label, label_fields)))
         if not self.classes and len(labels) != 1:
             raise ValueError(f"it has {len(labels)} labels, and a last layer of dim 1 needs one")
         return Example(labels, ids, _numbers(words[1::2]))
 
     def _fields(self, line: str) -> list[str]:
         if self.name == "click":
-            fields = _click_fields(line)
-        else:
-            (fields,) = csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.delimiter == " ")
+            return _click_fields(line)
+        (fields,) = csv.reader([line], delimiter=self.delimiter, skipinitialspace=self.delimiter == " ")
         return fields
 
     def _csv(self, line: str) -> Example:
@@ -219,7 +225,7 @@ class FeatureFormat:
 
 
 def _numbers(fields: list[str], kind: str = "a finite number") -> list[float]:
-    """An empty field is 0."""
+    """The fields as numbers that float32 can hold. An empty field is 0. `kind` says in an error what was expected."""
     numbers = []
     for field in fields:
         try:
@@ -233,7 +239,7 @@ def _numbers(fields: list[str], kind: str = "a finite number") -> list[float]:
 
 
 def _without_last_separator(fields: list[str], expected: int) -> list[str]:
-    """Some programs end every field with a separator, the last one too."""
+    """Drops the empty last field of a line that ends every field with a separator, as some programs write it."""
     if len(fields) == expected + 1 and not fields[-1].strip():
         return fields[:-1]
     return fields
@@ -248,7 +254,7 @@ def _click_fields(line: str) -> list[str]:
 
 
 def _content_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """With their numbers, the lines that are neither a comment nor empty. A spreadsheet's empty row has separators."""
+    """Yields the number and text of each line that is no comment and not empty. A row of only separators is empty."""
     for number, line in enumerate(read_lines(path), 1):
         if not _EMPTY_ROW.fullmatch(line) and not _COMMENT.match(line.lstrip()):
             yield number, line

@@ -28,14 +28,14 @@ class FeatureRows:
 
     @classmethod
     def of(cls, **parts: tuple[np.ndarray, np.ndarray]) -> Self:
-        """Each part as its examples' lengths, and its values."""
+        """Builds the rows from `labels`, `ids` and `values`, each given as its examples' lengths and its entries."""
         lengths = np.stack([parts[name][0] for name in _DTYPES], axis=1)
         edges = np.concatenate([np.zeros((1, len(_DTYPES)), np.int64), lengths.cumsum(axis=0)])
         return cls({name: parts[name][1].ravel().astype(dtype) for name, dtype in _DTYPES.items()}, edges)
 
     @classmethod
     def open(cls, folder: Path, log_values: bool) -> Self:
-        """Raises ValueError or OSError if a file is cut short."""
+        """Maps the files that `write_rows` wrote. Raises ValueError or OSError if one is cut short."""
         edges = np.memmap(folder / _EDGES, _EDGE_DTYPE, mode="r").reshape(-1, len(_DTYPES))
         arrays = {}
         for (name, dtype), size in zip(_DTYPES.items(), edges[-1], strict=True):
@@ -54,15 +54,18 @@ class FeatureRows:
         batch = {"examples": indices.astype(np.int64)}
         starts = self.edges[indices].T
         lengths = (self.edges[indices + 1] - self.edges[indices]).T
-        for name, own_starts, own in zip(_DTYPES, starts, lengths, strict=True):
-            places = np.repeat(own_starts - (own.cumsum() - own), own) + np.arange(own.sum())
-            batch |= {name: np.asarray(self.arrays[name][places]), f"{name}_lengths": np.asarray(own, np.int32)}
+        for name, starts_in_array, counts in zip(_DTYPES, starts, lengths, strict=True):
+            starts_in_batch = counts.cumsum() - counts
+            places = np.repeat(starts_in_array - starts_in_batch, counts) + np.arange(counts.sum())
+            batch[name] = np.asarray(self.arrays[name][places])
+            batch[f"{name}_lengths"] = np.asarray(counts, np.int32)
         if self.log_values:
             batch["values"] = np.sign(batch["values"]) * np.log1p(np.abs(batch["values"]))
         return batch
 
 
 def write_rows(examples: Iterator[Example], folder: Path, activity: str) -> None:
+    """Writes the examples into `folder`, as one flat file for each of their parts and one for the edges."""
     ends = np.zeros(len(_DTYPES), np.int64)
     count = 0
     with Progress(activity) as progress, (folder / _EDGES).open("wb") as edges:
@@ -70,11 +73,12 @@ def write_rows(examples: Iterator[Example], folder: Path, activity: str) -> None
         for name in _DTYPES:
             (folder / name).touch()
         while chunk := list(itertools.islice(examples, _EXAMPLES_AT_A_TIME)):
-            own_ends = ends + np.array([list(map(len, example)) for example in chunk]).cumsum(axis=0)
-            edges.write(own_ends.astype(_EDGE_DTYPE).tobytes())
+            lengths = np.array([list(map(len, example)) for example in chunk])
+            chunk_ends = ends + lengths.cumsum(axis=0)
+            edges.write(chunk_ends.astype(_EDGE_DTYPE).tobytes())
             for (name, dtype), part in zip(_DTYPES.items(), zip(*chunk, strict=True), strict=True):
                 with (folder / name).open("ab") as file:
                     file.write(np.fromiter(itertools.chain.from_iterable(part), dtype).tobytes())
-            ends = own_ends[-1]
-            count = count + len(chunk)
+            ends = chunk_ends[-1]
+            count += len(chunk)
             progress.update(count)

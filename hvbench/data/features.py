@@ -28,17 +28,17 @@ _MOST_SYNTHETIC_VALUES = 100_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """On this host."""
+    """Each split's file and its folder in this host's cache."""
 
     files: dict[str, Path]
     folders: dict[str, Path]
     log_values: bool
     headers: dict[str, SvmHeader]
-    """Of the splits whose files have one."""
+    """The header of each split whose file has one."""
 
 
 def prepare_features(model: AnyNetworkConfig, config: DataConfig, resumed: DataFacts | None = None) -> Prepared | None:
-    """Reads the files whole, so one rank does it for its host. None for what needs no cache."""
+    """Reads the files into the cache, which one rank does for its host. Synthetic data and digits give None."""
     if config.path is None or (config.train_file is None and idx_files(require_path(config))):
         return None
     layout = FeatureFormat(model.format, model.input_dim, model.classes, config.delimiter)
@@ -62,7 +62,10 @@ def _headers(files: dict[str, Path], layout: FeatureFormat) -> dict[str, SvmHead
     found = {split: layout.declared_sizes(file) for split, file in files.items()}
     headers = {split: header for split, header in found.items() if header}
     if len({(header.features, header.labels) for header in headers.values()}) > 1:
-        sizes = [f"{files[split]} has {h.features:,} features and {h.labels:,} labels" for split, h in headers.items()]
+        sizes = [
+            f"{files[split]} has {header.features:,} features and {header.labels:,} labels"
+            for split, header in headers.items()
+        ]
         raise UserError(
             f"By their headers, {', but '.join(sizes)}, so they belong to different data sets. "
             "If they do belong together, correct the headers."
@@ -141,7 +144,11 @@ def _find_files(config: DataConfig, layout: FeatureFormat, resumed: DataFacts | 
 
 
 def _look_up(file: Path, folder: Path, other_folders: list[str], by_name: bool) -> Path:
-    places = [folder / file, *[folder / file.name] * by_name, *(Path(other) / file for other in other_folders)]
+    """Finds a file under `folder`, then if `by_name` directly in it, then under the other folders."""
+    places = [folder / file]
+    if by_name:
+        places.append(folder / file.name)
+    places += [Path(other) / file for other in other_folders]
     for place in places:
         if place.is_file():
             return place
@@ -156,9 +163,14 @@ def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
     def as_rows(images: Split) -> FeatureRows:
         assert isinstance(images, Images)
         pixels = np.pad(images.pixels.reshape(len(images), -1), [(0, 0), (0, model.input_dim - SIDE**2)])
-        present = pixels > 0 if model.format == "svm" else np.ones(pixels.shape, bool)
-        lengths = present.sum(axis=1)
-        ids = (lengths, present.nonzero()[1]) if model.format == "svm" else (0 * lengths, np.zeros(0))
+        if model.format == "svm":
+            present = pixels > 0
+            lengths = present.sum(axis=1)
+            ids = (lengths, present.nonzero()[1])
+        else:
+            present = np.ones(pixels.shape, bool)
+            lengths = present.sum(axis=1)
+            ids = (np.zeros_like(lengths), np.zeros(0))
         values = (lengths, pixels[present] / np.float32(255))
         return FeatureRows.of(labels=(np.ones_like(lengths), images.labels), ids=ids, values=values)
 
@@ -167,25 +179,31 @@ def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
 
 
 def synthetic_features(model: AnyNetworkConfig) -> Dataset:
-    """Uniform ids and labels, which touch more rows than real ones."""
+    """A data set of uniform ids and labels, which touch more rows of the weights than real ones do."""
     random = np.random.RandomState(0)
     is_svm = model.format == "svm"
     values = min(_SYNTHETIC_FEATURES, model.input_dim) if is_svm else model.input_dim
-    ids, id_range = (model.categorical_features, 1 << 32) if isinstance(model, DlrmConfig) else (0, 1)
     classes = model.classes or 2
     labels = _SYNTHETIC_LABELS if is_svm and classes > 100 else 1
 
     def distinct(count: int, length: int, bound: int) -> np.ndarray:
-        """One from each of `length` stretches."""
+        """`count` rows of `length` distinct numbers below `bound`, one from each of `length` equal stretches."""
         return random.randint(0, bound // length, (count, length)) + np.arange(length) * (bound // length)
+
+    def random_ids(count: int) -> np.ndarray:
+        if is_svm:
+            return distinct(count, values, model.input_dim)
+        if isinstance(model, DlrmConfig):
+            return random.randint(0, 1 << 32, (count, model.categorical_features))
+        return np.zeros((count, 0), np.int64)
 
     def rows(count: int) -> FeatureRows:
         parts = {
             "labels": distinct(count, labels, classes),
-            "ids": distinct(count, values, model.input_dim) if is_svm else random.randint(0, id_range, (count, ids)),
+            "ids": random_ids(count),
             "values": random.random_sample((count, values)),
         }
-        return FeatureRows.of(**{name: (np.full(count, own.shape[1]), own) for name, own in parts.items()})
+        return FeatureRows.of(**{name: (np.full(count, part.shape[1]), part) for name, part in parts.items()})
 
     sizes = {name: max(1, min(count, _MOST_SYNTHETIC_VALUES // values)) for name, count in _SYNTHETIC_EXAMPLES.items()}
     return Dataset({name: rows(count) for name, count in sizes.items()}, DataFacts.of_synthetic("features", sizes))

@@ -1,6 +1,7 @@
 """Download a data set. Only a checked file gets its real name, and no file that is there is ever replaced.
 
-This is not left to pooch, whose downloads start over when interrupted: some of these files have gigabytes.
+This is not left to pooch, which starts an interrupted download over. Some of these files have gigabytes, so a download
+here resumes where it stopped.
 """
 
 import hashlib
@@ -28,12 +29,12 @@ _SGML_SEGMENT = re.compile(rb"<seg[^>]*>(.*)</seg>")
 
 
 def fetch(downloads: Sequence[Download], folder: Path, mirror: str | None = None) -> list[Path]:
-    """Returns the data set's files."""
+    """Downloads and unpacks into `folder` what is not there yet, and returns the data set's files."""
     staging = folder / ".downloads"
     staging.mkdir(parents=True, exist_ok=True)
     single = [download for download in downloads if not download.members]
     archives = [download for download in downloads if download.members]
-    unpacked = sorted({folder / name for archive in archives for name in archive.members.values()})
+    unpacked = sorted(_unpacked_files(archives, folder))
     with FileLock(staging / "lock"):
         for download in single:
             _ensure(download, folder / download.name, staging, mirror)
@@ -44,7 +45,15 @@ def fetch(downloads: Sequence[Download], folder: Path, mirror: str | None = None
     return [folder / download.name for download in single] + unpacked
 
 
+def _unpacked_files(archives: Sequence[Download], folder: Path) -> set[Path]:
+    files = set()
+    for archive in archives:
+        files |= {folder / name for name in archive.members.values()}
+    return files
+
+
 def _ensure(download: Download, target: Path, staging: Path, mirror: str | None) -> None:
+    """Leaves the checked download at `target`."""
     # Readers prefer x to x.gz, so another x would take the download's place.
     for file in (target, target.with_name(target.name.removesuffix(".gz"))):
         if os.path.lexists(file) and not (file.is_file() and _matches(download, file)):
@@ -76,13 +85,16 @@ def _digest_file(file: Path, staging: Path) -> Path:
 
 
 def _is_as_unpacked(file: Path, staging: Path) -> bool:
+    """Whether the file still has the digest that was noted when it was unpacked."""
     digest_file = _digest_file(file, staging)
     return file.is_file() and digest_file.exists() and digest_file.read_text() == sha256_of(file)
 
 
 def _continue_download(url: str, partial: Path, label: str) -> None:
     have_bytes = partial.stat().st_size if partial.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have_bytes}-"} if have_bytes else {})
+    headers = {"Accept-Encoding": "identity"}
+    if have_bytes:
+        headers["Range"] = f"bytes={have_bytes}-"
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_S) as response:
         if have_bytes and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return
@@ -120,7 +132,10 @@ def _unpack(archives: Sequence[Download], staging: Path, folder: Path) -> None:
         with tarfile.open(staging / archive.name, "r|gz") as tar:
             for member in tar:
                 name = wanted.pop(posixpath.normpath(member.name), None)
-                if name is None or (content := tar.extractfile(member)) is None:
+                if name is None:
+                    continue
+                content = tar.extractfile(member)
+                if content is None:
                     continue
                 lines = _SGML_SEGMENT.findall(content.read()) if member.name.endswith(".sgm") else content
                 with (scratch / name).open("ab") as output:
@@ -134,7 +149,7 @@ def _unpack(archives: Sequence[Download], staging: Path, folder: Path) -> None:
 
 
 def _move_in(unpacked: Sequence[Path], staging: Path, folder: Path) -> None:
-    """All or none, so that one side of a corpus never lies beside the other side of the user's."""
+    """Moves all the files into `folder` or none, so that a corpus never has one of our sides and one of the user's."""
     digests = {file: sha256_of(file) for file in unpacked}
     for file, digest in digests.items():
         target = folder / file.name

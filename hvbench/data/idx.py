@@ -33,7 +33,10 @@ def read_idx(path: Path, dimensions: int) -> np.ndarray:
         if expected_bytes > MAX_BYTES:
             raise UserError(f"{path} declares {expected_bytes:,} bytes; the limit is {MAX_BYTES:,}.")
         values = bytearray()  # In parts, because one read would reserve all that a damaged header declares.
-        while len(values) <= expected_bytes and (part := file.read(_PART_BYTES)):
+        while len(values) <= expected_bytes:
+            part = file.read(_PART_BYTES)
+            if not part:
+                break
             values += part
     if len(values) != expected_bytes:
         fault = f"is cut short at {len(values):,}" if len(values) < expected_bytes else "holds more"

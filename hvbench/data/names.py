@@ -40,7 +40,7 @@ _BY_PRODUCT_WORD = re.compile(
 
 
 def words_of(text: str) -> list[str]:
-    """In lower case, without numbers: `myTrain_v2.txt` has my, train, v and txt."""
+    """The words of a name, in lower case and without numbers: `myTrain_v2.txt` has my, train, v and txt."""
     return _WORD.findall(_CAMEL_CASE_JOINT.sub(" ", text).lower())
 
 
@@ -78,6 +78,7 @@ def splits_by_name(names: Collection[str]) -> dict[str, set[str]]:
 
 
 def _mentions(name: str) -> Counter[str]:
+    """How often the name mentions each split."""
     # LIBSVM's scaled sets are called like news20.t.scale.
     ending = PurePath(name.removesuffix(".scale")).suffix.lower()
     by_ending = split_of_word(ending.removeprefix("."))
@@ -94,7 +95,7 @@ def _mentions(name: str) -> Counter[str]:
 
 
 def _drop_shared_mentions(mentions: list[Counter[str]]) -> None:
-    """In `dev_corpus_train` and `dev_corpus_test`, dev names the corpus, because it tells no file from another."""
+    """Drops a mention that every name has. In `dev_corpus_train` and `dev_corpus_test`, dev names the corpus."""
     for split in SPLITS:
         if len(mentions) > 1 and all(counts[split] and counts.total() > 1 for counts in mentions):
             for counts in mentions:
@@ -102,7 +103,7 @@ def _drop_shared_mentions(mentions: list[Counter[str]]) -> None:
 
 
 def _splits_by_partner(name: str, names: Collection[str]) -> set[str]:
-    """`mnisttrain` beside `mnisttest` shows where a word begins, which `contest` alone does not."""
+    """The split of a name that has a partner, as `mnisttrain` has in `mnisttest`. `contest` alone has none."""
     spellings = {"train": "train", "valid": "validation", "val": "validation", "dev": "validation", "test": "test"}
     for word, split in spellings.items():
         if word not in name:

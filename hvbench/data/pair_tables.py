@@ -38,7 +38,7 @@ class Row:
 
     @property
     def is_comment(self) -> bool:
-        """A pair may begin with # too, but it has a second cell."""
+        """Whether the row is one cell that begins with #. A pair may begin with # too, but it has a second cell."""
         return self.cells[0].startswith("#") and len(self.cells) == 1
 
     def __str__(self) -> str:
@@ -47,6 +47,8 @@ class Row:
 
 @dataclass(frozen=True)
 class TableLayout:
+    """Where a table has its pairs. The `repr` of this class and of `Row` is part of the cache's keys."""
+
     header: Row | None = None
     source_column: int = 0
     target_column: int = 1
@@ -59,7 +61,7 @@ def has_tabs(path: Path) -> bool:
 
 
 def find_layout(path: Path, titles: TitleReader) -> TableLayout:
-    """The source is the first column, unless a header says otherwise."""
+    """The layout that a table's first rows show. The source is the first column, unless a header says otherwise."""
     head = list(itertools.islice(_rows(path), _SNIFFED_ROWS))
     for place, row in enumerate(head[:_HEADER_WITHIN_ROWS]):
         above = head[:place]
@@ -84,7 +86,7 @@ def find_layout(path: Path, titles: TitleReader) -> TableLayout:
 def first_release_layout(path: Path, source_language: str, target_language: str) -> TableLayout:
     """The table as release 0.1.0 read it, so that a run from then resumes on the same pairs."""
     head = list(itertools.islice(_rows(path), _SNIFFED_ROWS))
-    is_all_quoted = all(_QUOTED_CELL.fullmatch(cell) for row in head for cell in row.cells[:2])
+    is_all_quoted = all(_QUOTED_CELL.fullmatch(cell) for cell in _cells_in(head, (0, 1)))
     plain = TableLayout(quoted_cells="all" if is_all_quoted else None)
     if not head:
         return plain
@@ -113,7 +115,7 @@ def _names_both_languages(row: Row, titles: TitleReader) -> bool:
 
 
 def _refuse_doubtful_first_row(path: Path, head: Sequence[Row], titles: TitleReader) -> None:
-    """A row that may be a header or a title is neither dropped nor trained on."""
+    """Refuses a first row that may be a header or a title, so that it is neither dropped nor trained on."""
     rows = [row for row in head if row.filled_cells > 1]
     if not rows:
         return
@@ -148,12 +150,19 @@ def _looks_like_a_heading(first: Row, others: Sequence[Row], titles: TitleReader
     gaps = [below.line_number - above.line_number for above, below in itertools.pairwise([first, *others])]
     is_set_apart = gaps[0] > 1 and max(gaps[1:]) == 1
     # Short words such as "no", "ja" and "cat" are languages' codes too.
-    has_title = any(titles.read(cell) for cell in cells if len(max(cell.split(), key=len, default="")) > 3)
+    long_cells = [cell for cell in cells if any(len(word) > 3 for word in cell.split())]
+    has_title = any(titles.read(cell) for cell in long_cells)
     return has_title or is_set_apart or cells[0].endswith(":")
 
 
+def _cells_in(rows: Sequence[Row], columns: Sequence[int]) -> Iterator[str]:
+    for row in rows:
+        yield from (cell for column, cell in enumerate(row.cells) if column in columns)
+
+
 def _quoted_cells(rows: Sequence[Row], columns: Sequence[int]) -> str | None:
-    cells = [cell for row in rows for column, cell in enumerate(row.cells) if cell and column in columns]
+    """The `quoted_cells` of a layout, judged by these columns of the first rows."""
+    cells = [cell for cell in _cells_in(rows, columns) if cell]
     quoted = [cell for cell in cells if _QUOTED_CELL.fullmatch(cell)]
     if cells and quoted == cells:
         return "all"
@@ -167,11 +176,12 @@ def _quoted_cells(rows: Sequence[Row], columns: Sequence[int]) -> str | None:
 def read_table(path: Path, layout: TableLayout) -> Iterator[Pair]:
     header = layout.header
     last_column = max(layout.source_column, layout.target_column)
+    width = len(header.cells) if header else 2
     for row in _rows(path):
         # Files that were joined repeat their header.
         if header and (row.line_number < header.line_number or row.cells == header.cells):
             continue
-        surplus = row.cells[len(header.cells) if header else 2 :]
+        surplus = row.cells[width:]
         # Tatoeba's exports credit the authors in a third column.
         if len(row.cells) <= last_column or any(cell and not cell.lstrip('"').startswith("CC-BY") for cell in surplus):
             raise _wrong_columns(path, row, header)
@@ -202,7 +212,7 @@ def _rows(path: Path) -> Iterator[Row]:
 
 
 def _unquoted(cell: str, layout: TableLayout) -> str:
-    """A spreadsheet doubles the quotes inside a cell that it quotes. Other quotes are speech."""
+    """The cell without a spreadsheet's quoting, which doubles the quotes inside. Other quotes are speech, and stay."""
     if not cell.startswith('"'):
         return cell
     match = _QUOTED_CELL.fullmatch(cell)

@@ -20,7 +20,7 @@ _SIZE_UNIT = 8
 class PassShape:
     sentences: int
     length: int
-    """Of a sentence on either side, with its end mark."""
+    """Tokens of the longest sentence on either side, with its end mark."""
     source_rows: int
     """Tokens of all sentences together."""
     target_rows: int
@@ -57,7 +57,7 @@ class PassShape:
 
 
 def shape_for_one_rank(stream: BatchStream, pairs: TokenPairs) -> PassShape:
-    """What holds all of the stream's passes in a sample of its steps, and any sentence of the data.
+    """A shape that holds all of the stream's passes in a sample of its steps, and any sentence of the data.
 
     It does not depend on where a launch starts, so a resumed run computes in the same shape, and so the same bits.
     """
@@ -72,7 +72,7 @@ def shape_for_one_rank(stream: BatchStream, pairs: TokenPairs) -> PassShape:
 
 
 def shape_for_all(shapes: Sequence[PassShape]) -> PassShape:
-    """The smallest that holds each of them."""
+    """The smallest shape that holds each of the shapes."""
     return PassShape(
         sentences=max(shape.sentences for shape in shapes),
         length=max(shape.length for shape in shapes),

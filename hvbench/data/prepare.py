@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -34,10 +35,11 @@ def _entry(kind: str, *key: object) -> Path:
 
 
 def ensure_vocabulary(corpus: Corpus, size: int) -> bytes:
+    """The corpus's SentencePiece model, trained on a sample of its pairs unless the cache has it."""
     path = _entry("vocabulary", corpus.content_key, size)
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            stride = -(-max(1, corpus.training_lines) // _VOCABULARY_SAMPLE_PAIRS)
+            stride = math.ceil(max(1, corpus.training_lines) / _VOCABULARY_SAMPLE_PAIRS)
             training = (pair for split, pair in corpus.pairs("Sampling pairs") if split == "train")
             sentences = [sentence for pair in itertools.islice(training, 0, None, stride) for sentence in pair]
             say(f"Training a vocabulary of up to {size:,} pieces on {counted(len(sentences), 'sentence')}")
@@ -46,6 +48,7 @@ def ensure_vocabulary(corpus: Corpus, size: int) -> bytes:
 
 
 def ensure_tokens(corpus: Corpus, vocabulary: Vocabulary) -> Path:
+    """The cache's folder with the corpus as token ids, which is written if it is missing."""
     key = (corpus.content_key, hashlib.sha256(vocabulary.model).hexdigest())
     return cached_folder("tokens", key, lambda folder: _write_tokens(corpus, vocabulary, folder))
 
@@ -55,6 +58,7 @@ def damaged(folder: Path, error: Exception) -> UserError:
 
 
 def cached_folder(kind: str, key: tuple[object, ...], write: Callable[[Path], None]) -> Path:
+    """The cache's folder for `key`. If it is missing, `write` fills a new one."""
     folder = _entry(kind, *key)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
@@ -80,10 +84,10 @@ def _write_tokens(corpus: Corpus, vocabulary: Vocabulary, folder: Path) -> None:
     pairs = corpus.pairs("Encoding pairs")
     while chunk := list(itertools.islice(pairs, _ENCODE_PAIRS)):
         for split in corpus.split_names:
-            own = [pair for name, pair in chunk if name == split]
-            _append(folder / split, own, vocabulary)
+            pairs_of_split = [pair for name, pair in chunk if name == split]
+            _append(folder / split, pairs_of_split, vocabulary)
             if split in references:
-                references[split] += [target for _, target in own]
+                references[split] += [target for _, target in pairs_of_split]
     for split, targets in references.items():
         (folder / f"{split}.references.json").write_text(json.dumps(targets))
     digests = "".join(sha256_of(folder / f"train.{part}") for part in ("tokens", "offsets"))
@@ -98,6 +102,7 @@ def _write_tokens(corpus: Corpus, vocabulary: Vocabulary, folder: Path) -> None:
 
 
 def _append(prefix: Path, pairs: Iterable[Pair], vocabulary: Vocabulary) -> None:
+    """Encodes the pairs and appends them to a split's `.tokens` and `.offsets` files."""
     sentences = vocabulary.encode([sentence for pair in pairs for sentence in pair])
     with prefix.with_suffix(".tokens").open("ab") as tokens, prefix.with_suffix(".offsets").open("ab") as offsets:
         ends = tokens.tell() // TOKEN_DTYPE.itemsize + np.cumsum([len(sentence) for sentence in sentences])
@@ -108,7 +113,10 @@ def _append(prefix: Path, pairs: Iterable[Pair], vocabulary: Vocabulary) -> None
 def open_tokens(folder: Path, corpus: Corpus, config: RunConfig) -> Dataset:
     try:
         facts = DataFacts.model_validate(json.loads((folder / _FACTS).read_text()))
-        splits = {name: _open_split(folder, name, s.examples, config) for name, s in facts.splits.items() if s.examples}
+        splits = {}
+        for name, split in facts.splits.items():
+            if split.examples:
+                splits[name] = _open_split(folder, name, split.examples, config)
     except (OSError, ValueError) as error:
         raise damaged(folder, error) from None
     # The same text may have been prepared from another place.

@@ -42,12 +42,16 @@ def require_path(config: DataConfig) -> Path:
 
 
 def splits_to_hold_out(present: Iterable[str], config: DataConfig) -> list[str]:
+    """The splits to take out of the training data. With a validation split, a missing test split stays missing."""
     missing = [split for split in ("validation", "test") if split not in set(present)]
-    return missing if config.hold_out and "validation" in missing else []
+    if config.hold_out and "validation" in missing:
+        return missing
+    return []
 
 
 @contextmanager
 def open_data(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a plain or gzipped file. Damage that shows while it is read becomes a UserError."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             yield cast(IO[bytes], file)

@@ -14,7 +14,7 @@ MAX_LINE_BYTES = 1_000_000
 
 
 def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
-    """Only a newline ends a line: real corpora have carriage returns and U+2028 inside sentences."""
+    """Yields a file's lines. Only a newline ends one: real corpora have carriage returns and U+2028 in sentences."""
     for number in itertools.count(1):
         raw = file.readline(MAX_LINE_BYTES + 1)
         if not raw:
@@ -40,17 +40,21 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def read_parallel(source: Path, target: Path) -> Iterator[Pair]:
-    """Every line, empty ones too, so that the two sides stay aligned. Blank lines at the very end do not count."""
+    """Yields each pair of lines, empty ones too, so that the sides stay aligned. Trailing blank lines do not count."""
     rows = itertools.zip_longest(read_lines(source), read_lines(target))
     for number, (left, right) in enumerate(rows):
         if left is not None and right is not None:
             yield left, right
             continue
-        surplus = itertools.chain([left or right], (a or b for a, b in rows))
-        longer = max((at for at, line in enumerate(surplus, number + 1) if line and line.strip()), default=0)
+        # One file has ended, after `number` lines. The other may only have blank ones left.
+        longer = 0
+        for line_number, lines in enumerate(itertools.chain([(left, right)], rows), number + 1):
+            if any(line and line.strip() for line in lines):
+                longer = line_number
         if longer:
-            counts = (number, longer) if left is None else (longer, number)
+            source_lines = number if left is None else longer
+            target_lines = longer if left is None else number
             raise UserError(
-                f"{source} has {counts[0]:,} lines but {target} has {counts[1]:,}. "
+                f"{source} has {source_lines:,} lines but {target} has {target_lines:,}. "
                 "Line N of one must be the translation of line N of the other."
             )

@@ -47,7 +47,7 @@ class TokenPairs:
         return self.lengths("target", indices)
 
     def lengths(self, side: str, indices: np.ndarray) -> np.ndarray:
-        """Of these pairs' sentences on one side, as a batch holds them: cut, and with the end mark."""
+        """The lengths of these pairs' sentences on one side, as a batch holds them: cut, and with the end mark."""
         numbers = 2 * indices + SIDES.index(side)
         return np.minimum(self.offsets[numbers + 1] - self.offsets[numbers], self.max_length - _MARKS) + 1
 
@@ -71,7 +71,7 @@ class TokenPairs:
 
 
 class TokenFile:
-    """Plain reads, not a memory map: mapped pages would show as the rank's own, ever growing, memory."""
+    """Reads ranges of tokens from a file. A memory map's pages would show as the rank's ever growing memory."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)
@@ -87,7 +87,7 @@ def max_length_of(split: str, config: RunConfig) -> int:
 
 
 def synthetic_pairs(config: RunConfig, vocabulary_size: int) -> Dataset:
-    """Log-normal lengths, a target about as long as its source, and Zipf-like token frequencies."""
+    """A data set with log-normal lengths, targets about as long as their sources, and Zipf-like token frequencies."""
     random = np.random.RandomState(0)
     sizes = {"train": 20_000, "validation": 256, "test": 256}
     spread = 0.5
