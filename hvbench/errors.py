@@ -1,3 +1,5 @@
+"""The errors that end a command with one message and no traceback."""
+
 DIVERGED = "Training diverged"
 """How the message of such a run begins."""
 
@@ -23,7 +25,7 @@ class ContactLost(RunFailed):
 
 
 def explain(error: Exception) -> str:
-    """The operating system's refusals (no permission, disk full) are the user's to fix too."""
+    """An error's message for the user. For the operating system's refusals, such as a full disk, it names the file."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error)

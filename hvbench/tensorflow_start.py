@@ -21,6 +21,7 @@ held_back: list[str] = []
 
 
 def tune_process() -> None:
+    """Makes the settings for speed that must precede TensorFlow's import, unless the user has made them."""
     if platform.machine() == "x86_64":
         # TensorFlow turns it on only for recent CPUs, but it is the faster library on older ones too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -29,7 +30,7 @@ def tune_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Otherwise each large tensor is mapped afresh in every step, and the kernel zeroes it page by page."""
+    """Makes malloc keep freed memory. Otherwise each large tensor is mapped and zeroed afresh in every step."""
     libc = ctypes.CDLL(None)
     for parameter, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
         libc.mallopt(parameter, value)
@@ -50,7 +51,7 @@ def keras_extras_skipped() -> Iterator[None]:
 
 @contextmanager
 def startup_noise_held_back() -> Iterator[None]:
-    """A user who sets TF_CPP_MIN_LOG_LEVEL to 0 or 1 sees it all."""
+    """Moves standard error into `held_back` for a while. A user who sets TF_CPP_MIN_LOG_LEVEL to 0 or 1 sees it all."""
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") in ("0", "1"):
         yield
         return

@@ -6,7 +6,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich import box, progress
 from rich.console import Console
@@ -25,6 +25,7 @@ _LEAVE_IT_TO_RANK_0_S = 6.0
 
 
 def printable(text: str) -> str:
+    """The text with its control characters written as escapes, so that a terminal shows them and does not obey."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -67,11 +68,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console().print(text_table(header, rows))
 
 
+class _PaceStart(NamedTuple):
+    """The moment from which the pace is measured, and the items done by then."""
+
+    time_s: float
+    done: int
+
+
 class Progress:
     """A bar with an ETA on a terminal; elsewhere a plain line every `every_s`. `total` may be unknown."""
 
     updates = 0
-    """Of all in this process, shown or not: the sign that work goes on."""
+    """The updates of all instances in this process, shown or not. It is the sign that work goes on."""
 
     def __init__(
         self,
@@ -89,7 +97,7 @@ class Progress:
         self._every_s = every_s
         self._shown = shown
         self._unit = unit
-        self._first: tuple[float, int] | None = None
+        self._pace_start: _PaceStart | None = None
         self._printed_s = time.monotonic()
         self._bar: progress.Progress | None = None
         if shown and console().is_terminal:
@@ -114,28 +122,35 @@ class Progress:
             return
         now_s = time.monotonic()
         # The pace is taken from the first update on, because the first item carries the start-up cost.
-        self._first = self._first or (now_s, done)
+        if self._pace_start is None:
+            self._pace_start = _PaceStart(now_s, done)
         if always_print or (not self._bar and now_s - self._printed_s >= self._every_s):
             self._printed_s = now_s
-            say(self._line(done, detail, now_s, *self._first))
+            say(self._line(done, detail, now_s, self._pace_start))
         if self._bar:
-            line = printable(self._line(done, detail, now_s, *self._first))
+            line = printable(self._line(done, detail, now_s, self._pace_start))
             self._bar.update(self._task, completed=done, description=line)
 
     def leave_out_of_pace(self) -> None:
-        """One item that took no work."""
-        self._first = self._first and (self._first[0], self._first[1] + 1)
+        """Notes that one item took no work, so that it does not shorten the ETA."""
+        if self._pace_start is not None:
+            self._pace_start = self._pace_start._replace(done=self._pace_start.done + 1)
 
-    def _line(self, done: int, detail: str, now_s: float, first_s: float, first_done: int) -> str:
+    def _line(self, done: int, detail: str, now_s: float, start: _PaceStart) -> str:
         if self._unit == "%":  # A build's percent counts files of very different cost, so it gives no ETA.
             return f"{self._label} {done}%"
-        show = units.size if self._unit == "bytes" else "{:,}".format
-        amount = show(done) + (f"/{show(self._total)}" if self._total else "")
-        parts = [f"{self._label} {amount}", detail]
-        if self._total and first_done < done < self._total:
-            remaining_s = (now_s - first_s) / (done - first_done) * (self._total - done)
-            parts.append(f"ETA {units.duration(max(1, round(remaining_s)))}")
-        return "  ".join(filter(None, parts))
+        line = f"{self._label} {self._amount(done)}"
+        if self._total:
+            line += f"/{self._amount(self._total)}"
+        if detail:
+            line += f"  {detail}"
+        if self._total and start.done < done < self._total:
+            remaining_s = (now_s - start.time_s) / (done - start.done) * (self._total - done)
+            line += f"  ETA {units.duration(max(1, round(remaining_s)))}"
+        return line
+
+    def _amount(self, count: int) -> str:
+        return units.size(count) if self._unit == "bytes" else f"{count:,}"
 
 
 def shell_words(*words: object) -> str:

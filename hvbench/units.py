@@ -16,7 +16,7 @@ _PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and whole numbers from 100 up."""
+    """A number with three significant digits, or as a whole number from 100 up."""
     if value is None:
         return NOT_MEASURED
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
@@ -71,12 +71,15 @@ def percent(fraction: float | None, decimals: int = 0) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("tch") else "s"
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
+    """A count with its noun, as in "1 rank" and "2 batches"."""
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith("tch") else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def link_bits_per_s(text: str, flag: str = "--link") -> float:
-    """200mbit, 1 Gbit/s, 10G, 25GbE and 1000Mbps are bits; a capital B, as in 125MB/s, is bytes."""
+    """Reads a link's rate. 200mbit, 1 Gbit/s, 10G, 25GbE and 1000Mbps are bits; with a capital B, 125MB/s is bytes."""
     match = _RATE.fullmatch(text.strip())
     if not match or not (match[2] or match[3]):
         raise UserError(f"{flag} {text} is not a rate with a unit. Write it like 200mbit or 10gbit.")
@@ -88,9 +91,12 @@ def link_bits_per_s(text: str, flag: str = "--link") -> float:
 
 
 def host_slots(text: str) -> dict[str, int]:
-    """a:2,b:2, as horovodrun's -H. A name alone has one slot."""
+    """Reads a list like a:2,b:2, as horovodrun's -H does. A name alone has one slot."""
+    parts = [part.strip() for part in text.split(",") if part.strip()]
+    if not text.strip(", "):
+        parts = [text]  # A list without any host is refused below.
     slots: dict[str, int] = {}
-    for part in filter(None, map(str.strip, text.split(","))) if text.strip(", ") else [text]:
+    for part in parts:
         match = _HOST.fullmatch(part)
         if not match:
             raise UserError(f"{part[:80]!r} is not a host with its slots. Write hosts like a:2,b:2.")
@@ -101,17 +107,21 @@ def host_slots(text: str) -> dict[str, int]:
 
 
 def size_bytes(text: str, flag: str) -> int:
-    """64MB is decimal and 64MiB binary."""
+    """Reads a size. 64MB is decimal and 64MiB binary."""
     match = _SIZE.fullmatch(text.strip())
     if not match:
         raise UserError(f"{flag} {text} is not a size. Write it like 64MB.")
-    power = " kmgt".index(match[2].lower() or " ")
-    return round(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    power = ("", "k", "m", "g", "t").index(match[2].lower())
+    base = 1024 if match[3] else 1000
+    return round(float(match[1]) * base**power)
 
 
 def share(text: str, flag: str) -> float:
-    """5% or 5. A bare 0.05 could mean that, or a hundredth of it."""
+    """Reads 5% or 5 as 0.05. A bare 0.05 is refused, since it could mean that or a hundredth of it."""
     match = _PERCENT.fullmatch(text.strip())
-    if not match or float(match[1]) >= 100 or (not match[2] and 0 < float(match[1]) < 1):
-        raise UserError(f"{flag} {text} is not a percentage below 100. Write it like 5%.")
-    return float(match[1]) / 100
+    if match:
+        percentage = float(match[1])
+        is_ambiguous = not match[2] and 0 < percentage < 1
+        if percentage < 100 and not is_ambiguous:
+            return percentage / 100
+    raise UserError(f"{flag} {text} is not a percentage below 100. Write it like 5%.")

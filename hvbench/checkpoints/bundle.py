@@ -39,7 +39,7 @@ def open_bundle(prefix: Path) -> Checkpoint:
         raise UserError(f"{index} is missing. Without it the checkpoint's data files cannot be read.")
     try:
         shard_count, entries = parse_index(read_at_most(index, MAX_INDEX_BYTES))
-        extents = [extent for entry in entries.values() for extent in entry.extents]
+        extents = list(itertools.chain.from_iterable(entry.extents for entry in entries.values()))
         if shard_count > MAX_SHARDS or any(extent.shard >= shard_count for extent in extents):
             raise ValueError("it names data files that cannot exist")
     except ValueError as error:
@@ -50,18 +50,35 @@ def open_bundle(prefix: Path) -> Checkpoint:
         needed_bytes[extent.shard] = max(needed_bytes[extent.shard], extent.offset + extent.size_bytes)
     tensors = [
         Tensor(
-            name,
-            entry.shape,
-            entry.dtype,
-            roles.role_of(name, entry.shape, entry.dtype, entries),
-            sum(extent.size_bytes for extent in entry.extents),
+            name=name,
+            shape=entry.shape,
+            dtype=entry.dtype,
+            role=roles.role_of(name, entry.shape, entry.dtype, entries),
+            bytes=sum(extent.size_bytes for extent in entry.extents),
         )
         for name, entry in entries.items()
     ]
-    kind = "hvbench" if roles.OWN_STEP in entries else "TensorFlow 2" if OBJECT_GRAPH in entries else "TensorFlow 1"
-    files = [file for file in (*shards, index, Path(f"{prefix}.meta")) if file.is_file()]
-    faults = list(filter(None, map(_shard_fault, shards, needed_bytes)))
-    return Checkpoint(prefix, kind, files, tensors, faults, functools.partial(_read_tensor, entries, shards))
+    faults = []
+    for shard, needed in zip(shards, needed_bytes, strict=True):
+        fault = _shard_fault(shard, needed)
+        if fault:
+            faults.append(fault)
+    return Checkpoint(
+        path=prefix,
+        format=_format_of(entries),
+        files=[file for file in (*shards, index, Path(f"{prefix}.meta")) if file.is_file()],
+        tensors=tensors,
+        faults=faults,
+        read=functools.partial(_read_tensor, entries, shards),
+    )
+
+
+def _format_of(entries: dict[str, Entry]) -> str:
+    if roles.OWN_STEP in entries:
+        return "hvbench"
+    if OBJECT_GRAPH in entries:
+        return "TensorFlow 2"
+    return "TensorFlow 1"
 
 
 def _shard_fault(shard: Path, needed_bytes: int) -> str | None:
@@ -102,7 +119,10 @@ def _read_extent(name: str, entry: Entry, extent: Extent, shards: list[Path]) ->
 
 
 def _strings(content: bytes, count: int) -> tuple[np.ndarray, bytes]:
-    """Stored as all lengths, a checksum of those, then all texts. Also returns the bytes that the checksum covers."""
+    """Decodes a tensor of strings, which is stored as all lengths, a checksum of those, and then all texts.
+
+    Returns the strings, and the bytes that the tensor's checksum covers.
+    """
     lengths = []
     position = 0
     for _ in range(count):
@@ -114,23 +134,26 @@ def _strings(content: bytes, count: int) -> tuple[np.ndarray, bytes]:
 
 
 def write_bundle(prefix: Path, values: Mapping[str, Any]) -> None:
-    """The index appears last, so a checkpoint that has one is whole."""
+    """Writes tensors by name as a checkpoint. The index appears last, so a checkpoint that has one is whole."""
     tf = import_tensorflow()
     partial = prefix.with_name(f".{prefix.name}.partial")
     try:
         with tf.device("CPU:0"):
             tensors = [tf.convert_to_tensor(value) for value in values.values()]
-            arguments = {"tensor_names": list(values), "shape_and_slices": [""] * len(values), "tensors": tensors}
-            tf.raw_ops.SaveV2(prefix=str(partial.absolute()), **arguments)
+            tf.raw_ops.SaveV2(
+                prefix=str(partial.absolute()),
+                tensor_names=list(values),
+                shape_and_slices=[""] * len(values),
+                tensors=tensors,
+            )
         index_file(prefix).unlink(missing_ok=True)
         for file_of in (data_file, index_file):
             flush_to_disk(file_of(partial))
             file_of(partial).replace(file_of(prefix))
         flush_to_disk(prefix.parent)
     except tf.errors.OpError as error:
-        raise UserError(
-            f"Could not write the checkpoint {prefix}: {error.message.rpartition(';')[2].strip()}"
-        ) from None
+        cause = error.message.rpartition(";")[2].strip()
+        raise UserError(f"Could not write the checkpoint {prefix}: {cause}") from None
     finally:
         for leftover in prefix.parent.glob(f"{glob.escape(partial.name)}.*"):
             leftover.unlink()

@@ -1,14 +1,37 @@
 """Checks that read every value, one tensor at a time."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from hvbench.checkpoints.keras_file import archive_fault
-from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.model import Checkpoint, Tensor
 from hvbench.errors import UserError
 from hvbench.terminal import Progress
+
+
+@dataclass(frozen=True)
+class TensorDifference:
+    name: str
+    max_abs_difference: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How two checkpoints differ. The fields are the keys of `checkpoint diff --json`."""
+
+    first: str
+    second: str
+    identical: bool
+    max_abs_difference: float | None
+    """The largest difference of any value, or None if one is not finite."""
+    tensors: list[TensorDifference]
+    """The compared tensors whose differences are finite, the largest difference first."""
+    only_in_first: list[str]
+    only_in_second: list[str]
+    different_shapes: list[str]
+    not_finite: list[str]
 
 
 def require_whole(checkpoint: Checkpoint) -> None:
@@ -17,10 +40,12 @@ def require_whole(checkpoint: Checkpoint) -> None:
 
 
 def verify(checkpoint: Checkpoint) -> list[str]:
-    """Everything that is wrong with it."""
+    """Reads every tensor, and returns a sentence for each fault of the checkpoint."""
     faults = list(checkpoint.faults)
-    if checkpoint.path.suffix == ".keras" and (fault := archive_fault(checkpoint.path)):
-        faults.append(fault)
+    if checkpoint.path.suffix == ".keras":
+        fault = archive_fault(checkpoint.path)
+        if fault:
+            faults.append(fault)
     # Variants (a data iterator's state) can only be read by the code that wrote them.
     readable = [tensor for tensor in checkpoint.tensors if tensor.is_numeric or tensor.dtype == "string"]
     with Progress("Verifying tensors", len(readable)) as progress:
@@ -30,21 +55,24 @@ def verify(checkpoint: Checkpoint) -> list[str]:
                 values = checkpoint.read(tensor.name)
             except UserError as error:
                 # A file that is missing or cut short has been named already.
-                if not any(str(error).partition(" is ")[0] in fault for fault in checkpoint.faults):
+                file_at_fault = str(error).partition(" is ")[0]
+                if not any(file_at_fault in known for known in checkpoint.faults):
                     faults.append(str(error))
                 continue
-            if tensor.role != "other" and (count := int(np.count_nonzero(~np.isfinite(values)))):
-                faults.append(f"{tensor.name} has {count:,} values that are NaN or infinite.")
+            if tensor.role == "other":
+                continue
+            not_finite = int(np.count_nonzero(~np.isfinite(values)))
+            if not_finite:
+                faults.append(f"{tensor.name} has {not_finite:,} values that are NaN or infinite.")
     return faults
 
 
-def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> dict[str, Any]:
-    """Of the weights, or with `everything` of all numeric tensors."""
+def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> Difference:
+    """Compares the weights of two checkpoints, or with `everything` all their numeric tensors."""
     require_whole(first)
     require_whole(second)
-    left, right = (
-        {t.name: t for t in c.tensors if t.is_numeric and (everything or t.role == "weights")} for c in (first, second)
-    )
+    left = _tensors_to_compare(first, everything)
+    right = _tensors_to_compare(second, everything)
     shared = [name for name in left if name in right]
     comparable = [name for name in shared if left[name].shape == right[name].shape]
     if not comparable:
@@ -56,22 +84,27 @@ def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> dic
         for done, name in enumerate(comparable):
             progress.update(done)
             differences[name] = _largest_difference(first.read(name), second.read(name))
-    unmatched = {
-        "only_in_first": sorted(left.keys() - right.keys()),
-        "only_in_second": sorted(right.keys() - left.keys()),
-        "different_shapes": [name for name in shared if name not in differences],
-        "not_finite": [name for name, difference in differences.items() if not math.isfinite(difference)],
-    }
-    ranked = sorted((item for item in differences.items() if math.isfinite(item[1])), key=lambda item: -item[1])
-    largest = None if unmatched["not_finite"] else ranked[0][1]
-    return {
-        "first": str(first.path),
-        "second": str(second.path),
-        "identical": largest == 0 and not any(unmatched.values()),
-        "max_abs_difference": largest,
-        "tensors": [{"name": name, "max_abs_difference": difference} for name, difference in ranked],
-        **unmatched,
-    }
+    finite = [TensorDifference(name, value) for name, value in differences.items() if math.isfinite(value)]
+    finite.sort(key=lambda tensor: -tensor.max_abs_difference)
+    not_finite = [name for name, value in differences.items() if not math.isfinite(value)]
+    largest = None if not_finite else finite[0].max_abs_difference
+    all_were_compared = left.keys() == right.keys() == differences.keys()
+    return Difference(
+        first=str(first.path),
+        second=str(second.path),
+        identical=largest == 0 and all_were_compared,
+        max_abs_difference=largest,
+        tensors=finite,
+        only_in_first=sorted(left.keys() - right.keys()),
+        only_in_second=sorted(right.keys() - left.keys()),
+        different_shapes=[name for name in shared if name not in differences],
+        not_finite=not_finite,
+    )
+
+
+def _tensors_to_compare(checkpoint: Checkpoint, everything: bool) -> dict[str, Tensor]:
+    tensors = checkpoint.tensors if everything else checkpoint.with_role("weights")
+    return {tensor.name: tensor for tensor in tensors if tensor.is_numeric}
 
 
 def _largest_difference(left: np.ndarray, right: np.ndarray) -> float:

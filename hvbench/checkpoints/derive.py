@@ -21,7 +21,10 @@ from hvbench.terminal import Progress
 
 
 def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path, force: bool = False) -> list[Output]:
-    """Of one checkpoint, that is its weights. They are of one model, oldest first. Returns the files written."""
+    """Writes the mean weights of one model's checkpoints, given oldest first, and returns the files written.
+
+    The mean of a single checkpoint is its export.
+    """
     files = _outputs(checkpoints, output, force)
     values = _mean_weights(checkpoints)
     if output.suffix == ".npz":
@@ -86,9 +89,10 @@ def _mean(checkpoints: Sequence[Checkpoint], name: str) -> np.ndarray:
 
 
 def _labels(checkpoints: Sequence[Checkpoint]) -> dict[str, np.ndarray]:
-    """tf.train.Checkpoint finds its variables through the object graph. The rest says where the weights came from."""
+    """The tensors to write beside the weights: the step, the run, and the graph by which TensorFlow 2 finds them."""
     newest = checkpoints[-1]
-    labels = {t.name: newest.read(t.name) for t in newest.tensors if t.name in (OBJECT_GRAPH, OWN_STEP)}
+    names = [tensor.name for tensor in newest.tensors if tensor.name in (OBJECT_GRAPH, OWN_STEP)]
+    labels = {name: newest.read(name) for name in names}
     for checkpoint in checkpoints:
         run_id = run_id_behind(checkpoint)
         if run_id:

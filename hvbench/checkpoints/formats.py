@@ -13,7 +13,7 @@ SAVED_MODEL_FILES = (*_SAVED_MODEL_GRAPHS, "fingerprint.pb", "keras_metadata.pb"
 
 
 def open_one(path: Path) -> Checkpoint:
-    """`path` is a prefix, a SavedModel's folder or a single file, as `locate` finds them."""
+    """Opens a prefix, a SavedModel's folder or a single file, as `locate` finds them."""
     if index_file(path).is_file():
         return open_bundle(path)
     if path.is_file() and keras_file.is_keras(path):
@@ -41,6 +41,8 @@ def _open_saved_model(folder: Path) -> Checkpoint:
     bundle = open_bundle(_variables(folder))
     graph_files = [folder / name for name in SAVED_MODEL_FILES if (folder / name).is_file()]
     assets = sorted(file for file in folder.glob("assets*/**/*") if file.is_file())
-    faults = bundle.faults + ([] if has_graph(folder) else [f"{folder / _SAVED_MODEL_GRAPHS[0]} is missing."])
+    faults = list(bundle.faults)
+    if not has_graph(folder):
+        faults.append(f"{folder / _SAVED_MODEL_GRAPHS[0]} is missing.")
     files = [*bundle.files, *graph_files, *assets]
     return dataclasses.replace(bundle, path=folder, format="SavedModel", files=files, faults=faults)

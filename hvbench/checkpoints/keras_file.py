@@ -53,18 +53,20 @@ class _StoredMember(io.RawIOBase):
 
 @contextmanager
 def _arrays(path: Path) -> Iterator[Any]:
+    """Opens the HDF5 file of weights, which in a .keras file is a member of the zip archive."""
     with ExitStack() as stack:
         source: Any = path
         if path.suffix == ".keras":
             file = stack.enter_context(path.open("rb"))
             archive = zipfile.ZipFile(file)
             member = archive.getinfo(_WEIGHTS_MEMBER)
-            _require_plausible(path, sum(own.file_size for own in archive.infolist()))
+            _require_plausible(path, sum(info.file_size for info in archive.infolist()))
             source = _StoredMember(file, member) if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
         yield stack.enter_context(h5py.File(source, "r"))
 
 
 def _require_plausible(path: Path, content_bytes: int) -> None:
+    """Refuses a small file that would unpack to a huge size."""
     if content_bytes > max(_ANY_FILE_BYTES, _MAX_GROWTH * path.stat().st_size):
         raise UserError(f"{path} declares {content_bytes:,} bytes; the limit is {_MAX_GROWTH} times the file's size.")
 
@@ -85,35 +87,51 @@ def is_plain_hdf5(path: Path) -> bool:
 
 
 def _is_array(file: Any, name: str) -> bool:
-    """A link to another file is not followed."""
+    """Whether the entry is an array in this file. A link to another file is not followed."""
     return isinstance(file.get(name, getlink=True), h5py.HardLink) and isinstance(file[name], h5py.Dataset)
 
 
 def whole_of(path: Path) -> Path:
-    """For one shard of sharded weights, the file that lists them all."""
+    """The file that lists all shards, given one shard of sharded weights. Any other path stays as it is."""
     match = _SHARD.fullmatch(path.name)
-    listing = path.with_name(match[1] + _SHARD_MAP) if match else path
+    if match is None:
+        return path
+    listing = path.with_name(match[1] + _SHARD_MAP)
     return listing if listing.exists() else path
 
 
 def open_keras(path: Path) -> Checkpoint:
     if not path.name.endswith(_SHARD_MAP):
         return _open_file(path)
-    try:
-        listed = json.loads(read_at_most(path, _MAX_SHARD_MAP_BYTES))["weight_map"].values()
-        files = sorted({path.with_name(n) for names in listed for n in ([names] if isinstance(names, str) else names)})
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise UserError(f"{path} is damaged: it does not list the shards under weight_map.") from None
+    files = _listed_shards(path)
     shards = [_open_file(file) for file in files if file.is_file()]
-    tensors = {tensor.name: (tensor, shard) for shard in shards for tensor in shard.tensors}
+    tensors = {}
+    shard_by_name = {}
+    for shard in shards:
+        for tensor in shard.tensors:
+            tensors[tensor.name] = tensor
+            shard_by_name[tensor.name] = shard
     return Checkpoint(
-        path,
-        "Keras",
-        [*(shard.path for shard in shards), path],
-        [tensor for tensor, _ in tensors.values()],
-        [f"{file} is missing." for file in files if not file.is_file()],
-        lambda name: tensors[name][1].read(name),
+        path=path,
+        format="Keras",
+        files=[*(shard.path for shard in shards), path],
+        tensors=list(tensors.values()),
+        faults=[f"{file} is missing." for file in files if not file.is_file()],
+        read=lambda name: shard_by_name[name].read(name),
     )
+
+
+def _listed_shards(listing: Path) -> list[Path]:
+    files: set[Path] = set()
+    try:
+        weight_map = json.loads(read_at_most(listing, _MAX_SHARD_MAP_BYTES))["weight_map"]
+        for names in weight_map.values():
+            if isinstance(names, str):
+                names = [names]
+            files.update(listing.with_name(name) for name in names)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise UserError(f"{listing} is damaged: it does not list the shards under weight_map.") from None
+    return sorted(files)
 
 
 def _open_file(path: Path) -> Checkpoint:
@@ -124,7 +142,7 @@ def _open_file(path: Path) -> Checkpoint:
             return
         if item.external or item.is_virtual:
             raise UserError(f"{path} keeps {name} in another file. Keras never does that, so it is not opened.")
-        dtype = "bfloat16" if _is_bfloat16(item) else "string" if item.dtype.kind in "OS" else item.dtype.name
+        dtype = _dtype_name(item)
         _require_plausible(path, item.nbytes)
         role = role_of(name, item.shape, dtype, ())
         tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size()))
@@ -143,7 +161,15 @@ def _open_file(path: Path) -> Checkpoint:
         except _READ_ERRORS as error:
             raise UserError(f"{path} is damaged: {name}: {error}.") from None
 
-    return Checkpoint(path, "Keras", [path], tensors, [], read)
+    return Checkpoint(path=path, format="Keras", files=[path], tensors=tensors, faults=[], read=read)
+
+
+def _dtype_name(dataset: Any) -> str:
+    if _is_bfloat16(dataset):
+        return "bfloat16"
+    if dataset.dtype.kind in "OS":
+        return "string"
+    return dataset.dtype.name
 
 
 def _is_bfloat16(dataset: Any) -> bool:
@@ -151,10 +177,12 @@ def _is_bfloat16(dataset: Any) -> bool:
 
 
 def archive_fault(path: Path) -> str | None:
-    """HDF5 has no checksums of its own; the zip around it has."""
+    """What the checksums of a .keras file's zip archive show to be damaged, or None. HDF5 itself has no checksums."""
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()
     except _READ_ERRORS as error:
         return f"{path} is damaged: {error}."
-    return damaged and f"{path} is damaged: the checksum of {damaged} does not match."
+    if damaged:
+        return f"{path} is damaged: the checksum of {damaged} does not match."
+    return None

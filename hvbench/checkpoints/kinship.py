@@ -4,6 +4,8 @@ Training moves weights away from a random start, but they stay correlated with t
 began apart give their hidden units different jobs, so their weights are not correlated, however alike they score.
 """
 
+import math
+
 import numpy as np
 
 from hvbench.checkpoints.model import Checkpoint
@@ -15,7 +17,7 @@ _MOST_COLUMNS = 1024
 
 
 def correlation(first: Checkpoint, second: Checkpoint) -> float | None:
-    """Of their weight matrices, a mean by size. None if too few values vary to tell."""
+    """The mean correlation of two checkpoints' weight matrices, weighted by size. None if too few values vary."""
     shapes = {tensor.name: tensor.shape for tensor in second.with_role("weights")}
     total = 0.0
     count = 0
@@ -36,7 +38,9 @@ def _pattern(weights: np.ndarray) -> np.ndarray | None:
     """A sample of the values, with a length of 1, and without the means of rows and columns, which runs share."""
     matrix = weights.reshape(-1, weights.shape[-1])
     rows, columns = matrix.shape
-    sample = matrix[:: -(-rows // _MOST_ROWS), :: -(-columns // _MOST_COLUMNS)].real.astype(np.float64)
+    row_stride = math.ceil(rows / _MOST_ROWS)
+    column_stride = math.ceil(columns / _MOST_COLUMNS)
+    sample = matrix[::row_stride, ::column_stride].real.astype(np.float64)
     length_before = np.linalg.norm(sample)
     for axis in (0, 1):
         if sample.shape[axis] > 1:
@@ -47,7 +51,7 @@ def _pattern(weights: np.ndarray) -> np.ndarray | None:
 
 
 def why_unrelated(first: Checkpoint, second: Checkpoint) -> str | None:
-    """None unless their weights show that they come from different trainings."""
+    """Why their weights show that two checkpoints come from different trainings, or None if they do not show it."""
     found = correlation(first, second)
     if found is None or found >= RELATED_CORRELATION:
         return None

@@ -19,9 +19,10 @@ _BUNDLE_FILE = re.compile(r"(.+)\.(index|meta|data-\d+-of-\d+)")
 
 
 def _bundles_named(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    """By step. An export or an average that the user put beside them is not the run's."""
-    prefixes = (file.with_suffix("") for file in folder.glob("*.index"))
-    return sorted((prefix for prefix in prefixes if pattern.fullmatch(prefix.name)), key=lambda p: step_in_name(p.name))
+    """The prefixes whose names match, by step. So an export or an average that lies beside them is left out."""
+    prefixes = [file.with_suffix("") for file in folder.glob("*.index")]
+    matching = [prefix for prefix in prefixes if pattern.fullmatch(prefix.name)]
+    return sorted(matching, key=lambda prefix: step_in_name(prefix.name))
 
 
 def periodic_checkpoints(run: RunDirectory) -> list[Path]:
@@ -29,8 +30,8 @@ def periodic_checkpoints(run: RunDirectory) -> list[Path]:
 
 
 def best_checkpoints(run: RunDirectory) -> list[Path]:
-    """The best last."""
-    return sorted(_bundles_named(run.best_checkpoints, BEST_NAME), key=lambda p: -loss_in_name(p.name))
+    """The checkpoints that the run keeps for their validation loss, the best last."""
+    return sorted(_bundles_named(run.best_checkpoints, BEST_NAME), key=lambda prefix: -loss_in_name(prefix.name))
 
 
 def best_and_periodic(run: RunDirectory) -> list[Path]:
@@ -38,13 +39,13 @@ def best_and_periodic(run: RunDirectory) -> list[Path]:
 
 
 def run_checkpoints(run: RunDirectory) -> list[Path]:
-    """One per saved step, oldest first."""
+    """One checkpoint for each step that the run has saved, oldest first."""
     by_step = {step_in_name(prefix.name): prefix for prefix in best_and_periodic(run)}
     return [by_step[step] for step in sorted(by_step)]
 
 
 def all_checkpoints(path: Path) -> list[Path]:
-    """Those that `path` means, oldest first; never empty."""
+    """The checkpoints that `path` means, oldest first. If there is none, it raises UserError."""
     if index_file(path).is_file():
         found = [path]
     elif path.is_dir():
@@ -66,6 +67,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
 
 
 def _whole_saved_model(prefix: Path) -> Path:
+    """The SavedModel's folder if the prefix is that of its variables, and otherwise the prefix."""
     if prefix.parts[-2:] == ("variables", "variables") and has_graph(prefix.parents[1]):
         return prefix.parents[1]
     return prefix
@@ -105,10 +107,15 @@ def _in_folder(folder: Path) -> list[Path]:
         return _in_run(run)
     if is_saved_model(folder):
         return [folder]
-    entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    found = set(filter(None, map(_checkpoint_of, entries)))
+    found = set()
+    for entry in folder.iterdir():
+        checkpoint = None if entry.name.startswith(".") else _checkpoint_of(entry)
+        if checkpoint:
+            found.add(checkpoint)
     if found:
-        return oldest_first([path for path in found if not keras_file.is_plain_hdf5(path)] or list(found))
+        # A plain HDF5 file counts only where there is nothing else.
+        with_weights = [path for path in found if not keras_file.is_plain_hdf5(path)]
+        return oldest_first(with_weights or list(found))
     lost = named_by_state_file(folder)
     if lost:
         return [lost]

@@ -37,7 +37,7 @@ class Checkpoint:
     """The prefix, the SavedModel's folder or the single file."""
     format: str
     files: list[Path]
-    """Those that exist."""
+    """The checkpoint's files that exist."""
     tensors: list[Tensor]
     faults: list[str]
     """What is missing or cut short, as far as can be told without reading the values."""
@@ -62,12 +62,13 @@ class Part:
 
 
 def shape_of_part(shape: tuple[int, ...], region: tuple[slice, ...]) -> tuple[int, ...]:
-    """An empty region is the whole tensor."""
-    return tuple(len(range(size)[axis]) for size, axis in zip(shape, region, strict=False)) or shape
+    """The shape of a region of a tensor. An empty region is the whole tensor."""
+    part_shape = tuple(len(range(size)[axis]) for size, axis in zip(shape, region, strict=False))
+    return part_shape or shape
 
 
 def join_parts(parts: list[Part], shape: tuple[int, ...], where: str) -> np.ndarray:
-    """`where` names the tensor and its checkpoint, for the error."""
+    """A tensor from its slices. `where` names the tensor and its checkpoint, for the error if one is missing."""
     if not parts or sum(part.values.size for part in parts) != math.prod(shape):
         raise UserError(f"A part of {where} is missing.")
     if len(parts) == 1:
@@ -79,7 +80,7 @@ def join_parts(parts: list[Part], shape: tuple[int, ...], where: str) -> np.ndar
 
 
 def numpy_type(name: str) -> np.dtype:
-    """Quantised types are stored as plain integers, and ml_dtypes adds bfloat16 and float8 to NumPy's."""
+    """The NumPy type for one of TensorFlow's. Quantised types are plain integers; ml_dtypes has bfloat16 and float8."""
     plain = name.removeprefix("q")
     if plain in np.sctypeDict:
         return np.dtype(plain)

@@ -20,14 +20,14 @@ class Origin(BaseModel):
     through_tables: str | None = None
     """How a sparse network was scored at this step. Only losses that were scored alike can be compared."""
     is_derived: bool = False
-    """It is an average or an export."""
+    """Whether the checkpoint is an average or an export."""
 
     def as_tensors(self) -> dict[str, np.ndarray]:
         return {OWN_ORIGIN: np.array(self.model_dump_json().encode(), object)}
 
 
 def read_origin(checkpoint: Checkpoint) -> Origin | None:
-    """None for other programs' checkpoints and those of release 0.1.0. Raises a UserError if it is damaged."""
+    """The origin that a checkpoint stores. Other programs' checkpoints and those of release 0.1.0 have None."""
     if not any(tensor.name == OWN_ORIGIN and tensor.dtype == "string" for tensor in checkpoint.tensors):
         return None
     try:
@@ -49,16 +49,19 @@ def is_derived(checkpoint: Checkpoint) -> bool:
 
 
 def labels_all_checkpoints(launches: dict[int, Launch]) -> bool:
+    """Whether every launch of a run wrote its origin into its checkpoints, as release 0.1.0 did not."""
     return all(launch.run_id for launch in launches.values())
 
 
 def run_id_behind(checkpoint: Checkpoint) -> str | None:
-    """As the checkpoint says, or else as the run directory does in which it was saved."""
+    """The id of the run that saved a checkpoint, as the checkpoint says, or else as its run directory does."""
     origin = read_origin(checkpoint)
     if origin:
         return origin.run_id
     path = checkpoint.path.absolute()
-    for folder in path.parents[1:3] if is_own_name(path.name) else ():
+    if not is_own_name(path.name):
+        return None
+    for folder in path.parents[1:3]:
         run = RunDirectory(folder)
         if path.parent in (run.checkpoints, run.best_checkpoints):
             with contextlib.suppress(UserError):
@@ -68,7 +71,7 @@ def run_id_behind(checkpoint: Checkpoint) -> str | None:
 
 
 def require_no_strangers(run: RunDirectory, prefixes: list[Path]) -> None:
-    """`prefixes` lie in the run's folders under the names that it saves by. Damage is for their readers to name."""
+    """Refuses a checkpoint among the run's that the run did not save. A damaged one is left for its reader to name."""
     try:
         launches = read_launches(run)
     except UserError:

@@ -5,6 +5,7 @@ from collections.abc import Container
 
 from hvbench.checkpoints.model import Role
 
+# The names of the tensors in hvbench's checkpoints.
 OWN_WEIGHTS = "weights/"
 OWN_OPTIMIZER = "optimizer/"
 OWN_TRAINING = "training/"
@@ -58,10 +59,8 @@ def role_of(name: str, shape: tuple[int, ...], dtype: str, all_names: Container[
 
 
 def step_counters(scalar_names: list[str]) -> list[str]:
-    """Those that may hold the training step, the most certain first."""
-    return [
-        name
-        for pattern in (_STEP, _INNER_OPTIMIZER_STEP, _OPTIMIZER_STEP)
-        for name in scalar_names
-        if pattern.search(_plain(name))
-    ]
+    """The names of the scalars that may hold the training step, the most certain first."""
+    counters = []
+    for pattern in (_STEP, _INNER_OPTIMIZER_STEP, _OPTIMIZER_STEP):
+        counters += [name for name in scalar_names if pattern.search(_plain(name))]
+    return counters

@@ -30,6 +30,7 @@ _STEP_LABELS = (r"step|iter|iteration", r"epoch|ckpt")
 
 
 def stored_step(checkpoint: Checkpoint) -> int | None:
+    """The step in one of the checkpoint's counters, or None if it has none that can be read."""
     scalars = [tensor.name for tensor in checkpoint.with_role("other") if tensor.is_numeric and not tensor.shape]
     for name in step_counters(scalars):
         with contextlib.suppress(UserError, ValueError, OverflowError):
@@ -38,6 +39,7 @@ def stored_step(checkpoint: Checkpoint) -> int | None:
 
 
 def step_of(checkpoint: Checkpoint) -> int | None:
+    """The step in the checkpoint, or else in its name where its format puts it there. None if neither has one."""
     step = stored_step(checkpoint)
     # TensorFlow 1 ends a name with the step. TensorFlow 2's managers count their saves there, and Keras its epochs.
     if step is None and checkpoint.format in ("hvbench", "TensorFlow 1"):
@@ -47,7 +49,7 @@ def step_of(checkpoint: Checkpoint) -> int | None:
 
 
 def _plain_name(path: Path) -> str:
-    """Without scores and what a file manager adds to a copy, and with 1.5k as 1500."""
+    """The name without scores and what a file manager adds to a copy, and with 1.5k as 1500."""
     name = _COPY_MARK.sub("", _ENDING.sub("", path.name.lower()))
     name = _THOUSANDS.sub(lambda match: f"{1000 * float(match[1]):.0f}", name)
     return _SCORE.sub("#", name)
@@ -61,11 +63,15 @@ def series_of(path: Path) -> str:
 def counters_in_name(path: Path) -> tuple[int, ...]:
     """The whole numbers that are no scores, the most telling first: (110,) for net.110-0.72.hdf5."""
     name = _plain_name(path)
-    labelled = [number for label in _STEP_LABELS for number in re.findall(rf"(?:{label})s?[-_=.]?(\d+)", name)]
-    return tuple(map(int, labelled + re.findall(r"\d+", name)))
+    numbers = []
+    for label in _STEP_LABELS:
+        numbers += re.findall(rf"(?:{label})s?[-_=.]?(\d+)", name)
+    numbers += re.findall(r"\d+", name)
+    return tuple(map(int, numbers))
 
 
 def named_by_state_file(folder: Path) -> Path | None:
+    """The prefix that TensorFlow's file `checkpoint` names as the newest, if the folder has that file."""
     if not (folder / STATE_FILE).is_file():
         return None
     with (folder / STATE_FILE).open(encoding="utf-8-sig", errors="replace") as file:
@@ -77,7 +83,7 @@ def named_by_state_file(folder: Path) -> Path | None:
 
 
 def oldest_first(paths: list[Path]) -> list[Path]:
-    """By the step inside, then by the numbers in the names, then by the file named `checkpoint`, then by time.
+    """Sorts by the step inside, then by the numbers in the names, then by the file named `checkpoint`, then by time.
 
     Each kind of evidence reorders only the checkpoints that have it, so a damaged one keeps the place of its name.
     """

@@ -22,13 +22,14 @@ _BEST = re.compile(r"(?<![a-z])(model)?best(model|weights?|ckpt|checkpoint)?(?![
 
 
 def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
-    """Oldest first. One run or folder stands for all that it holds; of several, each stands for its newest."""
+    """The checkpoints to average, oldest first. One run or folder means all that it holds; of several, its newest."""
     if len(paths) == 1:
         candidates = all_checkpoints(paths[0])
         named = set()
     else:
         meant = {path: all_checkpoints(path)[-1] for path in paths}
-        candidates = oldest_first(list({found.resolve(): found for found in meant.values()}.values()))
+        distinct = {found.resolve(): found for found in meant.values()}
+        candidates = oldest_first(list(distinct.values()))
         named = {found.resolve() for path, found in meant.items() if not path.is_dir() or path == found}
     # With --last, even a checkpoint that was named is only a candidate: a shell's * names everything.
     wanted = set() if last else named
@@ -43,7 +44,7 @@ def choose_for_average(paths: list[Path], last: int | None) -> list[Checkpoint]:
 
 
 def _regular_saves(candidates: list[Path], wanted: set[Path]) -> list[Path]:
-    """Without best checkpoints, damaged ones and earlier averages, unless they are `wanted` or are all there is."""
+    """Leaves out best checkpoints, damaged ones and earlier averages, unless they are `wanted` or are all there is."""
 
     def without(paths: list[Path], is_left_out: Callable[[Path], bool]) -> list[Path]:
         return [path for path in paths if path.resolve() in wanted or not is_left_out(path)]
@@ -62,7 +63,7 @@ def _lies_apart(path: Path) -> bool:
 
 
 def _is_average_or_export(path: Path) -> bool:
-    """Damage is named later, and only if the checkpoint is among those to average."""
+    """Whether hvbench derived it from other checkpoints. Damage is named later, if it is among those to average."""
     try:
         return index_file(path).is_file() and is_derived(open_one(path))
     except UserError:
@@ -70,6 +71,7 @@ def _is_average_or_export(path: Path) -> bool:
 
 
 def _newest_distinct(candidates: list[Path], last: int | None) -> list[Checkpoint]:
+    """The `last` newest candidates, or all, without copies of one step, and oldest first."""
     is_numbered = any(map(counters_in_name, candidates))
     chosen: list[Checkpoint] = []
     for path in reversed(candidates):
@@ -101,8 +103,8 @@ def _is_repeat(first: Checkpoint, second: Checkpoint) -> bool:
     if step != step_of(second):
         return False
     # An optimizer that was saved but never used holds the same step in every file.
-    are_numbered_apart = series_of(first.path) == series_of(second.path)
-    are_numbered_apart &= counters_in_name(first.path) != counters_in_name(second.path)
+    is_one_series = series_of(first.path) == series_of(second.path)
+    are_numbered_apart = is_one_series and counters_in_name(first.path) != counters_in_name(second.path)
     if are_numbered_apart and not step:
         return False
     if have_equal_weights(first, second):

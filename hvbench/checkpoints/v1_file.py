@@ -32,17 +32,17 @@ class _Entry:
     dtype: str
     shape: tuple[int, ...]
     shards: list[Path]
-    """Those that hold a slice of it."""
+    """The files that hold a slice of the tensor."""
 
 
 def prefix_of(path: Path) -> Path:
-    """For one shard, the name that all shards share. Any other path stays as it is."""
+    """The name that all shards share, given one shard. Any other path stays as it is."""
     match = _SHARD.fullmatch(path.name)
     return path.with_name(match["prefix"]) if match else path
 
 
 def is_v1_file(path: Path) -> bool:
-    """The format has no ending of its own. Its start, its end or its graph tells it, so a damaged one is found too."""
+    """Whether the file's start, its end or a graph beside it shows the V1 format. So a damaged one is found too."""
     if not path.is_file() or path.suffix == ".index" or _UNFINISHED.search(path.name):
         return False
     if Path(f"{prefix_of(path)}.meta").is_file():
@@ -79,16 +79,22 @@ def open_v1(prefix: Path) -> Checkpoint:
             faults.append(f"{shard} is damaged: {error}.")
     if faults and not entries:
         raise UserError(faults[0])
-    tensors = [
-        Tensor(name, entry.shape, entry.dtype, role_of(name, entry.shape, entry.dtype, entries), _bytes(name, entry))
-        for name, entry in sorted(entries.items())
-    ]
-    files = [file for file in (*shards, Path(f"{prefix}.meta")) if file.is_file()]
-    return Checkpoint(prefix, "TensorFlow 1", files, tensors, faults, lambda name: _read_tensor(name, entries[name]))
+    tensors = []
+    for name, entry in sorted(entries.items()):
+        role = role_of(name, entry.shape, entry.dtype, entries)
+        tensors.append(Tensor(name, entry.shape, entry.dtype, role, _bytes(name, entry)))
+    return Checkpoint(
+        path=prefix,
+        format="TensorFlow 1",
+        files=[file for file in (*shards, Path(f"{prefix}.meta")) if file.is_file()],
+        tensors=tensors,
+        faults=faults,
+        read=lambda name: _read_tensor(name, entries[name]),
+    )
 
 
 def _add_entries(shard: Path, entries: dict[str, _Entry]) -> None:
-    """The table's first value lists the shard's tensors."""
+    """Adds the shard's tensors to `entries`. The first value of the shard's table lists them."""
     with shard.open("rb") as file, decoding():
         first = dict(itertools.islice(read_table(file), 1))
         listing = fields_of(first[b""])[1][0]
@@ -129,7 +135,7 @@ def _decode(pieces: list[bytes], dtype: str) -> np.ndarray:
 
 
 def _bytes(name: str, entry: _Entry) -> int:
-    """Integers and half floats take a varying number of bytes each, so only reading them tells."""
+    """The bytes of a tensor's values. Integers and half floats vary in width, so they have to be read."""
     if entry.dtype in _FIXED_WIDTH_FIELDS:
         return math.prod(entry.shape) * numpy_type(entry.dtype).itemsize
     try:

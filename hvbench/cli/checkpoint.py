@@ -1,5 +1,8 @@
+"""`hvbench checkpoint`: measuring, checking, comparing, averaging and exporting checkpoints."""
+
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +13,7 @@ from hvbench.errors import UserError
 from hvbench.terminal import print_table, say
 
 if TYPE_CHECKING:
+    from hvbench.checkpoints.describe import CheckpointSize
     from hvbench.checkpoints.model import Checkpoint
 
 app = typer.Typer(help="Read anyone's checkpoints: TF1, TF2, sharded, SavedModel, Keras.", no_args_is_help=True)
@@ -28,27 +32,34 @@ def size(path: CheckpointPath, as_json: Json = False) -> None:
 
     result = size_of(open_checkpoint(path))
     if as_json:
-        print_json(result)
+        print_json(asdict(result))
     else:
         _print_size(result)
-    _refuse_faults(result["faults"])
+    _refuse_faults(result.faults)
 
 
 @app.command()
 def inspect(path: CheckpointPath, as_json: Json = False) -> None:
     """Every tensor's name, shape, type and role. Runs no code from the checkpoint and loads no weights."""
-    from hvbench.checkpoints import describe
+    from hvbench.checkpoints.describe import size_of
     from hvbench.checkpoints.locate import open_checkpoint
+    from hvbench.checkpoints.steps import step_of
 
-    result = describe.inspect(open_checkpoint(path))
+    checkpoint = open_checkpoint(path)
+    checkpoint_size = size_of(checkpoint)
+    step = step_of(checkpoint)
     if as_json:
-        print_json(result)
+        tensors = [asdict(tensor) for tensor in checkpoint.tensors]
+        print_json(asdict(checkpoint_size) | {"step": step, "tensors": tensors})
     else:
-        rows = ((t["name"], str(t["shape"]), t["dtype"], t["role"], f"{t['bytes']:,}") for t in result["tensors"])
+        rows = [
+            (tensor.name, str(list(tensor.shape)), tensor.dtype, tensor.role, f"{tensor.bytes:,}")
+            for tensor in checkpoint.tensors
+        ]
         print_table(("Tensor", "Shape", "Type", "Role", "Bytes"), rows)
-        say("\nStep: " + ("not recorded" if result["step"] is None else f"{result['step']:,}"))
-        _print_size(result)
-    _refuse_faults(result["faults"])
+        say("\nStep: not recorded" if step is None else f"\nStep: {step:,}")
+        _print_size(checkpoint_size)
+    _refuse_faults(checkpoint.faults)
 
 
 @app.command()
@@ -88,18 +99,23 @@ def diff(
     with progress_aside(as_json):
         result = compare.diff(open_checkpoint(first), open_checkpoint(second), everything)
     if as_json:
-        print_json(result)
+        print_json(asdict(result))
         return
-    say(f"{result['first']} against {result['second']}")
-    changed = [tensor for tensor in result["tensors"] if tensor["max_abs_difference"]]
+    say(f"{result.first} against {result.second}")
+    changed = [tensor for tensor in result.tensors if tensor.max_abs_difference]
     if changed:
-        rows = ((tensor["name"], f"{tensor['max_abs_difference']:.3e}") for tensor in changed[:_LISTED_TENSORS])
+        rows = [(tensor.name, f"{tensor.max_abs_difference:.3e}") for tensor in changed[:_LISTED_TENSORS]]
         print_table(("Tensor", "Largest difference"), rows)
-    say(f"{len(changed):,} of {units.counted(len(result['tensors']), 'compared tensor')} differ.")
-    for key in ("only_in_first", "only_in_second", "different_shapes", "not_finite"):
-        names = result[key]
-        if names:
-            say(f"{key.replace('_', ' ').capitalize()} ({len(names):,}): {', '.join(names[:_LISTED_TENSORS])}")
+    say(f"{len(changed):,} of {units.counted(len(result.tensors), 'compared tensor')} differ.")
+    _print_names("Only in first", result.only_in_first)
+    _print_names("Only in second", result.only_in_second)
+    _print_names("Different shapes", result.different_shapes)
+    _print_names("Not finite", result.not_finite)
+
+
+def _print_names(title: str, names: list[str]) -> None:
+    if names:
+        say(f"{title} ({len(names):,}): {', '.join(names[:_LISTED_TENSORS])}")
 
 
 @app.command()
@@ -145,22 +161,26 @@ def _write(sources: list["Checkpoint"], output: Path, force: bool, as_json: bool
         say(f"Wrote {output} ({units.size(total_bytes)}) from {', '.join(source.path.name for source in sources)}")
 
 
-def _print_size(result: dict[str, Any]) -> None:
+def _print_size(result: "CheckpointSize") -> None:
     from hvbench.checkpoints.describe import ROLE_LABELS
 
-    total = f"{units.size(result['total_bytes'])} ({result['total_bytes']:,} bytes)"
-    say(f"{result['path']}: {result['format']} checkpoint, {total} in {units.counted(len(result['files']), 'file')}\n")
-    print_table(("File", "Bytes"), ((Path(file["path"]).name, f"{file['bytes']:,}") for file in result["files"]))
+    total = f"{units.size(result.total_bytes)} ({result.total_bytes:,} bytes)"
+    say(f"{result.path}: {result.format} checkpoint, {total} in {units.counted(len(result.files), 'file')}\n")
+    print_table(("File", "Bytes"), [(Path(file.path).name, f"{file.bytes:,}") for file in result.files])
     say()
-    parts = result["bytes_by_role"]
-    shares = (
-        (ROLE_LABELS[role], f"{n:,}", units.percent(n / max(1, sum(parts.values())), 1)) for role, n in parts.items()
-    )
+    all_roles_bytes = max(1, sum(result.bytes_by_role.values()))
+    shares = [
+        (ROLE_LABELS[role], f"{role_bytes:,}", units.percent(role_bytes / all_roles_bytes, decimals=1))
+        for role, role_bytes in result.bytes_by_role.items()
+    ]
     print_table(("Holding", "Bytes", "Share"), shares)
-    say(f"\n{result['explanation']}")
+    say(f"\n{result.explanation}")
 
 
 def _refuse_faults(faults: list[str]) -> None:
-    if faults:
-        more = [f"And {len(faults) - _LISTED_TENSORS:,} more."] if len(faults) > _LISTED_TENSORS else []
-        raise UserError("\n".join(faults[:_LISTED_TENSORS] + more))
+    if not faults:
+        return
+    lines = faults[:_LISTED_TENSORS]
+    if len(faults) > len(lines):
+        lines.append(f"And {len(faults) - len(lines):,} more.")
+    raise UserError("\n".join(lines))

@@ -30,10 +30,11 @@ CheckpointChoice = Annotated[str, typer.Option("--checkpoint", help="latest, bes
 
 
 def settings_from(assignments: list[str] | None, data: Path | None = None, **flags: Any) -> dict[str, Any]:
-    """--set, then the flags that were given. A data path is made absolute, for other hosts and later resumes."""
+    """The settings of --set, with the given flags on top. A data path is made absolute, for other hosts and resumes."""
     from hvbench.config.load import parse_assignments
 
-    settings = parse_assignments(assignments or []) | {key: value for key, value in flags.items() if value is not None}
+    settings = parse_assignments(assignments or [])
+    settings |= {key: value for key, value in flags.items() if value is not None}
     path = data or settings.get("data.path")
     if path:
         settings["data.path"] = str(Path(str(path)).expanduser().resolve())
@@ -42,7 +43,7 @@ def settings_from(assignments: list[str] | None, data: Path | None = None, **fla
 
 @contextmanager
 def progress_aside(condition: bool) -> Iterator[None]:
-    """Sends progress to standard error, so that standard output holds only the result."""
+    """If `condition` holds, sends progress to standard error, so that standard output holds only the result."""
     with redirect_stdout(sys.stderr) if condition else nullcontext():
         yield
 

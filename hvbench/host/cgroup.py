@@ -1,7 +1,6 @@
 """This process's control group, version 1 or 2: what it may use, and what it has used."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
 _NO_LIMIT_BYTES = 1 << 60
@@ -19,29 +18,54 @@ class Cgroup:
         memory_limit, self.memory_folder = self._tightest("memory")
         self.memory_limit_bytes = None if memory_limit is None else int(memory_limit)
 
-    def _folders(self, controller: str) -> Iterator[Path]:
-        """Our own group, then each above it. In a container only the top exists."""
-        top = self._mount / controller if controller in self._paths else self._mount
-        own = Path(self._paths.get(controller, self._paths.get("", "")))
-        return (top / part for part in (own, *own.parents) if (top / part).is_dir())
+    def _folders(self, controller: str) -> list[Path]:
+        """The folder of this process's group, then of each group above it. In a container only the top exists."""
+        if controller in self._paths:  # Version 1 has a tree for each controller.
+            top = self._mount / controller
+            group = Path(self._paths[controller])
+        else:
+            top = self._mount
+            group = Path(self._paths.get("", ""))
+        return [top / part for part in (group, *group.parents) if (top / part).is_dir()]
 
     def _tightest(self, controller: str) -> tuple[float | None, Path | None]:
-        """The lowest limit on the way up (Slurm sets it on the job, not the task), and the group that has it."""
-        folders = list(self._folders(controller))
-        read = _cpu_limit_cores if controller == "cpu" else _memory_limit_bytes
-        limits = [(limit, folder) for folder in folders if (limit := read(folder)) is not None]
-        return min(limits) if limits else (None, next(iter(folders), None))
+        """The lowest limit on the way up (Slurm sets it on the job, not the task), and the group that has it.
+
+        Without any limit, the group is the nearest one.
+        """
+        folders = self._folders(controller)
+        read_limit = _cpu_limit_cores if controller == "cpu" else _memory_limit_bytes
+        limits = []
+        for folder in folders:
+            limit = read_limit(folder)
+            if limit is not None:
+                limits.append((limit, folder))
+        if limits:
+            return min(limits)
+        return None, folders[0] if folders else None
 
 
 def _words(folder: Path, *names: str) -> list[str]:
-    return [word for name in names if (folder / name).exists() for word in (folder / name).read_text().split()]
+    """The words in those of the folder's files `names` that exist."""
+    words = []
+    for name in names:
+        if (folder / name).exists():
+            words += (folder / name).read_text().split()
+    return words
 
 
 def _cpu_limit_cores(folder: Path) -> float | None:
     words = _words(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return int(words[0]) / int(words[1]) if words and words[0].isdigit() else None
+    if not words or not words[0].isdigit():  # No limit is written as `max` or -1.
+        return None
+    quota_us = int(words[0])
+    period_us = int(words[1])
+    return quota_us / period_us
 
 
 def _memory_limit_bytes(folder: Path) -> float | None:
     words = _words(folder, "memory.max", "memory.limit_in_bytes")
-    return int(words[0]) if words and words[0].isdigit() and int(words[0]) < _NO_LIMIT_BYTES else None
+    if not words or not words[0].isdigit():
+        return None
+    limit_bytes = int(words[0])
+    return limit_bytes if limit_bytes < _NO_LIMIT_BYTES else None

@@ -24,10 +24,13 @@ def cpu_flags() -> set[str]:
 
 
 def bfloat16_is_fast(flags: set[str]) -> bool:
-    """Without AMX, Intel's cores multiply bfloat16 at about 0.6 of float32's speed. Only AMD's have sse4a."""
+    """Whether a CPU with these flags multiplies bfloat16 faster than float32.
+
+    Without AMX, Intel's cores reach only about 0.6 of float32's speed. Only AMD's have sse4a.
+    """
     return "amx_bf16" in flags or {"avx512_bf16", "sse4a"} <= flags
 
 
 def kernel_id() -> str:
-    """Equal on hosts that are containers of one machine, and so share its cores."""
+    """An id that is equal on hosts that are containers of one machine, and so share its cores."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

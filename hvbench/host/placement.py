@@ -45,16 +45,17 @@ def uses_tf32(devices: Sequence[Device]) -> bool | None:
 
 
 def threads_for(local_ranks: int) -> int:
-    own_cpus = os.sched_getaffinity(0)
+    """The compute threads of each of a host's ranks, so that together they fill its cores."""
+    allowed_cpus = os.sched_getaffinity(0)
     shared_cores = usable_cores()
     with contextlib.suppress(OSError):
         # mpirun and srun may have bound each rank to a part of the launcher's cores already.
-        shared_cores = usable_cores(own_cpus | os.sched_getaffinity(os.getppid()))
-    return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
+        shared_cores = usable_cores(allowed_cpus | os.sched_getaffinity(os.getppid()))
+    return max(1, min(len(allowed_cpus), int(shared_cores // local_ranks)))
 
 
 def pci_bus_id(cuda_ordinal: int) -> str | None:
-    """From the CUDA driver, which numbers GPUs as TensorFlow does, CUDA_VISIBLE_DEVICES included."""
+    """A GPU's PCI address, from the CUDA driver, which numbers GPUs as TensorFlow does. None without a driver."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -19,13 +19,13 @@ class Receipt:
 
 @dataclass(frozen=True)
 class ReceiptFile:
-    """One receipt a line. Lines are only added, so neither a kill nor a second writer disowns a file."""
+    """A file with one receipt a line. Lines are only added, so neither a kill nor a second writer loses one."""
 
     path: Path
 
     @classmethod
     def in_cache(cls, output: Path) -> Self:
-        """For a file in a user's folder, where hvbench leaves nothing else."""
+        """The receipts of a file in a user's folder. They are in the cache, so that the folder gets nothing else."""
         return cls(cache_dir() / "receipts" / hashlib.sha256(os.fsencode(output)).hexdigest())
 
     def of(self, name: str, purpose: str) -> list[Receipt]:

@@ -14,7 +14,7 @@ _PATIENCE_S = 3.0
 
 
 class _TolerantFile(io.FileIO):
-    """What cannot be written is dropped."""
+    """A standard stream that drops what cannot be written."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
@@ -29,7 +29,8 @@ class _TolerantFile(io.FileIO):
         try:
             if self.patience_s is None:
                 return super().write(data)
-            if select.select([], [self], [], self.patience_s)[1]:
+            _, writable, _ = select.select([], [self], [], self.patience_s)
+            if writable:
                 return super().write(data[: select.PIPE_BUF])  # More might block.
             self.patience_s = 0.0
         except OSError as error:
@@ -55,7 +56,7 @@ def _tolerant(original: TextIO | None, descriptor: int) -> TextIO:
 
 @contextlib.contextmanager
 def lost_output_tolerated() -> Iterator[None]:
-    """Writing never interrupts the work. If a file could not take the output, that is raised when the work is done."""
+    """Keeps a failed write from interrupting the work. The failure of a file is raised when the work is done."""
     if sys.stdout is sys.__stdout__:
         sys.stdout = _tolerant(sys.stdout, 1)
     if sys.stderr is sys.__stderr__:

@@ -79,12 +79,12 @@ class Output:
         self._descriptor = _descriptor_named(path)
         self.is_stream = self._descriptor is not None or (receipts is None and _is_pipe_or_device(path))
         self.size_bytes = 0
-        """Of what was written."""
+        """The size of what was written."""
         self._check()
 
     @property
     def is_standard_output(self) -> bool:
-        """If so, the command must print everything else to standard error."""
+        """Whether the output is standard output, so that the command must print everything else to standard error."""
         return self._descriptor == 1
 
     def refuse_beside_json(self, as_json: bool) -> None:
@@ -104,7 +104,7 @@ class Output:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
-        """Write the content to the path that this gives. It becomes the output when the block ends without an error."""
+        """Gives a path to write the content to. It becomes the output when the block ends without an error."""
         if self.is_stream:
             with tempfile.TemporaryDirectory() as scratch:
                 whole = Path(scratch, "output")
@@ -133,7 +133,7 @@ class Output:
         return Receipt(self.path.name, self._purpose.name, sha256_of(file))
 
     def _check_again(self, partial: Path) -> None:
-        """A file may have appeared, or been edited, during the work. Then neither it nor the result is lost."""
+        """Checks for a file that appeared or changed during the work. If there is one, the result is put beside it."""
         try:
             self._check()
         except InTheWay as error:
@@ -190,7 +190,8 @@ class Output:
 
     def _refuse_inputs(self, in_folders_too: bool = True) -> None:
         for source in self._inputs:
-            for file in _files_in(source) if in_folders_too else [source]:
+            files = _files_in(source) if in_folders_too else [source]
+            for file in files:
                 if _are_one_file(file, self.path):
                     alias = "" if file == self.path else f" ({file})"
                     raise InTheWay(f"{self.path} is an input of this command{alias}, and is never replaced.")
@@ -215,12 +216,15 @@ def _is_pipe_or_device(path: Path) -> bool:
 
 
 def _files_in(source: Path) -> Iterator[Path]:
-    """Of a run or sweep directory only the records count, and not the reports or notes beside them."""
+    """Yields an input and all that is in it. Of a run or sweep only the records count, not the reports beside them."""
     for part in records_of(source) or [source]:
         yield part
         if part.is_dir():
             for child in part.iterdir():
-                yield from [child] if child.is_symlink() else _files_in(child)
+                if child.is_symlink():
+                    yield child
+                else:
+                    yield from _files_in(child)
 
 
 def _are_one_file(first: Path, second: Path) -> bool:
