@@ -22,7 +22,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train Deep MNIST on two ranks with 5,000 real digits that need no download, then report."""
-    from hvbench.data.digits import write_demo_digits
+    from hvbench.data.demo_digits import write_demo_digits
     from hvbench.files import cache_dir
     from hvbench.install.status import require_matching_horovod
     from hvbench.rundir.creation import new_run_folder

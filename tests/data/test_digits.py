@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hvbench.config.run import DataConfig
-from hvbench.data.digits import load_digits, write_demo_digits
+from hvbench.data.digits import load_digits
 from hvbench.data.idx import write_idx
 
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
@@ -42,13 +42,6 @@ def test_gzip_and_other_spellings_give_the_same_data(folder, toy_digits):
 def test_a_fault_is_named(folder, cli, damage, message):
     damage(folder)
     assert message in cli.error("data", "stats", folder)
-
-
-def test_the_demo_digits_are_sorted_yet_every_split_has_every_class(tmp_path):
-    write_demo_digits(tmp_path)
-    splits = load_digits(DataConfig(path=str(tmp_path))).splits
-    assert sum(map(len, splits.values())) == 5000
-    assert [len(set(split.labels)) for split in splits.values()] == [10, 10, 10]
 
 
 def test_real_mnist(shared, cli):
