@@ -5,7 +5,6 @@ talked to the others from a callback could then wait for ever for one that waits
 thread talks, and the training thread never waits for a rank that needs it to go on.
 """
 
-import itertools
 import sys
 import threading
 import time
@@ -20,8 +19,8 @@ from hvbench.api.ranks import join_ranks
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
 from hvbench.recording.launch import RunDir, recorded_launch
-from hvbench.recording.peers import Peers
-from hvbench.recording.recorder import SHIP_EVERY_S, Recorder
+from hvbench.recording.rank_group import RankGroup
+from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
 
@@ -29,7 +28,6 @@ State = Literal["training", "finished", "failed"]
 Write = Callable[[Recorder], None]
 
 _ROUND_S = 1.0
-_ROUNDS_BETWEEN_SHIPPING = round(SHIP_EVERY_S / _ROUND_S)
 # Keras also begins a batch only to find that the data has ended, so a rank may be ahead for a moment.
 _ROUNDS_AHEAD = 10
 _USUAL_ARRIVAL_S = 3.0
@@ -57,11 +55,12 @@ class _FitCall:
 
     def __init__(self) -> None:
         self._thread_id = threading.get_ident()
-        self._code = next((code for code in self._stack() if code.co_name == "fit"), None)
+        fits = [code for code in self._stack() if code.co_name == "fit"]
+        self._code = fits[0] if fits else None
         self._misses = 0
 
     def has_returned(self) -> bool:
-        """From any thread. A stack that changes while it is read can look cut short, so one miss does not count."""
+        """Any thread may ask. A stack that changes while it is read can look cut short, so one miss does not count."""
         if self._code is None or self._code in self._stack():
             self._misses = 0
         else:
@@ -76,7 +75,7 @@ class _FitCall:
 
 
 class FitLaunch:
-    """Make it and call its methods from inside `fit`."""
+    """The launch that records one call of `fit`. Make it and call its methods from inside that call."""
 
     def __init__(self, request: LaunchRequest) -> None:
         self.batches = 0
@@ -97,7 +96,7 @@ class FitLaunch:
         self._recorder: Recorder | None = None
         self._waiting_writes: list[Write] = []
         self._is_closed = False
-        self._thread = threading.Thread(target=self._keep, name="hvbench", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="hvbench", daemon=True)
 
     def open(self) -> None:
         """Returns when the launch is open, or soon without it: a missing rank may only be late."""
@@ -120,7 +119,7 @@ class FitLaunch:
         """`row` has its time from `time.monotonic` and counts steps from the start of this `fit`."""
 
         def write(recorder: Recorder) -> None:
-            placed: dict[str, Any] = {**row, "rank": self._rank}
+            placed: dict[str, Any] = dict(row)
             placed["time_s"] += recorder.clock.anchor_s
             placed["step"] += recorder.launch.start_step
             if table is tables.STEPS or self._rank == 0:
@@ -166,27 +165,27 @@ class FitLaunch:
         self._state = state
         self._fit_ended.set()
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
         try:
-            peers = join_ranks(self._device)
+            group = join_ranks(self._device)
             self._all_ranks_came.set()
-            self._record(peers)
+            self._record(group)
         except Exception as error:
             self._error = error
         finally:
             self._all_ranks_came.set()
             self._opened_or_refused.set()
 
-    def _record(self, peers: Peers) -> None:
+    def _record(self, group: RankGroup) -> None:
         request = self._request
-        self._rank = peers.rank
-        self.start_step = max(peers.all_gather(request.start_step))  # They may differ after a `fit` that failed.
+        self._rank = group.rank
+        self.start_step = max(group.all_gather(request.start_step))  # They may differ after a `fit` that failed.
         facts: dict[str, Any] = {"notes": request.notes, "started_s": self._started_s, "start_step": self.start_step}
-        with recorded_launch(peers, request.run_dir, request.monitor, continues=request.continues, **facts) as recorder:
+        with recorded_launch(group, request.run_dir, request.monitor, continues=request.continues, **facts) as recorder:
             self.path = recorder.run.path
             try:
                 self._start_writing(recorder)
-                problem = self._follow_ranks(peers, recorder)
+                problem = self._follow_ranks(group)
             finally:
                 self._stop_writing()
             if problem:
@@ -206,26 +205,23 @@ class FitLaunch:
             self._recorder = None
             self._is_closed = True
 
-    def _follow_ranks(self, peers: Peers, recorder: Recorder) -> str | None:
-        """Sends records to rank 0 until `fit` is over, and gives what went wrong. All ranks decide alike."""
+    def _follow_ranks(self, group: RankGroup) -> str | None:
+        """Waits until `fit` is over on all ranks, and gives what went wrong. All ranks decide alike."""
         rounds_ahead = 0
-        for round_number in itertools.count(1):
+        while True:
             self._fit_ended.wait(_ROUND_S)
             if self._state == "training" and self._fit_call.has_returned():
                 self._end_as("failed")
-            ranks = peers.all_gather(_Progress(self._state, self.batches))
+            ranks = group.all_gather(_Progress(self._state, self.batches))
             states = [rank.state for rank in ranks]
             if "failed" in states:
-                where = f" on rank {states.index('failed')}" if peers.size > 1 else ""
+                where = f" on rank {states.index('failed')}" if group.size > 1 else ""
                 return f"fit did not finish{where}."
             if "training" not in states:
-                break
+                return None
             if "finished" in states:
                 first = states.index("finished")
                 is_ahead = any(rank.batches > ranks[first].batches for rank in ranks)
                 rounds_ahead = rounds_ahead + 1 if is_ahead else 0
                 if rounds_ahead == _ROUNDS_AHEAD:
                     return f"fit ended on rank {first} after {ranks[first].batches:,} batches, and others went on."
-            if round_number % _ROUNDS_BETWEEN_SHIPPING == 0:
-                recorder.ship()
-        return None

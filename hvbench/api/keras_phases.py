@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hvbench.api.step_timer import StepTimer
+from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.errors import UserError
 from hvbench.launch.identity import is_elastic
 
@@ -33,7 +33,7 @@ def distributed_optimizer(model: Any, ranks: int) -> Any:
 
 
 def forget_traced_step(model: Any, ranks: int) -> None:
-    """Keras keeps a step's graph from one `fit` to the next, with or without the laps that were traced into it."""
+    """Makes Keras trace its step anew. It would keep the graph of the last `fit`, with or without our laps in it."""
     if ranks > 1 or _is_tf_keras(model):
         model.train_function = None
 
@@ -42,23 +42,25 @@ def _is_tf_keras(model: Any) -> bool:
     return not isinstance(model, keras.Model)
 
 
-class KerasPhases:
+class KerasHooks:
     """Makes a model's steps lap a timer until `remove`. `optimizer` is Horovod's, or None in one process."""
 
-    def __init__(self, model: Any, optimizer: Any, timer: StepTimer) -> None:
+    def __init__(self, model: Any, optimizer: Any, phases: TensorFlowPhases) -> None:
         self._model = model
         self._optimizer = optimizer
-        self._timer = timer
+        self._phases = phases
+        self._timer = phases.timer
         self._is_tf_keras = _is_tf_keras(model)
         self._train_function: Callable[[Any], Logs] = model.train_function
         if optimizer is not None:
-            optimizer.around_exchange = timer.time_exchange
+            optimizer.around_exchange = phases.time_exchange
 
     def remove(self) -> None:
         if self._optimizer is not None:
             self._optimizer.around_exchange = None
 
     def time_next_batch(self) -> None:
+        """Puts a timed function in place of the model's `train_function`, for one call."""
         is_on_tensorflow = self._is_tf_keras or keras.backend.backend() == "tensorflow"
         if is_on_tensorflow and self._model.train_function != self._timed_train_function:
             self._train_function = self._model.train_function
@@ -69,11 +71,12 @@ class KerasPhases:
         if not hasattr(iterator, "get_next_as_optional"):  # `train_on_batch` passes a generator.
             return self._train_function(iterator)
         self._timer.lap("other_s")
-        with self._fetch_timed_in_graph() if self._is_tf_keras else self._fetch_timed(iterator):
+        timed_fetch = self._fetch_timed_in_graph() if self._is_tf_keras else self._fetch_timed(iterator)
+        with timed_fetch:
             logs = self._train_function(iterator)
         if logs and "loss" in logs:
             float(logs["loss"])  # This waits for a GPU.
-        self._timer.lap_work()
+        self._phases.book_work()
         return logs
 
     @contextlib.contextmanager
@@ -100,7 +103,7 @@ class KerasPhases:
 
         @functools.wraps(train_step)
         def timed_train_step(batch: Any) -> Logs:
-            return train_step(self._timer.lap_when_ready("input_s", batch))
+            return train_step(self._phases.lap_when_ready("input_s", batch))
 
         return _replaced(model, "train_step", timed_train_step)
 

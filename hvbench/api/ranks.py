@@ -4,14 +4,14 @@ import sys
 
 from hvbench.errors import UserError
 from hvbench.launch.identity import launched_as
-from hvbench.recording.peers import Device, Peers
+from hvbench.recording.rank_group import Device, RankGroup, SingleRank
 
 
 def count_ranks(caller: str) -> int:
     """How many ranks would record together. Talks to none of them. `caller` is the public name, for messages."""
     if _horovod_is_running():
         return sys.modules["horovod.tensorflow"].size()
-    if launched_as()[1] == 1:
+    if launched_as().size == 1:
         return 1
     if "horovod.torch" in sys.modules:
         raise UserError(
@@ -22,13 +22,17 @@ def count_ranks(caller: str) -> int:
     raise UserError(f"Call hvd.init() before you use {caller}, so that the ranks record one run together.")
 
 
-def join_ranks(device: Device) -> Peers:
+def this_rank() -> int:
+    return sys.modules["horovod.tensorflow"].rank() if _horovod_is_running() else 0
+
+
+def join_ranks(device: Device) -> RankGroup:
     """Collective: it returns once every rank has called it."""
     if not _horovod_is_running():
-        return Peers(device)
-    from hvbench.api.side_cluster import SideCluster  # It imports Horovod, which one process can do without.
+        return SingleRank(device)
+    from hvbench.api.graph_ranks import GraphRanks  # It imports Horovod, which one process can do without.
 
-    return SideCluster(device)
+    return GraphRanks(device)
 
 
 def _horovod_is_running() -> bool:

@@ -8,7 +8,7 @@ import typer
 from hvbench.cli.common import Json, progress_aside
 from hvbench.cli.report import report_after_work
 from hvbench.errors import RunFailed
-from hvbench.launch.identity import local_launch
+from hvbench.launch.commands import local_launch
 from hvbench.launch.signals import StopSignals
 from hvbench.terminal import say
 
@@ -22,7 +22,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Train Deep MNIST on two ranks with 5,000 real digits that need no download, then report."""
-    from hvbench.data.digits import write_demo_digits
+    from hvbench.data.demo_digits import write_demo_digits
     from hvbench.files import cache_dir
     from hvbench.install.status import require_matching_horovod
     from hvbench.rundir.creation import new_run_folder

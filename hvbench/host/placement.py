@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.hardware import bfloat16_is_fast, cpu_flags, usable_cores
-from hvbench.recording.peers import Device
+from hvbench.recording.rank_group import Device
 
 
 def cpu_device(config: MachineConfig, threads: int, framework: str) -> Device:
@@ -45,21 +45,23 @@ def uses_tf32(devices: Sequence[Device]) -> bool | None:
 
 
 def threads_for(local_ranks: int) -> int:
-    own_cpus = os.sched_getaffinity(0)
+    """The compute threads of each of a host's ranks, so that together they fill its cores."""
+    allowed_cpus = os.sched_getaffinity(0)
     shared_cores = usable_cores()
     with contextlib.suppress(OSError):
         # mpirun and srun may have bound each rank to a part of the launcher's cores already.
-        shared_cores = usable_cores(own_cpus | os.sched_getaffinity(os.getppid()))
-    return max(1, min(len(own_cpus), int(shared_cores // local_ranks)))
+        shared_cores = usable_cores(allowed_cpus | os.sched_getaffinity(os.getppid()))
+    return max(1, min(len(allowed_cpus), int(shared_cores // local_ranks)))
 
 
 def pci_bus_id(cuda_ordinal: int) -> str | None:
-    """From the CUDA driver, which numbers GPUs as TensorFlow does, CUDA_VISIBLE_DEVICES included."""
+    """A GPU's PCI address, from the CUDA driver, which numbers GPUs as TensorFlow does. None without a driver."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    device, text = ctypes.c_int(), ctypes.create_string_buffer(32)
+    device = ctypes.c_int()
+    text = ctypes.create_string_buffer(32)
     failed = (
         cuda.cuInit(0)
         or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)

@@ -18,14 +18,15 @@ import psutil
 from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
-from hvbench.recording.fault_detector import WAITING, Beat, Vigil
+from hvbench.recording.fault_detector import Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.recorder import Recorder
+from hvbench.recording.step_timer import WAITING, StepTimer
 from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
-from hvbench.training.cluster import Cluster
 from hvbench.training.exchange.horovod_errors import horovod_error
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.stopping import StopRequest
 
 _BEAT_S, _CONNECT_S, _VERDICT_S = 1.0, 10.0, 3.0
@@ -36,14 +37,19 @@ _MEASURE_AFTER_S = 30.0
 # A job that is idle for this long after a request to stop will not save, and its launcher may kill it.
 _IDLE_AFTER_STOP_S = 10.0
 _LOOPBACK = "127.0.0.1"
-_PHASE_AFTER = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, "wait_s": "the update"}
 
 
-class Lifeline:
+class Heartbeat:
     """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
 
     def __init__(
-        self, cluster: Cluster, recorder: Recorder, config: FaultConfig, stop: StopRequest, outlives_others: bool
+        self,
+        cluster: HorovodRanks,
+        recorder: Recorder,
+        config: FaultConfig,
+        stop: StopRequest,
+        timer: StepTimer,
+        outlives_others: bool,
     ) -> None:
         self._cluster = cluster
         self._recorder = recorder
@@ -51,15 +57,13 @@ class Lifeline:
         self._outlives_others = outlives_others
         self.is_stopping = False
         """The user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
-        self.step = recorder.launch.start_step
-        self.phase = "start-up"
-        self.longest_step_s = 0.0
+        self._timer = timer
         self._peers = _connect(cluster)
         unreached = cluster.size - 1 - len(self._peers)
         if unreached and cluster.is_chief:
             recorder.announce(f"Warning: {unreached} of the ranks cannot reach rank 0's port, and are not watched.")
         hosts = [cluster.host_names[host] for host in cluster.host_of_rank]
-        self._vigil = Vigil(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
+        self._vigil = FaultDetector(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
         self._meter: ActivityMeter | None = None
         self._stand_in: StandIn | None = None
         self._has_verdict = threading.Event()
@@ -100,12 +104,9 @@ class Lifeline:
         self._vigil.hear(self._cluster.rank, self._beat())
         self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
 
-    def lapped(self, phase: str) -> None:
-        self.phase = _PHASE_AFTER.get(phase, "recording")
-
     def _beat(self) -> Beat:
-        is_working = self.phase != WAITING and not self._cluster.is_waiting
-        return Beat(self.step, self.phase, Progress.updates, is_working, self.longest_step_s)
+        is_working = self._timer.phase != WAITING and not self._cluster.is_waiting
+        return Beat(self._timer.step, self._timer.phase, Progress.updates, is_working, self._timer.longest_step_s)
 
     def _is_active(self, beat: Beat) -> bool:
         """Whether this rank visibly works. That is measured only when the job has got nothing done for a while."""
@@ -154,7 +155,7 @@ class Lifeline:
                 if self.is_stopping:
                     stopping_s += _BEAT_S
                     if min(stopping_s, self._vigil.idle_s) > self._vigil.patience_s(_IDLE_AFTER_STOP_S):
-                        self._stop.end_reprieve()
+                        self._stop.resume_launcher()
         if not self._is_done.is_set():
             self._end_process()
 
@@ -189,7 +190,7 @@ class Lifeline:
             self._tell({"fault": fault.model_dump()})
             self._recorder.record_fault(fault)
             self._has_verdict.set()
-            self._stop.end_reprieve()
+            self._stop.resume_launcher()
 
     def _end_process(self) -> None:
         """From this thread, because the main one may never return."""
@@ -217,7 +218,7 @@ class _Invitation:
     token: str
 
 
-def _connect(cluster: Cluster) -> dict[int, socket.socket]:
+def _connect(cluster: HorovodRanks) -> dict[int, socket.socket]:
     """By the rank at the other end. The port is open only meanwhile, and only to who has the token."""
     if cluster.size == 1:
         return {}
@@ -233,7 +234,7 @@ def _connect(cluster: Cluster) -> dict[int, socket.socket]:
     return peers if cluster.is_chief or cluster.rank in accepted else {}
 
 
-def _invite_ranks(cluster: Cluster) -> dict[int, socket.socket]:
+def _invite_ranks(cluster: HorovodRanks) -> dict[int, socket.socket]:
     # One host may go by several names in -H.
     is_one_host = len(cluster.host_names) == 1 or os.environ.get("HOROVOD_GLOO_IFACE") == "lo"
     addresses = set()
@@ -255,7 +256,7 @@ def _invite_ranks(cluster: Cluster) -> dict[int, socket.socket]:
     return peers
 
 
-def _call_chief(cluster: Cluster, invitation: _Invitation) -> dict[int, socket.socket]:
+def _call_chief(cluster: HorovodRanks, invitation: _Invitation) -> dict[int, socket.socket]:
     """By an address that Horovod already talks to, so that both go over the same link."""
     address = _LOOPBACK
     if cluster.host != 0 and invitation.addresses:

@@ -13,11 +13,11 @@ from typing import Any
 
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
-from hvbench.errors import ContactLost, RunFailed, UserError, explain
+from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sidecar import Sidecar
 from hvbench.recording.hosts import agree_on_clock, describe_hosts
-from hvbench.recording.peers import Peers
+from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
 from hvbench.rundir.credentials import without_secrets
@@ -32,7 +32,7 @@ _MESSAGE_LETTERS = 500
 class Recorder:
     """Constructing it, `ship` and `recording` are collective. A failure to record is reported once and ends nothing."""
 
-    def __init__(self, peers: Peers, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
+    def __init__(self, peers: RankGroup, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
         """Adds launch `number` to the run, with `facts` in its manifest. Rank 0 holds the run's lock."""
         self._peers, self.run, self._number, self._monitor = peers, run, number, monitor
         self._writing_launch = threading.Lock()
@@ -91,6 +91,7 @@ class Recorder:
         except UserError as error:  # Raised on all ranks at once, so they can still talk.
             launch.status = "failed"
             launch.message = without_secrets(str(error))
+            launch.diverged = isinstance(error, Diverged)
             self._finish()
             raise
         except BaseException as error:
@@ -200,7 +201,7 @@ class Recorder:
             self._sidecar = None
 
     def _finish(self) -> None:
-        self._peers.together(self._stop_sidecar)
+        self._peers.run_on_all_ranks(self._stop_sidecar)
         self.ship()
         for writer in self._writers.values():
             writer.close()

@@ -6,18 +6,22 @@ from typing import Self
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import BatchStream, StepInput
 from hvbench.data.splits import Split
-from hvbench.training.cluster import Cluster
+from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.state import Counters
 
 
-def training_stream(config: RunConfig, cluster: Cluster, train: Split) -> BatchStream:
-    on_cpu = cluster.device.kind == "cpu"
-    return BatchStream(train, config.batch, config.seed, cluster.rank, cluster.size, on_cpu, config.data.shuffle)
+def training_stream(config: RunConfig, group: HorovodRanks, train: Split) -> BatchStream:
+    on_cpu = group.device.kind == "cpu"
+    return BatchStream(train, config.batch, config.seed, group.rank, group.size, on_cpu, config.data.shuffle)
 
 
 class Feed:
+    """Prepares the next step's input in a thread, and counts the examples that are taken."""
+
     def __init__(self, stream: BatchStream, counters: Counters) -> None:
-        self._stream, self._counters, self._loader = stream, counters, ThreadPoolExecutor(1)
+        self._stream = stream
+        self._counters = counters
+        self._loader = ThreadPoolExecutor(1)
         self._upcoming = self._loader.submit(stream.at, counters.data_position)
 
     def __enter__(self) -> Self:

@@ -13,10 +13,22 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.kernels.stock import Kernels, Stage
 from hvbench.workloads.image_classifier import ImageWorkload
 
-_PIXEL_MEAN, _PIXEL_DEVIATION = (0.49139968, 0.48215827, 0.44653124), (0.24703233, 0.24348505, 0.26158768)
-_PADDING, _NORM_EPSILON = 4, 1e-5
-_BLOCKS = [(f"stage_{s}/block_{b}", s, 2 if s and not b else 1) for s in range(4) for b in range(2)]
-"""(name, stage, stride)"""
+_PIXEL_MEAN = (0.49139968, 0.48215827, 0.44653124)
+_PIXEL_DEVIATION = (0.24703233, 0.24348505, 0.26158768)
+_PADDING = 4
+_NORM_EPSILON = 1e-5
+
+
+def _blocks() -> list[tuple[str, int, int]]:
+    """The name, stage and stride of each block. Every stage after the first begins by halving the image."""
+    blocks = []
+    for stage in range(4):
+        blocks.append((f"stage_{stage}/block_0", stage, 2 if stage > 0 else 1))
+        blocks.append((f"stage_{stage}/block_1", stage, 1))
+    return blocks
+
+
+_BLOCKS = _blocks()
 
 Measured = dict[str, tf.Tensor]
 
@@ -24,8 +36,10 @@ Measured = dict[str, tf.Tensor]
 def augmented(pixels: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
     """Each image shifted by up to 4 pixels, with black coming in, and half of them mirrored."""
     draws = tf.random.stateless_uniform([3, tf.shape(pixels)[0], 1], tf.cast(keys, tf.int64), 0, 1 << 20, tf.int32)
-    places, shifts = tf.range(CIFAR_SIDE), draws[:2] % (2 * _PADDING + 1)
-    rows, columns = shifts[0] + places, shifts[1] + tf.where(draws[2] % 2 == 1, places[::-1], places)
+    places = tf.range(CIFAR_SIDE)
+    shifts = draws[:2] % (2 * _PADDING + 1)
+    rows = shifts[0] + places
+    columns = shifts[1] + tf.where(draws[2] % 2 == 1, places[::-1], places)
     padded = tf.pad(pixels, [[0, 0], [_PADDING] * 2, [_PADDING] * 2, [0, 0]])
     return tf.gather(tf.gather(padded, rows, axis=1, batch_dims=1), columns, axis=2, batch_dims=1)
 
@@ -45,11 +59,13 @@ class ResNet(ImageWorkload[ResNetConfig]):
         self._products.append(inputs * CLASSES)
 
     def _add_convolution(self, name: str, side: int, inputs: int, stage: int) -> int:
-        """Gives its outputs."""
-        shape = (side, side, inputs, outputs := self.config.width << stage)
+        """Adds the variables of a convolution and its batch norm, and returns its number of output channels."""
+        outputs = self.config.width * 2**stage
+        shape = (side, side, inputs, outputs)
         self.add_weight(f"{name}/kernel", self.random.normal(0, math.sqrt(2 / (side**2 * outputs)), shape))
         # Each block starts as the identity.
-        self.add_weight(f"{name}/batch_norm/scale", np.full(outputs, not name.endswith("second")))
+        initial_scale = 0.0 if name.endswith("second") else 1.0
+        self.add_weight(f"{name}/batch_norm/scale", np.full(outputs, initial_scale))
         self.add_weight(f"{name}/batch_norm/bias", np.zeros(outputs))
         self.statistics[f"{name}/batch_norm/mean"] = tf.Variable(tf.zeros([outputs]))
         self.statistics[f"{name}/batch_norm/variance"] = tf.Variable(tf.ones([outputs]))
@@ -89,14 +105,16 @@ class ResNet(ImageWorkload[ResNetConfig]):
         return pooled @ self.weight("output/kernel") + self.weight("output/bias")
 
     def _convolve(self, name: str, values: tf.Tensor, stride: int, training: bool, measured: Measured) -> tf.Tensor:
-        """With its batch norm, which in training is over this pass's images, and adds its statistics to `measured`."""
-        kernel, norm = tf.cast(self.weight(f"{name}/kernel"), self.dtype), f"{name}/batch_norm"
+        """A convolution and its batch norm, whose statistics go into `measured`. Training norms over this pass."""
+        kernel = tf.cast(self.weight(f"{name}/kernel"), self.dtype)
+        norm = f"{name}/batch_norm"
         edge = [kernel.shape[0] // 2] * 2
         values = tf.nn.conv2d(values, kernel, stride, [[0, 0], edge, edge, [0, 0]])
-        known = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
-        scale, bias = self.weight(f"{norm}/scale"), self.weight(f"{norm}/bias")
+        running_statistics = {} if training else {key: self.statistics[f"{norm}/{key}"] for key in ("mean", "variance")}
+        scale = self.weight(f"{norm}/scale")
+        bias = self.weight(f"{norm}/bias")
         values, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            values, scale, bias, **known, epsilon=_NORM_EPSILON, is_training=training
+            values, scale, bias, **running_statistics, epsilon=_NORM_EPSILON, is_training=training
         )
         measured[f"{norm}/mean"] = mean
         measured[f"{norm}/variance"] = variance

@@ -8,7 +8,7 @@ import tensorflow as tf
 from hvbench.config.models import SmallCnnConfig
 from hvbench.data.digits import CLASSES
 from hvbench.kernels.stock import Kernels
-from hvbench.workloads.image_classifier import ImageClassifier, Layers
+from hvbench.workloads.image_classifier import ImageClassifier, Layers, LayerShape
 
 
 class SmallCnn(ImageClassifier):
@@ -25,8 +25,13 @@ class SmallCnn(ImageClassifier):
 
 def _layers(config: SmallCnnConfig) -> Layers:
     layers: Layers = {}
-    side, channels, width = config.side, 1, config.kernel_side
+    side = config.side
+    channels = 1
+    width = config.kernel_side
     for number, filters in enumerate(config.filters, 1):
         side -= width - 1
-        layers[f"conv{number}"], channels = ((width, width, channels, filters), side**2), filters
-    return layers | {"hidden": ((config.features, config.hidden), 1), "output": ((config.hidden, CLASSES), 1)}
+        layers[f"conv{number}"] = LayerShape(kernel=(width, width, channels, filters), positions=side**2)
+        channels = filters
+    layers["hidden"] = LayerShape(kernel=(config.features, config.hidden))
+    layers["output"] = LayerShape(kernel=(config.hidden, CLASSES))
+    return layers

@@ -17,8 +17,7 @@ from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, thread_named
 from hvbench.launch.identity import is_elastic, launched_as
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Device, Result
+from hvbench.recording.rank_group import Device, RankGroup, Result
 from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.exchange.horovod_threads import noting_new_threads
 
@@ -38,12 +37,12 @@ _WAIT_TICK_S = 0.25
 _TICKS_BETWEEN_CHORES = 8
 
 
-class Cluster(PeerGroup):
+class HorovodRanks(RankGroup):
+    """The ranks of a Horovod job. Every method is collective."""
+
     def __init__(self, device: Device) -> None:
-        """Collective, once Horovod is up."""
+        """Horovod must be running. `start` sees to that."""
         super().__init__(device, hvd.rank(), hvd.size())
-        self.is_waiting = False
-        """It has done its part of `together`."""
         self.controller = "gloo" if hvd.gloo_enabled() and os.environ.get("HOROVOD_CONTROLLER") else "mpi"
         on_cpus = os.environ.get("HOROVOD_CPU_OPERATIONS", self.controller).lower()
         self.collectives = "nccl" if device.kind == "gpu" and hvd.nccl_built() else on_cpus
@@ -52,14 +51,16 @@ class Cluster(PeerGroup):
     def start(cls, config: MachineConfig) -> Self:
         """Starts Horovod unless it is up, and gives each rank its GPU or its share of the cores."""
         start_horovod(config)
+        problem = None
         try:
-            device, problem = claim_device(config, hvd.local_rank(), hvd.local_size()), None
+            device = claim_device(config, hvd.local_rank(), hvd.local_size())
         except UserError as error:
-            device, problem = Device("cpu", 1), str(error)
-        cluster = cls(device)
-        cluster._raise_first(cluster.all_gather(problem))
-        check_devices(cluster.devices, [cluster.host_names[host] for host in cluster.host_of_rank])
-        return cluster
+            device = Device("cpu", 1)  # Only so that this rank can tell the others.
+            problem = str(error)
+        group = cls(device)
+        group._raise_first(group.all_gather(problem))
+        check_devices(group.devices, [group.host_names[host] for host in group.host_of_rank])
+        return group
 
     def all_gather(self, value: Result) -> list[Result]:
         with tf.device("CPU:0"):
@@ -74,8 +75,10 @@ class Cluster(PeerGroup):
         return None
 
     def require_same_release(self) -> None:
-        if difference := self.first_difference(__version__):
-            (there, release, expected), here = difference, self.host_names[0]
+        difference = self.first_difference(__version__)
+        if difference:
+            there, release, expected = difference
+            here = self.host_names[0]
             raise UserError(f"{there} has hvbench {release} but {here} has {expected}. Install the same on all hosts.")
 
     def gather(self, value: Result) -> list[Result]:
@@ -83,8 +86,10 @@ class Cluster(PeerGroup):
         splits = np.array([len(payload)] + [0] * (self.size - 1), np.int32)
         with tf.device("CPU:0"):
             received, sizes = hvd.alltoall(tf.constant(payload), splits=tf.constant(splits), name="gather")
+        if not self.is_chief:
+            return []
         parts = np.split(received.numpy(), sizes.numpy().cumsum()[:-1])
-        return [pickle.loads(part.tobytes()) for part in parts] if self.is_chief else []
+        return [pickle.loads(part.tobytes()) for part in parts]
 
     def count(self, condition: bool) -> int:
         with tf.device("CPU:0"):
@@ -102,12 +107,12 @@ class Cluster(PeerGroup):
         self.is_waiting = False
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
-        result = self.together(lambda: work() if self.is_chief else None)
+        result = self.run_on_all_ranks(lambda: work() if self.is_chief else None)
         with tf.device("CPU:0"):
             return hvd.broadcast_object(result, name="from_chief")
 
     def _keep_in_touch(self, done: threading.Event) -> None:
-        """A rank that says nothing for a minute makes Horovod report a stall."""
+        """Counts the ranks that are done, until all are. A minute of silence would make Horovod report a stall."""
         # The main thread meets the error too.
         with thread_named(WATCHING_THREAD), contextlib.suppress(tf.errors.OpError):
             for tick in itertools.count(1):
@@ -128,9 +133,10 @@ def start_horovod(config: MachineConfig) -> None:
         return
     if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
         os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
-    announced, on_gpus = launched_as()[1], bool(usable_gpus(config))
-    for name, value in (_HOROVOD_DEFAULTS | (_GPU_DEFAULTS if on_gpus else {})).items():
+    defaults = _HOROVOD_DEFAULTS | _GPU_DEFAULTS if usable_gpus(config) else _HOROVOD_DEFAULTS
+    for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    announced = launched_as().size
     if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         # Alone, MPI would start a daemon of its own, and fail where there is no ssh.
         os.environ.setdefault("HOROVOD_CONTROLLER", "gloo")
@@ -145,14 +151,18 @@ def start_horovod(config: MachineConfig) -> None:
 
 
 def check_devices(devices: list[Device], host_names: list[str]) -> None:
+    """Refuses a job with both CPU and GPU ranks, or with two ranks on one GPU. Both lists are by rank."""
     on_cpus = [name for name, device in zip(host_names, devices, strict=True) if device.kind == "cpu"]
     if 0 < len(on_cpus) < len(devices):
         raise UserError(
             f"Host {on_cpus[0]} has no GPU that TensorFlow can use, while other hosts have. "
             "Run `hvbench doctor` there, or use --set device=cpu."
         )
-    places = [(name, d.pci_bus_id, d.mig_slice) for name, d in zip(host_names, devices, strict=True) if d.pci_bus_id]
-    for name, *_ in (place for place in places if places.count(place) > 1):
-        raise UserError(
-            f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
-        )
+    taken_gpus = set()
+    for name, device in zip(host_names, devices, strict=True):
+        gpu = (name, device.pci_bus_id, device.mig_slice)
+        if device.pci_bus_id and gpu in taken_gpus:
+            raise UserError(
+                f"Several ranks on {name} would share one GPU. Start one rank per GPU, or use --set device=cpu."
+            )
+        taken_gpus.add(gpu)

@@ -9,13 +9,12 @@ import horovod.tensorflow as hvd
 import numpy as np
 import tensorflow as tf
 
-from hvbench.recording.peer_group import PeerGroup
-from hvbench.recording.peers import Result
-from hvbench.training.cluster import Cluster
+from hvbench.recording.rank_group import RankGroup, Result
+from hvbench.training.horovod_ranks import HorovodRanks
 
 
-class SideCluster(Cluster):
-    """A `Cluster` that another thread than the program's may use.
+class GraphRanks(HorovodRanks):
+    """The ranks with their collectives in named graphs, which another thread than the program's may use.
 
     Horovod pairs tensors by name, and ignores the name of an eager op: the program's `allgather` on one rank would
     meet ours on another. Only in a graph do ops keep their names.
@@ -32,11 +31,13 @@ class SideCluster(Cluster):
         return int(_graph(_count)(np.array([condition], np.uint8)))
 
     def from_chief(self, work: Callable[[], Result]) -> Result:
-        return PeerGroup.from_chief(self, work)
+        return RankGroup.from_chief(self, work)
 
 
 @functools.cache
 def _graph(collective: Callable[[tf.Tensor], Any]) -> Callable[[np.ndarray], Any]:
+    """The collective as a graph that runs on the CPU and takes bytes."""
+
     @tf.function(autograph=False)
     def on_cpu(payload: tf.Tensor) -> Any:
         with tf.device("CPU:0"):
