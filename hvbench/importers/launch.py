@@ -31,7 +31,8 @@ def import_files(arguments: list[str], run: RunDirectory, options: Options, comm
     hosts, hosts_known = place_samples(captures, options, notes)
     history = merged(captures, notes)
     launch = _launch(captures, history, hosts, options, command, notes)
-    launch.config["import.hosts_known"] = hosts_known or len(launch.ranks) == 1
+    launch.hosts_known = hosts_known or len(launch.ranks) == 1
+    launch.show_import_facts_in_config()
     with claimed(run):
         require_unused(run)
         number = next_launch_number(run)
@@ -76,11 +77,13 @@ def _launch(
     status, message = next((capture.ending for capture in reversed(captures) if capture.ending), ("complete", None))
     config: dict[str, Any] = {key: value for capture in captures for key, value in capture.config.items()}
     untimed = any(machine.facts.gpus and machine.timing == "ordered" for c in captures for machine in c.machines)
-    config["import.gpu_times_known"] = bool(options.interval_s) or not untimed
     return Launch(
         source="import",
         command=command,
-        config=config | {"import.dated": dated, "import.step_unit": "epoch" if history.in_epochs else "step"},
+        config=config,
+        dated=dated,
+        gpu_times_known=bool(options.interval_s) or not untimed,
+        step_unit="epoch" if history.in_epochs else "step",
         precision=next((capture.precision for capture in captures if capture.precision), None),
         collectives=next((capture.collectives for capture in captures if capture.collectives), None),
         parameters=_settled("parameters", options.parameters, "--parameters", captures, notes),

@@ -16,6 +16,15 @@ DataKind = Literal["images", "text", "features"]
 Source = Literal["train", "api", "monitor", "import"]
 # Seconds since 1970, within the years that a date can show.
 Timestamp = Annotated[float, Field(gt=-1e10, lt=2e11)]
+# An imported launch shows these facts in its `config` too. In release 0.1.0 they stood only there.
+_CONFIG_KEY_OF_FACT = {
+    "hosts_known": "import.hosts_known",
+    "dated": "import.dated",
+    "gpu_times_known": "import.gpu_times_known",
+    "step_unit": "import.step_unit",
+}
+# The first is a setting of `hvbench train`. Release 0.1.0 wrote the second for a user's loop.
+_COMPRESSION_KEYS = ("exchange.compression", "compression")
 
 
 class FileSize(BaseModel):
@@ -30,25 +39,25 @@ class FileSize(BaseModel):
 class SplitFacts(BaseModel):
     examples: int
     bytes: int | None
-    """Of the examples, uncompressed."""
+    """The size of the examples, uncompressed."""
     files: list[FileSize] = []
     held_out: bool = False
-    """Taken out of the training files."""
+    """Whether the split was taken out of the training files."""
     skipped: int = 0
     """Pairs left out because one side is empty."""
     fingerprint: str | None = None
-    """Of a validation or test split's examples. Release 0.1.0 did not record it."""
+    """A digest of a validation or test split's examples. Release 0.1.0 did not record it."""
     declared_features: int | None = None
-    """As the header of an svm file states it."""
+    """The number of features that the header of an svm file states."""
     declared_labels: int | None = None
 
 
 class DataFacts(BaseModel):
     kind: DataKind
     path: str | None
-    """None for synthetic data."""
+    """Where the data was read from. None for synthetic data."""
     fingerprint: str
-    """Of the training examples as the model gets them."""
+    """A digest of the training examples as the model gets them."""
     splits: dict[str, SplitFacts]
     vocabulary_size: int | None = None
     vocabulary_sha256: str | None = None
@@ -80,7 +89,7 @@ class GpuFacts(BaseModel):
     power_limit_w: float | None = None
     max_sm_clock_mhz: float | None = None
     ranks: list[int] = []
-    """Those that train on it; empty when the run is on CPUs."""
+    """The ranks that train on this GPU; empty when the run is on CPUs."""
 
 
 class LinkFacts(BaseModel):
@@ -100,9 +109,9 @@ class HostFacts(BaseModel):
     gpus: list[GpuFacts] = []
     versions: dict[str, str | None] = {}
     platform: dict[str, str] = {}
-    """As uname gives it: `system`, `release`, `version` and `machine`."""
+    """What uname gives: `system`, `release`, `version` and `machine`."""
     load_average: float | None = None
-    """Over the minute before the launch."""
+    """The load over the minute before the launch."""
     environment: dict[str, str] = {}
     clock_offset_s: float | None = None
     """This host's clock minus rank 0's. It is already taken out of every time_s."""
@@ -120,7 +129,7 @@ class RankFacts(BaseModel):
     allowed_cpus: list[int] = []
     gpu_pci_bus_id: str | None = None
     matmul_flops_per_s: float | None = None
-    """Measured before the first step, in the run's precision."""
+    """The speed of a matrix product, measured before the first step in the run's precision."""
 
 
 class Stated(BaseModel):
@@ -133,7 +142,7 @@ class Stated(BaseModel):
 class ImportedFile(FileSize):
     kind: str
     summary: str
-    """What was taken from it."""
+    """What was taken from the file."""
 
 
 class Fault(BaseModel):
@@ -151,9 +160,9 @@ class Launch(BaseModel):
     """One start of the job. A resumed run has several."""
 
     source: Source = "train"
-    """Only `train` knows all that follows; the others leave out what they cannot see."""
+    """What wrote the launch. Only `train` knows all that follows; the others leave out what they cannot see."""
     engine: str | None = None
-    """The peer that trained, such as `ddp`. None for hvbench's own loop, and for a user's."""
+    """The baseline that trained, such as `ddp`. None for hvbench's own loop, and for a user's."""
     token: str = Field(default_factory=secrets.token_hex)
     """Random; a host that reads it back from the run directory shares that directory."""
     run_id: str | None = None
@@ -168,22 +177,32 @@ class Launch(BaseModel):
     """Whether the GPUs multiplied float32 matrices in TF32. None on CPUs, and where it is not known."""
     kernels: str | None = None
     early_share: float | None = None
-    """Of the gradients' bytes, those that may leave before the backward pass ends."""
+    """The share of the gradients' bytes that may leave before the backward pass ends."""
     touched_rows: list[str] = []
-    """The weights of whose gradients only those are exchanged."""
+    """The weights for which only the gradient rows that a batch touched are exchanged."""
+    is_compressed: bool = False
+    """Whether gradients travelled as float16."""
     controller: str | None = None
     collectives: str | None = None
     parameters: int | None = None
     data: DataFacts | None = None
     hosts: list[HostFacts] = Field(min_length=1)
+    hosts_known: bool = True
+    """Whether `hosts` lists all of the job's hosts. Imported logs may show only some."""
     ranks: list[RankFacts] = []
-    """Empty where their number is not known."""
+    """Empty where the number of ranks is not known."""
+    dated: bool = True
+    """Whether the times are real dates. The times of imported logs without dates start at the import."""
+    gpu_times_known: bool = True
+    """Whether the time between the GPUs' samples is known. Imported samples without times are set 1 s apart."""
+    step_unit: str = "step"
+    """What the column `step` counts: `step`, or `epoch` in imported scalars that have no steps."""
     start_step: int = Field(default=0, ge=0, lt=2**62)
     started_s: Timestamp
     prepare_s: float | None = None
     """The part of start-up spent reading and preparing data."""
     allreduce_latency_s: float | None = None
-    """Of one number, before the first step."""
+    """The time of an allreduce of one number, before the first step."""
     stated: Stated = Stated()
     imported: list[ImportedFile] = []
     notes: list[str] = []
@@ -195,11 +214,33 @@ class Launch(BaseModel):
     diverged: bool | None = None
     """Whether divergence is what made the launch fail. None if that was not recorded; see `has_diverged`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_facts_from_config(cls, fields: Any) -> Any:
+        """Fills in the facts that a launch has only as keys of its `config`."""
+        if not isinstance(fields, dict) or not isinstance(fields.get("config"), dict):
+            return fields
+        config = fields["config"]
+        completed = dict(fields)
+        for fact, key in _CONFIG_KEY_OF_FACT.items():
+            has_right_type = type(config.get(key)) is cls.model_fields[fact].annotation
+            if has_right_type:
+                completed.setdefault(fact, config[key])
+        if any(config.get(key) == "fp16" for key in _COMPRESSION_KEYS):
+            completed["is_compressed"] = True
+        return completed
+
     @model_validator(mode="after")
     def _ranks_fit(self) -> Self:
-        if any(own.rank != number or not 0 <= own.host < len(self.hosts) for number, own in enumerate(self.ranks)):
-            raise ValueError("the ranks must count from 0, each on one of the hosts")
+        for number, rank in enumerate(self.ranks):
+            if rank.rank != number or not 0 <= rank.host < len(self.hosts):
+                raise ValueError("the ranks must count from 0, each on one of the hosts")
         return self
+
+    def show_import_facts_in_config(self) -> None:
+        """Adds the `import.*` keys that docs/import.md promises. hvbench itself reads the fields."""
+        for fact, key in _CONFIG_KEY_OF_FACT.items():
+            self.config[key] = getattr(self, fact)
 
     @property
     def has_diverged(self) -> bool:
@@ -213,9 +254,9 @@ class Launch(BaseModel):
         return self.data.synthetic if self.data else None
 
     @property
-    def is_compressed(self) -> bool:
-        """A user's own loop records the second key."""
-        return "fp16" in (self.config.get("exchange.compression"), self.config.get("compression"))
+    def has_training_config(self) -> bool:
+        """Whether `config` is a whole training config. Launches that store only a few settings have no `mode`."""
+        return "mode" in self.config
 
     def stored_count(self, key: str) -> int | None:
         """A setting such as `batch.size`. None if it is not stored, or if what is stored is no count."""
@@ -263,6 +304,7 @@ def read_manifest(path: Path, kind: type[Manifest]) -> Manifest:
 
 
 def read_launches(run: RunDirectory) -> dict[int, Launch]:
+    """The run's launches by number, in order, as they are stored."""
     if not run.manifest.is_file():
         if (run.path / SWEEP_MANIFEST).is_file():
             raise UserError(f"{run.path} is a sweep. Give one of the run directories in {run.path / 'runs'}.")
@@ -280,7 +322,7 @@ def read_launches(run: RunDirectory) -> dict[int, Launch]:
 
 
 def run_id_of(launches: dict[int, Launch]) -> str:
-    """A run that began without an id is known by its first launch's token."""
+    """The run's id. A run that began without one is known by its first launch's token."""
     for launch in launches.values():
         if launch.run_id:
             return launch.run_id
@@ -298,7 +340,9 @@ def _require_one_run(run: RunDirectory, launches: dict[int, Launch]) -> None:
 
 
 def last_training(run: RunDirectory) -> Launch:
-    launch = [*read_launches(run).values()][-1]
+    """The last launch of a run that `hvbench train` made. Any other run is refused."""
+    launches = read_launches(run)
+    launch = launches[max(launches)]
     if launch.source != "train":
         raise UserError(f"{run.path} holds the records of another program. This needs a run of `hvbench train`.")
     return launch

@@ -18,6 +18,7 @@ from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import Launch, read_launches
+from hvbench.rundir.step_rows import with_global_loss, without_pauses
 from hvbench.rundir.table_file import read_table_file
 
 # Another machine's lock may not show here, so records this fresh also mean that the run is alive.
@@ -33,7 +34,7 @@ class Run:
     launches: dict[int, Launch]
     """Each with its real `status` and `ended_s`, also where it was killed before it could write them."""
     config: RunConfig | None
-    """None unless `hvbench train` made the run, and this version can read its steps and batch."""
+    """The last launch's training config. None if it stores none, or if this version cannot read its steps or batch."""
     frames: dict[str, pd.DataFrame]
     """By table name, with the columns `launch` and `host` added. Steps that were redone after a resume count once."""
     _series: dict[str, Series] = field(default_factory=dict)
@@ -88,10 +89,10 @@ def read_run(
             frame = frames[table.name]
             redone = (frame["launch"] < number) & (frame["step"] >= launch.start_step + first_redone)
             frames[table.name] = frame[~redone] if redone.any() else frame
+    steps = with_global_loss(frames[tables.STEPS.name])
+    frames[tables.STEPS.name] = without_pauses(steps, frames[tables.EVALUATIONS.name], frames[tables.SAVES.name])
     last = launches[max(launches)]
-    if last.source == "api":
-        frames[tables.STEPS.name] = _with_what_no_rank_knew(frames)
-    if last.source != "train":
+    if not last.has_training_config:
         return Run(path, launches, None, frames)
     stored = read_stored(last.config)
     if stored.note:
@@ -108,20 +109,6 @@ def _require_sound_steps(steps: pd.DataFrame, number: int, launch: Launch, direc
             f"The steps in {directory.launch(number)} are damaged or were edited: step {step:.0f} of rank {rank:.0f} "
             "is there twice, or cannot be."
         )
-
-
-def _with_what_no_rank_knew(frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """In a user's loop each rank has only its own loss, and waits out a save that rank 0 makes alone."""
-    steps = frames[tables.STEPS.name]
-    pauses = pd.concat(frames[table.name][["step", "duration_s"]] for table in (tables.EVALUATIONS, tables.SAVES))
-    paused_s = steps["step"].map(pauses.groupby("step")["duration_s"].sum()).fillna(0)
-    longer_s = steps["step_s"] - steps["step_s"].where(steps["rank"] == 0).groupby(steps["step"]).transform("max")
-    waited_s = np.minimum(longer_s.clip(lower=0), np.minimum(paused_s, steps["wait_s"])).fillna(0)
-    return steps.assign(
-        global_loss=steps.groupby("step")["loss"].transform("mean"),
-        step_s=steps["step_s"] - waited_s,
-        wait_s=steps["wait_s"] - waited_s,
-    )
 
 
 def _last_record_s(frames: dict[str, pd.DataFrame], number: int, launch: Launch) -> float:
@@ -169,7 +156,7 @@ class _TableReader:
         }
         # One column at a time, so that a day's samples are never in memory twice.
         columns = {name: _joined([part.pop(name) for part in parts], dtype) for name, dtype in dtypes.items()} | labels
-        by = ["time_s", "launch"] if "step" in table.columns else [*filter(None, [table.key]), "host"]
+        by = ["time_s", "launch"] if table.kind is tables.Kind.EVENTS else [*filter(None, [table.key]), "host"]
         order = np.lexsort([_codes(pd.Series(columns[name], copy=False)) for name in by])
         return pd.DataFrame({name: columns.pop(name)[order] for name in list(columns)}, copy=False)
 

@@ -68,7 +68,7 @@ def _parsed(lines: "_WholeLines", dtypes: dict[str, str]) -> pd.DataFrame:
 
 def _refuse_rounded(lines: "_WholeLines", table: tables.Table, launch: Launch) -> None:
     """The last rows tell, because counters rise. Only other tools' logs have times in whole seconds."""
-    if launch.source != "import" and lines.header.removeprefix(b"\xef\xbb\xbf").startswith(b"time_s,"):
+    if not launch.imported and lines.header.removeprefix(b"\xef\xbb\xbf").startswith(b"time_s,"):
         last_rows = lines.tail.splitlines()[1:]
         if last_rows and all(_ROUNDED_TIME.match(row) for row in last_rows):
             raise ValueError("a spreadsheet has rounded its times to whole seconds")
