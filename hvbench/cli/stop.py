@@ -7,9 +7,9 @@ from hvbench.terminal import say, shell_words
 
 def stop(run: RunPath, as_json: Json = False) -> None:
     """Ask a running job or sweep to end after its current step, with a checkpoint. Cancels a sweep's Slurm jobs."""
+    from hvbench.rundir.follow import RunFollower, Window
     from hvbench.rundir.layout import RunDirectory
     from hvbench.rundir.lock import is_locked
-    from hvbench.rundir.reader import read_run
     from hvbench.rundir.sweep import SweepDirectory
 
     if SweepDirectory(run).manifest.exists():
@@ -18,7 +18,7 @@ def stop(run: RunPath, as_json: Json = False) -> None:
     directory = RunDirectory(run)
     locked = is_locked(directory)
     is_starting = locked and not directory.manifest.exists()
-    launch = None if is_starting else read_run(run, last_bytes=4096).last
+    launch = None if is_starting else RunFollower(run, Window()).read().last
     if launch and not locked and launch.status != "running":
         raise UserError(f"{run} is not running: its status is {launch.status}.")
     if launch and launch.source == "api":

@@ -8,8 +8,6 @@ from hvbench.cli.common import Json, RunPath, print_json
 from hvbench.outputs.streams import has_lost_reader
 from hvbench.terminal import console, say
 
-# Enough for the last seconds of a host with eight GPUs, so that a frame costs the same after a day as after a minute.
-_LAST_BYTES = 48_000
 _LINES_BESIDE_HOSTS = 7
 _LINES_OF_AN_ALERT = 3
 
@@ -27,12 +25,12 @@ def watch(
 
     from hvbench.analysis.latest import latest
     from hvbench.reports.live import screen
+    from hvbench.rundir.follow import RunFollower, Window
     from hvbench.rundir.layout import RunDirectory
     from hvbench.rundir.lock import is_locked
-    from hvbench.rundir.reader import read_run
 
     def look() -> dict[str, Any]:
-        return latest(read_run(run, last_bytes=_LAST_BYTES), time.time())
+        return latest(RunFollower(run, Window(seconds=15, rows=500)).read(), time.time())
 
     output, directory = console(), RunDirectory(run)
     if is_locked(directory) and not directory.manifest.exists() and not as_json:

@@ -31,6 +31,25 @@ def test_a_table_cut_at_any_byte_gives_its_whole_rows(short_run, data):
     assert steps.loc[steps["rank"] == 3, "skipped"].tolist() == [0] * max(0, kept.count(b"\n") - 1)
 
 
+@pytest.mark.parametrize(
+    "edited",
+    [
+        lambda lines: [*lines[:2], "\n", *lines[2:]],
+        lambda lines: [*lines[:2], ",\n", *lines[2:]],
+        lambda lines: [lines[0].replace("\n", ",later\n"), *(line.replace("\n", ",1\n") for line in lines[1:])],
+        lambda lines: [*lines[:-1], lines[-1].replace(",\n", ',""\n').rstrip()],
+    ],
+    ids=["blank-line", "empty-row", "another-header", "no-last-line-end"],
+)
+def test_one_odd_file_among_many_leaves_each_row_with_its_host(tmp_path, edited):
+    before = read_run(write_launch(tmp_path, steps=4, sampled=False))[tables.STEPS]
+    file = tmp_path / "launch-0/host-0/steps-rank-1.csv"
+    file.write_text("".join(edited(file.read_text().splitlines(keepends=True))))
+    after = read_run(tmp_path)[tables.STEPS]
+    assert after.groupby("rank")["host"].agg(set).tolist() == [{"a"}, {"a"}, {"b"}, {"b"}]
+    pd.testing.assert_frame_equal(after, before)
+
+
 def test_steps_redone_after_a_kill_count_once(tmp_path):
     write_launch(tmp_path, steps=15, ended=False, validation=[(10, 2.0), (15, 1.0)])
     run = read_run(write_launch(tmp_path, number=1, start_step=10, steps=10))

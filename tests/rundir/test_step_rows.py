@@ -30,7 +30,9 @@ def run_of(path, source, steps=(), saves=(), config=None):
 
 @pytest.mark.parametrize(("recorded", "read"), [(None, 2.0), (2.5, 2.5)])
 def test_the_global_loss_is_the_ranks_mean_unless_it_was_recorded(tmp_path, source, recorded, read):
-    rows = [{"time_s": 0.0, "step": 0, "rank": rank, "loss": 1.0 + 2 * rank, "global_loss": recorded} for rank in (0, 1)]
+    rows = [
+        {"time_s": 0.0, "step": 0, "rank": rank, "loss": 1.0 + 2 * rank, "global_loss": recorded} for rank in (0, 1)
+    ]
     assert run_of(tmp_path, source, rows)[tables.STEPS]["global_loss"].tolist() == [read, read]
 
 
