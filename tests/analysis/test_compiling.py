@@ -2,8 +2,8 @@
 
 import pandas as pd
 import pytest
-
 from hvbench.analysis.latest import latest
+
 from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import report_of, write_launch
 

@@ -116,7 +116,15 @@ def test_changed_test_data_is_neither_resumed_nor_scored_unasked(trained, one_ra
     write_idx(data / "t10k-labels-idx1-ubyte", load_digits(DataConfig(path=str(data))).splits["test"].labels[::-1])
     assert "the test data differs" in resume(one_rank, run, status=2).stderr
     assert "The test data has changed" in one_rank("evaluate", run, status=2).stderr
-    one_rank("evaluate", run, "--data", data)
+    before = cli.json("report", run)
+    scored = one_rank.json("evaluate", run, "--data", data)
+    after = cli.json("report", run)
+    validation, test = after["scores"][-2:]
+    assert validation["is_runs_data"]
+    assert not test["is_runs_data"]
+    assert test["is_runs_checkpoint"]
+    assert test["loss"] == scored["test"]["loss"]
+    assert after["learning"]["test"] == before["learning"]["test"]
 
 
 def test_another_runs_launch_is_refused(trained, cli, tmp_path):

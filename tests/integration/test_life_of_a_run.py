@@ -55,6 +55,9 @@ def test_a_transformer_learns_to_translate(toy_corpus, tmp_path, cli, one_rank, 
     cli.text("checkpoint", "average", path, "--last", 2, "-o", tmp_path / "mean")
     averaged = one_rank.json("evaluate", path, "--checkpoint", tmp_path / "mean", "--split", "test")
     assert averaged["test"]["loss"] != trained["test"]["loss"]
+    kept = cli.json("report", path)["scores"]
+    assert [score["is_runs_checkpoint"] for score in kept] == [True, True, False]
+    assert kept[-1]["bleu"] == averaged["test"]["bleu"]
 
 
 @pytest.mark.launch

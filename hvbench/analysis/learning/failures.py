@@ -51,12 +51,14 @@ _SMALLEST_GAIN = 0.1
 
 def divergence(run: Run, chief: pd.DataFrame, validation: pd.DataFrame) -> Divergence | None:
     """Gradients or a loss that are not finite to the end of the run, or a training loss that has blown up."""
+    was_skipped = chief["skipped"] == 1
     losses = chief["global_loss"].dropna()
-    # In float16 an overflow is expected until the loss scale has come down.
-    by_step = {Quantity.GRADIENTS: (chief["skipped"] == 1) & (chief["loss_scale"].fillna(1) == 1)}
-    if run.config is None:  # hvbench's own loop skips such a step, which the gradients show.
-        by_step[Quantity.TRAINING_LOSS] = np.isinf(losses)
-
+    by_step = {
+        # In float16 an overflow is expected until the loss scale has come down.
+        Quantity.GRADIENTS: was_skipped & (chief["loss_scale"].fillna(1) == 1),
+        # A step that was skipped has not harmed the weights, whatever its loss.
+        Quantity.TRAINING_LOSS: np.isinf(chief["global_loss"].mask(was_skipped, 0.0).dropna()),
+    }
     for quantity, is_not_finite in by_step.items():
         since = _onset(is_not_finite)
         if since is None:
@@ -91,6 +93,11 @@ def zero_rate(run: Run) -> ZeroRate | None:
     if steps_done - since.step < min(_LEAST_STEPS_AT_RATE_0, steps_done / 10):
         return None
     return ZeroRate(since, schedule_had_ended=run.config is not None and isinstance(run.config.schedule, Decay))
+
+
+def has_known_setup(run: Run) -> bool:
+    """Whether the run holds its whole config and the facts of its data, so that it is known how it was trained."""
+    return run.config is not None and run.last.data is not None
 
 
 def _onset(holds: pd.Series) -> Onset | None:
@@ -158,8 +165,8 @@ def _loss_never_fell(run: Run, losses: pd.Series, validation: pd.DataFrame) -> F
     validated = validation["loss"].dropna()
     if len(validated) > 1 and _has_fallen(validated.iloc[0], validated.iloc[-1]):
         return None
-    # Another program may be fine-tuning, which gains little.
-    if run.config is None and _falls_steadily(validated):
+    # A run that hvbench did not set up may be fine-tuning, which gains little.
+    if not has_known_setup(run) and _falls_steadily(validated):
         return None
     if late_loss < _TRAINED_LOSS or validation["accuracy"].tail(1).max() >= _TRAINED_ACCURACY:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hvbench.analysis.learning.curve import MIN_VALIDATIONS, has_risen, judge_curve
-from hvbench.analysis.learning.failures import divergence, lack_of_learning, zero_rate
+from hvbench.analysis.learning.failures import divergence, has_known_setup, lack_of_learning, zero_rate
 from hvbench.analysis.learning.rate import schedule_warmup_steps
 from hvbench.analysis.learning.reasons import (
     Divergence,
@@ -116,11 +116,9 @@ def _judge(run: Run, chief: pd.DataFrame, validation: pd.DataFrame, test: pd.Dat
 def _with_loss(run: Run, validation: pd.DataFrame) -> pd.DataFrame:
     """The validations that computed a loss, even one that came out as NaN and so reads as an empty cell.
 
-    hvbench's evaluator always computes one, and counts its examples. Other programs may not give their loss.
+    Every model that a config describes has a loss. Other programs may not give theirs.
     """
-    if run.config:
-        return validation
-    return validation.dropna(subset=["loss", "examples"], how="all")
+    return validation if has_known_setup(run) else validation.dropna(subset="loss")
 
 
 def _judge_validations(run: Run, chief: pd.DataFrame, validation: pd.DataFrame) -> Judgement:

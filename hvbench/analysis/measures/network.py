@@ -13,10 +13,10 @@ from hvbench.analysis.measures.links import FABRIC, Link, is_local, may_span_hos
 from hvbench.analysis.measures.missing import known, known_max, known_mean
 from hvbench.analysis.measures.steps import TimedSteps, mean_of
 from hvbench.rundir import tables
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES, ring_share
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
-FLOAT32_BYTES = 4
 _BYTES_TOLERANCE = 0.1
 _PACKET_BYTES = 1448
 _QUIET_SHARE_OF_PEAK = 0.01
@@ -90,11 +90,6 @@ class Network:
     def busiest(self) -> HostTraffic | None:
         """The traffic of the host that sent most, or None if no traffic was measured."""
         return _busiest(self.hosts)
-
-
-def ring_share(ranks: int) -> float:
-    """How many times the gradients' size each rank of a ring sends to the next."""
-    return 2 * (ranks - 1) / ranks
 
 
 def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from hvbench.analysis.evidence.link_state import ASSUMED_BYTES_PER_S, CPU_SHARE_WHEN_FULL
-from hvbench.analysis.measures.network import ring_share
+from hvbench.rundir.allreduce_traffic import ring_share
 from hvbench.rundir.netbench_result import NetbenchResult
 
 # TCP's payload in an Ethernet frame of the usual size.

@@ -8,10 +8,10 @@ import numpy as np
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.link_state import copying_s, displaced_compute_s, send_rates
-from hvbench.analysis.measures.network import FLOAT32_BYTES
 from hvbench.analysis.measures.uncertainty import estimate, margin
 from hvbench.analysis.model.exchange import Exchange, MeasuredExchange, Overlap
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
 # One run cannot show how much the next will differ from it.
 LEAST_DRIFT = 0.1

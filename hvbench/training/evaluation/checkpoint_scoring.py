@@ -22,6 +22,7 @@ from hvbench.rundir.manifest import Launch, last_training
 from hvbench.training.auto_settings import choose
 from hvbench.training.datasets import open_dataset
 from hvbench.training.evaluation.evaluator import Evaluator
+from hvbench.training.evaluation.keeping import keep_scores
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.hash_table_refresh import HashTableRefresh
 from hvbench.training.horovod_ranks import HorovodRanks
@@ -90,6 +91,7 @@ def evaluate_run(
     scores = {split: evaluator.score(dataset.splits[split], with_bleu=True) for split in wanted}
     if not group.is_chief:
         return None
+    keep_scores(run, scores, checkpoint=loaded.path, step=loaded.step, data=dataset.facts, overrides=overrides)
     return CheckpointScores(
         checkpoint=str(loaded.path),
         step=loaded.step,
