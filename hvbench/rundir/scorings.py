@@ -60,7 +60,7 @@ def append_scorings(run: RunDirectory, launch_number: int, scorings: Iterable[Sc
     text = "".join("\n" + json.dumps(scoring.model_dump(), default=str) for scoring in scorings)
     # A run directory may come from anyone, so a link or a pipe in the file's place is refused.
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(_file_of(run, launch_number), flags, 0o666), "a") as file:
+    with os.fdopen(os.open(_file_of(run, launch_number), flags, 0o666), "a") as file:
         file.write(text)
 
 
