@@ -1,9 +1,9 @@
 """The second stage of a target setting: each workload's best trial, over new seeds."""
 
 from hvbench.analysis.studies.tuning.targets import best_trials, reruns_of
-from hvbench.analysis.studies.tuning.trials import read_trials
 from hvbench.config.load import Settings
 from hvbench.config.stored import usable_definition
+from hvbench.reports.tuning.loading import read_trials
 from hvbench.rundir.sweep import ENDED, SweepDirectory, SweepManifest
 
 

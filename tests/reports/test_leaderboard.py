@@ -31,7 +31,7 @@ ON_A_CPU = TrialHardware(ranks=1, precision="float32", on_gpus=False, device_nam
 ON_A_GPU = TrialHardware(ranks=1, precision="float32", on_gpus=True, device_name="gpu", threads=None)
 COMPLETE = {"status": "complete"}
 FAILED = {"status": "failed", "cause": "The host went down."}
-DIVERGED = {"status": "failed", "cause": "Training diverged at step 2."}
+DIVERGED = {"status": "failed", "diverged": True, "cause": "The gradients were not finite."}
 
 
 def trials_of(algorithm, workload, *studies, tuning="t", ruleset="external"):

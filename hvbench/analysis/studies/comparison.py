@@ -44,7 +44,7 @@ class RunSpeeds:
 @dataclass(frozen=True)
 class ComparedRun:
     path: Path
-    synthetic_data: bool
+    synthetic_data: bool | None
     step_s: float
     timed_steps: int
     independent_steps: int

@@ -79,7 +79,7 @@ def load_sweep(directory: SweepDirectory, manifest: SweepManifest) -> LoadedSwee
 
     place_of_point = {point.id: place for place, point in enumerate(manifest.points)}
     in_order = sorted(runs.values(), key=lambda run: place_of_point[run.planned.point.id])
-    sweep = Sweep(directory.path.resolve().name, manifest, in_order, is_running=is_locked(directory))
+    sweep = Sweep(directory.path.resolve().name, manifest, in_order, is_running=bool(is_locked(directory)))
     return LoadedSweep(sweep, verdicts)
 
 

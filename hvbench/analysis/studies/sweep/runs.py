@@ -40,7 +40,7 @@ class RunSummary:
     hosts: list[str]
     device: str | None
     precision: str | None
-    synthetic_data: bool
+    synthetic_data: bool | None
     step_s: float
     compute_s: float | None
     wait_s: float | None
@@ -133,7 +133,7 @@ def lacks_cores(measured: MeasuredRun) -> bool:
 def _validation(measured: MeasuredRun, report: RunReport) -> list[ValidationLoss]:
     evaluations = measured.run[tables.EVALUATIONS]
     validations = evaluations[evaluations["split"] == "validation"].drop_duplicates("step", keep="last")
-    if report.data is None or not report.run.steps:
+    if report.data is None or report.data.epochs is None or not report.run.steps:
         return []
     epochs_per_step = report.data.epochs / report.run.steps
     pairs = zip(validations["step"], validations["loss"], strict=True)

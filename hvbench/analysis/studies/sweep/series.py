@@ -50,7 +50,7 @@ def _fullest(all_axes: list[Axes]) -> list[Axes]:
 
 def one_rank_points(all_series: list[RankSeries]) -> dict[str, Point]:
     """Map the id of each point of several ranks to the point of its series that has one rank, if there is one."""
-    found = {}
+    found: dict[str, Point] = {}
     for series in all_series:
         first, *larger = series.points
         if first.ranks == 1:
