@@ -6,8 +6,9 @@ import shlex
 import pytest
 
 from hvbench.config.load import load_config, parse_assignments
+from hvbench.rundir.reader import read_run
 from tests.analysis.verdict_cases import CASES, ONE_SLOW
-from tests.support.made_up_run import findings_of, write_launch
+from tests.support.made_up_run import findings_of, report_of, write_launch
 
 FAULTS = [name for name, (_, cause, *_) in CASES.items() if cause not in ("compute", "unknown")]
 SLOW_LINK = {"exchange_s": 3.0, "exchange_cpu_s": 0.05, "queue_bytes": 900_000}
@@ -133,9 +134,9 @@ def verdict_of(findings):
 
 
 @pytest.mark.parametrize("settings", [*(case[0] for case in CASES.values()), PARTLY_SLOW], ids=[*CASES, "partly slow"])
-def test_the_same_tables_give_the_same_verdict_under_every_source(cli, tmp_path, settings):
+def test_the_same_tables_give_the_same_verdict_under_every_source(tmp_path, settings):
     expected = verdict_of(findings_of(tmp_path, **settings))
     manifest = tmp_path / "launch-0/launch.json"
     for source in ("api", "monitor", "import"):
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"source": source}))
-        assert verdict_of(cli.json("report", tmp_path)) == expected, source
+        assert verdict_of(report_of(read_run(tmp_path))) == expected, source

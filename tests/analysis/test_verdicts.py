@@ -2,11 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hvbench.analysis.findings import analyse, study_of
 from hvbench.analysis.evidence.stretches import slow_stretches
 from hvbench.rundir.reader import read_run
 from tests.analysis.verdict_cases import CASES
-from tests.support.made_up_run import EPOCH_S, STARTUP_S, findings_of, write_launch
+from tests.support.made_up_run import EPOCH_S, STARTUP_S, findings_of, report_of, write_launch
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -103,7 +102,7 @@ def test_energy_and_what_was_spent_after_the_best_validation(tmp_path):
     findings_of(path, gpu={"power_w": 200.0}, validation=[(20, 1.0), (50, 2.0)])
     evaluations = path / "launch-0/host-0/evaluations.csv"
     pd.read_csv(evaluations).assign(time_s=[EPOCH_S + 37, EPOCH_S + 70]).to_csv(evaluations, index=False)
-    findings = analyse(study_of(read_run(path)))
+    findings = report_of(read_run(path))
     assert findings["energy"] == {
         "gpu_j": pytest.approx(400 * 70.5, rel=0.01),
         "cpu_j": None,
@@ -134,7 +133,7 @@ def of_a_users_loop(path, edit, **settings):
 
 def test_a_loop_that_keeps_its_own_allreduce_is_told_what_is_missing(tmp_path):
     of_a_users_loop(tmp_path, lambda steps: steps.drop(columns=["compute_s", "wait_s", "update_s", "exchanged_bytes"]))
-    bottleneck = analyse(study_of(read_run(tmp_path)))["bottleneck"]
+    bottleneck = report_of(read_run(tmp_path))["bottleneck"]
     assert bottleneck["cause"] == "unknown"
     assert "`allreduce`" in bottleneck["advice"]
 
@@ -174,23 +173,33 @@ def with_long_breaks_between_epochs(steps):
 )
 def test_time_in_a_users_loop_that_is_not_compute(tmp_path, edit, cause, ranks, words):
     of_a_users_loop(tmp_path, edit, cpu_share=(1,) * 4)
-    bottleneck = analyse(study_of(read_run(tmp_path)))["bottleneck"]
+    bottleneck = report_of(read_run(tmp_path))["bottleneck"]
     assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks), bottleneck
     assert words in bottleneck["summary"]
 
 
 def test_an_update_whose_cpu_time_was_not_recorded_is_judged_by_the_samples(tmp_path):
     of_a_users_loop(tmp_path, sleeping_in("update_s"), process=lambda rank, age_s: {"user_s": 0.37 * age_s})
-    assert "in the update phase" in analyse(study_of(read_run(tmp_path)))["bottleneck"]["summary"]
+    assert "in the update phase" in report_of(read_run(tmp_path))["bottleneck"]["summary"]
 
 
 def test_a_save_on_rank_0_alone_is_not_the_others_wait(tmp_path):
     def wait_it_out(steps):
         waited_s = 3.0 * ((steps["rank"] > 0) & (steps["step"] == 25))
-        return steps.assign(step_s=steps["step_s"] + waited_s, wait_s=steps["wait_s"] + waited_s)
+        longer = steps.assign(step_s=steps["step_s"] + waited_s, wait_s=steps["wait_s"] + waited_s)
+        return longer.assign(time_s=steps["time_s"] - waited_s)
 
     of_a_users_loop(tmp_path, wait_it_out, pause_every=25)
-    assert analyse(study_of(read_run(tmp_path)))["step_time"]["phases"]["wait_s"] == pytest.approx(0.1, abs=1e-4)
+    assert report_of(read_run(tmp_path))["step_time"]["phases"]["wait_s"] == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize(("columns", "cause"), [({}, "checkpoint"), ({"user_code_s": 0.0}, "user_code")])
+def test_time_around_a_save_is_the_saves_unless_the_loop_has_code_of_a_users(tmp_path, columns, cause):
+    def with_longer_pauses(steps):
+        return steps.assign(time_s=steps["time_s"] + 20 * (steps["step"] // 10), **columns)
+
+    of_a_users_loop(tmp_path, with_longer_pauses, pause_every=10)
+    assert report_of(read_run(tmp_path))["bottleneck"]["cause"] == cause
 
 
 def test_the_ranks_own_bytes_are_whole_beside_many_pauses(tmp_path):

@@ -17,7 +17,8 @@ class Saves:
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
-    pauses_s = evidence.saving_s.values[evidence.saving_s.values > 0]
+    after_each_row_s = evidence.saving_s.values * evidence.span_steps
+    pauses_s = after_each_row_s[after_each_row_s > 0]
     if not len(pauses_s) or not evidence.step_s.mean > 0:
         return None
     saves = Saves(len(pauses_s), float(pauses_s.mean()))

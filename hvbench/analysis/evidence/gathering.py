@@ -1,5 +1,7 @@
 """Dividing a run's tables among its timed steps."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -44,6 +46,7 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
     after_log_s = of_ranks("user_code_s").or_zero
     is_busy = timed.matrix("user_code_cpu_s") > _BUSY_SHARE * after_log_s
     user_code_s = np.where(is_busy, 0.0, after_log_s)
+    pauses = _pauses(measured)
     evidence = Evidence(
         measured=measured,
         step=timed.chief["step"].to_numpy(),
@@ -54,8 +57,8 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         transfer_s=Readings(timed.transfer_s),
         overlap_window_s=Readings(timed.of_slowest_rank("overlap_window_s")),
         overlap_cpu_s=Readings(timed.of_slowest_rank("overlap_cpu_s")),
-        saving_s=Readings(_saving_s(measured)),
-        between_steps_s=Readings(_between_steps_s(measured)),
+        saving_s=Readings(pauses.saving_s),
+        between_steps_s=Readings(pauses.unmarked_s),
         input_s=input_s,
         user_code_s=Readings(user_code_s),
         busy_after_log_s=Readings(after_log_s - user_code_s),
@@ -112,27 +115,42 @@ def _duration_after_each_step_s(timed: TimedSteps, pauses: pd.DataFrame) -> np.n
     return (timed.chief["step"] + 1).map(by_steps_done).fillna(0).to_numpy()
 
 
-def _saving_s(measured: MeasuredRun) -> np.ndarray:
-    # Every launch ends with a save, however short it is. Only those along the way are a choice.
-    saves = measured.run[tables.SAVES]
-    last_steps = measured.timed.chief.groupby("launch")["step"].max()
-    along_the_way = saves[saves["step"] <= saves["launch"].map(last_steps)]
-    return _duration_after_each_step_s(measured.timed, along_the_way)
+class _Pauses(NamedTuple):
+    """The time after each step in which no step ran."""
+
+    saving_s: np.ndarray
+    unmarked_s: np.ndarray
 
 
-def _between_steps_s(measured: MeasuredRun) -> np.ndarray:
+def _pauses(measured: MeasuredRun) -> _Pauses:
     timed = measured.timed
+    saves = measured.run[tables.SAVES]
+    saves_s = _duration_after_each_step_s(timed, saves)
+    evaluations_s = _duration_after_each_step_s(timed, measured.run[tables.EVALUATIONS])
+    unmarked_s = _gaps_s(timed) - saves_s - evaluations_s
+    unmarked_s = np.where(unmarked_s > _ROUNDING_S, unmarked_s, 0.0)
+
+    # Every launch ends with a save, however short it is. Only those along the way are a choice.
+    last_steps = timed.chief.groupby("launch")["step"].max()
+    saving_s = _duration_after_each_step_s(timed, saves[saves["step"] <= saves["launch"].map(last_steps)])
+    if timed.by_rank["user_code_s"].isna().all():
+        # A loop that times no code of a user's pauses only for what it marks, and for getting the ranks ready for it.
+        saving_s = saving_s + np.where((saves_s > 0) & (evaluations_s == 0), unmarked_s, 0.0)
+        unmarked_s = np.where(saves_s + evaluations_s > 0, 0.0, unmarked_s)
+    return _Pauses(saving_s / timed.span_steps, unmarked_s / timed.span_steps)
+
+
+def _gaps_s(timed: TimedSteps) -> np.ndarray:
+    """The time from the end of each step to the start of the next, or 0 where that is not known."""
     chief = timed.chief
     if not timed.shares_clock:
         return np.zeros(len(chief))
     span_steps = chief["span_steps"].fillna(1)
     following = chief.groupby("launch")[["time_s", "step"]].shift(-1)
-    gap_s = following["time_s"] - chief["time_s"] - chief["step_s"] * span_steps
-    for table in (tables.EVALUATIONS, tables.SAVES):
-        gap_s -= _duration_after_each_step_s(timed, measured.run[table])
+    gaps_s = following["time_s"] - chief["time_s"] - chief["step_s"] * span_steps
     # A step that is not timed, such as one that compiled, may lie between two rows.
     is_next_step = following["step"] - chief["step"] <= np.maximum(span_steps, span_steps.shift(-1))
-    return (gap_s.where(is_next_step & (gap_s > _ROUNDING_S), 0.0) / span_steps).to_numpy()
+    return gaps_s.where(is_next_step, 0.0).to_numpy()
 
 
 def _gpu_throttled_s(measured: MeasuredRun) -> np.ndarray:
