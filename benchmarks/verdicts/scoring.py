@@ -13,7 +13,7 @@ from benchmarks.verdicts.inside import run_folder
 from benchmarks.verdicts.predictions import Prediction, both_ways, in_turns, predicted, prediction_section
 from hvbench import units
 from hvbench.host import hardware
-from hvbench.reports.labels import CAUSE_LABELS
+from hvbench.reports.wording.causes.table import LABELS
 from hvbench.terminal import Progress
 
 _COSTLY = 0.2
@@ -121,7 +121,7 @@ def score(folder: Path) -> tuple[str, bool]:
         ("Worst error of link predictions", f"{max(errors):.1%}", "15%", max(errors) <= 0.15),
     ]
     counts = Counter((o.case.cause, verdict[o.number]["cause"]) for o in healthy + costly)
-    causes = [cause for cause in CAUSE_LABELS if any(cause in pair for pair in counts)]
+    causes = [cause for cause in LABELS if any(cause in pair for pair in counts)]
     late = [(outcome, _onset_error_s(outcome)) for outcome in outcomes if outcome.case.from_s]
     sections = [
         "# Verdicts and predictions, tested",
