@@ -18,7 +18,7 @@ settings.load_profile("repeatable")
 
 REAL_CACHE = cache_dir()
 PLOT_DRAWERS = (
-    "hvbench.reports.publish.draw_plots",
+    "hvbench.reports.run.publish.draw_plots",
     "hvbench.reports.sweep.publish.draw_sweep_plots",
     "hvbench.reports.tuning.publish.draw_tuning_plots",
 )
@@ -76,6 +76,17 @@ def three_ranks(tmp_path_factory):
         yield job
 
 
+def _skip_plots(patch):
+    for drawer in PLOT_DRAWERS:
+        patch.setattr(drawer, lambda *_: [])
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Reports are written without Matplotlib's plots, which take most of a short run's report."""
+    _skip_plots(monkeypatch)
+
+
 @dataclass
 class Outcome:
     status: int
@@ -102,11 +113,10 @@ class Cli:
         return outcome.out
 
     def json(self, *arguments, plots=False):
-        """A report's plots are nine tenths of its time, so they are drawn only for a test that looks at them."""
+        """A report runs as under `no_plots`, unless the test asks for `plots`."""
         with pytest.MonkeyPatch.context() as patch:
             if not plots and arguments[0] in ("report", "score"):
-                for drawer in PLOT_DRAWERS:
-                    patch.setattr(drawer, lambda _: [])
+                _skip_plots(patch)
             return json.loads(self.text(*arguments, "--json"), parse_constant=pytest.fail)
 
     def error(self, *arguments):

@@ -13,8 +13,6 @@ import hvbench
 from hvbench.cli.report import report_after_work
 from hvbench.errors import UserError
 from hvbench.outputs.user_files import Output, Purpose
-from hvbench.reports import publish
-from hvbench.reports.plots import Plot
 from hvbench.reports.report_files import ReportFolder
 from tests.support.made_up_run import write_launch
 from tests.support.sweeps import plan, write_sweep
@@ -26,9 +24,8 @@ PUBLISHED = Path(__file__).parents[1] / "reports"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """A run whose report has one cheap plot."""
-    monkeypatch.setattr(publish, "draw_plots", lambda canvas: [Plot("loss", "Loss", b"<svg/>", None)])
+def run(tmp_path, no_plots):
+    """A run whose report has only the picture of its steps in report-plots."""
     return write_launch(tmp_path / "run", steps=12, sampled=False)
 
 
@@ -191,7 +188,7 @@ def test_report_refuses_a_users_file_and_writes_nothing(cli, run, name):
     assert name in cli.error("report", run)
     assert {file.name: file.read_text() for file in run.glob("report*")} == {name: MINE}
     cli.text("report", run, "--force")
-    assert (run / "report-plots/loss.svg").is_file()
+    assert (run / "report-plots/rank-phases.svg").is_file()
 
 
 def test_a_copied_report_is_replaced_unless_it_was_edited(cli, run, tmp_path, monkeypatch):
@@ -267,5 +264,5 @@ def test_no_other_code_writes_files_by_other_means():
     assert found == {
         ("checkpoints/derive.py", "archive.open"),
         ("reports/drawing.py", "figure.savefig"),
-        ("reports/plots.py", "figure.savefig"),
+        ("reports/schedule_plot.py", "figure.savefig"),
     }

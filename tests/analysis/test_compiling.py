@@ -2,8 +2,8 @@
 
 import pandas as pd
 import pytest
-from hvbench.analysis.latest import latest
 
+from hvbench.analysis.measures.recent import recent_activity
 from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import report_of, write_launch
 
@@ -34,7 +34,7 @@ def test_no_host_is_blamed_for_them(tmp_path):
     assert findings["time_account"]["startup_s"] == pytest.approx(5 + 3 * 30.052)
     assert findings["time_account"]["straggler_wait_s"] == pytest.approx(0, abs=1e-3)
     assert findings["time_account"]["other_s"] == pytest.approx(0, abs=1e-3)
-    assert latest(run, run.last.ended_s)["step_s"] == pytest.approx(0.052)
+    assert recent_activity(run, run.last.ended_s).step_s == pytest.approx(0.052)
 
 
 def test_a_run_from_before_the_column_opens_and_counts_every_step(tmp_path):

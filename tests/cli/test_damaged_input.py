@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from hvbench.config.load import shipped_folder
 from hvbench.config.submission import submission_file
-from hvbench.reports import publish
 from tests.importers.logs import BY_FORMAT
 from tests.support import bolt_files, toy_data
 from tests.support.damage import damaged, edited
@@ -26,9 +25,8 @@ PRESETS = shipped_folder("")
 
 
 @pytest.fixture
-def attempt(cli, tmp_path, monkeypatch):
+def attempt(cli, tmp_path, monkeypatch, no_plots):
     """Runs commands in a copy of `folder`, with other content in the file `name`."""
-    monkeypatch.setattr(publish, "draw_plots", lambda canvas: [])  # They take a second for each report.
 
     def run(folder, name, content, *commands):
         monkeypatch.chdir(copy := Path(tempfile.mkdtemp(dir=tmp_path)))

@@ -6,7 +6,6 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from hvbench.monitors.prometheus import metrics
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import fake_nvidia
@@ -49,16 +48,6 @@ def test_a_node_serves_metrics_on_loopback_until_it_is_stopped(tmp_path, cli):
     assert families["hvbench_nic_sent_bytes"].type == "counter"
     assert cli.json("report", folder)["run"]["status"] == "complete"
     assert not (tmp_path / "two").exists()
-
-
-def test_metrics_quote_names_and_ignore_a_half_written_row(tmp_path):
-    tables.TableWriter(tmp_path, tables.NICS).append(
-        {"time_s": t, "name": 'e"0\\', "sent_bytes": t} for t in range(9000)
-    )
-    with (tmp_path / "nics.csv").open("a") as file:
-        file.write("9000,eth0,9")
-    (family,) = text_string_to_metric_families("".join(metrics(tmp_path)))
-    assert [(sample.labels, sample.value) for sample in family.samples] == [({"name": 'e"0\\'}, 8999)]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])

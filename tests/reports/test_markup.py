@@ -1,7 +1,6 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from hvbench.reports import publish
 from hvbench.reports.markup import html_with_code, markdown_with_code
 from tests.support.made_up_run import write_launch
 
@@ -24,8 +23,7 @@ def test_commands_are_code_and_all_else_stays_text(text, code):
     assert html_with_code(text).count("<") == 2 * len(code)
 
 
-def test_a_report_in_markdown_has_its_commands_as_code(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "draw_plots", lambda canvas: [])
+def test_a_report_in_markdown_has_its_commands_as_code(cli, tmp_path, no_plots):
     write_launch(tmp_path, steps=12, sampled=False, facts=lambda launch: launch.notes.append("Run `hvbench doctor`."))
     cli.text("report", tmp_path)
     assert "> Run `hvbench doctor`.\n" in (tmp_path / "report.md").read_text()

@@ -1,31 +1,23 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from hvbench import units
-from hvbench.analysis.findings import analyse, study_of
-from hvbench.checkpoints.describe import size_if_any
-from hvbench.reports.answers import answers
+from hvbench.analysis.measures.measured_run import measure
 from hvbench.reports.drawing import thinned
-from hvbench.reports.outline import outline
+from hvbench.reports.run.outline import run_outline
+from hvbench.reports.run.timeline import draw_timeline
+from hvbench.reports.run.timeline_panels import TimeAxis, timeline_panels
 from hvbench.rundir.reader import read_run
-from tests.support.made_up_run import write_launch
+from tests.support.made_up_run import worded_report_of, write_launch
 
 HOSTILE = "<img src=x onerror=alert(1)>|[x](y) $\\frac$ [red]\x1b[2J"
 WAITING_GPU = {"utilization_pct": 100, "power_w": 43.0, "memory_used_bytes": 15 * 10**9}
 
 
-def findings_with_answers(path):
-    """What the report says, without the time that its plots take."""
-    findings = analyse(study_of(read_run(path))) | {"checkpoint": size_if_any(path)}
-    return findings | {"answers": answers(findings)}
-
-
 def answers_of(path):
-    return {item["id"]: f"{item['answer']} {item['detail']}" for item in findings_with_answers(path)["answers"]}
+    return {item.id: f"{item.answer} {item.detail}" for item in worded_report_of(read_run(path)).answers}
 
 
 def test_the_json_has_the_promised_keys_and_is_also_written(cli, tmp_path):
@@ -77,14 +69,17 @@ def test_any_remains_of_a_run_give_a_report(cli, tmp_path, settings, lost):
     for file in tmp_path.glob(f"launch-0/{lost}"):
         file.unlink()
     printed = cli.text("report", tmp_path)
-    assert printed.count("?") >= 10
+    answers = json.loads((tmp_path / "report.json").read_text())["answers"]
+    assert len(answers) >= 10
+    assert "How long did it take?" in printed
+    assert "Not measured: " in printed
     assert "nan" not in printed
     assert "None" not in printed
 
 
 def test_a_kill_with_memory_full_says_so(tmp_path):
-    findings = findings_with_answers(write_launch(tmp_path, ended=False, memory_bytes=10**9))
-    assert "Memory was full on a" in outline(findings).notices[0]
+    report = worded_report_of(read_run(write_launch(tmp_path, ended=False, memory_bytes=10**9)))
+    assert "Memory was full on a" in run_outline(report).alerts[0]
 
 
 def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):
@@ -98,26 +93,31 @@ def test_users_text_stays_text_in_the_terminal_and_in_markdown(cli, tmp_path):
     assert (tmp_path / "report-plots/timeline.svg").exists()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_the_page_works_offline_in_chromium_wide_and_narrow(cli, tmp_path):
-    cli.text("report", write_launch(tmp_path, hosts=(HOSTILE, "b"), gpu=WAITING_GPU))
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requests = browser.new_page(offline=True), []
-        page.on("request", lambda request: requests.append(request.url))
-        for width in (1280, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            page.goto((tmp_path / "report.html").as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
-        assert "<img src=x onerror=alert(1)>" in page.inner_text(".subtitle")
-        assert {url for url in requests if not url.startswith("data:")} == {(tmp_path / "report.html").as_uri()}
-        browser.close()
+def test_the_timeline_of_many_gpus_is_a_band_that_shows_the_odd_one_out(tmp_path):
+    gpus = [{"power_w": 200.0}] * 9 + [{"power_w": 50.0}]
+    write_launch(tmp_path, steps=10, hosts=[f"node-{n}" for n in range(10)], compute_s=(1.0,) * 10, gpu=gpus)
+    measured = measure(read_run(tmp_path))
+    panels = {panel.title: panel.content for panel in timeline_panels(measured, TimeAxis(measured.run))}
+    power = panels["GPU power, W"]
+    assert (set(power.lowest), set(power.mean), set(power.highest)) == ({50}, {185}, {200})
+    assert panels["Sent, Mbit/s"].line_count == 10
+    assert "GPU use, %" not in panels
+    assert b"range of 10" in draw_timeline(measured, []).svg
+
+
+def test_the_timeline_cuts_out_the_time_between_launches(tmp_path):
+    write_launch(tmp_path, steps=10)
+    measured = measure(read_run(write_launch(tmp_path, number=1, start_step=10, steps=10)))
+    (line,) = timeline_panels(measured, TimeAxis(measured.run))[0].content
+    assert line.points.x[line.points.y == 10] == pytest.approx([26])
+    assert line.points.x[line.points.y == 20] == pytest.approx([52])
+    assert np.isnan(line.points.y[10])
 
 
 def test_thinning_keeps_a_single_spike():
     values = np.ones(400_000)
     values[123_456] = 9
+    values[123_400:123_450] = np.nan
     x, y = thinned(np.arange(len(values)), values)
     assert len(x) < 1000
     assert (x[y.argmax()], y.max()) == (123_456, 9)

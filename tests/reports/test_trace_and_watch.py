@@ -51,6 +51,37 @@ def test_watch_shows_the_last_seconds_of_every_host(cli, tmp_path):
     assert "\x1b" not in shown
 
 
+@pytest.mark.parametrize("settings", [{}, {"steps": 1}], ids=["steps", "one step"])
+def test_watch_and_the_report_name_the_link_that_carries_the_gradients(cli, tmp_path, settings):
+    write_launch(tmp_path, queue_bytes=0, **settings)
+    for file in tmp_path.glob("launch-0/*/nics.csv"):  # The interface that sends most now serves other programs.
+        file.write_text(file.read_text().replace(",lo,", ",storage0,"))
+    assert [host["interface"] for host in cli.json("watch", tmp_path)["hosts"]] == ["eth0", "eth0"]
+    assert [host["interface"] for host in cli.json("report", tmp_path)["network"]["hosts"]] == ["eth0", "eth0"]
+
+
+def test_watch_keeps_to_that_link_long_after_the_last_step(cli, tmp_path):
+    write_launch(tmp_path, steps=400)
+    for file in tmp_path.glob("launch-0/*/steps*.csv"):
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:30]))
+    assert [host["interface"] for host in cli.json("watch", tmp_path)["hosts"]] == ["eth0", "eth0"]
+
+
+def test_watch_has_the_promised_keys(cli, tmp_path):
+    now = cli.json("watch", write_launch(tmp_path, gpu={"power_w": 43.0}))
+    assert (
+        " ".join(now) == "name status message alerts synthetic_data steps planned_steps step_s loss remaining_s hosts"
+    )
+    host = now["hosts"][1]
+    assert " ".join(host) == (
+        "name silent_s cores_busy memory_used_bytes interface sent_bytes_per_s received_bytes_per_s ranks gpus"
+    )
+    phases = {"input_s": 0, "compute_s": 1, "wait_s": 0.1, "update_s": 0, "other_s": 0}
+    assert host["ranks"][0] == pytest.approx({"rank": 2} | phases)
+    unread = dict.fromkeys(("utilization_pct", "memory_used_bytes", "temperature_c"))
+    assert host["gpus"] == [{"index": 0, "power_w": 43} | unread]
+
+
 def test_watch_redraws_on_a_terminal_until_the_run_ends(tmp_path):
     screen, terminal = pty.openpty()
     lock, shown = take_lock(RunDirectory(write_launch(tmp_path, ended=False))), b""

@@ -9,7 +9,6 @@ import pytest
 from hvbench.config.load import flatten, load_config
 from hvbench.config.stored import config_to_resume, read_stored
 from hvbench.errors import UserError
-from hvbench.reports import publish
 from hvbench.rundir.layout import RunDirectory
 from hvbench.training.stored_config import stored_config
 from tests.support.made_up_run import write_launch
@@ -35,16 +34,14 @@ def with_settings(run, settings):
 
 
 @pytest.mark.parametrize("settings", [*UNKNOWN.values(), {"model.name": "gpt"}, {"batch.size": None}], ids=str)
-def test_the_records_open_and_give_the_same_answers(cli, tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(publish, "draw_plots", lambda canvas: [])
+def test_the_records_open_and_give_the_same_answers(cli, tmp_path, no_plots, settings):
     run = with_settings(write_launch(tmp_path, steps=20, compute_s=(1.0, 1.0, 1.6, 1.0), sampled=False), settings)
     assert cli.json("report", run)["bottleneck"]["ranks"] == [2]
     for command in (["predict", "--no-straggler"], ["trace"], ["watch", "--once"]):
         assert cli(*command, run).status == 0
 
 
-def test_the_report_names_what_it_passed_over(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "draw_plots", lambda canvas: [])
+def test_the_report_names_what_it_passed_over(cli, tmp_path):
     run = with_settings(write_launch(tmp_path, steps=3, sampled=False), UNKNOWN["key"] | UNKNOWN["value"])
     assert cli.json("report", run)["run"]["notes"][-1].endswith("eval.later, model.later, precision.")
 

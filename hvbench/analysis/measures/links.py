@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from hvbench.analysis.measures.counters import mean_rate
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts
@@ -122,7 +123,12 @@ def _outward_if_any(timed: TimedSteps, interfaces: _SamplesByName) -> _SamplesBy
 
 def _busiest(timed: TimedSteps, by_name: _SamplesByName) -> tuple[float, str]:
     """The highest rate of sending in bytes a second, and the interface's name."""
-    rates = [(timed.rate(samples, "sent_bytes") or 0.0, name) for name, samples in by_name.items()]
+    rates = []
+    for name, samples in by_name.items():
+        rate = timed.rate(samples, "sent_bytes")
+        if rate is None:  # No timed step was sampled, as during start-up.
+            rate = mean_rate(samples, "sent_bytes")
+        rates.append((rate or 0.0, name))
     return max(rates, default=(0.0, ""))
 
 
