@@ -1,12 +1,10 @@
 """A run directory as pandas tables, whether the run is finished, running or was killed."""
 
-import itertools
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from hvbench.config.run import RunConfig
@@ -14,16 +12,17 @@ from hvbench.config.stored import read_stored
 from hvbench.errors import UserError
 from hvbench.host.hardware import kernel_id
 from hvbench.rundir import tables
-from hvbench.rundir.frames import FileReader, read_frames, sort_codes
+from hvbench.rundir.frames import FileReader, read_frames
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import Launch, read_launches
+from hvbench.rundir.samples import Device, SampleArrays, rows_by_device
 from hvbench.rundir.step_rows import with_global_loss, without_pauses
 
 # Another machine's lock may not show here, so records this fresh also mean that the run is alive.
 _FRESH_S = 60.0
 
-SeriesByDevice = dict[tuple[str, object], pd.DataFrame]
+SeriesByDevice = dict[Device, pd.DataFrame]
 """A series is the samples of one device or process in order of time. These are by the host's name and the key."""
 
 
@@ -37,6 +36,7 @@ class Run:
     frames: dict[str, pd.DataFrame]
     """The tables by name, with the columns `launch` and `host` added. A step that a resume did again counts once."""
     _series: dict[str, SeriesByDevice] = field(default_factory=dict)
+    _arrays: dict[str, dict[Device, SampleArrays]] = field(default_factory=dict)
 
     def __getitem__(self, table: tables.Table) -> pd.DataFrame:
         return self.frames[table.name]
@@ -48,13 +48,27 @@ class Run:
     def series(self, table: tables.Table) -> SeriesByDevice:
         """A table of samples, split by host and key. The key is None in a table without one."""
         if table.name not in self._series:
-            self._series[table.name] = _split_by_device(self[table], table.key)
+            by_device = self.arrays_by_device(table)
+            self._series[table.name] = {device: samples.to_frame() for device, samples in by_device.items()}
         return self._series[table.name]
 
     def samples(self, table: tables.Table, host: str, key: object = None) -> pd.DataFrame:
         """The samples of one device or process. The frame is empty if there are none."""
         samples = self.series(table).get((host, key))
         return self[table].iloc[:0] if samples is None else samples
+
+    def arrays_by_device(self, table: tables.Table) -> dict[Device, SampleArrays]:
+        """The same as `series`, as arrays. These are much quicker where there are many devices."""
+        if table.name not in self._arrays:
+            whole = SampleArrays(self[table])
+            rows = rows_by_device(self[table], table.key)
+            self._arrays[table.name] = {device: whole.of_rows(rows[device]) for device in rows}
+        return self._arrays[table.name]
+
+    def arrays(self, table: tables.Table, host: str, key: object = None) -> SampleArrays:
+        """The same as `samples`, as arrays."""
+        samples = self.arrays_by_device(table).get((host, key))
+        return SampleArrays(self[table]).of_rows(slice(0, 0)) if samples is None else samples
 
 
 def read_run(
@@ -90,19 +104,6 @@ def read_run(
     if stored.note:
         last.notes.append(stored.note)
     return Run(path, launches, stored.config, frames)
-
-
-def _split_by_device(frame: pd.DataFrame, key: str | None) -> SeriesByDevice:
-    if frame.empty:
-        return {}
-    is_new_device = np.diff(sort_codes(frame["host"])) != 0
-    if key:
-        is_new_device |= np.diff(sort_codes(frame[key])) != 0
-    starts = [0, *(np.flatnonzero(is_new_device) + 1)]
-    hosts = frame["host"].iloc[starts].to_numpy()
-    keys = frame[key].iloc[starts].to_numpy() if key else [None] * len(starts)
-    parts = [frame.iloc[start:stop] for start, stop in itertools.pairwise([*starts, len(frame)])]
-    return dict(zip(zip(hosts, keys, strict=True), parts, strict=True))
 
 
 def _is_running(launch: Launch, last_record_s: float, locked: bool | None) -> bool:

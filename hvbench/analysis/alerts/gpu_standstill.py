@@ -12,6 +12,7 @@ from hvbench.analysis.measures.steps import shares_clock
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 # A job that a slow link limits may work hard while it starts, and then look as if it only waited.
 _LEAST_WORK_S = 300.0
@@ -51,7 +52,7 @@ def gpu_standstill_in(run: Run) -> GpuStandstill | None:
         for gpu in host.gpus:
             if gpu.index in spare:
                 continue
-            ending = _ending_of(run.samples(tables.GPUS, host.name, gpu.index), gpu)
+            ending = _ending_of(run.arrays(tables.GPUS, host.name, gpu.index), gpu)
             if ending is None:
                 return None
             endings.append(ending)
@@ -63,14 +64,15 @@ def gpu_standstill_in(run: Run) -> GpuStandstill | None:
     return None if steps_went_on else GpuStandstill(since_s, still_s)
 
 
-def _ending_of(samples: pd.DataFrame, gpu: GpuFacts) -> _Ending | None:
+def _ending_of(arrays: SampleArrays, gpu: GpuFacts) -> _Ending | None:
     """The ending of a GPU that worked, and then did not for far longer than in any pause before. None of others."""
+    samples = arrays.to_frame()
     times_s = samples["time_s"]
     draws_power = samples["power_w"] >= WORKING_POWER_SHARE * (gpu.power_limit_w or math.inf)
     working_times_s = times_s[draws_power & (samples["utilization_pct"] >= WORKING_PCT)]
     if len(working_times_s) < _LEAST_SAMPLES or working_times_s.max() - working_times_s.min() < _LEAST_WORK_S:
         return None
-    spinning = pd.Series(waiting(samples, gpu), index=samples.index)
+    spinning = pd.Series(waiting(arrays, gpu), index=samples.index)
     worked_until_s = float(times_s[(spinning == 0) & (samples["utilization_pct"] > IDLE_PCT)].max())
     spinning_after = spinning[times_s > worked_until_s].dropna()
     still_s = float(times_s.max()) - worked_until_s

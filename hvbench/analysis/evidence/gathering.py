@@ -12,6 +12,7 @@ from hvbench.analysis.measures.machines import hosts_by_machine
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
+from hvbench.rundir.samples import SampleArrays
 
 # Time after `run.log` in which the cores are busier than this may be training that was logged too early.
 _BUSY_SHARE = 0.5
@@ -24,18 +25,20 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
     run = measured.run
     timed = measured.timed
     launch = timed.launch
-    processes = [run.samples(tables.PROCESSES, launch.hosts[rank.host].name, rank.rank) for rank in launch.ranks]
-    cpus = [run.samples(tables.CPU, hosts[0].name) for hosts in hosts_by_machine(launch)]
+    processes = [run.arrays(tables.PROCESSES, launch.hosts[rank.host].name, rank.rank) for rank in launch.ranks]
+    cpus = [run.arrays(tables.CPU, hosts[0].name) for hosts in hosts_by_machine(launch)]
     links = [measured.links.get(host.name) for host in launch.hosts]
 
     def of_ranks(column: str) -> Readings:
         return Readings(timed.matrix(column))
 
-    def rises(sources: list[pd.DataFrame], column: str) -> Readings:
+    def rises(sources: list[SampleArrays], column: str) -> Readings:
         return _columns(timed, [timed.increase_per_step(samples, column) for samples in sources])
 
     def time_in_state(state: str) -> Readings:
-        return _columns(timed, [timed.seconds_per_step(samples, samples["state"] == state) for samples in processes])
+        return _columns(
+            timed, [timed.seconds_per_step(samples, samples.has_text("state", state)) for samples in processes]
+        )
 
     confined_s = [
         timed.seconds_per_step(samples, samples["allowed_cores"] < len(rank.allowed_cpus))
@@ -159,7 +162,7 @@ def _gpu_throttled_s(measured: MeasuredRun) -> np.ndarray:
     for host in timed.launch.hosts:
         for gpu in host.gpus:
             if gpu.ranks:
-                samples = measured.run.samples(tables.GPUS, host.name, gpu.index)
+                samples = measured.run.arrays(tables.GPUS, host.name, gpu.index)
                 is_throttled = throttled(samples, gpu).clip(max=1)
                 seconds[:, gpu.ranks] = timed.seconds_per_step(samples, is_throttled)[:, None]
     return seconds
@@ -172,7 +175,7 @@ def _gpu_busy_s(measured: MeasuredRun) -> Readings:
     for gpu in measured.gpus:
         if gpu.spare:
             continue
-        samples = measured.run.samples(tables.GPUS, gpu.host, gpu.index)
+        samples = measured.run.arrays(tables.GPUS, gpu.host, gpu.index)
         busy_s = timed.seconds_per_step(samples, samples["utilization_pct"] / 100)
         if gpu.utilization_mean_pct is not None:
             # A step that the samples do not cover, or cannot be placed among, gets their mean.

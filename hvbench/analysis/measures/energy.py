@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from hvbench.analysis.measures.counters import Readings, counters, readings
+from hvbench.analysis.measures.counters import LaunchReadings, counters, readings
 from hvbench.analysis.measures.job_gpus import has_ranks_on_cpus, spare_gpus
 from hvbench.analysis.measures.machines import hosts_by_machine
 from hvbench.analysis.measures.missing import known, sum_if_known, sum_of_known
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 # A longer time between two readings of power is a gap in the capture, whose energy is not known.
 _LONGEST_GAP_PERIODS = 20
@@ -36,7 +36,7 @@ def energy(run: Run, since_s: float = 0.0) -> Energy:
     return Energy(gpu_j=gpu_j, cpu_j=cpu_j, measured_j=sum_of_known([gpu_j, cpu_j]))
 
 
-def gpu_energy_j(run: Run, samples: pd.DataFrame, since_s: float = 0.0) -> float | None:
+def gpu_energy_j(run: Run, samples: SampleArrays, since_s: float = 0.0) -> float | None:
     """One GPU's energy, from its energy counter. For a GPU without one, it is the integral of its power."""
     if not run.last.gpu_times_known:
         return None
@@ -47,7 +47,7 @@ def gpu_energy_j(run: Run, samples: pd.DataFrame, since_s: float = 0.0) -> float
     return known(sum_if_known([_integral_j(power, since_s) for power in launches]))
 
 
-def _counted_j(samples: pd.DataFrame, since_s: float) -> float | None:
+def _counted_j(samples: SampleArrays, since_s: float) -> float | None:
     parts_j = []
     for _, times_s, joules in counters(samples, "energy_j"):
         if len(joules) > 1:
@@ -55,7 +55,7 @@ def _counted_j(samples: pd.DataFrame, since_s: float) -> float | None:
     return known(sum_if_known(parts_j))
 
 
-def _integral_j(power: Readings, since_s: float) -> float:
+def _integral_j(power: LaunchReadings, since_s: float) -> float:
     intervals_s = np.diff(power.times_s)
     is_sampled = intervals_s <= _LONGEST_GAP_PERIODS * np.median(intervals_s)
     counted_s = np.diff(power.times_s.clip(min=since_s))
@@ -70,7 +70,7 @@ def _gpus_j(run: Run, since_s: float) -> float | None:
         if _has_unsampled_gpu(launch):
             return None
         used |= _gpus_used_by(run, launch)
-    parts_j = [gpu_energy_j(run, run.samples(tables.GPUS, host, index), since_s) for host, index in sorted(used)]
+    parts_j = [gpu_energy_j(run, run.arrays(tables.GPUS, host, index), since_s) for host, index in sorted(used)]
     return sum_if_known(parts_j)
 
 
@@ -97,9 +97,10 @@ def _has_unsampled_gpu(launch: Launch) -> bool:
 
 def _cpu_packages_j(run: Run, since_s: float) -> float | None:
     """Hosts that share a machine read the same counters, so only the first of them counts."""
+    all_packages = run.arrays_by_device(tables.ENERGY)
     parts_j = []
     for hosts in hosts_by_machine(run.last):
-        packages = [samples for (host, _), samples in run.series(tables.ENERGY).items() if host == hosts[0].name]
+        packages = [samples for (host, _), samples in all_packages.items() if host == hosts[0].name]
         if not packages:
             return None
         parts_j += [_counted_j(samples, since_s) for samples in packages]

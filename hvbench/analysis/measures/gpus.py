@@ -5,7 +5,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hvbench.analysis.measures.energy import gpu_energy_j
 from hvbench.analysis.measures.job_gpus import spare_gpus
@@ -14,6 +13,7 @@ from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 # A GPU at full load touches its power cap all the time, and loses little by it.
 _HARMFUL_CLOCK_SHARE = 0.7
@@ -73,21 +73,21 @@ def gpus(run: Run, timed: TimedSteps) -> list[GpuUse]:
     return found
 
 
-def throttled(samples: pd.DataFrame, gpu: GpuFacts) -> np.ndarray:
+def throttled(samples: SampleArrays, gpu: GpuFacts) -> np.ndarray:
     """For each sample, the bits of the reasons that really slowed the GPU. NaN where they were not read."""
-    recorded = samples["throttle_reasons"].to_numpy()
+    recorded = samples["throttle_reasons"]
     was_read = np.isfinite(recorded)
     bits = np.where(was_read, recorded, 0).astype(np.int64) & _ALL_THROTTLE_BITS
-    is_slowed = samples["sm_clock_mhz"].to_numpy() < _HARMFUL_CLOCK_SHARE * (gpu.max_sm_clock_mhz or 0)
+    is_slowed = samples["sm_clock_mhz"] < _HARMFUL_CLOCK_SHARE * (gpu.max_sm_clock_mhz or 0)
     harmful_bits = np.where(is_slowed, bits, bits & ~ThrottleReason.POWER_LIMIT.value)
     return np.where(was_read, harmful_bits, np.nan)
 
 
-def waiting(samples: pd.DataFrame, gpu: GpuFacts) -> np.ndarray:
+def waiting(samples: SampleArrays, gpu: GpuFacts) -> np.ndarray:
     """For each sample, 1 if a kernel ran all the time and did next to nothing, as NCCL's does. NaN if not known."""
-    utilization_pct = samples["utilization_pct"].to_numpy()
-    activity_pct = samples["sm_activity_pct"].to_numpy()
-    power_share = samples["power_w"].to_numpy() / (gpu.power_limit_w or math.nan)
+    utilization_pct = samples["utilization_pct"]
+    activity_pct = samples["sm_activity_pct"]
+    power_share = samples["power_w"] / (gpu.power_limit_w or math.nan)
     has_activity = ~np.isnan(activity_pct)
     does_little = np.where(has_activity, activity_pct < _IDLE_SM_PCT, power_share < _IDLE_POWER_SHARE)
     is_known = ~np.isnan(utilization_pct) & (has_activity | ~np.isnan(power_share))
@@ -95,8 +95,8 @@ def waiting(samples: pd.DataFrame, gpu: GpuFacts) -> np.ndarray:
 
 
 def _gpu_use(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts, is_spare: bool) -> GpuUse:
-    samples = run.samples(tables.GPUS, host, gpu.index)
-    in_steps = timed.covers(samples["time_s"].to_numpy())
+    samples = run.arrays(tables.GPUS, host, gpu.index)
+    in_steps = timed.covers(samples["time_s"])
     throttle_bits = throttled(samples, gpu)
     is_throttled = in_steps & (throttle_bits > 0)
     bits_seen = int(np.bitwise_or.reduce(throttle_bits[is_throttled].astype(np.int64)))
@@ -109,15 +109,15 @@ def _gpu_use(run: Run, timed: TimedSteps, host: str, gpu: GpuFacts, is_spare: bo
         power_limit_w=gpu.power_limit_w,
         max_sm_clock_mhz=gpu.max_sm_clock_mhz,
         ranks=gpu.ranks,
-        utilization_mean_pct=known_mean(samples["utilization_pct"].to_numpy()[in_steps]),
-        sm_activity_mean_pct=known_mean(samples["sm_activity_pct"].to_numpy()[in_steps]),
-        power_mean_w=known_mean(samples["power_w"].to_numpy()[in_steps]),
-        memory_peak_bytes=known_max(samples["memory_used_bytes"].to_numpy()),
-        temperature_peak_c=known_max(samples["temperature_c"].to_numpy()),
+        utilization_mean_pct=known_mean(samples["utilization_pct"][in_steps]),
+        sm_activity_mean_pct=known_mean(samples["sm_activity_pct"][in_steps]),
+        power_mean_w=known_mean(samples["power_w"][in_steps]),
+        memory_peak_bytes=known_max(samples["memory_used_bytes"]),
+        temperature_peak_c=known_max(samples["temperature_c"]),
         energy_j=gpu_energy_j(run, samples),
         throttled_share=known_mean(np.minimum(throttle_bits[in_steps], 1)),
         throttled_by=[reason for reason in ThrottleReason if reason.value & bits_seen],
-        throttled_clock_mhz=known_mean(samples["sm_clock_mhz"].to_numpy()[is_throttled]),
+        throttled_clock_mhz=known_mean(samples["sm_clock_mhz"][is_throttled]),
         waiting_share=known_mean(waiting(samples, gpu)[in_steps]),
         samples=int(in_steps.sum()),
         spare=is_spare,

@@ -1,7 +1,6 @@
 """Which of the sampled GPUs the job used."""
 
-import math
-
+from hvbench.analysis.measures.missing import known_max
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts, Launch
 from hvbench.rundir.reader import Run
@@ -20,9 +19,10 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
 
     peak_bytes_of_idle = {}
     for gpu in host.gpus:
-        samples = run.samples(tables.GPUS, host.name, gpu.index)
-        if samples["utilization_pct"].max() <= IDLE_PCT:
-            peak_bytes_of_idle[gpu.index] = samples["memory_used_bytes"].max()
+        samples = run.arrays(tables.GPUS, host.name, gpu.index)
+        peak_pct = known_max(samples["utilization_pct"])
+        if peak_pct is not None and peak_pct <= IDLE_PCT:
+            peak_bytes_of_idle[gpu.index] = known_max(samples["memory_used_bytes"])
     if has_ranks_on_cpus(run.last):
         return set(peak_bytes_of_idle)
 
@@ -31,7 +31,10 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
         # One rank may drive several GPUs, so only idle ones are spare.
         spare_count = max(0, len(host.gpus) - ranks)
         return set(_emptiest_first(peak_bytes_of_idle)[:spare_count])
-    empty = {index for index, peak_bytes in peak_bytes_of_idle.items() if peak_bytes < _EMPTY_BYTES}
+    empty = set()
+    for index, peak_bytes in peak_bytes_of_idle.items():
+        if peak_bytes is not None and peak_bytes < _EMPTY_BYTES:
+            empty.add(index)
     return empty if len(empty) < len(host.gpus) else set()
 
 
@@ -40,14 +43,9 @@ def has_ranks_on_cpus(launch: Launch) -> bool:
     return any(rank.device == "cpu" for rank in launch.ranks)
 
 
-def _emptiest_first(peak_bytes: dict[int, float]) -> list[int]:
+def _emptiest_first(peak_bytes: dict[int, float | None]) -> list[int]:
     """The GPUs' indices. Among equally empty ones the highest comes first, because jobs fill GPUs from 0 up."""
-
-    def order(index: int) -> tuple[float, int]:
-        used_bytes = 0 if math.isnan(peak_bytes[index]) else peak_bytes[index]
-        return used_bytes, -index
-
-    return sorted(peak_bytes, key=order)
+    return sorted(peak_bytes, key=lambda index: (peak_bytes[index] or 0, -index))
 
 
 def _ranks_on(launch: Launch, host: HostFacts) -> int | None:

@@ -12,6 +12,7 @@ from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 FABRIC = "infiniband"
 """The name under which all of a host's InfiniBand ports count as one interface."""
@@ -27,7 +28,7 @@ _LOOPBACK = re.compile(r"lo\d*(?::\w+)?|.*loopback.*", re.IGNORECASE)
 # Bridges and tunnels. Their traffic stays on the host, or leaves it through another interface.
 _VIRTUAL = ("docker", "br-", "virbr", "veth", "vmnet", "vboxnet", "lxc", "cni", "cali", "flannel", "tun", "tap")
 
-_SamplesByName = dict[str, pd.DataFrame]
+_SamplesByName = dict[str, SampleArrays]
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Link:
     host: str
     name: str
     advertised_bits_per_s: float | None
-    samples: pd.DataFrame
-    connections: pd.DataFrame
+    samples: SampleArrays
+    connections: SampleArrays
     """Samples of the ranks' connections on this interface. Empty if the gradients go by RDMA, or there are none."""
 
     def own_bytes(self, timed: TimedSteps) -> np.ndarray:
@@ -50,9 +51,9 @@ class Link:
         sent_bytes = self.own_bytes(timed)
         transfer_s = np.nansum(timed.transfer_s[~np.isnan(sent_bytes)])
         bytes_per_s = np.nansum(sent_bytes) / transfer_s if transfer_s else 0.0
-        in_flight_bytes = bytes_per_s * np.nan_to_num(self.connections["round_trip_s"].to_numpy())
+        in_flight_bytes = bytes_per_s * np.nan_to_num(self.connections["round_trip_s"])
         least_queue_bytes = np.maximum(_MIN_QUEUE_BYTES, _ROUND_TRIPS_IN_FLIGHT * in_flight_bytes)
-        is_queued = self.connections["queued_bytes"].to_numpy() > least_queue_bytes
+        is_queued = self.connections["queued_bytes"] > least_queue_bytes
         waited_for_receiver_s = timed.increase_per_step(self.connections, "receiver_limited_s")
         return timed.seconds_per_step(self.connections, is_queued) - waited_for_receiver_s
 
@@ -72,7 +73,7 @@ def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.
     interfaces = _by_host_and_name(run, tables.NICS)
     ports = _by_host_and_name(run, tables.INFINIBAND)
     connections = _by_host_and_name(run, tables.CONNECTIONS)
-    no_connections = run[tables.CONNECTIONS].iloc[:0]
+    no_connections = SampleArrays(run[tables.CONNECTIONS].iloc[:0])
 
     links = {}
     for host in timed.launch.hosts:
@@ -97,7 +98,7 @@ def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.
 
 def _by_host_and_name(run: Run, table: tables.Table) -> defaultdict[str, _SamplesByName]:
     by_host: defaultdict[str, _SamplesByName] = defaultdict(dict)
-    for (host, name), samples in run.series(table).items():
+    for (host, name), samples in run.arrays_by_device(table).items():
         by_host[host][str(name)] = samples
     return by_host
 
@@ -106,9 +107,10 @@ def _candidates(timed: TimedSteps, interfaces: _SamplesByName, ports: _SamplesBy
     """A host's interfaces that could carry gradients."""
     candidates = dict(interfaces)
     if ports:  # One job stripes over all of them.
-        all_ports = pd.concat(ports.values())
+        all_ports = pd.concat(samples.to_frame() for samples in ports.values())
         columns = [column for column in ("sent_bytes", "received_bytes") if column in all_ports]
-        candidates[FABRIC] = all_ports.groupby(["launch", "time_s"], as_index=False)[columns].sum(min_count=1)
+        by_time = all_ports.groupby(["launch", "time_s"], as_index=False)
+        candidates[FABRIC] = SampleArrays(by_time[columns].sum(min_count=1))
     if not may_span_hosts(timed):
         return candidates
     return {name: samples for name, samples in candidates.items() if not _LOOPBACK.fullmatch(name)}

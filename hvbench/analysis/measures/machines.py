@@ -3,13 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-import pandas as pd
-
 from hvbench.analysis.measures.missing import known, known_max, sum_if_known
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts, Launch, RankFacts
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,14 @@ def machines(run: Run, timed: TimedSteps) -> list[Machine]:
 def _machine(run: Run, timed: TimedSteps, hosts: list[HostFacts]) -> Machine:
     first_host = hosts[0]
     ranks = ranks_on(timed.launch, hosts)
-    cpu = run.samples(tables.CPU, first_host.name)
+    cpu = run.arrays(tables.CPU, first_host.name)
 
     cores_used = []
     peaks_bytes = []
     for samples in _process_samples(run, hosts, ranks):
         cores_used.append(timed.rate(samples, "user_s"))
         cores_used.append(timed.rate(samples, "system_s"))
-        peak_bytes = known_max(samples["rss_bytes"].to_numpy())
+        peak_bytes = known_max(samples["rss_bytes"])
         if peak_bytes is not None:
             peaks_bytes.append(peak_bytes)
     return Machine(
@@ -78,20 +77,20 @@ def _machine(run: Run, timed: TimedSteps, hosts: list[HostFacts]) -> Machine:
         cores_used_by_ranks=known(sum_if_known(cores_used)),
         cores_busy=known(timed.rate(cpu, "busy_s")),
         cores_stolen=known(timed.rate(cpu, "steal_s")),
-        throttled_share=_throttled_share(timed, run.samples(tables.CGROUP, first_host.name)),
+        throttled_share=_throttled_share(timed, run.arrays(tables.CGROUP, first_host.name)),
         memory_bytes=first_host.memory_bytes,
         memory_limit_bytes=first_host.memory_limit_bytes,
-        memory_peak_bytes=known_max(cpu["memory_used_bytes"].to_numpy()),
+        memory_peak_bytes=known_max(cpu["memory_used_bytes"]),
         rank_memory_peak_bytes=max(peaks_bytes, default=None),
     )
 
 
-def _process_samples(run: Run, hosts: list[HostFacts], ranks: list[RankFacts]) -> list[pd.DataFrame]:
+def _process_samples(run: Run, hosts: list[HostFacts], ranks: list[RankFacts]) -> list[SampleArrays]:
     """The samples of each rank's process. A monitored command has no ranks, and is sampled as a whole."""
     if ranks:
-        return [run.samples(tables.PROCESSES, run.last.hosts[rank.host].name, rank.rank) for rank in ranks]
+        return [run.arrays(tables.PROCESSES, run.last.hosts[rank.host].name, rank.rank) for rank in ranks]
     names = {host.name for host in hosts}
-    return [samples for (host, _), samples in run.series(tables.PROCESSES).items() if host in names]
+    return [samples for (host, _), samples in run.arrays_by_device(tables.PROCESSES).items() if host in names]
 
 
 def _usable_cores(hosts: list[HostFacts], ranks: list[RankFacts]) -> float | None:
@@ -104,7 +103,7 @@ def _usable_cores(hosts: list[HostFacts], ranks: list[RankFacts]) -> float | Non
     return min(limits, default=None)
 
 
-def _throttled_share(timed: TimedSteps, cgroup: pd.DataFrame) -> float | None:
+def _throttled_share(timed: TimedSteps, cgroup: SampleArrays) -> float | None:
     periods_per_s = timed.rate(cgroup, "periods")
     throttled_per_s = timed.rate(cgroup, "throttled_periods")
     if not periods_per_s or throttled_per_s is None:

@@ -1,10 +1,10 @@
 """Memory that keeps growing, and when it would run out."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hvbench.analysis.measures.counters import readings
 from hvbench.analysis.measures.missing import known
@@ -12,6 +12,7 @@ from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts
 from hvbench.rundir.reader import Run
+from hvbench.rundir.samples import SampleArrays
 
 _MIN_SPAN_S = 30.0
 _MIN_SAMPLES = 20
@@ -56,7 +57,7 @@ def memory_growth(run: Run, timed: TimedSteps) -> MemoryGrowth:
 
 def _of_processes(run: Run, timed: TimedSteps) -> list[MemoryGrowth]:
     trends_by_host: defaultdict[str, dict[int, _Trend]] = defaultdict(dict)
-    for (host_name, rank), samples in run.series(tables.PROCESSES).items():
+    for (host_name, rank), samples in run.arrays_by_device(tables.PROCESSES).items():
         trend = _trend(samples, "rss_bytes", timed)
         if trend and isinstance(rank, int | float | np.number) and np.isfinite(rank):
             trends_by_host[host_name][int(rank)] = trend
@@ -76,7 +77,8 @@ def _host_full_in_s(run: Run, host: HostFacts, trends: list[_Trend]) -> float | 
     bytes_per_s = sum(trend.bytes_per_s for trend in trends)
     if not bytes_per_s > 0:
         return None
-    room_bytes = run.samples(tables.CPU, host.name)["memory_available_bytes"].dropna().tail(1).tolist()
+    available_bytes = run.arrays(tables.CPU, host.name)["memory_available_bytes"]
+    room_bytes = available_bytes[~np.isnan(available_bytes)][-1:].tolist()
     if host.memory_limit_bytes:
         room_bytes.append(host.memory_limit_bytes - sum(trend.last_bytes for trend in trends))
     return min(room_bytes) / bytes_per_s if room_bytes else None
@@ -86,7 +88,7 @@ def _of_gpus(run: Run, timed: TimedSteps) -> list[MemoryGrowth]:
     found = []
     for host in timed.launch.hosts:
         for gpu in host.gpus:
-            trend = _trend(run.samples(tables.GPUS, host.name, gpu.index), "memory_used_bytes", timed)
+            trend = _trend(run.arrays(tables.GPUS, host.name, gpu.index), "memory_used_bytes", timed)
             if trend is None:
                 continue
             full_in_s = None
@@ -105,7 +107,7 @@ def _growth(trend: _Trend, holder: MemoryHolder, full_in_s: float | None) -> Mem
     )
 
 
-def _trend(samples: pd.DataFrame, column: str, timed: TimedSteps) -> _Trend | None:
+def _trend(samples: SampleArrays, column: str, timed: TimedSteps) -> _Trend | None:
     """The trend of a column of bytes, or None if the last launch has too few samples or too short a span."""
     launches = list(readings(samples, column))
     if not launches:
@@ -116,18 +118,29 @@ def _trend(samples: pd.DataFrame, column: str, timed: TimedSteps) -> _Trend | No
     if len(used_bytes) < _MIN_SAMPLES or times_s[-1] - times_s[0] < _MIN_SPAN_S:
         return None
     # Pools and caches fill in the first part. A leak goes on through each of the others, at much the same pace.
-    middles_s = _medians_of_later_parts(times_s)
-    levels_bytes = _medians_of_later_parts(used_bytes)
-    rises_bytes = np.diff(levels_bytes)
+    later_parts = _parts_of(len(times_s))[1:]
+    span_s = _median_of_sorted(times_s[later_parts[-1]]) - _median_of_sorted(times_s[later_parts[0]])
+    if not span_s > 0:
+        return None
+    levels_bytes = [_median_of_sorted(np.sort(used_bytes[part])) for part in later_parts]
+    rises_bytes = [after - before for before, after in itertools.pairwise(levels_bytes)]
     growth_bytes = levels_bytes[-1] - levels_bytes[0]
     has_grown = growth_bytes > _MIN_GROWTH_SHARE * levels_bytes[0]
-    is_steady = rises_bytes.min() > rises_bytes.mean() / 3
+    is_steady = min(rises_bytes) > growth_bytes / len(rises_bytes) / 3
     return _Trend(
-        bytes_per_s=growth_bytes / (middles_s[-1] - middles_s[0]),
-        never_levelled_off=bool(has_grown and is_steady),
+        bytes_per_s=growth_bytes / span_s,
+        never_levelled_off=has_grown and is_steady,
         last_bytes=used_bytes[-1],
     )
 
 
-def _medians_of_later_parts(values: np.ndarray) -> np.ndarray:
-    return np.array([np.median(part) for part in np.array_split(values, _PARTS)[1:]])
+def _parts_of(count: int) -> list[slice]:
+    """Equal parts of so many samples. The first parts take one more each, if the count does not divide."""
+    length, left_over = divmod(count, _PARTS)
+    edges = [number * length + min(number, left_over) for number in range(_PARTS + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _median_of_sorted(values: np.ndarray) -> float:
+    """With a thousand ranks, the overhead of `np.median` alone would take a second."""
+    return float(values[(len(values) - 1) // 2] + values[len(values) // 2]) / 2

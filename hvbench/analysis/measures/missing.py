@@ -16,7 +16,7 @@ def known(value: float | None) -> float | None:
 def known_mean(values: np.ndarray) -> float | None:
     """The mean of the readings that were taken, or None if none was."""
     taken = values[~np.isnan(values)]
-    return known(taken.mean()) if taken.size else None
+    return known(taken.sum() / taken.size) if taken.size else None
 
 
 def known_max(values: np.ndarray) -> float | None:

@@ -27,7 +27,7 @@ def monitoring_costs(run: Run) -> list[MonitoringCost]:
 
 
 def _cost_on(run: Run, host: str) -> MonitoringCost:
-    samples = run.samples(tables.SIDECAR, host)
+    samples = run.arrays(tables.SIDECAR, host)
     sampled_s = 0.0
     cpu_s = 0.0
     for launch in readings(samples, "cpu_s"):
@@ -36,7 +36,7 @@ def _cost_on(run: Run, host: str) -> MonitoringCost:
     return MonitoringCost(
         host=host,
         period_s=run.last.period_s,
-        samples=len(run.samples(tables.CPU, host)),
+        samples=len(run.arrays(tables.CPU, host)),
         core_share=known(cpu_s / sampled_s) if sampled_s >= _SHORTEST_SPAN_S else None,
-        memory_peak_bytes=known_max(samples["rss_bytes"].to_numpy()),
+        memory_peak_bytes=known_max(samples["rss_bytes"]),
     )

@@ -103,7 +103,7 @@ def _recent_host(
     run: Run, host: HostFacts, *, link: Link | None, ranks: list[RankTime], span_s: float, silent_s: float | None
 ) -> RecentHost:
     cpu = _last_samples(run.samples(tables.CPU, host.name), span_s)
-    traffic = _last_samples(link.samples if link else run[tables.NICS].iloc[:0], span_s)
+    traffic = _last_samples(link.samples.to_frame() if link else run[tables.NICS].iloc[:0], span_s)
     gpus = []
     for gpu in host.gpus:
         samples = _last_samples(run.samples(tables.GPUS, host.name, gpu.index), span_s)

@@ -8,7 +8,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hvbench.analysis.measures.counters import Readings, counters, mean_rate, readings, rise_per_s, running_total
+from hvbench.analysis.measures.counters import (
+    AnySamples,
+    LaunchReadings,
+    counters,
+    mean_rate,
+    readings,
+    rise_per_s,
+    running_total,
+)
 from hvbench.analysis.measures.waiting import exchange_seconds
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
@@ -86,34 +94,34 @@ class TimedSteps:
         values = self.matrix(column)[np.arange(len(self.chief)), self._slowest_ranks]
         return np.nan_to_num(values)
 
-    def increase_per_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
+    def increase_per_step(self, samples: AnySamples, column: str) -> np.ndarray:
         """How far a counter rose during each step. NaN where it was not sampled."""
         at_edges = self.counter_at(samples, column, self._edges_s)
         return at_edges[:, 1] - at_edges[:, 0]
 
-    def increase_until_next_step(self, samples: pd.DataFrame, column: str) -> np.ndarray:
+    def increase_until_next_step(self, samples: AnySamples, column: str) -> np.ndarray:
         """How far a counter rose from each step's start to the next step's start.
 
         This suits a counter that only steps raise. Between two samples, part of a step's rise would otherwise be put
         into the pause that follows the step.
         """
-        rises = np.diff(self.counter_at(samples, column, self._edges_s[:, 0]), append=np.nan)
+        rises = np.diff(self.counter_at(samples, column, self._started_s), append=np.nan)
         return np.where(self._next_row_is_next_step, rises, np.nan)
 
-    def seconds_per_step(self, samples: pd.DataFrame, condition: pd.Series | np.ndarray) -> np.ndarray:
+    def seconds_per_step(self, samples: AnySamples, condition: pd.Series | np.ndarray) -> np.ndarray:
         """For how long a condition held during each step. `condition` is 0, 1 or NaN for each sample."""
         totals = []
         for launch, times_s, held in readings(samples, np.asarray(condition, dtype=float)):
-            held_s = np.diff(times_s) * (held[1:] + held[:-1]) / 2
-            totals.append(Readings(launch, times_s, running_total(held_s)))
+            held_s = (times_s[1:] - times_s[:-1]) * (held[1:] + held[:-1]) / 2
+            totals.append(LaunchReadings(launch, times_s, running_total(held_s)))
         at_edges = self._interpolated(totals, self._edges_s)
         return at_edges[:, 1] - at_edges[:, 0]
 
-    def counter_at(self, samples: pd.DataFrame, column: str, times_s: np.ndarray) -> np.ndarray:
+    def counter_at(self, samples: AnySamples, column: str, times_s: np.ndarray) -> np.ndarray:
         """A counter's level at the given times, of which there is one row for each step."""
         return self._interpolated(counters(samples, column), times_s)
 
-    def rate(self, samples: pd.DataFrame, column: str) -> float | None:
+    def rate(self, samples: AnySamples, column: str) -> float | None:
         """A counter's rise per second, over the steps during which it was sampled."""
         if not self.shares_clock:
             return mean_rate(samples, column)
@@ -125,16 +133,14 @@ class TimedSteps:
         """For each time, whether it lies within a timed step."""
         if not self.shares_clock:
             return np.ones(len(times_s), dtype=bool)
-        if self.chief.empty:
-            return np.zeros(len(times_s), dtype=bool)
-        latest_step = np.searchsorted(self._edges_s[:, 0], times_s, side="right") - 1
-        return (latest_step >= 0) & (times_s <= self._edges_s[latest_step, 1])
+        steps_begun = self._started_s.searchsorted(times_s, side="right")
+        return times_s <= self._end_by_steps_begun_s[steps_begun]
 
     def during(self, samples: pd.DataFrame) -> pd.DataFrame:
         """The samples that were taken within the timed steps."""
         return samples[self.covers(samples["time_s"].to_numpy())]
 
-    def _interpolated(self, launches: Iterable[Readings], times_s: np.ndarray) -> np.ndarray:
+    def _interpolated(self, launches: Iterable[LaunchReadings], times_s: np.ndarray) -> np.ndarray:
         values = np.full(times_s.shape, np.nan)
         if not self.shares_clock:
             return values
@@ -158,10 +164,18 @@ class TimedSteps:
         return self.chief["step_s"].to_numpy()
 
     @cached_property
+    def _started_s(self) -> np.ndarray:
+        return self.chief["time_s"].to_numpy()
+
+    @cached_property
+    def _end_by_steps_begun_s(self) -> np.ndarray:
+        """When the latest step ends, once 0, 1, 2... steps have begun."""
+        return np.concatenate([[-np.inf], self._started_s + self._step_s])
+
+    @cached_property
     def _edges_s(self) -> np.ndarray:
         """When each step began, and when it ended."""
-        started_s = self.chief["time_s"].to_numpy()
-        return np.column_stack([started_s, started_s + self._step_s])
+        return np.column_stack([self._started_s, self._started_s + self._step_s])
 
     @cached_property
     def _cells(self) -> tuple[np.ndarray, np.ndarray]:
