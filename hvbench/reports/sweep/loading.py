@@ -7,7 +7,7 @@ from pathlib import Path
 from hvbench.analysis.causes.verdict import judge
 from hvbench.analysis.measures.measured_run import UNUSED_COLUMNS, MeasuredRun, measure
 from hvbench.analysis.report import analyse
-from hvbench.analysis.studies.sweep.curve import PredictedCurve, curve_source, predicted_curve
+from hvbench.analysis.studies.sweep.curve import PredictedCurve, predicted_curve, run_to_predict_from
 from hvbench.analysis.studies.sweep.repeats import Repeats, one_rank_step, repeats_by_point
 from hvbench.analysis.studies.sweep.report import LeftOut, Sweep
 from hvbench.analysis.studies.sweep.runs import CountedRun, SweepRun, UncountedRun, summarise
@@ -124,10 +124,10 @@ def predicted_curves(sweep: Sweep) -> dict[str, PredictedCurve]:
     curves = {}
     for series in series_of(sweep.manifest.points):
         points = measured_points(series, measured)
-        source = curve_source(points)
-        if source is None:
+        basis = run_to_predict_from(points)
+        if basis is None:
             continue
-        curve = predicted_curve(points, source, _measured(source.path))
+        curve = predicted_curve(points, basis, _measured(basis.path))
         if curve:
             curves[series.key] = curve
     return curves

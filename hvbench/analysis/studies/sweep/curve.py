@@ -32,7 +32,7 @@ class _Layout(NamedTuple):
     hosts: int
 
 
-def curve_source(points: list[Repeats]) -> CountedRun | None:
+def run_to_predict_from(points: list[Repeats]) -> CountedRun | None:
     """The run that a series' curve is predicted from. A single point has no curve, and nor has another engine.
 
     It is the median run of the smallest point that used a link, or else of the smallest that had several ranks.
@@ -45,17 +45,17 @@ def curve_source(points: list[Repeats]) -> CountedRun | None:
     return candidates[0].median_run
 
 
-def predicted_curve(points: list[Repeats], source: CountedRun, measured: MeasuredRun) -> PredictedCurve | None:
-    """Predict each point from `source`, whose records are `measured`. The other points' results play no part."""
+def predicted_curve(points: list[Repeats], basis: CountedRun, measured: MeasuredRun) -> PredictedCurve | None:
+    """Predict each point from `basis`, whose records are `measured`. The other points' results play no part."""
     baseline = points[0]
     first = baseline.point
-    link_bits_per_s = source.planned.point.link_bits_per_s
+    link_bits_per_s = basis.planned.point.link_bits_per_s
     predicted = []
     for ranks, hosts in _layouts(points):
         batch = math.ceil(first.batch / ranks) if first.scaling == "strong" else None
         what_if = WhatIf(link_bits_per_s=link_bits_per_s, ranks=ranks, hosts=hosts, batch=batch)
         try:
-            speed = source.summary.speed.mean * predict(measured, what_if).step_speedup
+            speed = basis.summary.speed.mean * predict(measured, what_if).step_speedup
         except CannotPredict:
             return None
         ideal_speedup = ranks / first.ranks
@@ -64,7 +64,7 @@ def predicted_curve(points: list[Repeats], source: CountedRun, measured: Measure
         predicted.append(
             PredictedPoint(ranks, hosts, run_time_s=work / speed, speedup=speedup, efficiency=speedup / ideal_speedup)
         )
-    return PredictedCurve(source.planned.id, source.planned.point.ranks, predicted)
+    return PredictedCurve(basis.planned.id, basis.planned.point.ranks, predicted)
 
 
 def _layouts(points: list[Repeats]) -> list[_Layout]:

@@ -1,7 +1,6 @@
 """Ranking the algorithms of one ruleset by their times to target. A miss is an infinite time."""
 
 import math
-import os
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -126,10 +125,17 @@ def _entrants(trials: list[Trial]) -> dict[Entrant, list[Trial]]:
             entrants[Entrant(algorithm)] = its_trials
             continue
         by_tuning = grouped(its_trials, lambda trial: trial.tuning)
-        shared_folder = os.path.commonpath(list(by_tuning))
+        shared_folder = _shared_folder(list(by_tuning))
         for tuning, part in by_tuning.items():
             entrants[Entrant(algorithm, tuning.relative_to(shared_folder))] = part
     return entrants
+
+
+def _shared_folder(paths: list[Path]) -> Path:
+    """The deepest folder that holds all of these paths, which are all absolute or all relative."""
+    candidates = [paths[0], *paths[0].parents]
+    shared = [folder for folder in candidates if all(path.is_relative_to(folder) for path in paths)]
+    return shared[0]
 
 
 def _race(name: str, trials: list[Trial]) -> Race:
