@@ -149,5 +149,5 @@ class MetricsServer(http.server.ThreadingHTTPServer):
         return f"http://{host}:{port}/metrics"
 
     def serve(self, run_path: Path) -> None:
-        """From now on, the answers hold this run's newest samples."""
+        """Makes the server answer with this run's newest samples."""
         self._registry.register(SampleCollector(run_path))

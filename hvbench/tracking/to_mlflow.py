@@ -42,7 +42,7 @@ def _started_ms(run: Run) -> int:
 
 
 def _launch_digest(launch: Launch) -> str:
-    """It identifies a launch without giving away its token."""
+    """A text that identifies a launch without giving away its token."""
     return hashlib.sha256(launch.token.encode()).hexdigest()[:16]
 
 

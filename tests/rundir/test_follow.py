@@ -38,10 +38,15 @@ def nics(tmp_path):
     writer.close()
 
 
+def state_from_5_s_on(rank, age_s):
+    """So that a column of texts is empty in some pieces of the file, and has other texts in each of the rest."""
+    return {"state": f"state {age_s // 3}"} if age_s > 5 else {}
+
+
 @pytest.fixture(scope="module")
 def short_run(tmp_path_factory):
-    path = write_launch(tmp_path_factory.mktemp("run"), steps=1, ended=False)
-    file = path / "launch-0/host-1/nics.csv"
+    path = write_launch(tmp_path_factory.mktemp("run"), steps=1, ended=False, process=state_from_5_s_on)
+    file = path / "launch-0/host-1/processes.csv"
     return path, file, file.read_bytes()
 
 
@@ -50,10 +55,10 @@ def short_run(tmp_path_factory):
 def test_a_file_that_grows_by_any_pieces_reads_as_it_does_whole(short_run, data):
     path, file, content = short_run
     ends = data.draw(st.lists(st.integers(0, 100) | st.integers(0, len(content)), max_size=4))
-    follower = RunFollower(path, WHOLE_RUN, only=[tables.NICS])
+    follower = RunFollower(path, WHOLE_RUN, only=[tables.PROCESSES])
     for end in [*sorted(ends), len(content)]:
         file.write_bytes(content[:end])
-        assert_same_rows(follower.read(), read_run(path, only=[tables.NICS]), tables.NICS)
+        assert_same_rows(follower.read(), read_run(path, only=[tables.PROCESSES]), tables.PROCESSES)
 
 
 def test_lines_that_were_read_are_not_read_again(tmp_path, nics):

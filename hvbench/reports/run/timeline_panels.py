@@ -55,7 +55,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Band:
-    """It stands for more lines than could be told apart. Its edges still show the odd one out."""
+    """The range and the mean of more lines than could be told apart. Its edges still show the odd one out."""
 
     line_count: int
     places: np.ndarray
