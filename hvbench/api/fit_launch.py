@@ -131,7 +131,7 @@ class FitLaunch:
         def write(recorder: Recorder) -> None:
             recorder.launch.parameters = parameters
             if is_compressed:
-                recorder.launch.config["compression"] = "fp16"
+                recorder.launch.is_compressed = True
             recorder.update_manifest()
 
         self._when_open(write)

@@ -102,7 +102,7 @@ class Recording:
 
         reduced = iter(self._phases.time_exchange(dense, exchange, options.get("compression")))
         if self._phases.is_compressed:
-            self._recorder.launch.config["compression"] = "fp16"
+            self._recorder.launch.is_compressed = True
         return [None if gradient is None else next(reduced) for gradient in gradients]
 
     def log(
