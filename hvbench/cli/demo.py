@@ -1,5 +1,4 @@
 import re
-import subprocess
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +8,11 @@ from hvbench.cli.common import Json, progress_aside
 from hvbench.cli.report import report_after_work
 from hvbench.errors import RunFailed
 from hvbench.launch.commands import local_launch
-from hvbench.launch.signals import StopSignals
 from hvbench.terminal import say
 
 # A higher rate than the preset's, so that a short run has something to show.
 _SETTINGS = ("schedule.learning_rate=5e-4", "eval.every_steps=40", "log_every_s=5")
+_RANK_PREFIX = re.compile(r"^\[\d+\]<std(out|err)>:")
 
 
 def demo(
@@ -25,10 +24,12 @@ def demo(
     from hvbench.data.demo_digits import write_demo_digits
     from hvbench.files import cache_dir
     from hvbench.install.status import require_matching_horovod
+    from hvbench.launch.job import Job
     from hvbench.rundir.creation import new_run_folder
 
     require_matching_horovod()
-    run_dir, digits = run_dir or new_run_folder("demo"), cache_dir() / "demo-digits"
+    run_dir = run_dir or new_run_folder("demo")
+    digits = cache_dir() / "demo-digits"
     arguments = ["--data", str(digits), "--run-dir", str(run_dir), "--steps", str(steps), "--mode", "train_eval"]
     # On CPUs, because two ranks cannot share a laptop's one GPU.
     arguments += [f"--set={setting}" for setting in (*_SETTINGS, "device=cpu")]
@@ -36,20 +37,16 @@ def demo(
     with progress_aside(as_json):
         say("Starting two ranks under horovodrun")
         write_demo_digits(digits)
-        status, was_stopped = _run_and_show(command, environment)
+        # When it is told to stop, the demo stays until its ranks have saved.
+        with Job(command, environment, output=_show_line) as job, job.signals_passed_on() as signals:
+            status = job.wait()
         say()
-    if was_stopped:
+    if signals.received:
         raise RunFailed(f"The demo was interrupted. What it recorded is in {run_dir}.")
     if status != 0:
         raise RunFailed("The demo's training failed; the cause is above. `hvbench doctor` checks this host.")
     report_after_work(run_dir, as_json)
 
 
-def _run_and_show(command: list[str], environment: dict[str, str]) -> tuple[int, bool]:
-    """The launcher's status, and whether the demo was told to stop. It then stays until its ranks have saved."""
-    job = subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    # The launcher takes a signal that it gets twice, from the terminal and from here, as one request.
-    with StopSignals(job.send_signal) as stop, job:
-        for line in job.stdout or ():
-            say(re.sub(r"^\[\d+\]<std(out|err)>:", "", line.decode(errors="replace").rstrip()))
-    return job.returncode, bool(stop.received)
+def _show_line(line: str) -> None:
+    say(_RANK_PREFIX.sub("", line.rstrip()))

@@ -30,8 +30,10 @@ def doctor(
             say(f"{check.outcome:<8} {check.name}: {check.detail}")
     ok = all(check.outcome != "problem" for check in checks)
     if as_json:
-        command = {"command": cluster.command if ok else None} if cluster else {}
-        print_json({"ok": ok, "checks": [dataclasses.asdict(check) for check in checks]} | command)
+        findings: dict[str, object] = {"ok": ok, "checks": [dataclasses.asdict(check) for check in checks]}
+        if cluster:
+            findings["command"] = cluster.command if ok else None
+        print_json(findings)
     elif cluster and ok:
         say(f"To train on these hosts:\n    {cluster.command}")
     raise typer.Exit(0 if ok else 1)

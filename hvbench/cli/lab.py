@@ -28,7 +28,14 @@ def lab(
     from hvbench.lab.cluster import Lab, run_in_lab
     from hvbench.units import link_bits_per_s
 
-    rate = None if link is None else link_bits_per_s(link)
-    folders = [str(folder) for folder in private or []]
-    has_slurm = slurm or slurm_gpus > 0
-    raise typer.Exit(run_in_lab(Lab(hosts, rate, share_cores, folders, clock_skew, command, has_slurm, slurm_gpus)))
+    cluster = Lab(
+        hosts=hosts,
+        link_bits_per_s=None if link is None else link_bits_per_s(link),
+        share_cores=share_cores,
+        private_folders=[str(folder) for folder in private or []],
+        clock_skew_s=clock_skew,
+        command=command,
+        slurm=slurm or slurm_gpus > 0,
+        slurm_gpus=slurm_gpus,
+    )
+    raise typer.Exit(run_in_lab(cluster))

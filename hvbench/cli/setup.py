@@ -19,7 +19,7 @@ def setup(
     from hvbench.install.setup import set_up
 
     with progress_aside(as_json):
-        done = set_up(mpi, nccl, torch, rebuild)
+        done = set_up(mpi=mpi, nccl=nccl, torch=torch, rebuild=rebuild)
         for note in done.notes:
             say(f"Warning: {note}")
     plan = done.plan

@@ -36,7 +36,7 @@ def stop(run: RunPath, as_json: Json = False) -> None:
 
 def _stop_sweep(path: Path, as_json: bool) -> None:
     from hvbench.rundir.sweep import SweepDirectory
-    from hvbench.sweeps.request import request_stop
+    from hvbench.sweeps.control import request_stop
 
     jobs = request_stop(SweepDirectory(path))
     if as_json:

@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,21 +46,32 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run a matrix of runs with repeats, and report how they scale. Exits with 1 unless all that could run finished."""
-    from hvbench.sweeps import request
+    from hvbench.sweeps.control import carry_out
+    from hvbench.sweeps.request import SweepRequest
 
-    overrides = sweep_settings_from(assignments, data)
-    command = ["hvbench", *sys.argv[1:]]
-    asked = request.SweepRequest(source, overrides, only or [], hosts, run_dir, resume, retry, slurm, profile, command)
-    directory, manifest = asked.plan()
+    request = SweepRequest(
+        source,
+        overrides=sweep_settings_from(assignments, data),
+        only=only or [],
+        hosts=hosts,
+        run_dir=run_dir,
+        resume=resume,
+        retry=retry,
+        on_slurm=slurm,
+        profile=profile,
+        command=["hvbench", *sys.argv[1:]],
+    )
+    directory, manifest = request.plan()
     if dry_run:
-        return show_commands(directory, manifest, retry, as_json)
+        show_commands(directory, manifest, retry, as_json)
+        return
     with progress_aside(as_json):
-        request.carry_out(directory, manifest, retry, wait=not no_wait)
-    return finish(directory, manifest, as_json)
+        carry_out(directory, manifest, retry, wait=not no_wait)
+    finish(directory, manifest, as_json)
 
 
 def sweep_settings_from(assignments: list[str] | None, data: Path | None = None) -> dict[str, Any]:
-    """--set and --data, with variables read apart, so that no error quotes their values."""
+    """The settings of --set and --data. Variables are read apart, so that no error quotes their values."""
     from hvbench.config.environment import is_variable_assignment, parse_variable_assignment
 
     variables: dict[str, Any] = {}
@@ -73,30 +85,44 @@ def sweep_settings_from(assignments: list[str] | None, data: Path | None = None)
 
 
 def finish(directory: "SweepDirectory", manifest: "SweepManifest", as_json: bool) -> None:
+    """Ends `sweep` and `tune`: with the report or with how to go on, and with the exit status."""
+    from hvbench.sweeps.comparability import has_result
     from hvbench.sweeps.slurm import live_jobs
 
-    verb, noun = ("tune", "tuning") if manifest.is_tuning else ("sweep", "sweep")
-    again, stop = (shell_words("hvbench", own, directory.path) for own in (verb, "stop"))
-    if manifest.slurm and (jobs := live_jobs(manifest)):
+    resume_command = shell_words("hvbench", "tune" if manifest.is_tuning else "sweep", directory.path)
+    job_ids = live_jobs(manifest) if manifest.slurm else []
+    if job_ids:
         if as_json:
-            return print_json({"run_dir": str(directory.path), "jobs": jobs})
-        return say(f"The jobs go on. To follow them: {again}\nTo cancel them: {stop}")
-    # That a trial diverges is a result.
-    states = map(directory.state, manifest.runs)
-    statuses = {"complete" if manifest.is_tuning and own.has_diverged else own.status for own in states}
-    statuses -= set() if manifest.is_tuning else {"skipped"}
+            print_json({"run_dir": str(directory.path), "jobs": job_ids})
+        else:
+            stop_command = shell_words("hvbench", "stop", directory.path)
+            say(f"The jobs go on. To follow them: {resume_command}\nTo cancel them: {stop_command}")
+        return
+
+    statuses = set()
+    for run in manifest.runs:
+        state = directory.state(run)
+        statuses.add("complete" if has_result(run, state) else state.status)
+    if not manifest.is_tuning:
+        statuses.discard("skipped")  # A sweep may plan more than its hosts can run, but a tuning needs every trial.
     if statuses & {"waiting", "running", "interrupted"} and not as_json:
-        say(f"The {noun} was interrupted. To continue: {again}")
+        noun = "tuning" if manifest.is_tuning else "sweep"
+        say(f"The {noun} was interrupted. To continue: {resume_command}")
     else:
         report_after_work(directory.path, as_json)
     raise typer.Exit(0 if statuses == {"complete"} else 1)
 
 
 def show_commands(directory: "SweepDirectory", manifest: "SweepManifest", retry: bool, as_json: bool) -> None:
-    from hvbench.sweeps.request import dry_run
+    """Prints what --dry-run shows. As text, it is a shell script."""
+    from hvbench.sweeps.dry_run import dry_run
 
-    items = list(dry_run(directory, manifest, retry))
+    items = dry_run(directory, manifest, retry)
     if as_json:
-        print_json(items)
-    for item in () if as_json else items:
-        say("\n".join(filter(None, [f"# {item['title']}".replace("\n", " "), item["text"]])))
+        print_json([dataclasses.asdict(item) for item in items])
+        return
+    for item in items:
+        title_in_one_line = item.title.replace("\n", " ")
+        say(f"# {title_in_one_line}")
+        if item.text:
+            say(item.text)

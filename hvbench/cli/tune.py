@@ -2,7 +2,7 @@ import dataclasses
 import enum
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,13 +11,31 @@ from hvbench.cli.sweep import DryRun, NoWait, Retry, RunDir, Slurm, finish, show
 from hvbench.errors import UserError
 from hvbench.terminal import printable
 
+if TYPE_CHECKING:
+    from hvbench.rundir.sweep import Ruleset as StoredRuleset
+    from hvbench.tuning.plan import Tuning
+
 
 class Ruleset(enum.StrEnum):
     EXTERNAL = "external"
     SELF = "self"
 
 
-_OF_THE_PLAN = "workloads data search_space fixed_beta1 ruleset studies trials set_targets reruns seed ranks"
+# The parameters that decide which trials there are. A tuning that is resumed by its directory takes none of them.
+_PLAN_PARAMETERS = (
+    "workloads",
+    "data",
+    "search_space",
+    "fixed_beta1",
+    "ruleset",
+    "studies",
+    "trials",
+    "set_targets",
+    "reruns",
+    "seed",
+    "ranks",
+)
+_KEYS_THAT_A_RESUME_MAY_SET = ("slurm.", "environment.", "stall_s", "interface")
 
 
 def tune(
@@ -60,50 +78,84 @@ def tune(
 ) -> None:
     """Tune algorithms with equal budgets, and rank them by time to target. Exits with 1 unless all trials ran."""
     from hvbench.rundir.sweep import SweepDirectory
-    from hvbench.sweeps import request
-    from hvbench.tuning.algorithms import algorithm_of, drawn_as_before, tunable_rules
+    from hvbench.sweeps.request import SweepRequest
+    from hvbench.tuning.algorithms import algorithms_named, drawn_as_before
     from hvbench.tuning.plan import Tuning
-    from hvbench.tuning.reruns import keeping_reruns, with_reruns
+    from hvbench.tuning.reruns import carry_out_with_reruns
     from hvbench.units import host_slots
 
     overrides = sweep_settings_from(assignments)
-    command = ["hvbench", *sys.argv[1:]]
-    asked = request.SweepRequest(algorithms[0], overrides, [], hosts, run_dir, resume, retry, slurm, False, command)
+    request = SweepRequest(
+        algorithms[0],
+        overrides=overrides,
+        hosts=hosts,
+        run_dir=run_dir,
+        resume=resume,
+        retry=retry,
+        on_slurm=slurm,
+        command=["hvbench", *sys.argv[1:]],
+    )
     if SweepDirectory(Path(algorithms[0])).manifest.is_file():
-        sources = (context.get_parameter_source(name) for name in _OF_THE_PLAN.split())
-        changes_runs = any(not key.startswith(("slurm.", "environment.", "stall_s", "interface")) for key in overrides)
-        if algorithms[1:] or changes_runs or any(source and source.name != "DEFAULT" for source in sources):
-            raise UserError("To add to a tuning, repeat its command with the additions, --run-dir and --resume.")
+        _require_same_plan(context, algorithms, overrides)
     elif not workloads:
         raise UserError("Name what to train, as in --workload mnist-mlp --data PATH.")
     elif search_space and fixed_beta1:
         raise UserError("--fixed-beta1 chooses a search space, and so does --search-space. Give one of them.")
     else:
-        names = dict.fromkeys(name for own in algorithms for name in (tunable_rules() if own == "all" else [own]))
-        chosen = [algorithm_of(name, search_space, fixed_beta1, ruleset == Ruleset.SELF) for name in names]
+        chosen = algorithms_named(algorithms, search_space, fixed_beta1, self_tuning=ruleset == Ruleset.SELF)
+        if ranks is None:
+            ranks = sum(host_slots(hosts).values()) if hosts else 1
         tuning = Tuning(
-            [drawn_as_before(algorithm, run_dir) for algorithm in chosen],
-            workloads,
-            data or [],
-            overrides,
-            "target_setting" if set_targets else "self" if ruleset == Ruleset.SELF else "external",
-            studies,
-            trials,
-            reruns,
-            ranks or (sum(host_slots(hosts).values()) if hosts else 1),
-            seed,
+            algorithms=[drawn_as_before(algorithm, run_dir) for algorithm in chosen],
+            workloads=workloads,
+            data=data or [],
+            overrides=overrides,
+            ruleset=_stored_ruleset(ruleset, set_targets),
+            studies=studies,
+            trials=trials,
+            reruns=reruns,
+            ranks=ranks,
+            seed=seed,
         )
-        definition = keeping_reruns(tuning.definition(), SweepDirectory(run_dir)) if run_dir else tuning.definition()
-        for warning in (own for algorithm in tuning.algorithms for own in algorithm.check_hyperparameters(overrides)):
-            print(f"Warning: {printable(warning)}", file=sys.stderr)
-        asked = dataclasses.replace(asked, source="tune", overrides={}, definition=definition)
-    directory, manifest = asked.plan()
+        request = dataclasses.replace(request, source="tune", overrides={}, definition=_definition(tuning, run_dir))
+
+    directory, manifest = request.plan()
     if dry_run:
-        return show_commands(directory, manifest, retry, as_json)
+        show_commands(directory, manifest, retry, as_json)
+        return
     with progress_aside(as_json):
-        was_stopped = request.carry_out(directory, manifest, retry, wait=not no_wait)
-        if with_those_due := with_reruns(directory, manifest):
-            manifest = request.extended(manifest, with_those_due)
-            if not was_stopped:
-                request.carry_out(directory, manifest, retry=False, wait=not no_wait)
-    return finish(directory, manifest, as_json)
+        manifest = carry_out_with_reruns(directory, manifest, retry, wait=not no_wait)
+    finish(directory, manifest, as_json)
+
+
+def _require_same_plan(context: typer.Context, algorithms: list[str], overrides: dict[str, Any]) -> None:
+    """Refuses what would change the trials of a tuning that is resumed by its directory."""
+    changes_runs = any(not key.startswith(_KEYS_THAT_A_RESUME_MAY_SET) for key in overrides)
+    changes_plan = any(_was_given(context, name) for name in _PLAN_PARAMETERS)
+    if len(algorithms) > 1 or changes_runs or changes_plan:
+        raise UserError("To add to a tuning, repeat its command with the additions, --run-dir and --resume.")
+
+
+def _was_given(context: typer.Context, parameter: str) -> bool:
+    source = context.get_parameter_source(parameter)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _stored_ruleset(ruleset: Ruleset, set_targets: bool) -> "StoredRuleset":
+    if set_targets:
+        return "target_setting"
+    return "self" if ruleset == Ruleset.SELF else "external"
+
+
+def _definition(tuning: "Tuning", run_dir: Path | None) -> dict[str, Any]:
+    """The tuning as a sweep's definition. Warnings about its hyperparameters go to standard error."""
+    from hvbench.rundir.sweep import SweepDirectory
+    from hvbench.tuning.reruns import with_stored_reruns
+
+    definition = tuning.definition()
+    if run_dir:
+        definition = with_stored_reruns(definition, SweepDirectory(run_dir))
+    for algorithm in tuning.algorithms:
+        for warning in algorithm.check_hyperparameters(tuning.overrides):
+            print(f"Warning: {printable(warning)}", file=sys.stderr)
+    return definition

@@ -4,34 +4,26 @@ import platform
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from hvbench import units
+from hvbench.doctor.check import Check, Outcome
 from hvbench.errors import UserError
 from hvbench.install import source, toolchain
 from hvbench.install.cuda import NCCL_PACKAGE
 from hvbench.install.frameworks import buildable_torch, require_buildable_tensorflow, usable_tf_keras
 from hvbench.install.kernels import build_for_this_cpu
 from hvbench.install.probe import Probed, probe
-from hvbench.install.proof import Launch, Proof, launches_on_cpus, prove, prove_all
+from hvbench.install.proof import Proof, ProofLaunch, launches_on_cpus, prove, prove_all
 from hvbench.install.record import BuildRecord, installed_record
 from hvbench.install.status import require_matching_horovod
 from hvbench.terminal import shell_words
 
-Outcome = Literal["ok", "warning", "problem"]
 _REBUILD = "Rebuild it with: hvbench setup"
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    outcome: Outcome
-    detail: str
-
-
 def _check(name: str, find: Callable[[], str], on_error: Outcome = "problem") -> Check:
+    """A check that is ok with what `find` returns, unless that raises a `UserError`."""
     try:
         return Check(name, "ok", find())
     except UserError as error:
@@ -39,6 +31,7 @@ def _check(name: str, find: Callable[[], str], on_error: Outcome = "problem") ->
 
 
 def check_host() -> Iterator[Check]:
+    """Checks this host. What needs Horovod is left out if Horovod itself has a problem."""
     yield Check("Python", "ok", f"{platform.python_version()} at {sys.executable}")
     yield _check("TensorFlow", require_buildable_tensorflow)
     horovod = _check("Horovod", require_current_horovod)
@@ -61,16 +54,16 @@ def check_host() -> Iterator[Check]:
     except UserError as error:
         yield Check("Backends", "problem", str(error))
         return
-    yield Check("Backends", "ok", ", ".join(probed["backends"]))
-    if "mpi" not in probed["backends"] and toolchain.find_mpi():
+    yield Check("Backends", "ok", ", ".join(probed.backends))
+    if "mpi" not in probed.backends and toolchain.find_mpi():
         yield Check("MPI", "warning", "MPI is installed, but Horovod was built without it. To add it: hvbench setup")
     gpus = gpu_check(toolchain.gpu_names(), probed)
     yield gpus
 
-    launches = launches_on_cpus(probed["backends"], with_tf_keras=_is_ok(tf_keras), with_torch=_is_ok(torch))
+    launches = launches_on_cpus(probed.backends, with_tf_keras=_is_ok(tf_keras), with_torch=_is_ok(torch))
     yield from map(proof_check, prove_all(launches, {}))
-    if probed["gpus"] and gpus.outcome != "problem":
-        yield from _gpu_proofs(probed["gpus"], record, with_torch=_is_ok(torch))
+    if probed.gpus and gpus.outcome != "problem":
+        yield from _gpu_proofs(probed.gpus, record, with_torch=_is_ok(torch))
 
 
 def _is_ok(check: Check | None) -> bool:
@@ -78,7 +71,7 @@ def _is_ok(check: Check | None) -> bool:
 
 
 def require_current_horovod() -> str:
-    """Its version, if it was built with today's patches. hvbench's own training needs less than that."""
+    """Horovod's version, if it was built with today's patches. Users' programs need those; `train` does not."""
     version = require_matching_horovod()
     record = installed_record()
     assert record is not None
@@ -125,21 +118,23 @@ def proof_check(proof: Proof) -> Check:
 
 
 def _gpu_proofs(gpus: int, record: BuildRecord, with_torch: bool) -> Iterator[Check]:
-    """With a rank on each GPU, because under NCCL two ranks cannot share one."""
-    yield from map(proof_check, prove(Launch(("tensorflow",), ranks=gpus, device="gpu"), {}))
+    """Repeats the proofs with one rank on each GPU, because under NCCL two ranks cannot share one."""
+    yield from map(proof_check, prove(ProofLaunch(("tensorflow",), ranks=gpus, device="gpu")))
     torch = buildable_torch() if with_torch else None
     if torch is None or torch.cuda_version is None:
         return
     if "nccl" in record.backends and not record.pytorch_has_nccl:
         detail = f"PyTorch is for CUDA {torch.cuda_version}, unlike TensorFlow, so its gradients pass through the host."
         yield Check("NCCL for PyTorch", "warning", detail)
-    yield from map(proof_check, prove(Launch(("torch",), ranks=gpus, device="gpu"), {}))
+    yield from map(proof_check, prove(ProofLaunch(("torch",), ranks=gpus, device="gpu")))
 
 
 def _launcher_on_path() -> str:
+    """The path of the horovodrun on PATH, which must be this environment's if the environment has one."""
     folder = Path(sys.executable).parent
+    expected = folder / "horovodrun"
     found = shutil.which("horovodrun")
-    if found is None or ((folder / "horovodrun").exists() and not (folder / "horovodrun").samefile(found)):
+    if found is None or (expected.exists() and not expected.samefile(found)):
         raise UserError(
             f'This environment\'s horovodrun is not on PATH. Run: export PATH={shell_words(folder)}:"$PATH"'
         )
@@ -147,24 +142,23 @@ def _launcher_on_path() -> str:
 
 
 def gpu_check(names: list[str], probed: Probed) -> Check:
-    """`names` are those of the GPUs that the driver lists."""
-    has_nccl = "nccl" in probed["backends"]
+    """Whether TensorFlow can use the GPUs that the driver lists, which have these `names`."""
+    has_nccl = "nccl" in probed.backends
     no_nccl = "gradients will travel through host memory. Run: hvbench setup --nccl"
-    if not names and not probed["gpus"]:
+    if not names and not probed.gpus:
         # As on a login node, whose environment the nodes with GPUs share.
         if toolchain.package_version(NCCL_PACKAGE) and not has_nccl:
             return Check("GPUs", "warning", f"None here, and Horovod has no NCCL. On hosts with GPUs, {no_nccl}")
         return Check("GPUs", "ok", "none found; training will use the CPUs")
 
-    warnings = "".join(f"\n    TensorFlow: {warning}" for warning in probed["gpu_warnings"])
-    if not probed["gpus"]:
+    warnings = "".join(f"\n    TensorFlow: {warning}" for warning in probed.gpu_warnings)
+    if not probed.gpus:
         fix = "Check CUDA_VISIBLE_DEVICES, or run: pip install 'tensorflow[and-cuda]==2.22.*' && hvbench setup"
         return Check("GPUs", "warning", f"The driver lists {len(names)}, but TensorFlow sees none. {fix}{warnings}")
-    seen = f"TensorFlow sees {probed['gpus']}"
-    if probed["gpu_failure"]:
-        return Check("GPUs", "problem", f"{seen}, but cannot compute on them. {probed['gpu_failure']}{warnings}")
+    seen = f"TensorFlow sees {probed.gpus}"
+    if probed.gpu_failure:
+        return Check("GPUs", "problem", f"{seen}, but cannot compute on them. {probed.gpu_failure}{warnings}")
     if not has_nccl:
         return Check("GPUs", "warning", f"{seen}, but {no_nccl}{warnings}")
-    return Check(
-        "GPUs", "warning" if warnings else "ok", f"{seen}, and ran an op on each: {', '.join(names)}{warnings}"
-    )
+    outcome: Outcome = "warning" if warnings else "ok"
+    return Check("GPUs", outcome, f"{seen}, and ran an op on each: {', '.join(names)}{warnings}")

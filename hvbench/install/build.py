@@ -26,7 +26,7 @@ from hvbench.terminal import say
 
 
 def local_version(plan: BuildPlan) -> str:
-    """Names everything the wheel depends on, so that equal names mean it can be reused."""
+    """The part of Horovod's version after the plus. It names all that the wheel depends on."""
     digest = source.short_digest(source.patches_digest(), [library.cache_name for library in libraries_of(plan)])
     parts = [f"tf{plan.tensorflow_version}", *plan.backends]
     if plan.torch:
@@ -44,9 +44,9 @@ def find_or_make_wheel(plan: BuildPlan, rebuild: bool) -> tuple[Path, bool]:
     cache = cache_dir() / "horovod"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "build.lock"):
-        cached_wheel = next(cache.glob(f"horovod-*+{local_version(plan)}-*.whl"), None)
-        if cached_wheel and not rebuild:
-            return cached_wheel, False
+        cached_wheels = list(cache.glob(f"horovod-*+{local_version(plan)}-*.whl"))
+        if cached_wheels and not rebuild:
+            return cached_wheels[0], False
         missing = [library for library in libraries_of(plan) if rebuild or not (cache / library.cache_name).exists()]
         if missing:
             require_compiler()
@@ -58,7 +58,7 @@ def find_or_make_wheel(plan: BuildPlan, rebuild: bool) -> tuple[Path, bool]:
 
 
 def _pack_wheel(plan: BuildPlan, tree: Path, cache: Path) -> Path:
-    """Of the patched source `tree` and the cached libraries, into `cache`."""
+    """Makes a wheel of the patched source `tree` and the cached libraries, and puts it into `cache`."""
     for library in libraries_of(plan):
         shutil.copy(cache / library.cache_name, tree / (library.module + sysconfig.get_config_var("EXT_SUFFIX")))
     record = BuildRecord(

@@ -41,7 +41,7 @@ def _named_home() -> tuple[str, Path] | None:
 
 
 def _require_toolkit() -> tuple[Path, str]:
-    """Its folder and its version. One that the user named is never passed over for another."""
+    """The toolkit's folder and version. A toolkit that the user named is never passed over for another."""
     needs = f"NCCL needs the toolkit of CUDA {TENSORFLOW_CUDA_MAJOR}, which TensorFlow is built for"
     named = _named_home()
     if named:
@@ -87,7 +87,7 @@ def header_folder(home: Path) -> Path | None:
 
 
 def _toolkit_version(home: Path) -> str | None:
-    """Such as 12.6, or None if the folder holds no toolkit."""
+    """The version of the toolkit in a folder, such as 12.6, or None if it holds none."""
     if header_folder(home) is None or not (home / "bin/nvcc").exists():
         return None
     banner = subprocess.run([home / "bin/nvcc", "--version"], capture_output=True, text=True).stdout
@@ -96,6 +96,7 @@ def _toolkit_version(home: Path) -> str | None:
 
 
 def _architectures() -> tuple[int, ...]:
+    """The compute capabilities that the user listed, as in "7.0,80"."""
     text = os.environ.get(ARCHITECTURES_VARIABLE, "")
     words = re.findall(r"[^\s,;]+", text)
     if not all(re.fullmatch(r"\d{1,2}\.?\d", word) for word in words):
@@ -104,7 +105,7 @@ def _architectures() -> tuple[int, ...]:
 
 
 def _require_nccl(cuda_home: Path) -> tuple[Path, Path]:
-    """Its header and its library."""
+    """The paths of NCCL's header and of its library."""
     if os.environ.get("HOROVOD_NCCL_HOME"):
         folders = [Path(os.environ["HOROVOD_NCCL_HOME"]).expanduser().absolute()]
         missing = f"HOROVOD_NCCL_HOME is {folders[0]}, which lacks include/nccl.h or lib/libnccl.so.2."

@@ -27,7 +27,7 @@ TORCH_ADVICE = (
 @dataclass(frozen=True)
 class Torch:
     version: str
-    """As in `torch.__version__`, which unlike the package's version names the variant: 2.13.0+cpu."""
+    """The text of `torch.__version__`, which unlike the package's version names the variant, as in 2.13.0+cpu."""
     cuda_version: str | None
 
     @property
@@ -43,7 +43,7 @@ def package_folder(name: str) -> Path:
 
 
 def require_buildable_tensorflow() -> str:
-    """Its version."""
+    """TensorFlow's version, if Horovod can be built for it."""
     version = tensorflow_version()
     if Version(version).release[:2] != _TENSORFLOW_RELEASE:
         raise UserError(
@@ -66,7 +66,7 @@ def buildable_torch() -> Torch | None:
 
 
 def usable_tf_keras() -> str | None:
-    """Its version, or None without one. It is an error if it is for another TensorFlow."""
+    """The version of tf_keras, or None if it is not installed. One for another TensorFlow is an error."""
     version = package_version("tf_keras")
     if version and Version(version).release[:2] != _TENSORFLOW_RELEASE:
         raise UserError(f"tf_keras {version} is for another TensorFlow. Run: pip install 'tf_keras==2.22.*'")
@@ -74,7 +74,7 @@ def usable_tf_keras() -> str | None:
 
 
 def require_python_headers() -> Path:
-    """Their folder."""
+    """The folder of Python's C headers, which horovod.torch is compiled against."""
     folder = Path(sysconfig.get_path("include"))
     if not (folder / "Python.h").exists():
         raise UserError(

@@ -24,20 +24,21 @@ _FLAGS = """-O3 -shared -fPIC -fvisibility=hidden -fopenmp-simd -fno-math-errno 
 
 
 def library_path(build: str) -> Path:
-    """Beside Horovod, which every host has, and named after all that it depends on."""
+    """Where a build of the kernels lies: beside Horovod, under a name made of all that it depends on."""
     sources = [path.read_bytes() for path in sorted(_SOURCES.iterdir())]
     digest = hashlib.sha256(repr((sources, _FLAGS, tensorflow_version())).encode()).hexdigest()[:8]
     return Path(str(importlib.metadata.distribution("horovod").locate_file(f"hvbench-kernels/{build}-{digest}.so")))
 
 
 def build_for_this_cpu() -> str:
-    """Its name, if it is compiled."""
-    build = next((name for name, needed in BUILDS.items() if cpu_flags().issuperset(needed)), None)
-    if build is None:
+    """The name of the best build that this CPU can run. It is an error if that build is not compiled."""
+    runnable = [name for name, features in BUILDS.items() if cpu_flags().issuperset(features)]
+    if not runnable:
         raise UserError("This CPU lacks AVX2, so training on it uses TensorFlow's slower ops.")
-    if not library_path(build).exists():
+    best = runnable[0]
+    if not library_path(best).exists():
         raise UserError("hvbench's CPU kernels are not compiled, so training on CPUs is slower. Run: hvbench setup")
-    return build
+    return best
 
 
 def install_kernels(rebuild: bool) -> None:
@@ -51,7 +52,9 @@ def install_kernels(rebuild: bool) -> None:
 def _compile(build: str) -> None:
     tensorflow = package_folder("tensorflow")
     library = library_path(build)
-    features = [f"-m{feature}" for feature in BUILDS[build]] + ["-mprefer-vector-width=512"] * (build == "avx512")
+    features = [f"-m{feature}" for feature in BUILDS[build]]
+    if build == "avx512":
+        features.append("-mprefer-vector-width=512")
     with_tensorflow = [f"-I{tensorflow / 'include'}", f"-L{tensorflow}", "-l:libtensorflow_framework.so.2"]
     library.parent.mkdir(exist_ok=True)
     with replacing(library) as partial:

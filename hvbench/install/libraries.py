@@ -33,9 +33,9 @@ _PACKAGE_FOLDERS = ("tensorflow", "torch/lib", "nvidia/nccl/lib")
 @dataclass(frozen=True)
 class Library:
     target: str
-    """Its name in CMake."""
+    """The library's name in CMake."""
     module: str
-    """Its path in the wheel, without the suffix."""
+    """The library's path in the wheel, without the suffix."""
     cuda: Cuda | None
     cache_name: str
 
@@ -50,14 +50,16 @@ def libraries_of(plan: BuildPlan) -> list[Library]:
 
 
 def _digest(plan: BuildPlan, cuda: Cuda | None) -> str:
-    """Of all that a library depends on besides its framework."""
+    """A digest of all that a library depends on besides its framework."""
     host = (sysconfig.get_config_var("SOABI"), platform.libc_ver())
-    gpu = cuda and (cuda.version, cuda.architectures, cuda.nccl_header.read_bytes())
+    gpu = None
+    if cuda:
+        gpu = (cuda.version, cuda.architectures, cuda.nccl_header.read_bytes())
     return source.short_digest(source.compiled_patches_digest(), host, plan.mpi_flags, gpu)
 
 
 def compile_libraries(libraries: list[Library], plan: BuildPlan, tree: Path, cache: Path) -> None:
-    """From the patched source `tree` into `cache`."""
+    """Compiles the libraries from the patched source `tree`, and puts them into `cache`."""
     # Libraries with the same CUDA share one compilation of Horovod's common sources.
     for number, cuda in enumerate(dict.fromkeys(library.cuda for library in libraries)):
         targets = [library for library in libraries if library.cuda == cuda]
@@ -78,7 +80,8 @@ def _compile_together(
         variables["TORCH_DIR"] = str(package_folder("torch"))
         variables["PYTHON_INCLUDE_DIR"] = str(require_python_headers())
     definitions = [f"-D{name}={value}" for name, value in variables.items()]
-    jobs = max(1, int(min(usable_cores(), psutil.virtual_memory().available / _MEMORY_PER_COMPILER_BYTES)))
+    compilers_that_fit = psutil.virtual_memory().available / _MEMORY_PER_COMPILER_BYTES
+    jobs = max(1, int(min(usable_cores(), compilers_that_fit)))
     configure = [_CMAKE, "-S", str(tree), "-B", str(folder), "-G", "Unix Makefiles", *definitions]
     # One goal, because make would work through several one after the other.
     goal = targets[0] if len(targets) == 1 else "all"
@@ -115,7 +118,7 @@ def _cmake_variables(plan: BuildPlan, cuda: Cuda | None) -> dict[str, str]:
 
 
 def environment_without_horovod_settings() -> dict[str, str]:
-    """A leftover HOROVOD_WITH... variable would make a build differ from its name."""
+    """The environment for a build. A leftover HOROVOD_WITH... variable would make it differ from its name."""
     return {name: value for name, value in os.environ.items() if not name.startswith("HOROVOD_")}
 
 
@@ -145,6 +148,7 @@ def _environment(plan: BuildPlan, cuda: Cuda | None, folder: Path) -> dict[str, 
 
 
 def _run_with_progress(command: list[str], environment: dict[str, str], log_path: Path) -> bool:
+    """Runs a step of the build with its output in the log, and returns whether it succeeded."""
     process = subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
@@ -163,8 +167,11 @@ def _explain_failure(plan: BuildPlan, log_path: Path) -> str:
     lines = log_path.read_text(encoding="utf-8").splitlines()
     errors = [line.strip()[:300] for line in lines if _ERROR_LINE.search(line)]
     failed_steps = [line for line in lines if line.endswith("] Error 1")]
-    is_fault_of_torch = errors and "Killed" not in errors[0] and any("pytorch.dir" in step for step in failed_steps)
-    if plan.torch and is_fault_of_torch:
+    is_compile_error = bool(errors) and "Killed" not in errors[0]
+    torch_failed = any("pytorch.dir" in step for step in failed_steps)
+    if plan.torch and torch_failed and is_compile_error:
         return f"Horovod did not compile for PyTorch {plan.torch.version} (see {log_path}). {TORCH_ADVICE}"
-    advice = [f"To do without {backend}: `hvbench setup --no-{backend}`." for backend in plan.backends[1:]]
-    return "\n".join(["Horovod did not build.", *errors[:3], " ".join([f"The log is {log_path}.", *advice])])
+    optional_backends = [backend for backend in plan.backends if backend != "gloo"]
+    advice = [f"To do without {backend}: `hvbench setup --no-{backend}`." for backend in optional_backends]
+    last_line = " ".join([f"The log is {log_path}.", *advice])
+    return "\n".join(["Horovod did not build.", *errors[:3], last_line])

@@ -27,14 +27,14 @@ class BuildPlan:
 
     @property
     def torch_cuda(self) -> Cuda | None:
-        """horovod.torch can use NCCL only if PyTorch is for the toolkit's major version of CUDA."""
+        """The CUDA to build horovod.torch with. It has none unless PyTorch is for the toolkit's major version."""
         if self.torch and self.torch.cuda_version and suits_tensorflow(self.torch.cuda_version):
             return self.cuda
         return None
 
 
 def plan_build(mpi: bool | None, nccl: bool | None, torch: bool | None = None) -> tuple[BuildPlan, list[str]]:
-    """The build for this host, and notes on what it leaves out. None means: if the host has it."""
+    """The build for this host, and notes on what it leaves out. A part that is None is built where present."""
     tensorflow_version = require_buildable_tensorflow()
     found_torch = None if torch is False else buildable_torch()
     if torch and found_torch is None:
@@ -64,6 +64,7 @@ def _notes_on_torch_and_nccl(plan: BuildPlan) -> list[str]:
 
 
 def _choose_mpi(wanted: bool | None, is_installed: bool) -> str | None:
+    """The flags of the MPI to build with, or None to build without. An installed MPI is never dropped unasked."""
     if wanted is False:
         return None
     flags = find_mpi()

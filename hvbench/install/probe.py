@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from typing import TypedDict
+from dataclasses import dataclass
 
 from hvbench.errors import UserError
 from hvbench.install.status import import_horovod, require_matching_horovod
@@ -19,18 +19,18 @@ _LOG_LINE = re.compile(r"\b([IWEF])(?:\d{4})? [^\]\n]*\.cc:\d+\] (.+)")
 _ABOUT_GPUS = re.compile(r"gpu|cuda|cudnn|cublas|cuinit|ptx", re.IGNORECASE)
 
 
-class Probed(TypedDict):
-    """A dict, because it travels from other hosts as JSON."""
-
+@dataclass(frozen=True)
+class Probed:
     backends: list[str]
     gpus: int
-    """How many TensorFlow sees."""
+    """The number of GPUs that TensorFlow sees."""
     gpu_warnings: list[str]
     gpu_failure: str | None
-    """Why an op did not run on one of them."""
+    """Why an op did not run on one of those GPUs."""
 
 
 def probe() -> Probed:
+    """Imports Horovod in a new process, and runs a few ops on each GPU there."""
     require_matching_horovod()
     result = subprocess.run(
         python_module(__name__), env=os.environ | _VERBOSE, capture_output=True, text=True, errors="replace"
@@ -74,7 +74,7 @@ def _report() -> None:
 
 
 def _run_ops(device: str) -> None:
-    """A cast needs one of TensorFlow's own kernels for this architecture, and a product needs cuBLAS."""
+    """Runs a cast, which needs TensorFlow's kernels for this architecture, and a product, which needs cuBLAS."""
     import tensorflow as tf
 
     tf.config.set_soft_device_placement(False)

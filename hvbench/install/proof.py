@@ -3,25 +3,25 @@
 import contextlib
 import math
 import re
-import subprocess
+import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-
-import psutil
 
 from hvbench.host.hardware import usable_cores
 from hvbench.install import proof_rank
 from hvbench.launch.commands import horovodrun, launch_environment
+from hvbench.launch.job import Job
 
 _TIMEOUT_S = 300
 _TITLES = {"keras": "Keras 3 fit", "tf_keras": "tf_keras fit", "torch": "horovod.torch"}
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProofLaunch:
+    """One start of some ranks, which try one front end after another."""
+
     front_ends: tuple[str, ...]
-    """Of `tensorflow`, `keras`, `tf_keras` and `torch`. Only the first two can share a process."""
+    """Some of `tensorflow`, `keras`, `tf_keras` and `torch`. Only the first two can share a process."""
     controller: str = "gloo"
     ranks: int = 2
     device: str = "cpu"
@@ -31,8 +31,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Proof:
+    """Whether one front end trained rightly in a launch. `failure` says what went wrong, if anything did."""
+
     front_end: str
-    launch: Launch
+    launch: ProofLaunch
     failure: str | None
 
     @property
@@ -54,58 +56,75 @@ class Proof:
         return "Try: hvbench setup --rebuild"
 
 
-def launches_on_cpus(controllers: list[str], with_tf_keras: bool, with_torch: bool) -> list[Launch]:
-    """All front ends share the controllers' code, so each is tried over Gloo alone."""
-    launches = [Launch(("tensorflow", "keras"))]
+def launches_on_cpus(controllers: list[str], with_tf_keras: bool, with_torch: bool) -> list[ProofLaunch]:
+    """The launches that prove a build. The front ends share the controllers' code, so MPI is tried with only one."""
+    launches = [ProofLaunch(("tensorflow", "keras"))]
     if "mpi" in controllers:
-        launches.append(Launch(("tensorflow",), controller="mpi"))
+        launches.append(ProofLaunch(("tensorflow",), controller="mpi"))
     if with_tf_keras:
-        launches.append(Launch(("tf_keras",)))
+        launches.append(ProofLaunch(("tf_keras",)))
     if with_torch:
-        launches.append(Launch(("torch",)))
+        launches.append(ProofLaunch(("torch",)))
     return launches
 
 
-def prove_all(launches: list[Launch], variables: dict[str, str]) -> Iterator[Proof]:
-    """Of launches with two ranks each, as many at a time as the cores allow."""
-    with ThreadPoolExecutor(max(1, int(usable_cores() // 2))) as pool:
-        for proofs in pool.map(lambda launch: prove(launch, variables), launches):
-            yield from proofs
+def prove_all(launches: list[ProofLaunch], variables: dict[str, str]) -> Iterator[Proof]:
+    """Runs launches of two ranks each, as many at a time as the cores allow. `variables` are for the ranks."""
+    at_once = max(1, int(usable_cores() // 2))
+    for first in range(0, len(launches), at_once):
+        batch = [_ProofJob(launch, variables) for launch in launches[first : first + at_once]]
+        yield from _run_together(batch)
 
 
-def prove(launch: Launch, variables: dict[str, str]) -> list[Proof]:
-    """One for each front end, up to the first that fails. `variables` are added to the ranks' environment."""
-    output = _run(launch, variables)
-    proofs = []
-    for front_end in launch.front_ends:
-        failure = find_failure(front_end, launch.ranks, output)
-        proofs.append(Proof(front_end, launch, failure))
-        if failure:
-            break
-    return proofs
+def prove(launch: ProofLaunch, token: str | None = None) -> list[Proof]:
+    """Runs one launch. With a `token`, the caller can find what it leaves behind on other hosts."""
+    return _run_together([_ProofJob(launch, {}, token)])
 
 
-def _run(launch: Launch, variables: dict[str, str]) -> str:
-    """What the launcher and the ranks wrote."""
-    options = launch.cluster_options or [f"--{launch.controller}", "-np", str(launch.ranks)]
-    command = horovodrun(options, [proof_rank.__name__, launch.device, *launch.front_ends])
+class _ProofJob:
+    """The job of one launch, and what it has printed."""
+
+    def __init__(self, launch: ProofLaunch, variables: dict[str, str], token: str | None = None) -> None:
+        self._launch = launch
+        self._lines: list[str] = []
+        self.has_timed_out = False
+        options = launch.cluster_options or [f"--{launch.controller}", "-np", str(launch.ranks)]
+        command = horovodrun(options, [proof_rank.__name__, launch.device, *launch.front_ends])
+        self.job = Job(command, _environment(launch, variables), output=self._lines.append, token=token)
+
+    def proofs(self) -> list[Proof]:
+        """A proof for each front end, up to the first that failed. Call it once the job is closed."""
+        output = "".join(self._lines)
+        if self.has_timed_out:
+            output += f"No answer within {_TIMEOUT_S} s."
+        proofs = []
+        for front_end in self._launch.front_ends:
+            failure = find_failure(front_end, self._launch.ranks, output)
+            proofs.append(Proof(front_end, self._launch, failure))
+            if failure:
+                break
+        return proofs
+
+
+def _run_together(batch: list[_ProofJob]) -> list[Proof]:
+    deadline_s = time.monotonic() + _TIMEOUT_S
+    with contextlib.ExitStack() as running:
+        for proof_job in batch:
+            running.enter_context(proof_job.job)
+        for proof_job in batch:
+            status = proof_job.job.wait(max(0.0, deadline_s - time.monotonic()))
+            proof_job.has_timed_out = status is None
+    return [proof for proof_job in batch for proof in proof_job.proofs()]
+
+
+def _environment(launch: ProofLaunch, variables: dict[str, str]) -> dict[str, str]:
     environment = launch_environment() | variables
     environment["KERAS_BACKEND"] = "tensorflow"
     environment["TF_USE_LEGACY_KERAS"] = "1" if "tf_keras" in launch.front_ends else "0"
     environment.setdefault("NCCL_DEBUG", "WARN")
     # Horovod's 30 s are too short for a cold start from a network file system.
     environment.setdefault("HOROVOD_GLOO_TIMEOUT_SECONDS", str(_TIMEOUT_S))
-    process = psutil.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    )
-    try:
-        return process.communicate(timeout=_TIMEOUT_S)[0].decode(errors="replace")
-    except subprocess.TimeoutExpired as timeout:
-        for started in [*process.children(recursive=True), process]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                started.kill()
-        written = (timeout.output or b"").decode(errors="replace")
-        return f"{written}No answer within {_TIMEOUT_S} s."
+    return environment
 
 
 def find_failure(front_end: str, ranks: int, output: str) -> str | None:

@@ -21,7 +21,7 @@ def expected_weight(ranks: int) -> float:
 
 
 def _start_tensorflow(device: str) -> Any:
-    """Returns horovod.tensorflow. A second call changes nothing."""
+    """Starts Horovod on the device, and returns horovod.tensorflow. A second call changes nothing."""
     import_horovod()
     import horovod.tensorflow as hvd
     import tensorflow as tf

@@ -25,7 +25,7 @@ class BuildRecord:
 
 
 def installed_record() -> BuildRecord | None:
-    """None without a Horovod."""
+    """What the installed Horovod was built with, or None if there is none."""
     version = package_version("horovod")
     if version is None:
         return None

@@ -8,7 +8,7 @@ from hvbench.install import build
 from hvbench.install.frameworks import TORCH_ADVICE, usable_tf_keras
 from hvbench.install.kernels import install_kernels
 from hvbench.install.plan import BuildPlan, plan_build
-from hvbench.install.proof import Launch, launches_on_cpus, prove_all
+from hvbench.install.proof import ProofLaunch, launches_on_cpus, prove_all
 from hvbench.install.status import require_matching_horovod
 from hvbench.install.toolchain import require_compiler
 from hvbench.launch.loopback import loopback_library
@@ -24,8 +24,8 @@ class SetupResult:
     notes: list[str]
 
 
-def set_up(mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: bool) -> SetupResult:
-    """For each of the first three, None means: if the host has it."""
+def set_up(*, mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: bool) -> SetupResult:
+    """Makes sure that a proved Horovod is installed. MPI, NCCL and PyTorch, if None, are built where present."""
     if rebuild:
         require_compiler()
     plan, notes = plan_build(mpi, nccl, torch)
@@ -58,7 +58,7 @@ def set_up(mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: boo
     return SetupResult(plan, require_matching_horovod(), needed, list(front_ends), notes)
 
 
-def _require_proofs(plan: BuildPlan, launches: list[Launch], variables: dict[str, str]) -> None:
+def _require_proofs(plan: BuildPlan, launches: list[ProofLaunch], variables: dict[str, str]) -> None:
     say("Training two ranks with different data, which must end with the same, right weight")
     for proof in prove_all(launches, variables):
         if proof.failure is None:

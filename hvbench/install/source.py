@@ -19,7 +19,7 @@ _SHA256 = "92a43f5a94c43907a56805bad15f19700c62ffc83b7ca483f9e104e229f67ef0"
 
 
 def patch_files() -> list[Path]:
-    """In the order in which they are applied. Each is a diff against the tree as those before it leave it."""
+    """The patches in the order in which they are applied. Each is against the tree as those before it leave it."""
     return sorted(PATCH_FOLDER.glob("*.patch"))
 
 
@@ -32,7 +32,7 @@ def patches_digest() -> str:
 
 
 def compiled_patches_digest() -> str:
-    """Of the patches that change more than Python files, so that the others need no compiling."""
+    """A digest of the patches that change more than Python files, so that the others need no compiling."""
     compiled = []
     for diff in map(_diff_of, patch_files()):
         changed_files = re.findall(r"^\+\+\+ (\S+)", diff, re.MULTILINE)
@@ -42,7 +42,7 @@ def compiled_patches_digest() -> str:
 
 
 def _diff_of(patch_file: Path) -> str:
-    """Without the reason that the file starts with."""
+    """The diff in a patch file, without the reason that the file starts with."""
     text = patch_file.read_text(encoding="utf-8")
     return text[text.index("\n--- ") :]
 
@@ -69,7 +69,7 @@ def download(folder: Path) -> Path:
 
 
 def unpack_patched(archive: Path, folder: Path) -> Path:
-    """Returns the root of the source tree, which is inside `folder`."""
+    """Unpacks the archive into `folder`, applies the patches, and returns the root of the source tree."""
     if sha256_of(archive) != _SHA256:
         raise UserError(f"{archive} is not Horovod {HOROVOD_VERSION}'s source. Delete it and run `hvbench setup`.")
     with tarfile.open(archive) as tar:

@@ -12,7 +12,7 @@ from hvbench.tensorflow_start import keras_extras_skipped, startup_noise_held_ba
 
 
 def require_matching_horovod() -> str:
-    """Its version. Imports nothing heavy."""
+    """Horovod's version, if it was built for the installed TensorFlow. This imports neither."""
     tensorflow = tensorflow_version()
     version = package_version("horovod")
     record = installed_record()
@@ -30,7 +30,7 @@ def require_matching_horovod() -> str:
 
 
 def import_horovod() -> None:
-    """Call before importing any module that trains."""
+    """Imports Horovod and TensorFlow quietly and with hvbench's settings. Call it before any module that trains."""
     require_matching_horovod()
     tune_process()
     try:
@@ -42,7 +42,7 @@ def import_horovod() -> None:
 
 @contextmanager
 def _never_collected() -> Iterator[None]:
-    """TensorFlow's modules live as long as the process. Searching them for garbage costs seconds at start and exit."""
+    """Keeps the garbage collector from searching TensorFlow's modules, which costs seconds at start and at exit."""
     is_first_import = "tensorflow" not in sys.modules
     gc.disable()
     try:

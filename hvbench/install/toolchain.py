@@ -22,10 +22,17 @@ def package_version(name: str) -> str | None:
 
 
 def software_versions() -> dict[str, str | None]:
-    own = {"hvbench": __version__, "python": platform.python_version(), "linux": platform.release()}
-    packages = {name: package_version(name) for name in ("tensorflow", "horovod", "numpy")}
+    """The versions of what a run depends on. PyTorch and NVIDIA's driver are listed only where they are installed."""
+    versions = {
+        "hvbench": __version__,
+        "python": platform.python_version(),
+        "linux": platform.release(),
+        "tensorflow": package_version("tensorflow"),
+        "horovod": package_version("horovod"),
+        "numpy": package_version("numpy"),
+    }
     optional = {"torch": package_version("torch"), "nvidia_driver": driver_version()}
-    return own | packages | {name: version for name, version in optional.items() if version}
+    return versions | {name: version for name, version in optional.items() if version}
 
 
 def tensorflow_version() -> str:
@@ -44,15 +51,15 @@ def tensorflow_version() -> str:
 
 def require_compiler() -> str:
     """The C++ compiler that CMake will use."""
-    wanted = os.environ.get("CXX", "").split()[:1] or ["c++", "g++", "clang++"]
-    compiler = next(filter(None, map(shutil.which, wanted)), None)
-    if compiler is None:
-        missing = f"a C++ compiler, and {wanted[0]} was"
-    elif shutil.which("make") is None:
-        missing = "make, and it was"
-    else:
-        return compiler
-    raise UserError(f"Building Horovod needs {missing} not found. Run {INSTALL_COMPILER}, then `hvbench setup`.")
+    chosen_command = os.environ.get("CXX", "").split()
+    names = [chosen_command[0]] if chosen_command else ["c++", "g++", "clang++"]
+    compilers = [path for path in map(shutil.which, names) if path]
+    advice = f"Run {INSTALL_COMPILER}, then `hvbench setup`."
+    if not compilers:
+        raise UserError(f"Building Horovod needs a C++ compiler, and {names[0]} was not found. {advice}")
+    if shutil.which("make") is None:
+        raise UserError(f"Building Horovod needs make, and it was not found. {advice}")
+    return compilers[0]
 
 
 def gpu_names() -> list[str]:
@@ -60,6 +67,7 @@ def gpu_names() -> list[str]:
 
 
 def find_mpi() -> str | None:
+    """The command line that MPI's compiler stands for, which tells one MPI from another. None without a working one."""
     if shutil.which("mpicxx") is None:
         return None
     # Debian installs the wrapper without the headers; the wrapper then fails.

@@ -15,7 +15,9 @@ import psutil
 
 from hvbench.errors import UserError
 from hvbench.launch.commands import python_module
-from hvbench.launch.processes import pass_signals_on, require_program, shell_status
+from hvbench.launch.job import Job
+from hvbench.launch.processes import require_program
+from hvbench.launch.signals import passed_on_to
 
 HOST_NAMES = string.ascii_lowercase
 FILES = Path("/run/lab")
@@ -40,6 +42,8 @@ _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--mo
 
 @dataclass(frozen=True)
 class Lab:
+    """What `hvbench lab` was asked for. docs/lab.md describes the options."""
+
     hosts: int
     link_bits_per_s: float | None
     share_cores: bool
@@ -55,71 +59,84 @@ class Lab:
 
 
 def program(name: str) -> str:
-    if path := shutil.which(name, path=f"{os.environ.get('PATH', '')}:{_SYSTEM_PATH}"):
+    """The full path of a program that the lab needs."""
+    path = shutil.which(name, path=f"{os.environ.get('PATH', '')}:{_SYSTEM_PATH}")
+    if path:
         return path
     package = (_PACKAGE_BY_PROGRAM | _SLURM_PACKAGE_BY_PROGRAM)[name]
     raise UserError(f"The lab needs {name}. On Debian or Ubuntu: apt-get install {package}")
 
 
 def require_lab(slurm: bool = False) -> None:
-    for name in [*_PACKAGE_BY_PROGRAM, *(_SLURM_PACKAGE_BY_PROGRAM if slurm else ())]:
+    """Refuses a machine that lacks the programs or the privileges for a lab."""
+    needed = list(_PACKAGE_BY_PROGRAM)
+    if slurm:
+        needed += _SLURM_PACKAGE_BY_PROGRAM
+    for name in needed:
         program(name)
     if os.geteuid() != 0:
         raise UserError(
             'The lab needs root, for network namespaces and sshd. Run: sudo env PATH="$PATH" hvbench lab ...'
         )
-    trial = [program("unshare"), *_NAMESPACES, program("ip"), "link", "set", "lo", "up"]
-    if (refusal := subprocess.run(trial, capture_output=True, text=True)).returncode:
+    command = [program("unshare"), *_NAMESPACES, program("ip"), "link", "set", "lo", "up"]
+    trial = subprocess.run(command, capture_output=True, text=True)
+    if trial.returncode != 0:
         raise UserError(
-            f"The lab cannot make namespaces here ({refusal.stderr.strip()}). It needs the capabilities SYS_ADMIN and "
+            f"The lab cannot make namespaces here ({trial.stderr.strip()}). It needs the capabilities SYS_ADMIN and "
             "NET_ADMIN; start a container with --privileged."
         )
 
 
 def run_in_lab(lab: Lab) -> int:
-    """The command's exit status."""
+    """Builds the lab, runs its command there, and returns that command's exit status."""
     require_lab(lab.slurm)
     require_program(lab.command)
     inside = python_module("hvbench.lab.hosts")
     environment = os.environ | {LAB_VARIABLE: json.dumps(dataclasses.asdict(lab))}
     # Our death kills unshare, whose death kills the lab's first process, whose death kills all the others.
     command = [program("setpriv"), "--pdeathsig", "KILL", program("unshare"), *_NAMESPACES, *inside]
-    keeper = subprocess.Popen(command, env=environment)
+    unshare = Job(command, environment)
+    unshare.start()
 
-    def send(number: int) -> None:
-        # unshare ignores these signals.
+    def send_to_first_process(number: int) -> None:
+        # unshare itself ignores these signals.
         with contextlib.suppress(psutil.NoSuchProcess):
-            for first in psutil.Process(keeper.pid).children():
-                first.send_signal(number)
+            for child in psutil.Process(unshare.pid).children():
+                child.send_signal(number)
 
-    pass_signals_on(send)
-    return shell_status(keeper.wait())
+    with passed_on_to(send_to_first_process):
+        return unshare.wait()
 
 
 def current_lab() -> Lab | None:
-    """The one that this process is in."""
-    return Lab(**json.loads(DESCRIPTION.read_bytes())) if DESCRIPTION.is_file() else None
+    """The lab that this process is in, if it is in one."""
+    if not DESCRIPTION.is_file():
+        return None
+    return Lab(**json.loads(DESCRIPTION.read_bytes()))
 
 
 @contextlib.contextmanager
 def links_capped(hosts: list[str], bits_per_s: float | None) -> Iterator[None]:
-    """None is the lab's own rate, which a sweep that was killed had no time to restore. Outside a lab, nothing."""
+    """Caps the links of these hosts of the lab for a while. Outside a lab, or for one host, it does nothing.
+
+    Without a rate, it sets the lab's own, which a sweep that was killed had no time to restore.
+    """
     lab = current_lab()
-    own = [host for host in hosts if lab and len(hosts) > 1 and host in lab.names]
-
-    def cap(rate: float | None) -> None:
-        for host in own:
-            cap_link(host, rate or (lab.link_bits_per_s if lab else None))
-
-    cap(bits_per_s)
+    if lab is None or len(hosts) <= 1:
+        yield
+        return
+    lab_hosts = [host for host in hosts if host in lab.names]
+    for host in lab_hosts:
+        cap_link(host, bits_per_s or lab.link_bits_per_s)
     try:
         yield
     finally:
-        cap(None)
+        for host in lab_hosts:
+            cap_link(host, lab.link_bits_per_s)
 
 
 def cap_link(host: str, bits_per_s: float | None) -> None:
-    """Inside the lab: both directions of a host's link to the switch."""
+    """Caps both directions of a lab host's link to the switch. Without a rate, it removes the cap."""
     shape = ["root", "noqueue"]
     if bits_per_s:
         # A bucket of 4 ms bridges a late timer; it must also hold one of the kernel's 64 kB packets.
@@ -130,5 +147,7 @@ def cap_link(host: str, bits_per_s: float | None) -> None:
 
 
 def must_run(*command: str) -> None:
-    if (done := subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)).returncode:
+    """Runs a command that is part of building the lab, and fails with what it said if it fails."""
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode != 0:
         raise UserError(f"The lab could not be built: `{' '.join(command)}` said: {done.stderr.strip()}")

@@ -1,5 +1,6 @@
 """The lab's first process: it builds the switch and the hosts, then runs the command on the first host."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -13,7 +14,8 @@ from pathlib import Path
 from hvbench.errors import UserError, explain
 from hvbench.lab import slurm as lab_slurm
 from hvbench.lab.cluster import DESCRIPTION, FILES, LAB_VARIABLE, Lab, cap_link, must_run, program
-from hvbench.launch.processes import pass_signals_on, shell_status
+from hvbench.launch.processes import shell_status
+from hvbench.launch.signals import passed_on_to
 
 _SSH_WAIT_S = 20.0
 
@@ -23,17 +25,20 @@ def _address(number: int) -> str:
 
 
 def _write_settings(lab: Lab) -> None:
-    """Mounted over the machine's own, for the lab alone."""
+    """Writes the lab's host names, key and ssh settings, and mounts them over the machine's for the lab alone."""
     # horovodrun remembers interfaces by host name, and must not take the lab's for a real cluster's.
-    (remembered := Path.home() / ".horovod").mkdir(exist_ok=True)
-    for folder in ("/run", remembered):
+    horovod_cache = Path.home() / ".horovod"
+    horovod_cache.mkdir(exist_ok=True)
+    for folder in ("/run", horovod_cache):
         must_run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(folder))
     FILES.mkdir()
-    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(lab, command=[]))))
+    without_command = dataclasses.replace(lab, command=[])  # The command may hold secrets.
+    DESCRIPTION.write_text(json.dumps(dataclasses.asdict(without_command)))
     Path("/run/sshd").mkdir()
     must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{FILES}/id")
+    addresses = [f"{_address(number)} {name}" for number, name in enumerate(lab.names)]
     files = {
-        "hosts": ["127.0.0.1 localhost", *(f"{_address(n)} {name}" for n, name in enumerate(lab.names))],
+        "hosts": ["127.0.0.1 localhost", *addresses],
         "known_hosts": [f"* {(FILES / 'id.pub').read_text()}"],
         "client": [f"IdentityFile {FILES}/id", f"UserKnownHostsFile {FILES}/known_hosts"],
         "server": [
@@ -69,26 +74,36 @@ def _build_network(lab: Lab) -> None:
 
 
 def _cores_of(lab: Lab, number: int) -> list[int]:
+    """A host's share of the cores. It gets all of them if they are shared, or too few to divide."""
     cores = sorted(os.sched_getaffinity(0))
-    each = len(cores) // lab.hosts
-    return cores if lab.share_cores or not each else cores[number * each : (number + 1) * each]
+    cores_per_host = len(cores) // lab.hosts
+    if lab.share_cores or cores_per_host == 0:
+        return cores
+    first = number * cores_per_host
+    return cores[first : first + cores_per_host]
 
 
 def _on_host(lab: Lab, number: int, command: list[str]) -> list[str]:
+    """The command that runs `command` with a host's name, network, folders, clock and cores."""
     name = lab.names[number]
+    is_first_host = number == 0
+    enter = [program("nsenter"), f"--net=/run/netns/{name}", program("unshare"), "--uts", "--mount"]
+    if lab.clock_skew_s and not is_first_host:
+        enter += ["--time", f"--monotonic={lab.clock_skew_s}", "--fork"]
+
     # /sys shows the interfaces of whoever mounted it. The control groups below it must stay.
-    steps = [
+    script = [
         f"echo {name} > /proc/sys/kernel/hostname",
         f"mkdir -p {FILES}/groups",
         f"mount --rbind /sys/fs/cgroup {FILES}/groups",
         "mount -t sysfs sysfs /sys",
         f"mount --rbind {FILES}/groups /sys/fs/cgroup",
-        *(f"mount -t tmpfs tmpfs {shlex.quote(folder)}" for folder in lab.private_folders if number),
-        f'exec taskset -c {",".join(map(str, _cores_of(lab, number)))} "$@"',
     ]
-    clock = ["--time", f"--monotonic={lab.clock_skew_s}", "--fork"] if number and lab.clock_skew_s else []
-    enter = [program("nsenter"), f"--net=/run/netns/{name}", program("unshare"), "--uts", "--mount", *clock]
-    return [*enter, "sh", "-ec", "\n".join(steps), "lab", *command]
+    if not is_first_host:
+        script += [f"mount -t tmpfs tmpfs {shlex.quote(folder)}" for folder in lab.private_folders]
+    cores = ",".join(map(str, _cores_of(lab, number)))
+    script.append(f'exec taskset -c {cores} "$@"')
+    return [*enter, "sh", "-ec", "\n".join(script), "lab", *command]
 
 
 def _start_server(lab: Lab, number: int, command: list[str], log_name: str) -> None:
@@ -106,25 +121,38 @@ def _start_slurm(lab: Lab) -> None:
     lab_slurm.wait_for_nodes(lambda command: _on_host(lab, 0, command), lab.hosts)
 
 
-def _start_servers(lab: Lab) -> None:
+def _start_ssh_servers(lab: Lab) -> None:
     for number, name in enumerate(lab.names):
         _start_server(lab, number, [program("sshd"), "-D", "-e", "-f", f"{FILES}/server"], name)
     deadline_s = time.monotonic() + _SSH_WAIT_S
     for name in lab.names:
-        log_path = FILES / f"{name}.log"
-        while "Server listening" not in (said := log_path.read_text(errors="replace")):
-            if time.monotonic() > deadline_s:
-                raise UserError(f"The lab's host {name} did not start its sshd: {said.strip()}")
-            time.sleep(0.02)
+        _wait_for_ssh_server(name, deadline_s)
+
+
+def _wait_for_ssh_server(host: str, deadline_s: float) -> None:
+    while True:
+        log = (FILES / f"{host}.log").read_text(errors="replace")
+        if "Server listening" in log:
+            return
+        if time.monotonic() > deadline_s:
+            raise UserError(f"The lab's host {host} did not start its sshd: {log.strip()}")
+        time.sleep(0.02)
 
 
 def _run_command(lab: Lab) -> int:
+    """Runs the user's command on the first host, and returns its exit status."""
+    # As process 1, this one inherits every orphan and must wait for all of them, which a `Job` does not do.
     command = subprocess.Popen(_on_host(lab, 0, lab.command))
-    pass_signals_on(command.send_signal)
-    while True:  # As process 1, this one inherits every orphan.
-        pid, status = os.wait()
-        if pid == command.pid:
-            return shell_status(os.waitstatus_to_exitcode(status))
+
+    def send_to_command(number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(command.pid, number)
+
+    with passed_on_to(send_to_command):
+        while True:
+            pid, status = os.wait()
+            if pid == command.pid:
+                return shell_status(os.waitstatus_to_exitcode(status))
 
 
 def main(lab: Lab) -> int:
@@ -133,7 +161,7 @@ def main(lab: Lab) -> int:
     try:
         _write_settings(lab)
         _build_network(lab)
-        _start_servers(lab)
+        _start_ssh_servers(lab)
         if lab.slurm:
             _start_slurm(lab)
     except (UserError, OSError) as error:

@@ -58,7 +58,7 @@ def prepare(cores_by_host: dict[str, int], gpus_per_host: int) -> None:
 
 
 def _declare_gpus(count: int) -> None:
-    """Slurm wants a file for each GPU. It never opens them, because the lab has no control groups."""
+    """Makes the file that Slurm wants for each GPU. It never opens them, because the lab has no control groups."""
     files = [_FOLDER / f"gpu{number}" for number in range(count)]
     for file in files:
         file.symlink_to(os.devnull)
@@ -66,6 +66,7 @@ def _declare_gpus(count: int) -> None:
 
 
 def wait_for_nodes(on_first_host: Callable[[list[str]], list[str]], nodes: int) -> None:
+    """Waits until Slurm has so many idle nodes. `on_first_host` wraps a command so that it runs on that host."""
     ask = on_first_host([program("sinfo"), "--noheader", "--Node", "--partition=lab", "--format=%T"])
     deadline_s = time.monotonic() + _WAIT_S
     while subprocess.run(ask, capture_output=True, text=True).stdout.split() != ["idle"] * nodes:

@@ -6,13 +6,16 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Self
+from typing import IO, Self, overload
+
+import psutil
 
 from hvbench.launch.processes import (
     JOB_TOKEN_VARIABLE,
     die_with_parent,
     kill_processes_of_job,
     kill_with_descendants,
+    processes_of_job,
     shell_status,
 )
 from hvbench.launch.signals import StopSignals, passed_on_to
@@ -24,6 +27,8 @@ LineReader = Callable[[str], None]
 _LONGEST_LINE_BYTES = 1 << 24
 # A process that outlives the job may keep its pipes open, so their end is not awaited for longer.
 _LAST_OUTPUT_S = 2.0
+# After a job has failed, its hosts' agents have this long to deliver their last records.
+_LAST_RECORDS_S = 3.0
 
 
 class Job:
@@ -99,6 +104,12 @@ class Job:
         return_code = self._process.poll()
         return None if return_code is None else shell_status(return_code)
 
+    @overload
+    def wait(self) -> int: ...
+
+    @overload
+    def wait(self, timeout_s: float) -> int | None: ...
+
     def wait(self, timeout_s: float | None = None) -> int | None:
         """Waits for the job's end and returns its `status`, which is None if the time ran out first."""
         try:
@@ -126,6 +137,8 @@ class Job:
         """
         if self.status is None:
             kill_with_descendants(self.pid)
+        elif self.status != 0:
+            psutil.wait_procs(processes_of_job(self.token), timeout=_LAST_RECORDS_S)
         if self.wait() != 0:
             kill_processes_of_job(self.token)
         for reader in self._readers:

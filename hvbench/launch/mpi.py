@@ -19,7 +19,7 @@ from hvbench.launch.signals import StopSignals
 _POLL_S = 0.05
 # Open MPI's other transports each listen on the host's interfaces, even if all ranks are on it.
 _SHARED_MEMORY_ONLY = ["-mca pml ob1", "-mca btl self,vader"]
-# mpirun passes SIGUSR1 on to the ranks on all hosts. At the other signals it aborts, and kills the ranks within seconds.
+# mpirun passes SIGUSR1 on to the ranks on all hosts. At the other signals it kills them within seconds.
 _PASSED_ON = signal.SIGUSR1
 _ABORTING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGXCPU}
 

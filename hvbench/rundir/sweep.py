@@ -52,6 +52,14 @@ class TrialLabels(BaseModel):
     rerun: int | None = None
     """Which of those reruns this is, from 1. None for a trial of the search itself."""
 
+    def as_stored(self) -> dict[str, Any]:
+        """The labels as `Point.labels` holds them, which is without the counts of reruns where there are none."""
+        stored = self.model_dump()
+        for name in ("reruns", "rerun"):
+            if stored[name] is None:
+                del stored[name]
+        return stored
+
     def is_rerun_of(self, searched: "TrialLabels") -> bool:
         return self.rerun is not None and self.model_copy(update={"rerun": None}) == searched
 

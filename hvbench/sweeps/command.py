@@ -1,4 +1,4 @@
-"""The horovodrun command of one run."""
+"""The hosts and the launcher's command of one run."""
 
 from pathlib import Path
 
@@ -14,11 +14,15 @@ PROFILED_STEPS = 5
 
 
 def hosts_for(point: Point, hosts: str | None, allocation: list[str] | None = None) -> list[str]:
-    names, first = allocation or list(host_slots(point.hosts or hosts or "localhost")), point.first_host or 0
-    return (names[first:] + names[:first])[: len(point.slots)]
+    """The hosts that a point runs on, rank 0's first. `hosts` is the text of -H, `allocation` a Slurm job's nodes."""
+    names = allocation or list(host_slots(point.hosts or hosts or "localhost"))
+    first = point.first_host or 0
+    rotated = names[first:] + names[:first]
+    return rotated[: len(point.slots)]
 
 
 def command_of(run: PlannedRun, config: SweepConfig, hosts: list[str], folder: Path, resume: bool = False) -> list[str]:
+    """The command that starts the run's ranks on these hosts, and records into `folder`."""
     point = run.point
     settings = point.settings
     if not point.chooses_rate:
@@ -30,11 +34,18 @@ def command_of(run: PlannedRun, config: SweepConfig, hosts: list[str], folder: P
         steps = min(workload.steps, MAX_WARMUP_STEPS + PROFILED_STEPS)
         settings = settings | {"steps": steps, "profile_steps": PROFILED_STEPS, "benchmark": True}
     arguments = [point.workload, "--run-dir", str(folder), *assignments(settings)]
+
     if point.engine == "horovod":
-        module = ["hvbench", "train", *arguments, *["--resume"] * resume]
+        controller = config.controller
+        module = ["hvbench", "train", *arguments]
+        if resume:
+            module.append("--resume")
     else:
+        controller = "gloo"
         module = ["hvbench.baselines", point.engine, *arguments]
-        module += ["--our-batches"] * (workload.is_text and point.engine != "plain_horovod")
-        module += ["--link", f"{point.link_bits_per_s:.0f}bit"] if point.link_bits_per_s else []
-    controller = config.controller if point.engine == "horovod" else "gloo"
-    return horovodrun(launch_options(controller, dict(zip(hosts, point.slots, strict=True)), config.interface), module)
+        if workload.is_text and point.engine != "plain_horovod":
+            module.append("--our-batches")
+        if point.link_bits_per_s:
+            module += ["--link", f"{point.link_bits_per_s:.0f}bit"]
+    slots = dict(zip(hosts, point.slots, strict=True))
+    return horovodrun(launch_options(controller, slots, config.interface), module)

@@ -1,155 +1,246 @@
 """From a sweep's matrices to its points."""
 
-import functools
+import dataclasses
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hvbench import units
 from hvbench.baselines import why_no_peer
 from hvbench.config.load import Settings, flatten, load_config, read_settings
 from hvbench.config.run import RunConfig
-from hvbench.config.sweep import Exchange, Matrix, SweepConfig
+from hvbench.config.sweep import Engine, Exchange, Matrix, Scaling, SweepConfig
 from hvbench.errors import UserError
 from hvbench.rundir.sweep import Point, digest
+from hvbench.sweeps.placement import place_ranks, why_ranks_do_not_fit
 from hvbench.units import host_slots, link_bits_per_s
 
 MAX_RUNS = 10_000
-_ANY_NUMBER = 1024
-_AXES = ("workload", "scaling", "hosts", "ranks_per_host", "partition", "device", "batch", "precision", "link")
-_RACE_KEYS = ("target.validation", "target.test", "target.budget_s", "target.eval_period_s")
-_EXCHANGES: dict[Exchange, Settings] = {
+# As many hosts, or slots, as any point can ask for.
+_UNLIMITED = 1024
+_TARGET_KEYS = ("target.validation", "target.test", "target.budget_s", "target.eval_period_s")
+_SETTINGS_BY_EXCHANGE: dict[Exchange, Settings] = {
     "vanilla": {"exchange.mode": "vanilla", "exchange.compression": None},
     "wait_free": {"exchange.mode": "wait_free", "exchange.compression": None},
     "compressed": {"exchange.mode": "wait_free", "exchange.compression": "fp16"},
 }
 
 
-def points_of(config: SweepConfig, hosts: str | None, on_slurm: bool) -> list[Point]:
-    planner = _Planner(config, hosts, on_slurm)
-    choices = (choice for matrix in config.matrix for choice in planner.choices(matrix))
-    allowed = MAX_RUNS // config.repeats
-    if len(taken := list(itertools.islice(choices, allowed + 1))) > allowed:
-        raise UserError(f"The matrices and repeats make more than {MAX_RUNS:,} runs. Divide the sweep.")
-    return list({point.id: point for point in itertools.starmap(planner.point, taken)}.values())
-
-
 @dataclass(frozen=True)
-class _Planner:
-    config: SweepConfig
+class _Choice:
+    """One value from each axis of a matrix."""
+
+    workload: str
+    scaling: Scaling
     hosts: str | None
-    on_slurm: bool
+    ranks_per_host: int | None
+    partition: str | None
+    device: str | None
+    batch: int | None
+    precision: str | None
+    link: str | None
+    ranks: int
+    engine: Engine
+    exchange: Exchange | None
+    matrix: Matrix
+    varied: Settings
+    first_host: int | None = None
 
-    def choices(self, matrix: Matrix) -> Iterator[tuple[Matrix, dict[str, Any], Settings]]:
-        names = (*_AXES, "ranks", "engine", "exchange")
-        for values in itertools.product(*(getattr(matrix, name) for name in names), *matrix.vary.values()):
-            choice = dict(zip(names, values, strict=False))
-            varied = dict(zip(matrix.vary, values[len(names) :], strict=True))
-            hosts = self.config.slurm.sample_nodes if self.on_slurm else len(self._pool(choice["hosts"]))
-            for first_host in range(hosts) if matrix.each_host else [None]:
-                yield matrix, choice | {"first_host": first_host}, varied
 
-    @functools.cached_property
-    def _workloads(self) -> dict[str, Settings]:
-        return {name: read_settings(name) for matrix in self.config.matrix for name in matrix.workload}
+def points_of(config: SweepConfig, hosts: str | None, on_slurm: bool) -> list[Point]:
+    """All points of a sweep, each once. `hosts` is the text of -H."""
+    planner = _Planner(config, hosts, on_slurm)
+    most_choices = MAX_RUNS // config.repeats
+    choices = list(itertools.islice(planner.choices(), most_choices + 1))
+    if len(choices) > most_choices:
+        raise UserError(f"The matrices and repeats make more than {MAX_RUNS:,} runs. Divide the sweep.")
+    # Choices that differ only in an axis that cannot matter give the same point.
+    point_by_id = {point.id: point for point in map(planner.point, choices)}
+    return list(point_by_id.values())
 
-    def point(self, matrix: Matrix, choice: dict[str, Any], varied: Settings) -> Point:
-        workload, ranks, is_ours = self._workloads[choice["workload"]], choice["ranks"], choice["engine"] == "horovod"
-        given = {"steps": matrix.steps, "device": choice["device"], "precision": choice["precision"]}
-        # A point that ended at its target would not have done the same work as the others.
-        settings = {key: None for key in _RACE_KEYS if key in workload and not matrix.labels}
-        settings |= matrix.settings | varied | {key: value for key, value in given.items() if value}
-        if overruled := sorted(varied.keys() & _decided_by_axes(matrix, choice)):
-            raise UserError(f"vary.{overruled[0]} would be overruled: the matrix sets it too. Keep one of them.")
-        if matrix.data == "synthetic":
-            settings.pop("data.path", None)
-        alone = load_config(choice["workload"], settings)
-        # As the config reads them, so that "1" and 1 are one point.
-        read = flatten(alone.model_dump(mode="json"))
-        settings, varied = ({key: read.get(key, value) for key, value in own.items()} for own in (settings, varied))
+
+def _combinations(matrix: Matrix) -> Iterator[_Choice]:
+    """Every combination of a matrix's axes. The later an axis stands here, the faster it changes."""
+    axes: dict[str, list[Any]] = {
+        "workload": matrix.workload,
+        "scaling": matrix.scaling,
+        "hosts": matrix.hosts,
+        "ranks_per_host": matrix.ranks_per_host,
+        "partition": matrix.partition,
+        "device": matrix.device,
+        "batch": matrix.batch,
+        "precision": matrix.precision,
+        "link": matrix.link,
+        "ranks": matrix.ranks,
+        "engine": matrix.engine,
+        "exchange": matrix.exchange,
+    }
+    for axis_values in _every_pick(axes):
+        for varied in _every_pick(matrix.vary):
+            yield _Choice(matrix=matrix, varied=varied, **axis_values)
+
+
+def _every_pick(values_by_name: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """Every way to pick one value for each name."""
+    for values in itertools.product(*values_by_name.values()):
+        yield dict(zip(values_by_name, values, strict=True))
+
+
+class _Planner:
+    def __init__(self, config: SweepConfig, hosts: str | None, on_slurm: bool) -> None:
+        self._config = config
+        self._hosts = hosts
+        self._on_slurm = on_slurm
+        self._settings_by_workload: dict[str, Settings] = {}
+
+    def choices(self) -> Iterator[_Choice]:
+        for matrix in self._config.matrix:
+            for choice in _combinations(matrix):
+                if not matrix.each_host:
+                    yield choice
+                    continue
+                host_count = self._config.slurm.sample_nodes if self._on_slurm else len(self._free_slots(choice))
+                for first_host in range(host_count):
+                    yield dataclasses.replace(choice, first_host=first_host)
+
+    def point(self, choice: _Choice) -> Point:
+        matrix = choice.matrix
+        workload = self._workload_settings(choice.workload)
+        settings = _settings_of_one_rank(choice, workload)
+        alone = load_config(choice.workload, settings)
         if alone.optimizer.name == "submission" and not matrix.labels:
             raise UserError(
                 "A submission chooses its own batch, so a sweep cannot scale it. Use `hvbench tune --ranks`."
             )
-        batch = choice["batch"] or alone.batch.size or alone.batch.tokens
+        settings = _as_config_reads_them(settings, alone)
+
+        batch = choice.batch or alone.batch.size or alone.batch.tokens
         assert batch
-        scaled, work = _scaled(alone, choice["scaling"], batch, ranks)
-        exchange = (choice["exchange"] or _exchange_of(alone)) if is_ours and ranks > 1 else None
-        settings |= scaled | (_EXCHANGES[exchange] if exchange and choice["exchange"] else {})
-        slots, obstacle = self._place(choice, matrix.spread)
-        if matrix.data == "required" and not alone.data.path:
-            obstacle = "It needs real data. Give --data PATH."
-        link = None if choice["link"] in (None, "none") else link_bits_per_s(choice["link"], "link")
-        return Point(
+        scaled = _scaled(alone, choice.scaling, batch, choice.ranks)
+        settings |= scaled.settings
+        exchange = None
+        if choice.engine == "horovod" and choice.ranks > 1:
+            exchange = choice.exchange or _exchange_of(alone)
+            if choice.exchange:
+                settings |= _SETTINGS_BY_EXCHANGE[choice.exchange]
+        if choice.engine == "horovod":
+            settings = {"checkpoint.only_on_stop": True} | settings
+
+        slots = place_ranks(choice.ranks, self._free_slots(choice), choice.ranks_per_host, matrix.spread)
+        link = None if choice.link is None or choice.link == "none" else link_bits_per_s(choice.link, "link")
+        partition = choice.partition or self._config.slurm.partition
+        point = Point(
             id="unnamed",
-            study=matrix.name or Path(choice["workload"]).stem,
+            study=matrix.name or Path(choice.workload).stem,
+            workload=choice.workload,
             workload_digest=digest(workload),
+            scaling=choice.scaling,
+            ranks=choice.ranks,
             slots=slots,
-            ranks_per_host=choice["ranks_per_host"] if ranks > 1 else None,
-            partition=(choice["partition"] or self.config.slurm.partition) if self.on_slurm else None,
+            hosts=choice.hosts,
+            ranks_per_host=choice.ranks_per_host if choice.ranks > 1 else None,
+            first_host=choice.first_host,
+            partition=partition if self._on_slurm else None,
             device=alone.device,
             batch=batch,
             precision=alone.precision,
+            engine=choice.engine,
             exchange=exchange,
             link_bits_per_s=None if len(slots) == 1 else link,
-            varied=varied,
+            varied=_as_config_reads_them(choice.varied, alone),
             labels=matrix.labels,
-            settings=({"checkpoint.only_on_stop": True} if is_ours else {}) | settings,
-            work=work,
-            chooses_rate=True,
+            settings=settings,
+            work=scaled.work,
             unit="examples" if alone.batch.size else "target_tokens",
-            obstacle=obstacle or (None if is_ours else why_no_peer(alone)),
-            **{name: choice[name] for name in ("workload", "scaling", "ranks", "hosts", "first_host", "engine")},
-        ).with_id()
+            obstacle=_obstacle(choice, alone, slots),
+            chooses_rate=True,
+        )
+        return point.with_id()
 
-    def _pool(self, own_hosts: str | None) -> list[int]:
-        """The slots of each host. Under Slurm a list of hosts gives only these; the names are the allocation's."""
-        if hosts := own_hosts or self.hosts:
-            return list(host_slots(hosts).values())
-        return [self.config.slurm.slots or _ANY_NUMBER] * _ANY_NUMBER if self.on_slurm else [_ANY_NUMBER]
+    def _workload_settings(self, workload: str) -> Settings:
+        if workload not in self._settings_by_workload:
+            self._settings_by_workload[workload] = read_settings(workload)
+        return self._settings_by_workload[workload]
 
-    def _place(self, choice: dict[str, Any], spread: bool) -> tuple[list[int], str | None]:
-        pool, ranks, each = self._pool(choice["hosts"]), choice["ranks"], choice["ranks_per_host"]
-        first = (choice["first_host"] or 0) % len(pool)
-        pool, slots = pool[first:] + pool[:first], list[int]()
-        for free in _dealt(pool, ranks) if spread and not each else pool:
-            wanted = min(ranks - sum(slots), each or free)
-            if not wanted or wanted > free:
-                break
-            slots.append(wanted)
-        if sum(slots) == ranks:
-            return slots, None
-        needs = f"{math.ceil(ranks / each)} hosts with {units.counted(each, 'slot')} each" if each else f"{ranks} slots"
-        return [], f"It needs {needs}. Give them with -H, or use --slurm."
+    def _free_slots(self, choice: _Choice) -> list[int]:
+        """The slots of each host, from the choice's first host on. Under Slurm, the hosts' names are not used."""
+        hosts = choice.hosts or self._hosts
+        if hosts:
+            slots = list(host_slots(hosts).values())
+        elif self._on_slurm:
+            slots = [self._config.slurm.slots or _UNLIMITED] * _UNLIMITED
+        else:
+            slots = [_UNLIMITED]
+        first = (choice.first_host or 0) % len(slots)
+        return slots[first:] + slots[:first]
 
 
-def _decided_by_axes(matrix: Matrix, choice: dict[str, Any]) -> set[str]:
-    keys = {key for key in ("device", "precision") if choice[key]} | ({"steps"} if matrix.steps else set())
-    keys |= {"batch.size", "batch.tokens"} if choice["batch"] else set()
-    return keys | (_EXCHANGES[choice["exchange"]].keys() if choice["exchange"] else set())
+def _settings_of_one_rank(choice: _Choice, workload: Settings) -> Settings:
+    """What the choice changes in the workload, before the work is divided among the ranks."""
+    matrix = choice.matrix
+    overruled = sorted(choice.varied.keys() & _keys_decided_by_axes(choice))
+    if overruled:
+        raise UserError(f"vary.{overruled[0]} would be overruled: the matrix sets it too. Keep one of them.")
+
+    settings: Settings = {}
+    if not matrix.labels:
+        # Outside a tuning, a point that ended at its target would not have done the same work as the others.
+        settings = {key: None for key in _TARGET_KEYS if key in workload}
+    settings |= matrix.settings | choice.varied | _settings_from_axes(choice)
+    if matrix.data == "synthetic":
+        settings.pop("data.path", None)
+    return settings
 
 
-def _dealt(pool: list[int], ranks: int) -> list[int]:
-    """Each host's share when the ranks go to the hosts in turn."""
-    turns = (host for turn in range(max(pool)) for host, free in enumerate(pool) if turn < free)
-    return list(Counter(itertools.islice(turns, ranks)).values())
+def _settings_from_axes(choice: _Choice) -> Settings:
+    """The config keys that the matrix gives a value under the same name."""
+    values = {"steps": choice.matrix.steps, "device": choice.device, "precision": choice.precision}
+    return {key: value for key, value in values.items() if value is not None}
 
 
-def _scaled(alone: RunConfig, scaling: str, batch: int, ranks: int) -> tuple[Settings, int]:
-    """The settings of each rank's share, and the work that all do together."""
-    key, work = (
-        "batch.size" if alone.batch.size else "batch.tokens",
-        alone.fixed_steps * batch * alone.batch.accumulation,
-    )
+def _keys_decided_by_axes(choice: _Choice) -> set[str]:
+    keys = set(_settings_from_axes(choice))
+    if choice.batch:
+        keys.update(["batch.size", "batch.tokens"])
+    if choice.exchange:
+        keys.update(_SETTINGS_BY_EXCHANGE[choice.exchange])
+    return keys
+
+
+def _as_config_reads_them(settings: Settings, config: RunConfig) -> Settings:
+    """The settings with the values that the config made of them, so that "1" and 1 give the same point."""
+    parsed = flatten(config.model_dump(mode="json"))
+    return {key: parsed.get(key, value) for key, value in settings.items()}
+
+
+def _obstacle(choice: _Choice, alone: RunConfig, slots: list[int]) -> str | None:
+    """Why the point cannot run, if that is clear already."""
+    if choice.matrix.data == "required" and not alone.data.path:
+        return "It needs real data. Give --data PATH."
+    if not slots:
+        return why_ranks_do_not_fit(choice.ranks, choice.ranks_per_host)
+    if choice.engine != "horovod":
+        return why_no_peer(alone)
+    return None
+
+
+class _Scaled(NamedTuple):
+    settings: Settings
+    """The settings that give each rank its share."""
+    work: int
+    """The examples or tokens that all ranks together get through."""
+
+
+def _scaled(alone: RunConfig, scaling: Scaling, batch: int, ranks: int) -> _Scaled:
+    batch_key = "batch.size" if alone.batch.size else "batch.tokens"
+    work_alone = alone.fixed_steps * batch * alone.batch.accumulation
     if scaling == "strong":
-        return {key: math.ceil(batch / ranks)}, work
+        return _Scaled({batch_key: math.ceil(batch / ranks)}, work_alone)
     if scaling == "strong_steps":
-        return {key: batch, "steps": math.ceil(alone.steps / ranks)}, work
-    return {key: batch}, work * ranks
+        return _Scaled({batch_key: batch, "steps": math.ceil(alone.steps / ranks)}, work_alone)
+    return _Scaled({batch_key: batch}, work_alone * ranks)
 
 
 def _exchange_of(config: RunConfig) -> Exchange:

@@ -18,12 +18,13 @@ _OLD_RANK_LOGS = "runs/*/launch-*/host-*/*.log"
 
 
 def secret_values(sweep: SweepDirectory, manifest: SweepManifest) -> dict[str, str]:
-    """Those that came with the manifest, and for the rest those that were kept."""
+    """The value of each secret variable: the one given now, or else the one kept in the sweep's directory."""
     names = secret_names(manifest.definition)
     known = manifest.secret_variables
     if set(names) - known.keys():
         known = _kept_values(sweep.secrets) | known
-    if missing := [name for name in names if name not in known]:
+    missing = [name for name in names if name not in known]
+    if missing:
         flags = " ".join(f"--set environment.{name}=VALUE" for name in missing)
         raise UserError(f"The sweep needs {', '.join(missing)}, which {sweep.secrets} does not give you. Add: {flags}")
     return {name: known[name] for name in names}
@@ -39,7 +40,7 @@ def _kept_values(path: Path) -> dict[str, str]:
 
 
 def keep_secret_values(sweep: SweepDirectory, values: dict[str, str]) -> bool:
-    """Returns False, and keeps nothing, on a file system that lets others read every file."""
+    """Writes the values into secrets.sh. Returns False, and keeps none, if others could read that file."""
     if not values:
         sweep.secrets.unlink(missing_ok=True)
         return True
@@ -56,13 +57,13 @@ def _open_for_owner(path: str, flags: int) -> int:
 
 
 def close_off_old_leaks(sweep: SweepDirectory, previous: SweepManifest) -> None:
-    """If sweep.json still holds the values, other files may too. Those become their owner's alone, and lose nothing."""
+    """Makes each file that holds a secret readable by its owner alone, if release 0.1.0 stored one in sweep.json."""
     if not previous.secret_variables:
         return
     secrets = Secrets(previous.secret_variables)
     for run in previous.runs:
         if sweep.state(run).cause:
-            sweep.set_state(run)  # It is read without the values.
+            sweep.set_state(run)  # A state is read without the values, so this writes it back without them.
     for pattern in (*_OLD_TEXT_FILES, _OLD_RANK_LOGS):
         for path in sweep.path.glob(pattern):
             if path.is_file() and not path.is_symlink() and secrets.are_in(path.read_text(errors="replace")):

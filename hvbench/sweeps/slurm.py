@@ -15,7 +15,7 @@ from hvbench.launch.commands import launch_environment
 from hvbench.rundir.sweep import ENDED, PlannedRun, Point, SweepDirectory, SweepManifest
 from hvbench.sweeps.progress import SweepProgress
 from hvbench.sweeps.slurm_options import overruling_variables
-from hvbench.sweeps.slurm_script import Job, breakdown_mark, jobs_of, options_of, script_of
+from hvbench.sweeps.slurm_script import SlurmJob, breakdown_mark, jobs_of, options_of, script_of
 from hvbench.terminal import say
 
 _POLL_S = 5.0
@@ -27,6 +27,8 @@ _FILTERING_VARIABLES = ("SQUEUE_", "SINFO_", "SCANCEL_")
 
 @dataclass(frozen=True)
 class Queued:
+    """A job as squeue shows it. `reason` says why it is pending."""
+
     id: str
     state: str
     reason: str
@@ -35,8 +37,15 @@ class Queued:
     def is_over(self) -> bool:
         return self.state in _OVER
 
+    @property
+    def state_in_words(self) -> str:
+        if self.state == "PENDING":
+            return f"pending ({self.reason})"
+        return self.state.lower()
+
 
 def ask_slurm(*command: str, without_variables: Collection[str] = ()) -> str:
+    """Runs one of Slurm's commands, and returns its output."""
     if not shutil.which(command[0]):
         raise UserError(f"{command[0]} is not on PATH. Run this on the cluster's login node, or add --dry-run.")
     environment = {
@@ -51,7 +60,7 @@ def ask_slurm(*command: str, without_variables: Collection[str] = ()) -> str:
 
 
 def queued(manifest: SweepManifest) -> dict[str, Queued]:
-    """The newest job of each name."""
+    """The sweep's jobs that Slurm still knows, by name. Of several with one name, the newest counts."""
     rows = ask_slurm("squeue", "--noheader", "--me", "--all", "--states=all", "--sort=i", "--format=%j|%i|%T|%r")
     jobs = {}
     for row in rows.splitlines():
@@ -61,12 +70,12 @@ def queued(manifest: SweepManifest) -> dict[str, Queued]:
     return jobs
 
 
-def _to_do(sweep: SweepDirectory, job: Job) -> list[PlannedRun]:
+def _to_do(sweep: SweepDirectory, job: SlurmJob) -> list[PlannedRun]:
     return [run for run in job.runs if sweep.state(run).status not in ENDED]
 
 
 def submit(sweep: SweepDirectory, manifest: SweepManifest, memory_option_for: Callable[[Point], str]) -> None:
-    """Those with runs to do that are not in the queue."""
+    """Submits each job that has runs to do and is not in the queue already."""
     config = sweep_config(manifest.definition)
     known = queued(manifest)
     while any(job.state == "COMPLETING" for job in known.values()):
@@ -86,10 +95,12 @@ def submit(sweep: SweepDirectory, manifest: SweepManifest, memory_option_for: Ca
         breakdown_mark(sweep, job.name).unlink(missing_ok=True)
         overruling = overruling_variables(options_of(job, runs, config.slurm, memory_option))
         answer = ask_slurm("sbatch", "--parsable", str(script), without_variables=overruling)
-        say(f"Submitted job {answer.strip().partition(';')[0]}: {units.counted(len(runs), 'run')}")
+        job_id = answer.strip().partition(";")[0]  # The cluster's name may follow.
+        say(f"Submitted job {job_id}: {units.counted(len(runs), 'run')}")
 
 
 def follow(sweep: SweepDirectory, manifest: SweepManifest, runs: list[PlannedRun]) -> None:
+    """Shows the progress of the runs until all of the sweep's jobs are over."""
     with SweepProgress(sweep, runs) as progress:
         while True:
             try:
@@ -99,11 +110,11 @@ def follow(sweep: SweepDirectory, manifest: SweepManifest, runs: list[PlannedRun
                 time.sleep(_POLL_S)
                 continue
             record_breakdowns(sweep, manifest, known)
-            for run in list(progress.open.values()):
-                progress.look(run)
-            if not (live := [job for job in known.values() if not job.is_over]):
+            progress.announce_all_that_ended()
+            live = [job for job in known.values() if not job.is_over]
+            if not live:
                 return
-            states = Counter(job.state.lower() + f" ({job.reason})" * (job.state == "PENDING") for job in live)
+            states = Counter(job.state_in_words for job in live)
             progress.show("jobs: " + ", ".join(f"{count} {state}" for state, count in states.items()))
             time.sleep(_POLL_S)
 
@@ -123,16 +134,17 @@ def record_breakdowns(sweep: SweepDirectory, manifest: SweepManifest, known: dic
             mark.unlink(missing_ok=True)
 
 
-def _fail_remaining_runs(sweep: SweepDirectory, job: Job, what_happened: str) -> None:
+def _fail_remaining_runs(sweep: SweepDirectory, job: SlurmJob, what_happened: str) -> None:
     runs = _to_do(sweep, job)
     if not runs:
         return
     log = job.log(sweep)
     lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
-    said = lines[-1][:500] if lines else f"It wrote no log: do the nodes share {sweep.path}?"
+    last_line = lines[-1][:500] if lines else f"It wrote no log: do the nodes share {sweep.path}?"
     for run in runs:
-        sweep.set_state(run, status="failed", cause=f"{what_happened} {said}")
+        sweep.set_state(run, status="failed", cause=f"{what_happened} {last_line}", diverged=False)
 
 
 def live_jobs(manifest: SweepManifest) -> list[str]:
+    """The ids of the sweep's jobs that are pending or running."""
     return [job.id for job in queued(manifest).values() if not job.is_over]

@@ -10,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from hvbench.errors import UserError
 from hvbench.launch.commands import launch_environment
@@ -22,7 +23,8 @@ from hvbench.sweeps.slurm_script import breakdown_mark
 from hvbench.terminal import exit_on_user_error, say
 
 _SRUN_ON_ONE_NODE = ("srun", "--overlap", "--whole", "--mpi=none", "--nodes=1", "--ntasks=1")
-# Many sites forbid ssh between nodes, and what it starts escapes the job's limits and its end.
+# A stand-in for ssh, which skips ssh's options and uses srun. Many sites forbid ssh between nodes, and what ssh starts
+# escapes the job's limits and its end.
 _SSH_THROUGH_SRUN = f"""#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift 2; done
 node=$1
@@ -35,6 +37,7 @@ _STEP_END_S = 5.0
 
 
 def run_job(sweep: SweepDirectory, run_ids: list[str]) -> None:
+    """Carries out the job's runs. If that breaks, a mark is left behind for the next `hvbench sweep` to find."""
     job = os.environ["SLURM_JOB_ID"]
     mark = breakdown_mark(sweep, os.environ["SLURM_JOB_NAME"])
     mark.unlink(missing_ok=True)
@@ -49,7 +52,7 @@ def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str) -> Non
     nodes = ask_slurm("scontrol", "show", "hostnames").split()
     say(f"Job {job} runs on {', '.join(nodes)}")
     runs = [run for run in sweep.read().runs if run.id in run_ids]
-    before = _achieved(sweep, runs)
+    achieved_before = _achieved(sweep, runs)
     with tempfile.TemporaryDirectory(dir=sweep.slurm) as folder:
         ssh = Path(folder, "ssh")
         ssh.write_text(_SSH_THROUGH_SRUN)
@@ -70,7 +73,8 @@ def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str) -> Non
         return
     if runner.signals.received != [signal.SIGUSR1]:
         return  # It was cancelled, or Slurm is requeueing it.
-    if _achieved(sweep, runs) == before:  # Or it would be requeued for ever.
+    if _achieved(sweep, runs) == achieved_before:
+        # Without this, a run that gets nowhere would be requeued for ever.
         cause = "It neither ended nor saved within the job's time. Raise slurm.time, then add --retry."
         sweep.set_state(unfinished.pop(0), status="failed", cause=cause)
     if unfinished:
@@ -80,7 +84,10 @@ def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str) -> Non
 
 @contextlib.contextmanager
 def _listening_in_a_step(node: str, on_sigterm: Callable[[], None]) -> Iterator[None]:
-    """The SIGTERM that begins a pre-empted job's grace time goes to its steps, and not to its script."""
+    """Keeps an idle step running, and calls `on_sigterm` when that gets the signal.
+
+    The SIGTERM that begins a pre-empted job's grace time goes to its steps, and not to its script.
+    """
     wait_for_end_of_input = f"trap 'echo {_HEARD_SIGTERM}' TERM; read -r line; exit 0"
     command = [*_SRUN_ON_ONE_NODE, "--job-name=listener", f"--nodelist={node}", "/bin/sh", "-c", wait_for_end_of_input]
     with stop_signals_blocked():
@@ -89,7 +96,8 @@ def _listening_in_a_step(node: str, on_sigterm: Callable[[], None]) -> Iterator[
         )
 
     def listen() -> None:
-        for line in step.stdout or ():
+        assert step.stdout
+        for line in step.stdout:
             if _HEARD_SIGTERM.encode() in line:
                 on_sigterm()
 
@@ -106,6 +114,7 @@ def _listening_in_a_step(node: str, on_sigterm: Callable[[], None]) -> Iterator[
 
 
 def _is_in_grace_time(job: str) -> bool:
+    """Whether the job still runs although it has a time of pre-emption."""
     try:
         row = ask_slurm("squeue", "--noheader", "--all", f"--jobs={job}", "--Format=State,PreemptTime")
     except UserError:
@@ -113,10 +122,19 @@ def _is_in_grace_time(job: str) -> bool:
     return row.startswith("RUNNING") and bool(re.search(r"\d", row))
 
 
-def _achieved(sweep: SweepDirectory, runs: list[PlannedRun]) -> object:
-    states = [(run, sweep.state(run)) for run in runs]
-    saved = [sweep.run_directory(run, state.attempt).checkpoints.glob("step-*") for run, state in states]
-    return [state.status in ENDED for _, state in states], [sorted(paths) for paths in saved]
+class _Achieved(NamedTuple):
+    ended_runs: set[str]
+    checkpoints: set[Path]
+
+
+def _achieved(sweep: SweepDirectory, runs: list[PlannedRun]) -> _Achieved:
+    achieved = _Achieved(ended_runs=set(), checkpoints=set())
+    for run in runs:
+        state = sweep.state(run)
+        if state.status in ENDED:
+            achieved.ended_runs.add(run.id)
+        achieved.checkpoints.update(sweep.run_directory(run, state.attempt).checkpoints.glob("step-*"))
+    return achieved
 
 
 if __name__ == "__main__":

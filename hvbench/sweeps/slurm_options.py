@@ -14,7 +14,7 @@ _IRREGULAR_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "AR
 
 
 def value_of(name: str, options: Sequence[str]) -> str | None:
-    """Of the last `--name=VALUE`, which is the one that counts."""
+    """The value of the last `--name=VALUE`, which is the one that counts. None if there is no such option."""
     for option in reversed(options):
         if _name_of(option) == name:
             return option.partition("=")[2]
@@ -45,7 +45,7 @@ def overruling_variables(options: Sequence[str]) -> Collection[str]:
 
 
 def directive(option: str) -> str:
-    """A script's line. sbatch splits it itself: it knows double quotes and backslashes, and expands nothing."""
+    """An option as a script's #SBATCH line, in which sbatch knows double quotes and backslashes but expands nothing."""
     name, equals, value = option.partition("=")
     if not re.fullmatch(r"--[a-z][a-z-]*", name):
         raise UserError(f"slurm.options: write {name!r} as one long option, like --qos=high.")

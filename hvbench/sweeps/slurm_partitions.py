@@ -11,7 +11,8 @@ from hvbench.config.networks import NetworkConfig
 from hvbench.config.sweep import SlurmConfig
 from hvbench.errors import UserError
 from hvbench.rundir.sweep import Point, SweepDirectory, SweepManifest
-from hvbench.sweeps.identity import finished_runs, last_launch
+from hvbench.sweeps.comparability import finished_runs
+from hvbench.sweeps.run_records import last_launch
 from hvbench.sweeps.slurm import ask_slurm
 from hvbench.sweeps.slurm_options import value_of
 from hvbench.sweeps.slurm_script import ALL_MEMORY, gpus_for, nodes_for
@@ -29,18 +30,19 @@ class MemoryLimit:
 @dataclass(frozen=True)
 class Node:
     gres: str
-    """As sinfo prints it, such as `gpu:a100:4(S:0-1),shard:8`."""
+    """Its generic resources as sinfo prints them, such as `gpu:a100:4(S:0-1),shard:8`."""
     cpus: int
     memory_mb: int
     memory_limit: MemoryLimit | None = None
-    """The most that its partition gives a job."""
+    """The most memory that its partition gives a job."""
 
     @property
     def allowed_memory_mb(self) -> int:
         limit = self.memory_limit
         if limit is None:
             return self.memory_mb
-        return min(self.memory_mb, limit.megabytes * self.cpus if limit.is_per_cpu else limit.megabytes)
+        limit_mb = limit.megabytes * self.cpus if limit.is_per_cpu else limit.megabytes
+        return min(self.memory_mb, limit_mb)
 
     def gpus(self, of_type: str | None = None) -> int:
         return sum(int(count) for kind, count in _GPUS.findall(self.gres) if of_type in (None, kind))
@@ -53,7 +55,7 @@ class Partitions:
     config: SlurmConfig
 
     def name_for(self, point: Point) -> str:
-        """What sbatch will take. It may be a list, of which Slurm chooses one."""
+        """The partition that sbatch will take for the point. It may be a list, of which Slurm chooses one."""
         name = value_of("partition", self.config.options) or point.partition or self.default
         if name is None:
             raise UserError(f"Slurm has no partition by default. It has: {', '.join(self.nodes_by_name)}.")
@@ -71,7 +73,10 @@ class Partitions:
         return any(node.gpus() for nodes in self.candidates_for(point) for node in nodes)
 
     def memory_option_for(self, point: Point) -> str:
-        """All that is allowed. Under a lower limit, Slurm refuses --mem=0 or leaves the job pending for ever."""
+        """The option that asks for all the memory that is allowed.
+
+        Where that is less than a node has, Slurm refuses --mem=0 or leaves the job pending for ever.
+        """
         nodes = [node for nodes in self.candidates_for(point) for node in nodes]
         if all(node.allowed_memory_mb == node.memory_mb for node in nodes):
             return ALL_MEMORY
@@ -80,11 +85,12 @@ class Partitions:
         return f"--mem={min(node.allowed_memory_mb for node in nodes)}"
 
     def obstacle_to(self, point: Point) -> str | None:
-        """Why it can never get its nodes. Slurm may accept such a job and leave it pending for ever."""
+        """Why the point can never get its nodes, if so. Slurm may accept such a job and leave it pending for ever."""
         gpus = gpus_for(point)
-        fitting = max(
-            sum(node.gpus(self.config.gpu_type) >= gpus for node in nodes) for nodes in self.candidates_for(point)
-        )
+        fitting = 0
+        for nodes in self.candidates_for(point):
+            with_enough_gpus = [node for node in nodes if node.gpus(self.config.gpu_type) >= gpus]
+            fitting = max(fitting, len(with_enough_gpus))
         if fitting >= nodes_for(point):
             return None
         needs = units.counted(nodes_for(point), "node")
@@ -105,13 +111,13 @@ def read_partitions(config: SlurmConfig) -> Partitions:
         name = marked_name.removesuffix("*")
         node = Node(gres, int(cpus), int(memory_mb), memory_limits.get(name))
         nodes_by_name.setdefault(name, []).append(node)
-        if name != marked_name:
+        if marked_name.endswith("*"):
             default = name
     return Partitions(nodes_by_name, os.environ.get("SBATCH_PARTITION") or default, config)
 
 
 def _read_memory_limits() -> dict[str, MemoryLimit | None]:
-    """By partition: its limit, or else the cluster's."""
+    """The memory limit of each partition, which is the cluster's unless it has its own."""
     of_the_cluster = _memory_limit_in(ask_slurm("scontrol", "show", "config"))
     limits = {}
     for row in ask_slurm("scontrol", "--all", "--oneliner", "show", "partition").splitlines():
@@ -125,24 +131,25 @@ def _memory_limit_in(settings: str) -> MemoryLimit | None:
     return MemoryLimit(int(found[2]), is_per_cpu=found[1] == "CPU") if found else None
 
 
-def with_devices_settled(sweep: SweepDirectory, manifest: SweepManifest, partitions: Partitions) -> SweepManifest:
+def with_devices_decided(sweep: SweepDirectory, manifest: SweepManifest, partitions: Partitions) -> SweepManifest:
     """Decides what `auto` is, because a job's other nodes get only the GPUs that it asked for by name.
 
     Where Slurm manages no GPUs it hides none either, and `auto` is left to the ranks.
     """
-    began_on_cpus = _workloads_begun_on_cpus(sweep, manifest)
+    begun_on_cpus = _workloads_begun_on_cpus(sweep, manifest)
     points = []
     for point in manifest.points:
         device = None
         if point.device == "auto" and not point.obstacle and partitions.offer_gpus_to(point):
             needs_cpus = isinstance(load_config(point.workload, point.settings).model, NetworkConfig)
-            device = "cpu" if needs_cpus or (point.partition, point.workload) in began_on_cpus else "gpu"
+            has_begun_on_cpus = (point.partition, point.workload) in begun_on_cpus
+            device = "cpu" if needs_cpus or has_begun_on_cpus else "gpu"
         points.append(point.model_copy(update={"settled_device": device}))
     return manifest.with_changes(points=points)
 
 
 def _workloads_begun_on_cpus(sweep: SweepDirectory, manifest: SweepManifest) -> set[tuple[str | None, str]]:
-    """(partition, workload) where `auto` has come to CPUs in a finished run. Later runs are compared with that."""
+    """Each pair of partition and workload whose first finished run with `auto` was on CPUs. Later runs must be too."""
     devices = {}
     for run in finished_runs(sweep, manifest):
         key = (run.point.partition, run.point.workload)

@@ -14,7 +14,9 @@ ALL_MEMORY = "--mem=0"
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
+    """Runs that share one allocation."""
+
     name: str
     partition: str | None
     runs: list[PlannedRun]
@@ -33,28 +35,37 @@ def nodes_for(point: Point) -> int:
 
 
 def gpus_for(point: Point) -> int:
-    """On each node."""
+    """The number of GPUs that the point needs on each node."""
     return max(point.slots, default=0) if point.needs_gpus else 0
 
 
-def jobs_of(manifest: SweepManifest) -> list[Job]:
-    """By repeat, or study and workload, and kind of allocation: no node idles, and what is compared shares nodes."""
-    jobs: dict[str, Job] = {}
+def jobs_of(manifest: SweepManifest) -> list[SlurmJob]:
+    """Divides a sweep's runs into jobs, so that no node idles and what is compared runs on the same nodes."""
+    jobs: dict[str, SlurmJob] = {}
     for run in manifest.runs:
-        point = run.point
-        if point.obstacle:
+        if run.point.obstacle:
             continue
-        # A job is found by its name, so that does not depend on what `auto` comes to.
-        named_gpus = gpus_for(point) if point.device == "gpu" else 0
-        kind = (point.partition, named_gpus, len(point.slots), point.first_host is None, run.repeat)
-        trials = (point.workload, point.labels["study"], "rerun" in point.labels) if point.labels else ()
-        name = f"hvbench-{manifest.token}-{digest((*kind, *trials), 6)}"
-        jobs.setdefault(name, Job(name, point.partition, [])).runs.append(run)
+        name = f"hvbench-{manifest.token}-{digest(_job_key(run), length=6)}"
+        if name not in jobs:
+            jobs[name] = SlurmJob(name, run.point.partition, runs=[])
+        jobs[name].runs.append(run)
     return list(jobs.values())
 
 
-def options_of(job: Job, runs: list[PlannedRun], slurm: SlurmConfig, memory_option: str = ALL_MEMORY) -> list[str]:
-    """sbatch's, for those of the job's runs that are still to do. The user's come last, so they count."""
+def _job_key(run: PlannedRun) -> list[object]:
+    """What the runs of one job have in common: the kind of allocation, the repeat and, in a tuning, the study."""
+    point = run.point
+    # A job is found by its name, so that must not depend on what `auto` comes to.
+    gpus = gpus_for(point) if point.device == "gpu" else 0
+    key: list[object] = [point.partition, gpus, len(point.slots), point.first_host is None, run.repeat]
+    trial = point.trial
+    if trial:
+        key += [point.workload, trial.study, trial.rerun is not None]
+    return key
+
+
+def options_of(job: SlurmJob, runs: list[PlannedRun], slurm: SlurmConfig, memory_option: str = ALL_MEMORY) -> list[str]:
+    """sbatch's options for those of the job's runs that are still to do. The user's come last, so they count."""
     values = {
         "job-name": job.name,
         "partition": job.partition,
@@ -64,7 +75,8 @@ def options_of(job: Job, runs: list[PlannedRun], slurm: SlurmConfig, memory_opti
         "signal": f"B:USR1@{slurm.save_s}",
         "output": "/dev/null",  # Slurm would read a % or a backslash in the log's path as a pattern.
     }
-    options = [f"--{name}={value}" for name, value in values.items() if value] + ["--exclusive", "--requeue"]
+    options = [f"--{name}={value}" for name, value in values.items() if value]
+    options += ["--exclusive", "--requeue"]
     if not names_memory(slurm.options):
         options.append(memory_option)
     gpus = max(gpus_for(run.point) for run in runs)
@@ -75,18 +87,23 @@ def options_of(job: Job, runs: list[PlannedRun], slurm: SlurmConfig, memory_opti
 
 
 def script_of(
-    job: Job, runs: list[PlannedRun], config: SweepConfig, sweep: SweepDirectory, memory_option: str = ALL_MEMORY
+    job: SlurmJob, runs: list[PlannedRun], config: SweepConfig, sweep: SweepDirectory, memory_option: str = ALL_MEMORY
 ) -> str:
-    """`runs` are those of the job that are still to do."""
+    """The job's batch script. `runs` are those of its runs that are still to do."""
     slurm = config.slurm
-    lines = ["#!/bin/bash", *map(directive, options_of(job, runs, slurm, memory_option))]
-    lines += [f"exec >> {shell_words(job.log(sweep))} 2>&1", "trap '' USR1"]
+    lines = ["#!/bin/bash"]
+    lines += [directive(option) for option in options_of(job, runs, slurm, memory_option)]
+    lines.append(f"exec >> {shell_words(job.log(sweep))} 2>&1")
+    lines.append("trap '' USR1")  # The warning of the time limit must not end the job before Python listens for it.
     lines.append(f'echo "$SLURM_JOB_ID" > {shell_words(breakdown_mark(sweep, job.name))}  # Until the runs begin.')
     if slurm.modules:
         lines.append("type module > /dev/null 2>&1 || { path=$PATH; source /etc/profile; PATH=$path; }")
     lines += [f"module load {shell_words(module)} || exit" for module in slurm.modules]
     lines += [f"export {name}={shell_words(value)}" for name, value in config.variables.items()]
-    if None in config.environment.values():
+    has_secrets = None in config.environment.values()
+    if has_secrets:
         lines.append(f"source {shell_words(sweep.secrets)} || exit")
     program = shell_words(*python_module("hvbench.sweeps.slurm_job", sweep.path))
-    return "\n".join([*lines, " \\\n    ".join([f"exec {program}", *(run.id for run in runs)])]) + "\n"
+    run_ids = [run.id for run in runs]
+    lines.append(" \\\n    ".join([f"exec {program}", *run_ids]))
+    return "\n".join(lines) + "\n"

@@ -9,19 +9,24 @@ from hvbench.config.load import Settings, documented_keys, load_config, read_set
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import SweepConfig, with_whole_paths
 from hvbench.errors import UserError
-from hvbench.rundir.sweep import Ruleset
+from hvbench.rundir.sweep import Ruleset, TrialLabels
 from hvbench.sweeps.points import MAX_RUNS
 from hvbench.tuning.algorithms import Algorithm
 
 _BUDGET_FACTORS: dict[Ruleset, float] = {"external": 1.0, "self": 1.5, "target_setting": 0.75}
+# The axes of a sweep that --set may give to every trial.
+_AXES = ("partition", "ranks_per_host", "batch")
+_KEYS_THAT_THE_TUNING_DECIDES = ("repeats", "matrix", "seed", "optimizer.name", "ranks")
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """What the user asked `tune` for."""
+
     algorithms: list[Algorithm]
     workloads: list[str]
     data: list[str]
-    """PATH for all workloads, or WORKLOAD=PATH."""
+    """The values of --data: a PATH for all workloads, or WORKLOAD=PATH for one."""
     overrides: Settings
     ruleset: Ruleset
     studies: int
@@ -31,66 +36,105 @@ class Tuning:
     seed: int
 
     def definition(self) -> Settings:
-        names = [*(own.name for own in self.algorithms), *(f"{Path(own).stem} " for own in self.workloads)]
-        if twins := [name for name, count in Counter(names).items() if count > 1]:
-            raise UserError(f"Two are named {twins[0].strip()}. The leaderboard needs a name for each.")
+        """The definition of the sweep that runs every trial once."""
+        _require_distinct([algorithm.name for algorithm in self.algorithms])
+        _require_distinct([Path(workload).stem for workload in self.workloads])
         if len(self.algorithms) * len(self.workloads) * self.studies * self.trials > MAX_RUNS:
             raise UserError(f"That makes more than {MAX_RUNS:,} trials. Divide the tuning; `score` pools the parts.")
-        own = {key: value for key, value in self.overrides.items() if key.partition(".")[0] in SweepConfig.model_fields}
-        axes = {key: value for key, value in self.overrides.items() if key in ("partition", "ranks_per_host", "batch")}
-        rest = {key: value for key, value in self.overrides.items() if key not in own | axes}
-        if wrong := [key for key in own | rest if key in ("repeats", "matrix", "seed", "optimizer.name", "ranks")]:
-            raise UserError(f"--set {wrong[0]} does not apply to a tuning. See --studies, --seed and --ranks.")
-        rules = {algorithm.rule or "submission" for algorithm in self.algorithms}
-        if unused := sorted(rest.keys() - _for_rules(rest, rules).keys()):
-            raise UserError(f"--set {unused[0]} applies to none of these algorithms.")
-        blocks = [block | axes for workload in self.workloads for block in self._trials(workload, rest)]
-        return own | {"repeats": 1, "matrix": blocks}
 
-    def _trials(self, workload: str, overrides: Settings) -> Iterator[Settings]:
+        of_the_sweep: Settings = {}
+        axes: Settings = {}
+        of_the_runs: Settings = {}
+        for key, value in self.overrides.items():
+            if key in _KEYS_THAT_THE_TUNING_DECIDES:
+                raise UserError(f"--set {key} does not apply to a tuning. See --studies, --seed and --ranks.")
+            if key.partition(".")[0] in SweepConfig.model_fields:
+                of_the_sweep[key] = value
+            elif key in _AXES:
+                axes[key] = value
+            else:
+                of_the_runs[key] = value
+        self._require_all_used(of_the_runs)
+
+        matrices = []
+        for workload in self.workloads:
+            matrices += [matrix | axes for matrix in self._trials_on(workload, of_the_runs)]
+        return of_the_sweep | {"repeats": 1, "matrix": matrices}
+
+    def _require_all_used(self, settings: Settings) -> None:
+        optimizer_names = {algorithm.rule or "submission" for algorithm in self.algorithms}
+        unused = sorted(settings.keys() - _for_rules(settings, optimizer_names).keys())
+        if unused:
+            raise UserError(f"--set {unused[0]} applies to none of these algorithms.")
+
+    def _trials_on(self, workload: str, overrides: Settings) -> Iterator[Settings]:
+        """The matrix of each trial on one workload."""
         given = overrides | self._data_of(workload) | {"mode": "train_eval"}
         config = load_config(workload, _for_rules(given, set()))
         self._require_race(Path(workload).stem, config)
-        factor, budget_s = _BUDGET_FACTORS[self.ruleset], config.target.budget_s
-        step_hint = max(1, int(config.fixed_steps * min(1, factor)))
-        race: Settings = {"target.budget_s": budget_s and budget_s * factor, "target.stop": True}
-        if self.ruleset == "target_setting":
-            race |= {"target.validation": None, "target.test": None, "eval.test": "always", "steps": step_hint}
+        step_hint = max(1, int(config.fixed_steps * min(1, _BUDGET_FACTORS[self.ruleset])))
+        race = self._race_settings(config, step_hint)
+
         for algorithm in self.algorithms:
-            its_own = _defaults_for(workload, algorithm.rule) | _for_rules(given, {algorithm.rule or "submission"})
-            shared: Settings = {
-                "algorithm": algorithm.name,
-                "ruleset": self.ruleset,
-                "code_digest": algorithm.code_digest,
-            }
-            shared |= {"reruns": self.reruns} if self.ruleset == "target_setting" else {}
+            code_digest = algorithm.code_digest
+            untuned = _defaults_for(workload, algorithm.rule) | _for_rules(given, {algorithm.rule or "submission"})
             for study, points in enumerate(algorithm.points(self.studies, self.trials, self.seed), 1):
                 for trial, point in enumerate(points, 1):
-                    own = algorithm.settings(point, step_hint, workload, its_own)
-                    if both := sorted(own.keys() & given.keys() - {"steps"}):
-                        raise UserError(f"The search space of {algorithm.name} decides {both[0]}. Leave out its --set.")
+                    tuned = algorithm.settings(point, step_hint, workload, untuned)
+                    _require_not_given(algorithm, tuned, given)
                     # The same for every algorithm, so that none has luckier first weights than another.
-                    seed = {"seed": self.seed + (study - 1) * self.trials + trial - 1}
-                    labels = shared | {"study": study, "trial": trial, "hyperparameters": point}
-                    yield self._block(workload, its_own | own | race | seed, labels)
+                    seed = self.seed + (study - 1) * self.trials + (trial - 1)
+                    labels = TrialLabels(
+                        algorithm=algorithm.name,
+                        ruleset=self.ruleset,
+                        study=study,
+                        trial=trial,
+                        hyperparameters=point,
+                        code_digest=code_digest,
+                        reruns=self.reruns if self.ruleset == "target_setting" else None,
+                    )
+                    yield self._matrix(workload, untuned | tuned | race | {"seed": seed}, labels)
 
-    def _block(self, workload: str, settings: Settings, labels: Settings) -> Settings:
+    def _race_settings(self, config: RunConfig, step_hint: int) -> Settings:
+        """The settings that say when a trial ends."""
+        budget_s = config.target.budget_s
+        if budget_s:
+            budget_s *= _BUDGET_FACTORS[self.ruleset]
+        settings: Settings = {"target.budget_s": budget_s, "target.stop": True}
+        if self.ruleset == "target_setting":
+            settings |= {"target.validation": None, "target.test": None, "eval.test": "always", "steps": step_hint}
+        return settings
+
+    def _matrix(self, workload: str, settings: Settings, labels: TrialLabels) -> Settings:
         # Strong scaling keeps the workload's global batch on any number of ranks.
-        block = {"name": labels["algorithm"], "workload": workload, "ranks": self.ranks, "scaling": "strong"}
-        return with_whole_paths(block | _under("settings", settings) | _under("labels", labels), Path())
+        matrix = {"name": labels.algorithm, "workload": workload, "ranks": self.ranks, "scaling": "strong"}
+        matrix |= _under("settings", settings)
+        matrix |= _under("labels", labels.as_stored())
+        return with_whole_paths(matrix, Path())
 
     def _data_of(self, workload: str) -> Settings:
-        names = {name: own for own in self.workloads for name in (own, Path(own).stem)}
-        paths = {}
+        """The setting for a workload's data, if --data gives any. A path for the workload beats one for all."""
+        workload_by_name = {}
+        for known in self.workloads:
+            workload_by_name[known] = known
+            workload_by_name[Path(known).stem] = known
+
+        path_for_all = None
+        path_by_workload = {}
         for text in self.data:
             name, _, path = text.partition("=")
-            if path and name not in names and not Path(text).exists():
+            if path and name in workload_by_name:
+                path_by_workload[workload_by_name[name]] = path
+            elif path and not Path(text).exists():
                 raise UserError(f"--data {text}: {name} is not one of the workloads, {', '.join(self.workloads)}.")
-            paths[names[name] if path and name in names else None] = path if path and name in names else text
-        chosen = paths.get(workload, paths.get(None))
+            else:
+                path_for_all = text
+
+        chosen = path_by_workload.get(workload, path_for_all)
         return {"data.path": str(Path(chosen).expanduser().resolve())} if chosen else {}
 
     def _require_race(self, name: str, config: RunConfig) -> None:
+        """Refuses a workload that lacks real data or, unless targets are being set, a target and a budget."""
         if not config.data.path:
             raise UserError(f"Nothing can be learnt from synthetic data. Add --data {name}=PATH.")
         if self.ruleset != "target_setting" and (config.target.validation is None or not config.target.budget_s):
@@ -100,20 +144,51 @@ class Tuning:
             )
 
 
+def _require_distinct(names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise UserError(f"Two are named {name}. The leaderboard needs a name for each.")
+
+
+def _require_not_given(algorithm: Algorithm, tuned: Settings, given: Settings) -> None:
+    """Refuses a --set for a key that the search space decides. `steps` is allowed, as it gives the step hint."""
+    conflicts = sorted(key for key in tuned if key in given and key != "steps")
+    if conflicts:
+        raise UserError(f"The search space of {algorithm.name} decides {conflicts[0]}. Leave out its --set.")
+
+
 def _for_rules(settings: Settings, rules: set[str]) -> Settings:
-    """Without the optimizers' keys that none of these rules has."""
-    keys = [(key, name) for key, name, _ in documented_keys() if key.startswith("optimizer.")]
-    foreign = {key for key, _ in keys} - {key for key, name in keys if name in rules}
-    return {key: value for key, value in settings.items() if ".".join(key.split(".")[:2]) not in foreign}
+    """The settings without those optimizer keys that none of these rules has."""
+    optimizer_keys = set()
+    keys_of_these_rules = set()
+    for key, owner, _ in documented_keys():
+        if key.startswith("optimizer."):
+            optimizer_keys.add(key)
+            if owner in rules:
+                keys_of_these_rules.add(key)
+    foreign_keys = optimizer_keys - keys_of_these_rules
+
+    kept = {}
+    for key, value in settings.items():
+        documented_key = ".".join(key.split(".")[:2])  # optimizer.hyperparameters.NAME is documented without NAME.
+        if documented_key not in foreign_keys:
+            kept[key] = value
+    return kept
 
 
 def _defaults_for(workload: str, rule: str | None) -> Settings:
-    """The rule that the workload names must not alone inherit its tuned settings."""
+    """The rule's default for each key that the workload sets, if this is the rule that the workload names.
+
+    Otherwise that rule alone would enter the race with settings that someone has tuned.
+    """
     settings = read_settings(workload)
     if settings.get("optimizer.name") != rule:
         return {}
-    own = {key: field.default for key, name, field in documented_keys() if name == rule and key in settings}
-    return {key: default for key, default in own.items() if key not in ("optimizer.name", "optimizer.clip_norm")}
+    defaults = {}
+    for key, owner, field in documented_keys():
+        if owner == rule and key in settings and key not in ("optimizer.name", "optimizer.clip_norm"):
+            defaults[key] = field.default
+    return defaults
 
 
 def _under(table: str, settings: Settings) -> Settings:

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from hvbench.launch.commands import python_module
 from tests.support.launch import lab, lab_shell, needs_lab, run, sets
 from tests.support.sweeps import TINY
 
@@ -20,6 +21,7 @@ def test_a_sound_cluster_gets_a_line_that_trains(tmp_path, toy_digits):
         output = shell.run("hvbench", "doctor", "-H", "a:1,b:1", "--data", toy_digits, "--json")
         launcher = shlex.split(json.loads(output)["command"].partition(" transformer-base")[0])
         shell.run(*launcher, "small-cnn", "--steps", 2, *sets(TINY))
+    assert launcher[:4] == python_module("hvbench.launch")
     checks = by_name(output)
     assert {name for name, (outcome, _) in checks.items() if outcome != "ok"} <= {"Free disk"}
     assert checks["Interface"][1].startswith("eth0")

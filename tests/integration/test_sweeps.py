@@ -118,7 +118,7 @@ def test_link_rates_and_engines_over_two_hosts(tmp_path):
     file = write_sweep(
         tmp_path / "s.json",
         shared | {"name": "links", "link": ["100mbit", "none"]},
-        shared | {"name": "peers", "engine": ["ddp", "multi_worker"]},
+        shared | {"name": "baselines", "engine": ["ddp", "multi_worker"]},
         {"name": "far", "hosts": "b:1"},
     )
     run(*lab("--private", private), "hvbench", "sweep", file, "--run-dir", private / "sweep", cwd=tmp_path)

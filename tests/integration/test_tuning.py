@@ -113,7 +113,7 @@ def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli
     assert "repeat its command" in run("hvbench", "tune", tmp_path / "t", "--studies", 3, status=2).stderr
 
     sweep = SweepDirectory(tmp_path / "t")
-    sweep.set_state(next(own for own in sweep.read().runs if "rerun" in own.point.labels), status="hung")
+    sweep.set_state(next(planned for planned in sweep.read().runs if planned.point.trial.rerun), status="hung")
     report = cli.json("score", sweep.path)
     assert (report["tuning"]["status"], len(report["targets"][0]["reruns"])) == ("unfinished", 2)
 

@@ -1,10 +1,11 @@
-"""A rank without TensorFlow that prints one step, and then behaves as its argument says."""
+"""A rank without TensorFlow that records one step into $RUN, and then behaves as its argument says."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from hvbench.host.activity import HOROVOD_THREAD, thread_named
 
@@ -40,7 +41,29 @@ def print_secret_in_two_writes():
     raise ValueError(f"{secret} was refused")
 
 
+def wait_between_steps():
+    for step in range(1, LONG_STEP_S):
+        time.sleep(1)
+        record_step(step)
+
+
+def wait_between_lines(stream):
+    for _ in range(LONG_STEP_S if stream is sys.stdout else 600):
+        time.sleep(1)
+        print("Still waiting", file=stream, flush=True)
+
+
+def record_step(step):
+    with Path(os.environ["RUN"], "launch-0/host-0/steps-rank-0.csv").open("a") as table:
+        if step == 0:
+            table.write("time_s,step,rank\n")
+        table.write(f"{time.time():.6f},{step},0\n")
+
+
 BEHAVIOURS = {
+    "records": wait_between_steps,
+    "prints": lambda: wait_between_lines(sys.stdout),
+    "warns": lambda: wait_between_lines(sys.stderr),
     "computes": lambda: compute(LONG_STEP_S),
     "frozen": freeze_or_spin,
     "sleeps": sleep_beside_a_sidecar,
@@ -49,5 +72,6 @@ BEHAVIOURS = {
 }
 
 if __name__ == "__main__":
-    print("step 1/2", flush=True)
+    if os.environ["HOROVOD_RANK"] == "0" and sys.argv[1] != "sidecar":
+        record_step(0)
     BEHAVIOURS[sys.argv[1]]()

@@ -2,7 +2,9 @@
 
 import json
 
-from hvbench.rundir.manifest import write_manifest
+from hvbench.rundir.creation import next_launch_number, write_launch
+from hvbench.rundir.layout import host_folder
+from hvbench.rundir.manifest import HostFacts, Launch, write_manifest
 from hvbench.rundir.sweep import SweepDirectory
 from hvbench.sweeps.request import SweepRequest
 from tests.support.launch import line_count
@@ -23,10 +25,19 @@ def write_sweep(path, *matrices, **top):
 
 def plan(file, folder, hosts=None):
     """(directory, manifest) of a sweep that has run nothing yet."""
-    sweep, manifest = SweepRequest(str(file), {}, [], hosts, folder, False, False, False, False, ["hvbench"]).plan()
+    sweep, manifest = SweepRequest(str(file), hosts=hosts, run_dir=folder, command=["hvbench"]).plan()
     folder.mkdir(parents=True)
     write_manifest(sweep.manifest, manifest)
     return sweep, manifest
+
+
+def add_launch(run, **facts):
+    """Returns the folder for the tables of the new launch's one host."""
+    number = next_launch_number(run)
+    folder = host_folder(run.launch(number), 0)
+    folder.mkdir(parents=True)
+    write_launch(run, number, Launch(command=[], hosts=[HostFacts(name="here")], started_s=0, **facts))
+    return folder
 
 
 def states(folder):

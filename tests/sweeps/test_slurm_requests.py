@@ -5,7 +5,7 @@ import pytest
 from hvbench.config.sweep import sweep_config
 from hvbench.sweeps.request import SweepRequest
 from hvbench.sweeps.slurm_options import overruling_variables
-from hvbench.sweeps.slurm_partitions import MemoryLimit, Node, Partitions, with_devices_settled
+from hvbench.sweeps.slurm_partitions import MemoryLimit, Node, Partitions, with_devices_decided
 from hvbench.sweeps.slurm_script import jobs_of, options_of
 from tests.support.sweeps import write_sweep
 
@@ -17,12 +17,12 @@ NODES = {
 
 
 def planned(file):
-    return SweepRequest(str(file), {}, [], None, file.parent / "sweep", False, False, True, False, ["hvbench"]).plan()
+    return SweepRequest(str(file), run_dir=file.parent / "sweep", on_slurm=True, command=["hvbench"]).plan()
 
 
 def settled(file):
     sweep, manifest = planned(file)
-    return with_devices_settled(sweep, manifest, Partitions(NODES, "cpu", sweep_config(manifest.definition).slurm))
+    return with_devices_decided(sweep, manifest, Partitions(NODES, "cpu", sweep_config(manifest.definition).slurm))
 
 
 def options_for(tmp_path, matrix, **slurm):
@@ -51,7 +51,7 @@ def test_a_job_asks_for_its_gpus_by_name(tmp_path, matrix, slurm, gres):
 
 def test_settling_auto_renames_neither_runs_nor_jobs(tmp_path):
     sweep, before = planned(write_sweep(tmp_path / "s.json", {"ranks": [1, 2]}, slurm={"partition": "gpu"}))
-    after = with_devices_settled(sweep, before, Partitions(NODES, None, sweep_config(before.definition).slurm))
+    after = with_devices_decided(sweep, before, Partitions(NODES, None, sweep_config(before.definition).slurm))
     assert [point.settled_device for point in after.points] == ["gpu", "gpu"]
     assert [point.with_id().id for point in after.points] == [point.id for point in before.points]
     assert [job.name for job in jobs_of(after)] == [job.name for job in jobs_of(before)]

@@ -9,50 +9,46 @@ from hvbench.config.models import FREE_MODEL_KEYS
 from hvbench.config.sweep import SweepConfig
 from hvbench.errors import UserError
 from hvbench.launch.ssh import is_local
-from hvbench.rundir.layout import RunDirectory
-from hvbench.rundir.manifest import DataFacts, Launch, read_launches
-from hvbench.rundir.sweep import PlannedRun, Point, SweepDirectory, SweepManifest, digest
+from hvbench.rundir.manifest import DataFacts, Launch
+from hvbench.rundir.sweep import PlannedRun, Point, RunState, SweepDirectory, SweepManifest, digest
+from hvbench.sweeps.run_records import last_launch
 from hvbench.training.saving.same_data import split_change
 
 _ADVICE = "Undo that, or begin another sweep."
 _SPLIT_NAMES = {"train": "training", "validation": "validation", "test": "test"}
-_OF_THE_EXCHANGE = ("controller", "environment.NCCL_", "environment.HOROVOD_", "environment.OMPI_")
-# They decide whether a run can start and what it logs, and are what a user changes before --retry.
+# These cannot have mattered to a run of one rank.
+_EXCHANGE_KEYS = ("controller", "environment.NCCL_", "environment.HOROVOD_", "environment.OMPI_")
+# Variables with these endings decide only whether a run starts and what it logs. Users change them before --retry.
 _FREE_VARIABLES = ("_SECONDS", "NCCL_DEBUG", "_IFNAME", "_IFACE", "_if_include")
 
 
-def last_launch(folder: RunDirectory) -> Launch | None:
-    try:
-        return [*read_launches(folder).values()][-1]
-    except UserError:
-        return None
+def has_result(run: PlannedRun, state: RunState) -> bool:
+    """Whether the run has finished. In a tuning, a trial that diverged has a result too."""
+    return state.status == "complete" or (run.point.trial is not None and state.has_diverged)
 
 
 def finished_runs(sweep: SweepDirectory, manifest: SweepManifest) -> list[PlannedRun]:
-    """Those that have a result. That a tuning's trial diverged is one."""
-    finished = []
-    for run in manifest.runs:
-        state = sweep.state(run)
-        if state.status == "complete" or (run.point.labels and state.has_diverged):
-            finished.append(run)
-    return finished
+    return [run for run in manifest.runs if has_result(run, sweep.state(run))]
 
 
 def require_same_sweep(sweep: SweepDirectory, previous: SweepManifest, manifest: SweepManifest) -> None:
     """Refuses to resume with settings, workloads or data other than those of the finished runs."""
     finished = finished_runs(sweep, previous)
     kept = {run.id for run in manifest.runs}
-    if lost := [run for run in finished if run.id not in kept]:
+    lost = [run for run in finished if run.id not in kept]
+    if lost:
         raise UserError(_why_lost(lost, manifest))
     _require_same_conditions(finished, previous, manifest)
-    for run in {_data_key(run.point): run for run in finished}.values():
+    one_run_by_data = {_data_key(run.point): run for run in finished}
+    for run in one_run_by_data.values():
         _require_same_file_sizes(sweep, run)
 
 
 def _why_lost(lost: list[PlannedRun], manifest: SweepManifest) -> str:
+    """What the user has changed, so that these finished runs are missing from the new manifest."""
     point = lost[0].point
-    code_digests = {planned.labels.get("code_digest") for planned in manifest.points}
-    if point.labels.get("code_digest") and point.labels["code_digest"] not in code_digests:
+    code_digest = _code_digest(point)
+    if code_digest and code_digest not in map(_code_digest, manifest.points):
         return (
             f"{point.settings['optimizer.file']} was edited or left out after its trials ran. Undo that, "
             "or begin another tuning; `hvbench score` pools them."
@@ -71,14 +67,20 @@ def _why_lost(lost: list[PlannedRun], manifest: SweepManifest) -> str:
     )
 
 
+def _code_digest(point: Point) -> str | None:
+    return point.trial.code_digest if point.trial else None
+
+
 def _require_same_conditions(finished: list[PlannedRun], previous: SweepManifest, manifest: SweepManifest) -> None:
-    """The controller and the tuning variables change a run's speed, and are in no point's id."""
+    """Refuses another controller or tuning variable. Those change a run's speed, and are in no point's id."""
     old = _conditions(previous)
     new = _conditions(manifest)
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) == new.get(key) or key.endswith(_FREE_VARIABLES):
             continue
-        affected = [run for run in finished if run.point.ranks > 1 or not key.startswith(_OF_THE_EXCHANGE)]
+        affected = finished
+        if key.startswith(_EXCHANGE_KEYS):
+            affected = [run for run in finished if run.point.ranks > 1]
         if affected:
             raise UserError(
                 f"{key} was {old.get(key, 'unset')} for {units.counted(len(affected), 'finished run')}, so runs with "
@@ -95,9 +97,11 @@ def _conditions(manifest: SweepManifest) -> dict[str, str]:
 
 
 def _require_same_file_sizes(sweep: SweepDirectory, run: PlannedRun) -> None:
-    """A quick look that refuses most changes before anything starts. `DataCheck` finds the others."""
+    """Refuses data whose files have changed in size, before anything starts. `DataCheck` finds other changes."""
     data = _data_of(sweep, run)
-    if data is None or not all(map(is_local, sweep.state(run).hosts[:1])):
+    hosts = sweep.state(run).hosts
+    was_read_on_another_host = bool(hosts) and not is_local(hosts[0])
+    if data is None or was_read_on_another_host:
         return
     for split in data.splits.values():
         for file in split.files:
@@ -107,7 +111,7 @@ def _require_same_file_sizes(sweep: SweepDirectory, run: PlannedRun) -> None:
 
 
 def require_unedited_workload(point: Point) -> None:
-    """A run reads its workload when it starts, which may be days after the sweep was planned."""
+    """Refuses a workload that has changed. A run reads it when it starts, which may be days after the planning."""
     if digest(read_settings(point.workload)) != point.workload_digest:
         raise UserError(
             f"{point.workload}, or a config that it extends, was edited after the sweep was planned. {_ADVICE}"
@@ -124,11 +128,13 @@ class DataCheck:
         self._refusals: dict[str, str] = {}
 
     def require_not_refused(self, point: Point) -> None:
-        """Spares the other runs of data that was found changed their start-up."""
-        if refusal := self._refusals.get(_data_key(point)):
+        """Refuses a point, before its job starts, if another run has found its data changed."""
+        refusal = self._refusals.get(_data_key(point))
+        if refusal:
             raise UserError(refusal)
 
     def require_same(self, point: Point, launch: Launch) -> None:
+        """Refuses a launch that has read other data than a finished run of the same files did."""
         if launch.data is None or launch.data.synthetic:
             return
         key = _data_key(point)
@@ -137,19 +143,23 @@ class DataCheck:
             return
         self._expected[key] = expected
         for split, name in _SPLIT_NAMES.items():
-            if change := split_change(expected, launch.data, split):
+            change = split_change(expected, launch.data, split)
+            if change:
                 self._refusals[key] = f"The {name} data is not that of the finished runs. {change} {_ADVICE}"
                 raise UserError(self._refusals[key])
 
     def _of_a_finished_run(self, key: str) -> DataFacts | None:
         for run in finished_runs(self._sweep, self._manifest):
-            if _data_key(run.point) == key and (data := _data_of(self._sweep, run)):
+            if _data_key(run.point) != key:
+                continue
+            data = _data_of(self._sweep, run)
+            if data:
                 return data
         return None
 
 
 def _data_key(point: Point) -> str:
-    """Points with the same key make the same examples of the same files."""
+    """A key that is the same for points that make the same examples of the same files."""
     shaping = {
         key: value
         for key, value in point.settings.items()

@@ -5,7 +5,7 @@ import pytest
 from hvbench.errors import UserError
 from hvbench.rundir.creation import write_launch
 from hvbench.rundir.manifest import DataFacts, FileSize, HostFacts, Launch, SplitFacts
-from hvbench.sweeps.identity import DataCheck
+from hvbench.sweeps.comparability import DataCheck
 from hvbench.sweeps.runner import Runner
 from tests.support.sweeps import plan, write_sweep
 
