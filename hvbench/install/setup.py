@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hvbench.data.demo_digits import ensure_demo_digits
 from hvbench.errors import UserError
 from hvbench.install import build
 from hvbench.install.frameworks import TORCH_ADVICE, usable_tf_keras
@@ -53,6 +54,10 @@ def set_up(*, mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: 
         install_kernels(rebuild)
         loopback_library()
     except UserError as error:  # Training works without them.
+        notes.append(str(error))
+    try:
+        ensure_demo_digits()  # Now, so that the demo needs no network.
+    except UserError as error:
         notes.append(str(error))
     front_ends = dict.fromkeys(front_end for launch in launches for front_end in launch.front_ends)
     return SetupResult(plan, require_matching_horovod(), needed, list(front_ends), notes)
