@@ -5,14 +5,13 @@ import time
 from hvbench.errors import UserError
 from hvbench.rundir import tables
 from hvbench.rundir.creation import next_launch_number
+from hvbench.rundir.follow import RunFollower, Window
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import Launch, read_launches
-from hvbench.rundir.reader import read_run
 from hvbench.sweeps.host_questions import recorded_step_bytes
 
 # Reading takes CPU time on a host whose speed is being measured.
 _READ_EVERY_S = 15.0
-_LAST_ROWS_BYTES = 4096
 
 
 def last_launch(folder: RunDirectory) -> Launch | None:
@@ -34,27 +33,31 @@ class RunRecords:
 
     def __init__(self, folder: RunDirectory) -> None:
         self.folder = folder
-        self.launch_number = next_launch_number(folder)
+        self.first_launch = next_launch_number(folder)
+        """The lowest number that the launch can have. It is higher if another host has launches not yet fetched."""
+        self._follower = RunFollower(folder.path, Window(rows=1), only=[tables.STEPS])
         self._recent_step: str | None = None
         self._next_read_s = 0.0
 
     def launch(self) -> Launch | None:
         """The job's launch, or None if it has not recorded one."""
         try:
-            return read_launches(self.folder).get(self.launch_number)
+            launches = read_launches(self.folder)
         except UserError:
             return None
+        newest = max(launches)
+        return launches[newest] if newest >= self.first_launch else None
 
     def step_bytes(self) -> int:
         """A number that grows with each step that the job records."""
-        return recorded_step_bytes(str(self.folder.path), self.launch_number)
+        return recorded_step_bytes(str(self.folder.path), self.first_launch)
 
     def last_step(self) -> str | None:
         """How far the job has come, as in `step 20/100`. None if no step of it can be read."""
         if not self.step_bytes():
             return None
         try:
-            run = read_run(self.folder.path, only=[tables.STEPS], last_bytes=_LAST_ROWS_BYTES)
+            run = self._follower.read()
         except (UserError, OSError):
             return None
         steps = run[tables.STEPS]["step"]

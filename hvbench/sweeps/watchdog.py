@@ -148,7 +148,7 @@ class _RankWatcher:
         with HostConnection(host) as connection:
             while not self._is_closed.wait(_LOOK_EVERY_S):
                 if host == self._first_host:
-                    step_bytes = connection.call(recorded_step_bytes, run_path, self._records.launch_number)
+                    step_bytes = connection.call(recorded_step_bytes, run_path, self._records.first_launch)
                     self.step_bytes_on_first_host = step_bytes
                 self._take_answer(host, connection.call(has_worked, self._token))
 
