@@ -11,7 +11,7 @@ import_horovod()
 import tensorflow
 assert "matplotlib" not in sys.modules
 import scipy.signal
-assert gc.isenabled() and not any(own is tensorflow for own in gc.get_objects())
+assert gc.isenabled() and not any(tracked is tensorflow for tracked in gc.get_objects())
 cycle = lambda: None
 cycle.itself, watch = cycle, weakref.ref(cycle)
 del cycle

@@ -98,7 +98,7 @@ def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller)
     file = write_sweep(tmp_path / "s.json", {"ranks": 2, "steps": 30}, controller=controller, environment=root)
     result = json.loads(run("hvbench", "sweep", file, "--run-dir", tmp_path / "sweep", "--profile", "--json").stdout)
 
-    measured, profiled = (tmp_path / "sweep" / own["path"] for own in result["runs"])
+    measured, profiled = (tmp_path / "sweep" / row["path"] for row in result["runs"])
     assert read_run(measured).last.controller == controller
     assert result["points"][0]["repeats"] == 1
     assert result["runs"][1]["speed"] is None
@@ -128,5 +128,5 @@ def test_link_rates_and_engines_over_two_hosts(tmp_path):
     assert capped["bottleneck"]["cause"] == "link"
     assert free["bottleneck"]["cause"] != "link"
     assert (ddp["engine"], multi_worker["engine"]) == ("ddp", "multi_worker")
-    counted = [own["hosts"] for own in findings["runs"] if own["speed"]]
+    counted = [row["hosts"] for row in findings["runs"] if row["speed"]]
     assert counted == [["a", "b"]] * 4 + [["b"]]

@@ -106,8 +106,8 @@ def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli
     (found,) = report["targets"]
     assert found["hyperparameters"] == {"learning_rate": 0.01}
     assert len({t["seed"] for t in report["trials"]}) == 5
-    reruns = sorted(found["reruns"], key=lambda own: own["validation"])
-    assert (found["validation"], found["test"]) == (reruns[1]["validation"], max(own["test"] for own in reruns[:2]))
+    reruns = sorted(found["reruns"], key=lambda rerun: rerun["validation"])
+    assert (found["validation"], found["test"]) == (reruns[1]["validation"], max(rerun["test"] for rerun in reruns[:2]))
     again = run(*tune(toy_digits, tmp_path / "t", "adamw", *options, "--resume"))
     assert json.loads(again.stdout)["trials"] == report["trials"]
     assert "repeat its command" in run("hvbench", "tune", tmp_path / "t", "--studies", 3, status=2).stderr

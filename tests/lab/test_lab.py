@@ -58,7 +58,7 @@ def test_nothing_is_left_after_a_kill(number):
     with started(*lab(), "sh", "-c", "ssh b 'setsid sleep 600 >/dev/null 2>&1 &'; echo up; exec sleep 600") as outer:
         assert outer.stdout.readline() == "up\n"
         wait_until(
-            lambda: [own.name() for own in outer.children(recursive=True) if own.is_running()].count("sleep") == 2
+            lambda: [child.name() for child in outer.children(recursive=True) if child.is_running()].count("sleep") == 2
         )
         inside = outer.children(recursive=True)
         outer.send_signal(number)

@@ -65,8 +65,8 @@ def test_a_number_in_quotes_is_the_same_point(tmp_path):
 def test_repeats_are_interleaved_in_changing_order(tmp_path):
     _, manifest = plan(write_sweep(tmp_path / "s.json", {"ranks": [1, 2, 3, 4, 5]}, repeats=3), tmp_path / "sweep")
     rounds = [manifest.runs[start : start + 5] for start in (0, 5, 10)]
-    assert [{run.repeat for run in own} for own in rounds] == [{1}, {2}, {3}]
-    orders = {tuple(run.point.ranks for run in own) for own in rounds}
+    assert [{run.repeat for run in runs} for runs in rounds] == [{1}, {2}, {3}]
+    orders = {tuple(run.point.ranks for run in runs) for runs in rounds}
     assert len(orders) == 3
     assert all(sorted(order) == [1, 2, 3, 4, 5] for order in orders)
 

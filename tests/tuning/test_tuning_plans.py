@@ -32,9 +32,9 @@ def test_all_eleven_rules_get_equal_budgets_and_the_same_seeds(planned):
     configs = planned("all", *MLP, "--studies", 2, "--trials", 2)
     assert set(tunable_rules()) == RULES.keys() - {"sgd", "lazy_adam"}
     assert len(configs) == 44
-    assert {(own.target.budget_s, own.batch.size) for own in configs.values()} == {(60, 256)}
-    assert [own.seed for own in configs.values()] == [1, 2, 3, 4] * 11
-    assert {own.optimizer.beta1 for own in planned("all", *MLP, "--fixed-beta1", "--trials", 1).values()} == {0.9}
+    assert {(config.target.budget_s, config.batch.size) for config in configs.values()} == {(60, 256)}
+    assert [config.seed for config in configs.values()] == [1, 2, 3, 4] * 11
+    assert {config.optimizer.beta1 for config in planned("all", *MLP, "--fixed-beta1", "--trials", 1).values()} == {0.9}
 
 
 def test_the_schedules_are_those_of_the_baselines(planned):
@@ -57,7 +57,7 @@ def test_each_study_covers_the_space_and_more_studies_keep_the_first():
     algorithm = algorithm_of("adamw", None, False, False)
     studies = algorithm.points(3, 4, seed=1)
     for points in studies:
-        assert sorted(int(2 * (math.log10(own["learning_rate"]) + 4)) for own in points) == [0, 1, 2, 3]
+        assert sorted(int(2 * (math.log10(point["learning_rate"]) + 4)) for point in points) == [0, 1, 2, 3]
     assert algorithm.points(5, 4, seed=1)[:3] == studies != algorithm.points(3, 4, seed=2)
 
 
@@ -66,10 +66,10 @@ def test_algoperfs_own_search_spaces_are_read_unchanged(planned, shared, name, t
     path = shared / f"samples/search-spaces/{name}.json"
     configs = list(planned("nadamw", *MLP, "--search-space", path, "--studies", 1, "--trials", 7).values())
     assert len(configs) == trials
-    assert all(1e-4 <= own.schedule.learning_rate <= 1e-2 for own in configs)
+    assert all(1e-4 <= config.schedule.learning_rate <= 1e-2 for config in configs)
     if name == "list-of-points":
         points = json.loads(path.read_text())
-        assert [own.optimizer.beta1 for own in configs] == [1 - own["one_minus_beta1"] for own in points]
+        assert [config.optimizer.beta1 for config in configs] == [1 - point["one_minus_beta1"] for point in points]
     assert (configs[0].schedule.warmup_steps == 1999) == (name == "feasible-points")
 
 
@@ -129,7 +129,7 @@ def test_the_two_spaces_of_a_rule_differ_only_in_beta1():
 def test_self_tuning_has_one_trial_a_study_and_a_longer_budget(planned):
     configs = list(planned("nadamw_baseline", "adamw", *MLP, "--ruleset", "self", "--ranks", 2).values())
     assert len(configs) == 6
-    assert {own.target.budget_s for own in configs} == {90}
+    assert {config.target.budget_s for config in configs} == {90}
     assert configs[0].schedule.learning_rate == pytest.approx(1e-3)
     assert configs[0].batch.size == 128
     assert configs[-1].optimizer.hyperparameters == {}
@@ -154,7 +154,9 @@ def test_a_search_space_is_held_against_the_submissions_code(cli, tmp_path):
 def test_each_workload_gets_its_data_and_a_rules_own_key_only_that_rule(planned, tmp_path):
     more = ["-w", "transformer-tiny-target", "--data", "transformer-tiny-target=text", "--set=optimizer.block_size=64"]
     configs = list(planned("adam", "shampoo", *MLP, *more, "--studies", 1, "--trials", 1).values())
-    assert [own.data.path for own in configs] == [str(tmp_path / name) for name in ("digits", "digits", "text", "text")]
+    assert [config.data.path for config in configs] == [
+        str(tmp_path / name) for name in ("digits", "digits", "text", "text")
+    ]
     assert configs[1].optimizer.block_size == 64
 
 
@@ -173,8 +175,8 @@ def test_a_folder_with_a_built_in_name_is_not_passed_over(planned, cli):
         cli.text("submission", "new", name)
         assert f"Write ./{name}" in cli.error("tune", name, *MLP)
     fixed = "--set=optimizer.hyperparameters.momentum=0.5"
-    (own,) = planned("./muon", *MLP, "--ruleset", "self", "--studies", 1, fixed).values()
-    assert own.optimizer.hyperparameters == {"momentum": 0.5}
+    (config,) = planned("./muon", *MLP, "--ruleset", "self", "--studies", 1, fixed).values()
+    assert config.optimizer.hyperparameters == {"momentum": 0.5}
 
 
 @pytest.mark.parametrize(
