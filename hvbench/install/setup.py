@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hvbench.data.demo_digits import ensure_demo_digits
 from hvbench.errors import UserError
 from hvbench.install import build
 from hvbench.install.frameworks import TORCH_ADVICE, usable_tf_keras
 from hvbench.install.kernels import install_kernels
 from hvbench.install.plan import BuildPlan, plan_build
-from hvbench.install.proof import Launch, launches_on_cpus, prove_all
+from hvbench.install.proof import ProofLaunch, launches_on_cpus, prove_all
 from hvbench.install.status import require_matching_horovod
 from hvbench.install.toolchain import require_compiler
 from hvbench.launch.loopback import loopback_library
@@ -24,8 +25,8 @@ class SetupResult:
     notes: list[str]
 
 
-def set_up(mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: bool) -> SetupResult:
-    """For each of the first three, None means: if the host has it."""
+def set_up(*, mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: bool) -> SetupResult:
+    """Makes sure that a proved Horovod is installed. MPI, NCCL and PyTorch, if None, are built where present."""
     if rebuild:
         require_compiler()
     plan, notes = plan_build(mpi, nccl, torch)
@@ -54,11 +55,15 @@ def set_up(mpi: bool | None, nccl: bool | None, torch: bool | None, rebuild: boo
         loopback_library()
     except UserError as error:  # Training works without them.
         notes.append(str(error))
+    try:
+        ensure_demo_digits()  # Now, so that the demo needs no network.
+    except UserError as error:
+        notes.append(str(error))
     front_ends = dict.fromkeys(front_end for launch in launches for front_end in launch.front_ends)
     return SetupResult(plan, require_matching_horovod(), needed, list(front_ends), notes)
 
 
-def _require_proofs(plan: BuildPlan, launches: list[Launch], variables: dict[str, str]) -> None:
+def _require_proofs(plan: BuildPlan, launches: list[ProofLaunch], variables: dict[str, str]) -> None:
     say("Training two ranks with different data, which must end with the same, right weight")
     for proof in prove_all(launches, variables):
         if proof.failure is None:
