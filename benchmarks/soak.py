@@ -1,4 +1,4 @@
-"""Kills a rank, a sidecar or the launcher at random, again and again, and checks the run after each kill.
+"""Kills a rank, an agent or the launcher at random, again and again, and checks the run after each kill.
 
 Usage: python -m benchmarks.soak SCRATCH_FOLDER [KILLS [SEED]]    (100 kills take about 40 minutes)
 """
@@ -20,10 +20,11 @@ from hvbench.launch.commands import local_launch
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 
-VICTIMS = ("rank 0", "rank 1", "sidecar", "launcher")
+VICTIMS = ("rank 0", "rank 1", "agent", "launcher")
 # With a save at every second step, most kills fall into one.
 SETTINGS = ["--set=batch.size=4", "--set=checkpoint.every_steps=2", "--set=checkpoint.keep=2"]
-GONE_WITHIN_S, STARTED_WITHIN_S = 60, 300
+GONE_WITHIN_S = 60
+STARTED_WITHIN_S = 300
 SHARE_IN_START_UP = 0.2
 
 
@@ -34,14 +35,15 @@ class Kill:
     when: str
     survivors: list[psutil.Process]
     status: str | None
-    """The run's afterwards, or None if it had not begun."""
+    """The run's status afterwards, or None if it had not begun."""
     blamed: str | None
     """The rank that the run names as killed, such as "rank 1"."""
 
 
 def start(run: Path, steps: int) -> psutil.Popen:
-    resume = ["--resume"] * (run / "run.json").exists()
-    train = ["hvbench", "train", "deep-mnist", "--run-dir", str(run), "--steps", str(steps), *SETTINGS, *resume]
+    train = ["hvbench", "train", "deep-mnist", "--run-dir", str(run), "--steps", str(steps), *SETTINGS]
+    if (run / "run.json").exists():
+        train.append("--resume")
     command, environment = local_launch(2, train)
     with run.with_suffix(".log").open("ab") as log:
         return psutil.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
@@ -61,7 +63,8 @@ def find(job: psutil.Popen, victim: str) -> psutil.Process | None:
         with contextlib.suppress(psutil.Error):
             module = process.cmdline()[3:4]
             is_rank = module == ["hvbench"] and f"rank {process.environ().get('HOROVOD_RANK')}" == victim
-            if is_rank or module == [f"hvbench.monitors.{victim}"]:
+            is_agent = module == ["hvbench.monitors.agent"] and victim == "agent"
+            if is_rank or is_agent:
                 return process
     return None
 
@@ -74,7 +77,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 def kill_once(run: Path, victim: str, dice: random.Random) -> Kill:
     steps_file = run / f"launch-{len(list(run.glob('launch-*')))}/host-0/steps-rank-1.csv"
-    in_start_up = victim != "sidecar" and dice.random() < SHARE_IN_START_UP
+    in_start_up = victim != "agent" and dice.random() < SHARE_IN_START_UP
     job = start(run, 10**6)
     everyone = []
     try:
@@ -85,7 +88,7 @@ def kill_once(run: Path, victim: str, dice: random.Random) -> Kill:
         find(job, victim).kill()
         if when == "in training" and any(run.glob("checkpoints/.*partial*")):
             when = "in a save"
-        if victim == "sidecar":
+        if victim == "agent":
             size_bytes = steps_file.stat().st_size
             wait_for(lambda: steps_file.stat().st_size > size_bytes + 1000, GONE_WITHIN_S, "training to go on")
             (run / "stop").touch()
@@ -104,7 +107,7 @@ def kill_once(run: Path, victim: str, dice: random.Random) -> Kill:
     return Kill(when, survivors, last.status, blamed)
 
 
-def soak(scratch: Path, kills: int, seed: int) -> Counter[tuple[str, str]]:
+def soak(scratch: Path, kills: int = 100, seed: int = 1) -> Counter[tuple[str, str]]:
     dice = random.Random(seed)
     run = scratch / "killed"
     whole = scratch / "whole"
@@ -130,6 +133,6 @@ def soak(scratch: Path, kills: int, seed: int) -> Counter[tuple[str, str]]:
 
 
 if __name__ == "__main__":
-    numbers = [*map(int, sys.argv[2:]), *(100, 1)[len(sys.argv) - 2 :]]
-    for (victim, when), count in sorted(soak(Path(sys.argv[1]).resolve(), *numbers).items()):
+    kills_by_kind = soak(Path(sys.argv[1]).resolve(), *map(int, sys.argv[2:]))
+    for (victim, when), count in sorted(kills_by_kind.items()):
         print(f"{count:4} {victim}, {when}")

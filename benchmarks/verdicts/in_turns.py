@@ -89,7 +89,7 @@ def _ranks_and_sidecars(lab_pid: int) -> list[psutil.Process]:
     commands = {
         own: own.as_dict(["cmdline"])["cmdline"] or [] for own in psutil.Process(lab_pid).children(recursive=True)
     }
-    return [own for own, words in commands.items() if words[2:3] == ["train"] or "hvbench.monitors.sidecar" in words]
+    return [own for own, words in commands.items() if words[2:3] == ["train"] or "hvbench.monitors.agent" in words]
 
 
 def record_group(folder: Path, group: str) -> None:

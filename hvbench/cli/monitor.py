@@ -30,7 +30,13 @@ def monitor(
 
     if command and duration:
         raise UserError("--duration is for sampling without a command. To limit one, put `timeout SECONDS` before it.")
-    config, folder = monitor_profile(profile, period), run_dir or new_run_folder("monitor")
+    request = monitoring.MonitorRequest(
+        run_dir=run_dir or new_run_folder("monitor"),
+        command=command or [],
+        config=monitor_profile(profile, period),
+        duration_s=duration,
+        prometheus=prometheus,
+    )
     with progress_aside(True):  # Standard output is the command's.
-        status = monitoring.monitor(monitoring.MonitorRequest(folder, command or [], config, duration, prometheus))
+        status = monitoring.monitor(request)
     raise typer.Exit(status)

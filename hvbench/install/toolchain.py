@@ -63,7 +63,7 @@ def require_compiler() -> str:
 
 
 def gpu_names() -> list[str]:
-    return [gpu["name"] or "a GPU that does not answer" for gpu in describe_gpus({})]
+    return [gpu.name or "a GPU that does not answer" for gpu in describe_gpus({})]
 
 
 def find_mpi() -> str | None:

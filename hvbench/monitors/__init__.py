@@ -1,1 +1,1 @@
-"""The sidecar, and one sampler per source."""
+"""The agent that runs on each host: its samplers, and its link to the other hosts."""

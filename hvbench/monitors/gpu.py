@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pynvml
@@ -30,7 +31,7 @@ _ACTIVITY_MIN_INTERVAL_S = 0.1
 
 
 def _first_offered(*calls: Callable[[], Any]) -> Any:
-    """NVML replaces calls over time, and a driver may have only the old one or only the new."""
+    """The result of the first call that the driver has. NVML replaces calls, and a driver may lack old or new ones."""
     for call in calls[:-1]:
         try:
             return call()
@@ -68,11 +69,12 @@ def _throttle_reasons(handle: Any) -> int:
 
 def _traffic(handle: Any) -> Readings:
     fields = pynvml.nvmlDeviceGetFieldValues(handle, [(field, scope) for field, scope, _ in _TRAFFIC_FIELDS.values()])
-    return {
-        column: getattr(field.value, _UNION_MEMBER_BY_VALUE_TYPE[field.valueType]) * unit_bytes
-        for (column, (_, _, unit_bytes)), field in zip(_TRAFFIC_FIELDS.items(), fields, strict=True)
-        if field.nvmlReturn == pynvml.NVML_SUCCESS
-    }
+    readings = {}
+    for (column, (_, _, unit_bytes)), field in zip(_TRAFFIC_FIELDS.items(), fields, strict=True):
+        if field.nvmlReturn == pynvml.NVML_SUCCESS:
+            count = getattr(field.value, _UNION_MEMBER_BY_VALUE_TYPE[field.valueType])
+            readings[column] = count * unit_bytes
+    return readings
 
 
 class _Activity:
@@ -88,16 +90,20 @@ class _Activity:
             return {}
         if self._request is None:
             request = pynvml.c_nvmlGpmMetricsGet_t()
-            request.version, request.numMetrics = pynvml.NVML_GPM_METRICS_GET_VERSION, len(_ACTIVITY_METRICS)
+            request.version = pynvml.NVML_GPM_METRICS_GET_VERSION
+            request.numMetrics = len(_ACTIVITY_METRICS)
             self._samples = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
             for number, metric_id in enumerate(_ACTIVITY_METRICS.values()):
                 request.metrics[number].metricId = metric_id
             self._request = request
-        pynvml.nvmlGpmSampleGet(handle, self._samples[1])
-        self._request.sample1, self._request.sample2 = self._samples
+        previous_sample, new_sample = self._samples
+        pynvml.nvmlGpmSampleGet(handle, new_sample)
+        self._request.sample1 = previous_sample
+        self._request.sample2 = new_sample
         self._samples.reverse()
-        first, self._previous_s = self._previous_s is None, now_s
-        if first:
+        is_first_sample = self._previous_s is None
+        self._previous_s = now_s
+        if is_first_sample:
             return {}
         metrics = zip(_ACTIVITY_METRICS, pynvml.nvmlGpmMetricsGet(self._request).metrics, strict=False)
         return {column: metric.value for column, metric in metrics if metric.nvmlReturn == pynvml.NVML_SUCCESS}
@@ -125,8 +131,11 @@ class GpuSampler:
         self._guard = Guard()
         if watch.gpu_indices:
             pynvml.nvmlInit()
-        handles = {i: self._guard(f"GPU {i}", pynvml.nvmlDeviceGetHandleByIndex, i) for i in watch.gpu_indices}
-        self._gpus = [(index, handle, _readers()) for index, handle in handles.items() if handle is not None]
+        self._gpus = []
+        for index in watch.gpu_indices:
+            handle = self._guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
+            if handle is not None:
+                self._gpus.append((index, handle, _readers()))
 
     def sample(self) -> list[Row]:
         rows: list[Row] = []
@@ -138,7 +147,20 @@ class GpuSampler:
         return rows
 
 
-def describe_gpus(pci_bus_id_by_rank: Mapping[int, str | None]) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class GpuDescription:
+    """What does not change about a GPU. A fact that the driver does not give is None."""
+
+    index: int
+    ranks: list[int]
+    name: str | None
+    uuid: str | None
+    memory_total_bytes: int | None
+    power_limit_w: float | None
+    max_sm_clock_mhz: float | None
+
+
+def describe_gpus(pci_bus_id_by_rank: Mapping[int, str | None]) -> list[GpuDescription]:
     """The ranks' GPUs, matched by PCI address because CUDA and NVML number them differently.
 
     Given no ranks, every GPU: a run on CPUs beside idle GPUs is worth knowing about.
@@ -149,14 +171,27 @@ def describe_gpus(pci_bus_id_by_rank: Mapping[int, str | None]) -> list[dict[str
     if not pci_bus_id_by_rank:
         ranks_by_index = {index: [] for index in range(guard("GPU count", pynvml.nvmlDeviceGetCount) or 0)}
     for rank, bus_id in pci_bus_id_by_rank.items():
-        if bus_id and (index := guard(bus_id, _index_at, bus_id)) is not None:
+        index = guard(bus_id, _index_at, bus_id) if bus_id else None
+        if index is not None:
             ranks_by_index.setdefault(index, []).append(rank)
     gpus = []
     for index, ranks in sorted(ranks_by_index.items()):
-        if (handle := guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)) is not None:
-            facts = {key: guard(key, read, handle) for key, read in _FACTS.items()}
-            gpus.append({"index": index, "ranks": ranks, **facts})
+        handle = guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
+        if handle is not None:
+            gpus.append(_describe_gpu(handle, index, ranks, guard))
     return gpus
+
+
+def _describe_gpu(handle: Any, index: int, ranks: list[int], guard: Guard) -> GpuDescription:
+    return GpuDescription(
+        index=index,
+        ranks=ranks,
+        name=guard("name", pynvml.nvmlDeviceGetName, handle),
+        uuid=guard("UUID", pynvml.nvmlDeviceGetUUID, handle),
+        memory_total_bytes=guard("total memory", lambda: _memory(handle).total),
+        power_limit_w=guard("power limit", lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
+        max_sm_clock_mhz=guard("highest SM clock", pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
+    )
 
 
 def driver_version() -> str | None:
@@ -167,12 +202,3 @@ def driver_version() -> str | None:
 
 def _index_at(pci_bus_id: str) -> int:
     return pynvml.nvmlDeviceGetIndex(pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))
-
-
-_FACTS: dict[str, Callable[[Any], Any]] = {
-    "name": pynvml.nvmlDeviceGetName,
-    "uuid": pynvml.nvmlDeviceGetUUID,
-    "memory_total_bytes": lambda gpu: _memory(gpu).total,
-    "power_limit_w": lambda gpu: pynvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000,
-    "max_sm_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetMaxClockInfo(gpu, pynvml.NVML_CLOCK_SM),
-}

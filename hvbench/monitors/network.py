@@ -24,20 +24,27 @@ class NicSampler:
     table = tables.NICS
 
     def __init__(self, watch: Watch) -> None:
-        self._up = {
-            name for name, stats in (Guard()("interface states", psutil.net_if_stats) or {}).items() if stats.isup
-        }
+        interfaces = Guard()("interface states", psutil.net_if_stats) or {}
+        self._up = {name for name, stats in interfaces.items() if stats.isup}
         self._counters = KernelFile("/proc/net/dev")
 
     def sample(self) -> list[Row]:
         rows: list[Row] = []
         for line in self._counters.whole().splitlines()[2:]:
             label, _, numbers = line.rpartition(b":")
-            name, counts = os.fsdecode(label.strip()), list(map(int, numbers.split()))
-            (received, _, errors_in, drops_in), (sent, _, errors_out, drops_out) = counts[:4], counts[8:12]
-            if name in self._up or sent or received:
-                faults = {"errors": errors_in + errors_out, "drops": drops_in + drops_out}
-                rows.append({"name": name, "sent_bytes": sent, "received_bytes": received, **faults})
+            name = os.fsdecode(label.strip())
+            counts = list(map(int, numbers.split()))
+            received_bytes, _, errors_in, drops_in = counts[:4]
+            sent_bytes, _, errors_out, drops_out = counts[8:12]
+            if name in self._up or sent_bytes or received_bytes:
+                row: Row = {
+                    "name": name,
+                    "sent_bytes": sent_bytes,
+                    "received_bytes": received_bytes,
+                    "errors": errors_in + errors_out,
+                    "drops": drops_in + drops_out,
+                }
+                rows.append(row)
         return rows
 
 
@@ -49,7 +56,8 @@ class InfinibandSampler:
     table = tables.INFINIBAND
 
     def __init__(self, watch: Watch, root: Path = _INFINIBAND) -> None:
-        self._guard, self._ports = Guard(), infiniband_ports(root)
+        self._guard = Guard()
+        self._ports = infiniband_ports(root)
 
     def sample(self) -> list[Row]:
         rows: list[Row] = []
@@ -66,10 +74,18 @@ def _counter(path: Path, multiplier: int) -> int:
 
 
 def advertised_bits_per_s(root: Path = _INFINIBAND) -> dict[str, float | None]:
-    """What each link claims. A virtual or rate-limited link can carry far less."""
+    """The rate that each link claims. A virtual or rate-limited link can carry far less."""
     guard = Guard()
     interfaces = guard("link speeds", psutil.net_if_stats) or {}
-    rates = {name: stats.speed * 1e6 if stats.speed > 0 else None for name, stats in interfaces.items() if stats.isup}
+    rates = {}
+    for name, stats in interfaces.items():
+        if stats.isup:
+            rates[name] = stats.speed * 1e6 if stats.speed > 0 else None
     for name, port in infiniband_ports(root).items():
-        rates[name] = guard(name, lambda path: float(path.read_text().split()[0]) * 1e9, port / "rate")
+        rates[name] = guard(name, _port_bits_per_s, port)
     return rates
+
+
+def _port_bits_per_s(port: Path) -> float:
+    gigabits_per_s = (port / "rate").read_text().split()[0]  # As in "100 Gb/sec (4X EDR)".
+    return float(gigabits_per_s) * 1e9

@@ -5,6 +5,7 @@ import mmap
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import psutil
 
@@ -27,45 +28,65 @@ class ProcessSampler:
         self._processes = {rank: self._guard(f"rank {rank}", kind, pid) for rank, pid in watch.pids}
 
     def sample(self) -> list[Row]:
-        rows = {rank: self._guard(f"rank {rank}", process.row) for rank, process in self._processes.items() if process}
-        # A process that has ended but is not yet reaped still answers, with no memory.
-        return [{"rank": rank, **row} for rank, row in rows.items() if row and row["rss_bytes"]]
+        rows: list[Row] = []
+        for rank, process in self._processes.items():
+            row = self._guard(f"rank {rank}", process.row) if process else None
+            # A process that has ended but is not yet reaped still answers, with no memory.
+            if row and row["rss_bytes"]:
+                rows.append({"rank": rank, **row})
+        return rows
+
+
+class _ThreadTimes(NamedTuple):
+    running_ns: int
+    """On a core."""
+    queued_ns: int
+    """Waiting for a core."""
 
 
 class _Rank:
     def __init__(self, pid: int) -> None:
-        self._pid, self._stat, self._guard = pid, KernelFile(f"/proc/{pid}/stat"), Guard()
-        self._threads: dict[str, tuple[int, int]] = {}
-        self._running_ns = self._queued_ns = 0
+        self._pid = pid
+        self._stat = KernelFile(f"/proc/{pid}/stat")
+        self._guard = Guard()
+        self._threads: dict[str, _ThreadTimes] = {}
+        self._running_ns = 0
+        self._queued_ns = 0
         self._threads_read_s = -_THREADS_EVERY_S
 
     def row(self) -> Row:
         fields = self._stat.start().rpartition(b")")[2].split()  # From the third on; the name may hold anything.
+        thread_columns = self._guard("scheduler statistics", self._busiest_thread) or {}
         return {
             "user_s": int(fields[11]) / TICKS_PER_S,
             "system_s": int(fields[12]) / TICKS_PER_S,
             "rss_bytes": int(fields[21]) * mmap.PAGESIZE,
             "state": _STATES.get(fields[0]),
             "allowed_cores": len(os.sched_getaffinity(self._pid)),
-        } | (self._guard("scheduler statistics", self._busiest_thread) or {})
+            **thread_columns,
+        }
 
     def _busiest_thread(self) -> dict[str, float]:
-        """The thread that ran most since the last look sets the pace; the many that only wake briefly do not."""
+        """The times of the thread that ran most since the last look. It sets the pace; those that only wake do not."""
         if time.monotonic() - self._threads_read_s < _THREADS_EVERY_S:
             return {}
         self._threads_read_s = time.monotonic()
-        before, self._threads = self._threads, _scheduler_times_ns(self._pid)
-        rises = [(now[0] - was[0], now[1] - was[1]) for key, now in self._threads.items() if (was := before.get(key))]
-        running_ns, queued_ns = max(rises, default=(0, 0))
-        self._running_ns += running_ns
-        self._queued_ns += queued_ns
-        if not any(times[0] for times in self._threads.values()):  # A kernel that keeps no such statistics.
+        earlier_threads = self._threads
+        self._threads = _thread_times(self._pid)
+        busiest = _ThreadTimes(0, 0)
+        for thread, now in self._threads.items():
+            earlier = earlier_threads.get(thread, now)
+            rise = _ThreadTimes(now.running_ns - earlier.running_ns, now.queued_ns - earlier.queued_ns)
+            busiest = max(busiest, rise)
+        self._running_ns += busiest.running_ns
+        self._queued_ns += busiest.queued_ns
+        if not any(times.running_ns for times in self._threads.values()):  # A kernel that keeps no such statistics.
             return {}
         return {"thread_running_s": self._running_ns / 1e9, "thread_queued_s": self._queued_ns / 1e9}
 
 
-def _scheduler_times_ns(pid: int) -> dict[str, tuple[int, int]]:
-    """(on a core, waiting for one) by thread. With plain descriptors, because a rank can have hundreds of threads."""
+def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
+    """The scheduler's times by thread id. Read with plain descriptors, because a rank can have hundreds of threads."""
     times = {}
     for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -74,7 +95,7 @@ def _scheduler_times_ns(pid: int) -> dict[str, tuple[int, int]]:
                 running_ns, queued_ns, _ = os.read(descriptor, 128).split()
             finally:
                 os.close(descriptor)
-            times[thread] = int(running_ns), int(queued_ns)
+            times[thread] = _ThreadTimes(int(running_ns), int(queued_ns))
     return times
 
 
@@ -88,12 +109,14 @@ class _Family:
 
     def row(self) -> Row:
         if time.monotonic() - self._listed_s >= _DESCENDANTS_EVERY_S:
-            self._members, self._listed_s = [self._root, *self._root.children(recursive=True)], time.monotonic()
+            self._members = [self._root, *self._root.children(recursive=True)]
+            self._listed_s = time.monotonic()
         row = {"user_s": 0.0, "system_s": 0.0, "rss_bytes": 0}
         for member in self._members:
             with contextlib.suppress(psutil.NoSuchProcess):
                 # The time of a member that has ended lives on in the parent that waited for it.
-                cpu, rss_bytes = member.cpu_times(), member.memory_info().rss
+                cpu = member.cpu_times()
+                rss_bytes = member.memory_info().rss
                 row["user_s"] += cpu.user + cpu.children_user
                 row["system_s"] += cpu.system + cpu.children_system
                 row["rss_bytes"] += rss_bytes

@@ -13,7 +13,7 @@ Reading = TypeVar("Reading")
 
 @dataclass(frozen=True)
 class Watch:
-    """What a sidecar is told to watch."""
+    """What an agent is told to sample."""
 
     folder: str
     period_s: float
@@ -40,24 +40,31 @@ class Budget:
     """Skips samples of a source whose cost grows with the cluster, to hold it to a share of one core."""
 
     _CORE_SHARE = 0.003
+    _SAVINGS_LAST_S = 5.0
 
     def __init__(self) -> None:
         self._due_s = 0.0
 
     def spend(self, sample: Callable[[], list[Row]]) -> list[Row]:
-        if (now_s := time.monotonic()) < self._due_s:
+        """The rows that `sample` gives, or none while the earlier samples are not paid for."""
+        now_s = time.monotonic()
+        if now_s < self._due_s:
             return []
         before_s = time.thread_time()
         rows = sample()
         # What cheap samples of the last few seconds left over may pay for a dear one.
-        self._due_s = max(self._due_s, now_s - 5.0) + (time.thread_time() - before_s) / self._CORE_SHARE
+        paid_until_s = max(self._due_s, now_s - self._SAVINGS_LAST_S)
+        cpu_s = time.thread_time() - before_s
+        self._due_s = paid_until_s + cpu_s / self._CORE_SHARE
         return rows
 
 
 class Guard:
     """Turns a failed reading into None, and logs each kind of failure once."""
 
-    def __init__(self) -> None:
+    def __init__(self, verb: str = "read") -> None:
+        """A failure is logged as: NAME was not `verb`."""
+        self._verb = verb
         self._logged: set[str] = set()
 
     def __call__(self, name: str, read: Callable[..., Reading], *arguments: object) -> Reading | None:
@@ -66,5 +73,5 @@ class Guard:
         except Exception as error:
             if name not in self._logged:
                 self._logged.add(name)
-                logging.getLogger(__name__).info("%s was not read: %s: %s", name, type(error).__name__, error)
+                logging.getLogger(__name__).info("%s was not %s: %s: %s", name, self._verb, type(error).__name__, error)
             return None

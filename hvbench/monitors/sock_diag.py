@@ -1,4 +1,7 @@
-"""The state of TCP connections, from the kernel's socket diagnostics (sock_diag(7), Linux 4.10 and newer)."""
+"""The state of TCP connections, from the kernel's socket diagnostics (sock_diag(7), Linux 4.10 and newer).
+
+It asks for single sockets, which costs far less than `ss` or a netlink library that lists them all.
+"""
 
 import dataclasses
 import socket
@@ -6,8 +9,12 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _ONE, _ALL = 4, 20, 0x1, 0x301
-_INET_DIAG_INFO, _ESTABLISHED = 2, 1 << 1
+_NETLINK_SOCK_DIAG = 4
+_SOCK_DIAG_BY_FAMILY = 20
+_ONE = 0x1  # NLM_F_REQUEST
+_ALL = 0x301  # NLM_F_REQUEST | NLM_F_DUMP
+_INET_DIAG_INFO = 2
+_ESTABLISHED = 1 << 1
 _HEADER = struct.Struct("=IH10x")  # nlmsghdr: length, type
 _REQUEST = struct.Struct("=IHH8xBBBxI48s")  # nlmsghdr, inet_diag_req_v2
 _SOCKET = struct.Struct("=B3x48s8xI4xI")  # inet_diag_msg: family, id, wqueue, inode
@@ -37,7 +44,8 @@ class Connection:
         return self._address(20)
 
     def _address(self, offset: int) -> bytes:
-        return self.key[offset : offset + (4 if self.family == socket.AF_INET else 16)].removeprefix(_MAPPED_IPV4)
+        length = 4 if self.family == socket.AF_INET else 16
+        return self.key[offset : offset + length].removeprefix(_MAPPED_IPV4)
 
 
 class SocketDiagnostics:
@@ -46,13 +54,14 @@ class SocketDiagnostics:
         self._kernel.settimeout(1.0)
 
     def established(self) -> list[Connection]:
-        """This walks the kernel's whole table, which takes a millisecond however empty it is."""
-        return [found for family in (socket.AF_INET, socket.AF_INET6) for found in self._ask(_ALL, family, b"")]
+        """All open connections. This walks the kernel's whole table, which takes a millisecond even when empty."""
+        return [*self._ask(_ALL, socket.AF_INET, b""), *self._ask(_ALL, socket.AF_INET6, b"")]
 
-    def again(self, connection: Connection) -> Connection:
-        """If it has closed, its last known counts."""
-        now = next(self._ask(_ONE, connection.family, connection.key), None)
-        return now or dataclasses.replace(connection, queued_bytes=0)
+    def read_again(self, connection: Connection) -> Connection:
+        """The connection as it is now, or with its last known counts if it has closed."""
+        for found in self._ask(_ONE, connection.family, connection.key):
+            return found
+        return dataclasses.replace(connection, queued_bytes=0)
 
     def _ask(self, how_many: int, family: int, key: bytes) -> Iterator[Connection]:
         wanted = (family, socket.IPPROTO_TCP, 1 << (_INET_DIAG_INFO - 1), _ESTABLISHED, key)

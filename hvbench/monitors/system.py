@@ -1,4 +1,4 @@
-"""CPU, memory and disk: of the host, of its control group and of the sidecar itself."""
+"""CPU, memory and disk: of the host, of its control group and of the agent itself."""
 
 import shutil
 import time
@@ -17,11 +17,14 @@ class CpuSampler:
     table = tables.CPU
 
     def __init__(self, watch: Watch) -> None:
-        self._guard, self._times, self._memory = Guard(), KernelFile("/proc/stat"), KernelFile("/proc/meminfo")
+        self._guard = Guard()
+        self._times = KernelFile("/proc/stat")
+        self._memory = KernelFile("/proc/meminfo")
 
     def sample(self) -> list[Row]:
-        times, memory = self._guard("CPU times", self._cpu_row), self._guard("memory", self._memory_row)
-        return [{**(times or {}), **(memory or {})}]
+        times = self._guard("CPU times", self._cpu_row) or {}
+        memory = self._guard("memory", self._memory_row) or {}
+        return [times | memory]
 
     def _cpu_row(self) -> dict[str, float]:
         user, nice, system, idle, iowait, irq, softirq, steal = map(int, self._times.start().split(maxsplit=9)[1:9])
@@ -30,8 +33,9 @@ class CpuSampler:
 
     def _memory_row(self) -> dict[str, float]:
         words = self._memory.start().split(maxsplit=9)
-        total, available = (1024 * int(words[words.index(name) + 1]) for name in (b"MemTotal:", b"MemAvailable:"))
-        return {"memory_used_bytes": total - available, "memory_available_bytes": available}
+        total_bytes = 1024 * int(words[words.index(b"MemTotal:") + 1])
+        available_bytes = 1024 * int(words[words.index(b"MemAvailable:") + 1])
+        return {"memory_used_bytes": total_bytes - available_bytes, "memory_available_bytes": available_bytes}
 
 
 class CgroupSampler:
@@ -42,9 +46,7 @@ class CgroupSampler:
         cgroup = Cgroup(root)
         # Without a quota nothing is throttled, and the counters are not kept.
         self._cpu_stat = cgroup.cpu_folder / "cpu.stat" if cgroup.cpu_folder and cgroup.cpu_limit_cores else None
-        names = ("memory.current", "memory.usage_in_bytes")
-        files = [cgroup.memory_folder / name for name in names] if cgroup.memory_folder else []
-        self._memory = next((file for file in files if file.exists()), None)
+        self._memory = _memory_file(cgroup.memory_folder) if cgroup.memory_folder else None
 
     def sample(self) -> list[Row]:
         row: dict[str, float | None] = {}
@@ -53,6 +55,14 @@ class CgroupSampler:
         if self._memory:
             row["memory_bytes"] = self._guard("cgroup memory", lambda path: int(path.read_bytes()), self._memory)
         return [row] if row else []
+
+
+def _memory_file(cgroup_folder: Path) -> Path | None:
+    """The file with the memory in use, by its name in version 2 or in version 1."""
+    for name in ("memory.current", "memory.usage_in_bytes"):
+        if (cgroup_folder / name).exists():
+            return cgroup_folder / name
+    return None
 
 
 def _throttling(cpu_stat: Path) -> dict[str, float]:
@@ -65,21 +75,25 @@ class DiskSampler:
     table = tables.DISK
 
     def __init__(self, watch: Watch) -> None:
-        self._guard, self._folder = Guard(), watch.folder
+        self._guard = Guard()
+        self._folder = watch.folder
         # Partitions, RAID and device-mapper volumes would count the same bytes again.
         self._physical = [link.parent.name for link in Path("/sys/block").glob("*/device")]
 
     def sample(self) -> list[Row]:
         row: dict[str, float] = {}
-        counters = self._guard("disk counters", psutil.disk_io_counters, True, False) or {}
-        if disks := [counters[name] for name in self._physical if name in counters]:
-            row |= {"read_bytes": sum(d.read_bytes for d in disks), "written_bytes": sum(d.write_bytes for d in disks)}
-        if usage := self._guard("free disk space", shutil.disk_usage, self._folder):
+        counters = self._guard("disk counters", lambda: psutil.disk_io_counters(perdisk=True, nowrap=False)) or {}
+        disks = [counters[name] for name in self._physical if name in counters]
+        if disks:
+            row["read_bytes"] = sum(disk.read_bytes for disk in disks)
+            row["written_bytes"] = sum(disk.write_bytes for disk in disks)
+        usage = self._guard("free disk space", shutil.disk_usage, self._folder)
+        if usage:
             row["free_bytes"] = usage.free
         return [row]
 
 
-class SidecarSampler:
+class AgentSampler:
     table = tables.SIDECAR
 
     def __init__(self, watch: Watch) -> None:

@@ -15,27 +15,31 @@ _PATIENCE_IN_LONGEST_STEPS = 5
 
 @dataclass(frozen=True)
 class Beat:
+    """What a rank says about itself once a second."""
+
     step: int
     phase: str
     moves: int
     """Changes whenever the rank gets anything done."""
     is_working: bool
-    """Otherwise it waits for other ranks."""
+    """False while the rank waits for other ranks."""
     longest_step_s: float = 0.0
     is_active: bool = False
-    """It was seen to compute, read or write, although it got nothing done."""
+    """Whether the rank was seen to compute, read or write, although it got nothing done."""
 
 
 @dataclass
 class FaultDetector:
+    """Counts how long each rank has been silent, and how long the job has stood still."""
+
     config: FaultConfig
     host_of_rank: list[str]
     latest: dict[int, Beat]
-    """Of the ranks that are watched."""
+    """The last beat of each rank that is watched."""
     without_progress_s: float = 0.0
-    """Since any rank got anything done."""
+    """The time since any rank got anything done."""
     idle_s: float = 0.0
-    """Since any rank got anything done or was active."""
+    """The time since any rank got anything done or was active."""
     _silent_s: dict[int, float] = field(default_factory=dict)
 
     def hear(self, rank: int, beat: Beat) -> None:
@@ -56,14 +60,15 @@ class FaultDetector:
         return limit_s
 
     def after(self, seconds: float, sees_all: bool) -> Fault | None:
-        """The fault, if that much more time makes one. Only who `sees_all` ranks can tell a stall."""
+        """Lets `seconds` pass, and gives the fault that this makes. Telling a stall takes a rank that `sees_all`."""
         self.without_progress_s += seconds
         self.idle_s += seconds
         self._silent_s = {rank: self._silent_s.get(rank, 0.0) + seconds for rank in self.latest}
         quietest = max(self._silent_s, key=self._silent_s.__getitem__)
         if self._silent_s[quietest] > self.config.silent_s:
             what = f"was silent for {units.duration(self.config.silent_s)} (faults.silent_s)"
-            return self.fault(quietest, "silent", what, "it is frozen, its host is down, or the link is cut")
+            cause = "it is frozen, its host is down, or the link is cut"
+            return self.fault(quietest, kind="silent", what=what, cause=cause)
         # A rank that has gone quiet explains a stall, and gets its own time.
         if not sees_all or self._silent_s[quietest] > self.config.silent_s / 2:
             return None
@@ -82,11 +87,12 @@ class FaultDetector:
             return None
         how_long = f"for {units.duration(limit_s)} (faults.stall_s)"
         if suspects:
-            return self.fault(suspects[0], "hung", f"made no progress {how_long}", cause)
+            return self.fault(suspects[0], kind="hung", what=f"made no progress {how_long}", cause=cause)
         message = f"All ranks waited for each other {how_long}: the network that they use is down."
         return Fault(kind="stalled", step=self.latest[0].step, phase=self.latest[0].phase, message=message)
 
-    def fault(self, rank: int, kind: str, what: str, cause: str) -> Fault:
+    def fault(self, rank: int, *, kind: str, what: str, cause: str) -> Fault:
+        """The fault of one rank, worded as: Rank N on HOST `what`, in PHASE at step N: `cause`."""
         beat = self.latest[rank]
         host = self.host_of_rank[rank]
         when = "last heard in" if kind in ("killed", "silent") else "in"

@@ -1,79 +1,110 @@
-"""A connection from each rank to rank 0 beside Horovod's. It tells who failed first, and ends a job that hangs."""
+"""Each rank's word to rank 0, once a second over the link. It tells who failed first, and ends a job that hangs."""
 
 import contextlib
 import dataclasses
-import json
 import os
-import secrets
 import selectors
-import socket
 import sys
 import threading
 import time
 import traceback
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Protocol, Self
 
 import psutil
 
 from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
+from hvbench.monitors.link.channel import Message
 from hvbench.recording.fault_detector import Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
+from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.step_timer import WAITING, StepTimer
 from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
-from hvbench.training.exchange.horovod_errors import horovod_error
-from hvbench.training.horovod_ranks import HorovodRanks
-from hvbench.training.stopping import StopRequest
 
-_BEAT_S, _CONNECT_S, _VERDICT_S = 1.0, 10.0, 3.0
+_BEAT_S = 1.0
+# How long a rank whose collective has failed waits to hear who caused that.
+_VERDICT_S = 3.0
 # A rank whose exchange fails ends by itself in this time, and finishes a save that is under way.
 _GRACE_S = 15.0
 # Reading every thread's counters takes milliseconds, which ordinary steps are spared.
 _MEASURE_AFTER_S = 30.0
 # A job that is idle for this long after a request to stop will not save, and its launcher may kill it.
 _IDLE_AFTER_STOP_S = 10.0
-_LOOPBACK = "127.0.0.1"
+_CAUSE_LETTERS = 300
+
+
+class Stop(Protocol):
+    """What the heartbeat needs of a rank's requests to stop."""
+
+    by_user: bool
+
+    def is_set(self) -> bool: ...
+
+    def resume_launcher(self) -> None:
+        """Lets the launcher kill this rank, because no checkpoint will come."""
+
+
+class CollectiveError(Protocol):
+    """What a framework's error says about the collective that failed."""
+
+    @property
+    def is_lost_contact(self) -> bool: ...
+
+    @property
+    def is_from_nccl(self) -> bool: ...
+
+    @property
+    def quoted_with_advice(self) -> str: ...
 
 
 class Heartbeat:
-    """Constructing it is collective. With `outlives_others`, only a rank that is itself at fault or cut off ends."""
+    """While entered, a thread tells what `timer` shows, and ends the process when the job has a fault."""
 
     def __init__(
         self,
-        cluster: HorovodRanks,
+        group: RankGroup,
         recorder: Recorder,
         config: FaultConfig,
-        stop: StopRequest,
+        stop: Stop,
         timer: StepTimer,
+        *,
+        collective_error: Callable[[BaseException], CollectiveError | None],
         outlives_others: bool,
     ) -> None:
-        self._cluster = cluster
+        """Collective. With `outlives_others`, a fault ends only a rank that is itself at fault or cut off."""
+        self._group = group
         self._recorder = recorder
         self._stop = stop
+        self._timer = timer
+        self._collective_error = collective_error
         self._outlives_others = outlives_others
         self.is_stopping = False
-        """The user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
-        self._timer = timer
-        self._peers = _connect(cluster)
-        unreached = cluster.size - 1 - len(self._peers)
-        if unreached and cluster.is_chief:
+        """Whether the user has asked some rank to stop. That news is for evaluations, in which no gradients travel."""
+
+        self._channels = recorder.link.connect_ranks()
+        unreached = group.size - 1 - len(self._channels)
+        if unreached and group.is_chief:
             recorder.announce(f"Warning: {unreached} of the ranks cannot reach rank 0's port, and are not watched.")
-        hosts = [cluster.host_names[host] for host in cluster.host_of_rank]
-        self._vigil = FaultDetector(config, hosts, dict.fromkeys([cluster.rank, *self._peers], self._beat()))
+        host_of_rank = [group.host_names[host] for host in group.host_of_rank]
+        watched_ranks = [group.rank, *self._channels]
+        self._detector = FaultDetector(config, host_of_rank, dict.fromkeys(watched_ranks, self._beat()))
+
         self._meter: ActivityMeter | None = None
         self._stand_in: StandIn | None = None
+        self._stopping_s = 0.0
         self._has_verdict = threading.Event()
         self._is_done = threading.Event()
         self._lock = threading.RLock()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> Self:
-        if self._peers:
-            self._stand_in = StandIn(list(self._peers.values()))
+        if self._channels:
+            self._stand_in = StandIn(list(self._channels.values()))
         with thread_named(WATCHING_THREAD):
             self._thread.start()
         return self
@@ -85,15 +116,14 @@ class Heartbeat:
         if self._stand_in:
             self._stand_in.stop()
         self._tell({"leaves": True})
-        for peer in self._peers.values():
-            with contextlib.suppress(OSError):
-                peer.shutdown(socket.SHUT_WR)
+        for channel in self._channels.values():
+            channel.stop_sending()
 
     def _find_who_failed(self, error: BaseException) -> None:
         """Declares this rank's failure, unless the error only follows from another rank's."""
-        collective = horovod_error(error)
+        collective = self._collective_error(error)
         if collective is None:
-            cause = without_secrets(f"{type(error).__name__}: {error}")[:300]
+            cause = without_secrets(f"{type(error).__name__}: {error}")[:_CAUSE_LETTERS]
         elif collective.is_lost_contact:
             self._has_verdict.wait(_VERDICT_S)
             return
@@ -101,23 +131,40 @@ class Heartbeat:
             if collective.is_from_nccl:  # It also fails when a rank dies, and that is the better explanation.
                 self._has_verdict.wait(_VERDICT_S / 2)
             cause = collective.quoted_with_advice
-        self._vigil.hear(self._cluster.rank, self._beat())
-        self._declare(self._vigil.fault(self._cluster.rank, "failed", "failed", cause))
+        self._detector.hear(self._group.rank, self._beat())
+        self._declare(self._detector.fault(self._group.rank, kind="failed", what="failed", cause=cause))
+
+    def _watch(self) -> None:
+        with selectors.DefaultSelector() as selector:
+            for rank, channel in self._channels.items():
+                selector.register(channel.connection, selectors.EVENT_READ, rank)
+            while not (self._is_done.is_set() or self._has_verdict.is_set()):
+                self._send_beat()
+                self._listen_until_next_beat(selector)
+                self._count_one_beat()
+        if not self._is_done.is_set():
+            self._end_process()
 
     def _beat(self) -> Beat:
-        is_working = self._timer.phase != WAITING and not self._cluster.is_waiting
-        return Beat(self._timer.step, self._timer.phase, Progress.updates, is_working, self._timer.longest_step_s)
+        timer = self._timer
+        return Beat(
+            step=timer.step,
+            phase=timer.phase,
+            moves=Progress.updates,
+            is_working=timer.phase != WAITING and not self._group.is_waiting,
+            longest_step_s=timer.longest_step_s,
+        )
 
     def _is_active(self, beat: Beat) -> bool:
         """Whether this rank visibly works. That is measured only when the job has got nothing done for a while."""
-        measure_after_s = min(_MEASURE_AFTER_S, self._vigil.config.stall_s - 2 * WINDOW_S)
-        if self._vigil.without_progress_s < measure_after_s and not self.is_stopping:
+        measure_after_s = min(_MEASURE_AFTER_S, self._detector.config.stall_s - 2 * WINDOW_S)
+        if self._detector.without_progress_s < measure_after_s and not self.is_stopping:
             self._meter = None
             return False
         if self._meter is None:
             self._meter = ActivityMeter(lambda: with_workers(psutil.Process()), first_answer=False)
         # CUDA polls while it waits, so a rank on a GPU looks active even if the exchange is dead.
-        may_be_polling = self._cluster.device.kind == "gpu" and not beat.is_working
+        may_be_polling = self._group.device.kind == "gpu" and not beat.is_working
         return self._meter.has_worked() and not may_be_polling
 
     def _send_beat(self) -> None:
@@ -125,65 +172,67 @@ class Heartbeat:
             self.is_stopping = True
         beat = self._beat()
         beat = dataclasses.replace(beat, is_active=self._is_active(beat))
-        self._vigil.hear(self._cluster.rank, beat)
-        self._tell({"beat": dataclasses.asdict(beat), "stops": self.is_stopping, "idle_s": self._vigil.idle_s})
+        self._detector.hear(self._group.rank, beat)
+        self._tell({"beat": dataclasses.asdict(beat), "stops": self.is_stopping, "idle_s": self._detector.idle_s})
         if self._stand_in:
             self._stand_in.note_beat()
 
-    def _tell(self, message: dict[str, Any]) -> None:
+    def _tell(self, message: Message) -> None:
         with self._lock:
-            for peer in self._peers.values():
-                with contextlib.suppress(OSError):  # Its reader will see why.
-                    peer.send(json.dumps(message).encode() + b"\n", socket.MSG_DONTWAIT)
+            for channel in self._channels.values():
+                channel.offer(message)
 
-    def _watch(self) -> None:
-        stopping_s = 0.0
-        with selectors.DefaultSelector() as selector:
-            for rank, peer in self._peers.items():
-                selector.register(peer, selectors.EVENT_READ, (rank, bytearray()))
-            while not (self._is_done.is_set() or self._has_verdict.is_set()):
-                self._send_beat()
-                due_s = time.monotonic() + _BEAT_S
-                while (left_s := due_s - time.monotonic()) > 0:
-                    for key, _ in selector.select(left_s):
-                        if not self._read(*key.data):
-                            selector.unregister(key.fileobj)
-                # Counted in beats, so that a job that was suspended as a whole goes on.
-                sees_all = len(self._vigil.latest) == self._cluster.size and self._cluster.is_chief
-                if fault := self._vigil.after(_BEAT_S, sees_all):
-                    self._declare(fault)
-                if self.is_stopping:
-                    stopping_s += _BEAT_S
-                    if min(stopping_s, self._vigil.idle_s) > self._vigil.patience_s(_IDLE_AFTER_STOP_S):
-                        self._stop.resume_launcher()
-        if not self._is_done.is_set():
-            self._end_process()
+    def _listen_until_next_beat(self, selector: selectors.BaseSelector) -> None:
+        due_s = time.monotonic() + _BEAT_S
+        while time.monotonic() < due_s:
+            for key, _ in selector.select(due_s - time.monotonic()):
+                rank = key.data
+                messages = self._channels[rank].receive_ready()
+                if messages is None:
+                    selector.unregister(key.fileobj)
+                    self._notice_closed_connection(rank)
+                    continue
+                for message in messages:
+                    self._hear(rank, message)
 
-    def _read(self, rank: int, pending: bytearray) -> bool:
-        """Whether the connection is still open."""
-        received = b""
-        with contextlib.suppress(OSError):
-            received = self._peers[rank].recv(1 << 16)
-        *lines, pending[:] = (pending + received).split(b"\n")
-        for message in map(json.loads, lines):
-            if "beat" in message and rank in self._vigil.latest:
-                self._vigil.hear(rank, Beat(**message["beat"]))
-                self.is_stopping |= message["stops"]
-                if rank == 0:  # It hears all ranks.
-                    self._vigil.idle_s = min(self._vigil.idle_s, message["idle_s"])
-            elif "works" in message and rank in self._vigil.latest:
-                self._vigil.hear(rank, dataclasses.replace(self._vigil.latest[rank], is_active=True))
-            elif "fault" in message:
-                self._declare(Fault(**message["fault"]))
-            elif "leaves" in message:
-                del self._vigil.latest[rank]
-        if not received and rank in self._vigil.latest:
+    def _hear(self, rank: int, message: Message) -> None:
+        detector = self._detector
+        if "fault" in message:
+            self._declare(Fault(**message["fault"]))
+        elif rank not in detector.latest:  # It has left.
+            return
+        elif "beat" in message:
+            detector.hear(rank, Beat(**message["beat"]))
+            if message["stops"]:
+                self.is_stopping = True
+            if rank == 0:  # It hears all ranks.
+                detector.idle_s = min(detector.idle_s, message["idle_s"])
+        elif "works" in message:
+            detector.hear(rank, dataclasses.replace(detector.latest[rank], is_active=True))
+        elif "leaves" in message:
+            del detector.latest[rank]
+
+    def _notice_closed_connection(self, rank: int) -> None:
+        """A rank that ends by itself says first that it leaves."""
+        if rank in self._detector.latest:
             cause = "by kill -9, a crash, or the kernel for lack of memory"
-            self._declare(self._vigil.fault(rank, "killed", "was killed", cause))
-        return bool(received)
+            self._declare(self._detector.fault(rank, kind="killed", what="was killed", cause=cause))
+
+    def _count_one_beat(self) -> None:
+        """Time is counted in beats and not by a clock, so that a job that was suspended as a whole goes on."""
+        detector = self._detector
+        sees_all = self._group.is_chief and len(detector.latest) == self._group.size
+        fault = detector.after(_BEAT_S, sees_all)
+        if fault:
+            self._declare(fault)
+        if self.is_stopping:
+            self._stopping_s += _BEAT_S
+            idle_since_stop_s = min(self._stopping_s, detector.idle_s)
+            if idle_since_stop_s > detector.patience_s(_IDLE_AFTER_STOP_S):
+                self._stop.resume_launcher()
 
     def _declare(self, fault: Fault) -> None:
-        """Only the first counts; the others follow from it."""
+        """Tells the other ranks and the run directory of a fault. Only the first counts: the others follow from it."""
         with self._lock:
             if self._has_verdict.is_set() or self._is_done.is_set():
                 return
@@ -193,78 +242,30 @@ class Heartbeat:
             self._stop.resume_launcher()
 
     def _end_process(self) -> None:
-        """From this thread, because the main one may never return."""
-        fault, rank = self._recorder.launch.fault, self._cluster.rank
+        """Ends this rank from the heartbeat's thread, because the main thread may never return."""
+        fault = self._recorder.launch.fault
         assert fault
         if fault.kind in ("hung", "stalled"):
-            self._recorder.log(
-                "".join(traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0]))
-            )
+            self._recorder.log(_stack_of_main_thread())
         is_cut_off = fault.kind == "stalled" or (fault.kind == "silent" and fault.rank == 0)
-        if self._outlives_others and fault.rank != rank and not is_cut_off:
+        if self._outlives_others and fault.rank != self._group.rank and not is_cut_off:
             return
-        if not self._is_done.wait(_GRACE_S if fault.kind in ("killed", "failed") else _BEAT_S):
+        grace_s = _GRACE_S if fault.kind in ("killed", "failed") else _BEAT_S
+        if self._is_done.wait(grace_s):
+            return
+        if self._group.rank == _rank_that_prints(fault):
             with contextlib.suppress(OSError):
-                if rank == int(fault.rank == 0 and fault.kind != "hung"):
-                    print(f"Error: {printable(fault.message)}", file=sys.stderr, flush=True)
-            os._exit(1)
+                print(f"Error: {printable(fault.message)}", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Invitation:
-    addresses: set[str]
-    """Rank 0's, or none if it listens on loopback."""
-    port: int
-    token: str
+def _rank_that_prints(fault: Fault) -> int:
+    """Rank 0 tells the user, unless it is at fault itself. A rank 0 that only hangs still has this thread."""
+    if fault.rank == 0 and fault.kind != "hung":
+        return 1
+    return 0
 
 
-def _connect(cluster: HorovodRanks) -> dict[int, socket.socket]:
-    """By the rank at the other end. The port is open only meanwhile, and only to who has the token."""
-    if cluster.size == 1:
-        return {}
-    if cluster.is_chief:
-        peers = _invite_ranks(cluster)
-    else:
-        invitation: Any = cluster.all_gather(None)[0]
-        peers = _call_chief(cluster, invitation)
-        cluster.count(bool(peers))
-    accepted = cluster.all_gather(list(peers))[0]
-    for peer in peers.values():
-        peer.settimeout(None)
-    return peers if cluster.is_chief or cluster.rank in accepted else {}
-
-
-def _invite_ranks(cluster: HorovodRanks) -> dict[int, socket.socket]:
-    # One host may go by several names in -H.
-    is_one_host = len(cluster.host_names) == 1 or os.environ.get("HOROVOD_GLOO_IFACE") == "lo"
-    addresses = set()
-    if not is_one_host:
-        addresses = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries} - {_LOOPBACK}
-    token = secrets.token_hex(16)
-    peers: dict[int, socket.socket] = {}
-    with socket.create_server((_LOOPBACK if is_one_host else "", 0), backlog=cluster.size) as server:
-        cluster.all_gather(_Invitation(addresses, server.getsockname()[1], token))
-        callers = cluster.count(False)
-        server.settimeout(_CONNECT_S)
-        with contextlib.suppress(OSError):
-            while len(peers) < callers:
-                peer, _ = server.accept()
-                peer.settimeout(_CONNECT_S)
-                said, _, rank = peer.recv(len(token) + 11, socket.MSG_WAITALL).partition(b" ")
-                if secrets.compare_digest(said, token.encode()):
-                    peers[int(rank)] = peer
-    return peers
-
-
-def _call_chief(cluster: HorovodRanks, invitation: _Invitation) -> dict[int, socket.socket]:
-    """By an address that Horovod already talks to, so that both go over the same link."""
-    address = _LOOPBACK
-    if cluster.host != 0 and invitation.addresses:
-        in_use = [connection.raddr.ip for connection in psutil.Process().net_connections("tcp4") if connection.raddr]
-        address = next((ip for ip in in_use if ip in invitation.addresses), cluster.host_names[0])
-    try:
-        peer = socket.create_connection((address, invitation.port), _CONNECT_S)
-        peer.sendall(f"{invitation.token} {cluster.rank:010d}".encode())
-    except OSError:
-        return {}
-    return {0: peer}
+def _stack_of_main_thread() -> str:
+    frame = sys._current_frames()[threading.main_thread().ident or 0]
+    return "".join(traceback.format_stack(frame))

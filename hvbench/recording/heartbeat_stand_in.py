@@ -4,7 +4,6 @@ It says that the rank works only while the rank visibly does. Run as a module, t
 """
 
 import contextlib
-import json
 import os
 import select
 import socket
@@ -17,15 +16,16 @@ import psutil
 from hvbench.host.activity import LONGEST_WORK_S, WINDOW_S, ActivityMeter, with_workers
 from hvbench.launch.commands import python_module
 from hvbench.launch.signals import stop_signals_blocked
+from hvbench.monitors.link.channel import Channel
 
 _MISSED_BEAT_S = 1.5
 
 
 class StandIn:
-    """The rank's end. The stand-in shares the rank's `connections`, and ends when the rank does."""
+    """The rank's handle on its stand-in, which shares the rank's `channels` and ends when the rank does."""
 
-    def __init__(self, connections: list[socket.socket]) -> None:
-        descriptors = [connection.fileno() for connection in connections]
+    def __init__(self, channels: list[Channel]) -> None:
+        descriptors = [channel.connection.fileno() for channel in channels]
         with stop_signals_blocked():
             self._process = subprocess.Popen(
                 python_module(__name__, os.getpid(), *descriptors),
@@ -53,25 +53,25 @@ def _hears_rank(within_s: float) -> bool:
     return bool(select.select([sys.stdin], [], [], within_s)[0])
 
 
-def _speak_until_it_beats(rank: psutil.Process, connections: list[socket.socket]) -> None:
+def _speak_until_it_beats(rank: psutil.Process, channels: list[Channel]) -> None:
     meter = ActivityMeter(lambda: with_workers(rank), first_answer=False)
     deadline_s = time.monotonic() + LONGEST_WORK_S
     while True:
         if meter.has_worked() and time.monotonic() < deadline_s:
-            for connection in connections:
-                with contextlib.suppress(OSError):
-                    connection.send(json.dumps({"works": True}).encode() + b"\n", socket.MSG_DONTWAIT)
+            for channel in channels:
+                channel.offer({"works": True})
         if _hears_rank(WINDOW_S):
             return
 
 
-def _stand_in(rank: psutil.Process, connections: list[socket.socket]) -> None:
+def _stand_in(rank: psutil.Process, channels: list[Channel]) -> None:
     while True:
         if not _hears_rank(_MISSED_BEAT_S):
-            _speak_until_it_beats(rank, connections)
+            _speak_until_it_beats(rank, channels)
         if not os.read(sys.stdin.fileno(), 4096):
             return
 
 
 if __name__ == "__main__":
-    _stand_in(psutil.Process(int(sys.argv[1])), [socket.socket(fileno=int(word)) for word in sys.argv[2:]])
+    rank_pid, *descriptors = map(int, sys.argv[1:])
+    _stand_in(psutil.Process(rank_pid), [Channel(socket.socket(fileno=descriptor)) for descriptor in descriptors])

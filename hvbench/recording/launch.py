@@ -1,4 +1,4 @@
-"""A launch whose steps another loop than hvbench's takes: a user's own, or a peer's."""
+"""A launch whose steps another loop than hvbench's takes: a user's own, or a baseline's."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ RunDir = str | os.PathLike[str] | None
 
 @contextlib.contextmanager
 def recorded_launch(
-    peers: RankGroup,
+    group: RankGroup,
     run_dir: RunDir,
     monitor: MonitorConfig,
     *,
@@ -27,12 +27,16 @@ def recorded_launch(
     notes: Sequence[str] = (),
     **facts: object,
 ) -> Iterator[Recorder]:
+    """Records the block as a launch, with `facts` in its manifest. Entering it is collective.
+
+    The run directory must be new, unless the launch `continues` the run in it.
+    """
     with contextlib.ExitStack() as held:
 
         def claim() -> tuple[RunDirectory, int]:
-            run = RunDirectory(
-                Path(run_dir or new_run_folder(Path(sys.argv[0]).stem or "python")).expanduser().resolve()
-            )
+            script_name = Path(sys.argv[0]).stem or "python"
+            folder = Path(run_dir or new_run_folder(script_name))
+            run = RunDirectory(folder.expanduser().resolve())
             held.enter_context(claimed(run))
             if not continues:
                 require_unused(run, "Give another folder, or none for a new one in runs/.")
@@ -40,9 +44,9 @@ def recorded_launch(
 
         # Arguments may hold secrets, so only the script is recorded.
         defaults = {"source": "api", "command": sys.argv[:1], "started_s": time.time()}
-        run, number = peers.from_chief(claim)
-        warnings = gpu_warnings(peers)
-        recorder = Recorder(peers, run, number, monitor, notes=[*warnings, *notes], **defaults | facts)
+        run, number = group.from_chief(claim)
+        warnings = gpu_warnings(group)
+        recorder = Recorder(group, run, number, monitor, notes=[*warnings, *notes], **(defaults | facts))
         for warning in warnings:
             recorder.announce(f"Warning: {warning}")
         with recorder.recording():

@@ -1,14 +1,15 @@
 """Sampling this host while any command runs, or until told to stop."""
 
 import contextlib
+import math
 import signal
-import subprocess
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from hvbench.config.run import MonitorConfig
-from hvbench.launch.processes import pass_signals_on, require_program, shell_status
+from hvbench.launch.job import Job
+from hvbench.launch.processes import require_program
 from hvbench.launch.signals import STOP_SIGNALS, StopSignals
 from hvbench.monitors.prometheus import MetricsServer
 from hvbench.recording.rank_group import Device, SingleRank
@@ -30,8 +31,9 @@ class MonitorRequest:
 
 
 def monitor(request: MonitorRequest) -> int:
-    """The command's exit status."""
-    run, command = RunDirectory(request.run_dir.resolve()), request.command
+    """Samples this host into a new run, and gives the command's exit status."""
+    run = RunDirectory(request.run_dir.resolve())
+    command = request.command
     if command:
         require_program(command)
     with contextlib.ExitStack() as held:
@@ -46,26 +48,27 @@ def monitor(request: MonitorRequest) -> int:
             server.serve(host_folder(run.launch(number), 0))
             held.callback(server.shutdown)
             say(f"Serving metrics at {server.url}")
-        status = _run(command, recorder, run) if command else _wait(request.duration_s, recorder, run)
+        if command:
+            status = _sample_command(command, recorder)
+        else:
+            _sample_until_stopped(request.duration_s, recorder)
+            status = 0
     say(f"Next: {shell_words('hvbench', 'report', request.run_dir)}")
     return status
 
 
-def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
-    process = subprocess.Popen(command, close_fds=False)
-    asked_to_stop = False
-    signals = pass_signals_on(process.send_signal)
-    with recorder.recording(pids=[(0, process.pid)]):
-        while process.poll() is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_LOOK_EVERY_S)
-            if run.stop_request.exists() and not asked_to_stop:
-                asked_to_stop = True
-                process.terminate()
-        status = shell_status(process.returncode)
+def _sample_command(command: list[str], recorder: Recorder) -> int:
+    """Runs the command in the foreground, and gives its exit status."""
+    job = Job(command)
+    job.start()
+    with job.signals_passed_on() as signals, recorder.recording(pids=[(0, job.pid)]):
+        while (status := job.wait(_LOOK_EVERY_S)) is None:
+            if recorder.run.stop_request.exists():
+                job.stop()
         # To many programs, the two user signals mean something other than to stop.
-        was_interrupted = bool(set(signals) - {signal.SIGUSR1, signal.SIGUSR2})
-        if asked_to_stop or was_interrupted or status - 128 in STOP_SIGNALS:
+        was_interrupted = bool(set(signals.received) - {signal.SIGUSR1, signal.SIGUSR2})
+        died_of_stop_signal = status - 128 in STOP_SIGNALS
+        if job.was_asked_to_stop or was_interrupted or died_of_stop_signal:
             recorder.launch.status = "stopped"
         elif status:
             recorder.launch.status = "failed"
@@ -73,10 +76,14 @@ def _run(command: list[str], recorder: Recorder, run: RunDirectory) -> int:
     return status
 
 
-def _wait(duration_s: float | None, recorder: Recorder, run: RunDirectory) -> int:
-    end_s = time.monotonic() + (duration_s or float("inf"))
-    with StopSignals() as stop, recorder.recording():
-        say(f"Sampling this host into {run.path}" + ("." if duration_s else ", until Ctrl-C or `hvbench stop`."))
-        while not stop.received and not run.stop_request.exists() and time.monotonic() < end_s:
-            time.sleep(min(_LOOK_EVERY_S, max(0.0, end_s - time.monotonic())))
-    return 0
+def _sample_until_stopped(duration_s: float | None, recorder: Recorder) -> None:
+    run = recorder.run
+    end_s = time.monotonic() + (duration_s or math.inf)
+    until = "" if duration_s else ", until Ctrl-C or `hvbench stop`"
+    with StopSignals() as signals, recorder.recording():
+        say(f"Sampling this host into {run.path}{until}.")
+        while not signals.received and not run.stop_request.exists():
+            left_s = end_s - time.monotonic()
+            if left_s <= 0:
+                break
+            time.sleep(min(_LOOK_EVERY_S, left_s))

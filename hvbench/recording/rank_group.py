@@ -58,8 +58,6 @@ class RankGroup(ABC):
         self.collectives: str | None = None
         self.is_waiting = False
         """Whether this rank has done its part of `run_on_all_ranks`, and waits for the others."""
-        self.while_waiting: Callable[[], None] = lambda: None
-        """Collective; all ranks call it every few seconds while `run_on_all_ranks` is at work."""
 
         everyone = self.all_gather((_HostIdentity(self._host_name(), kernel_id()), device))
         self.devices = [device for _, device in everyone]

@@ -1,11 +1,8 @@
-"""A rank's records, its host's sidecar, and their way to rank 0 when the hosts share no file system."""
+"""What one rank writes of a launch: its tables, its log and, on rank 0, the manifest."""
 
 import contextlib
 import secrets
-import shutil
-import tempfile
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -15,63 +12,51 @@ from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
-from hvbench.monitors.sidecar import Sidecar
-from hvbench.recording.hosts import agree_on_clock, describe_hosts
+from hvbench.recording.hosts import allreduce_latency_s, describe_hosts
+from hvbench.recording.launch_link import LaunchLink
+from hvbench.recording.meeting import network_name
 from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
 from hvbench.rundir.credentials import without_secrets
-from hvbench.rundir.layout import RunDirectory, host_folder, launch_manifest, profile_folder, rank_log
+from hvbench.rundir.layout import RunDirectory, host_folder, profile_folder, rank_log
 from hvbench.rundir.manifest import Fault, Launch
-from hvbench.terminal import say
+from hvbench.terminal import say, shell_words
 
-SHIP_EVERY_S = 2.0
 _MESSAGE_LETTERS = 500
+# How long a rank that has ended its recording waits for the others, and for their hosts' last records.
+_OTHERS_END_S = 60.0
+_OTHERS_END_AFTER_ERROR_S = 15.0
 
 
 class Recorder:
-    """Constructing it, `ship` and `recording` are collective. A failure to record is reported once and ends nothing."""
+    """Constructing it is collective, and nothing else is. A failure to record is reported once and ends nothing."""
 
-    def __init__(self, peers: RankGroup, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
+    def __init__(self, group: RankGroup, run: RunDirectory, number: int, monitor: MonitorConfig, **facts: Any) -> None:
         """Adds launch `number` to the run, with `facts` in its manifest. Rank 0 holds the run's lock."""
-        self._peers, self.run, self._number, self._monitor = peers, run, number, monitor
+        self.run = run
+        self._group = group
+        self._number = number
+        self._monitor = monitor
+        self._launch_folder = run.launch(number)
         self._writing_launch = threading.Lock()
-        self.clock, self._launch_folder = agree_on_clock(peers), run.launch(number)
-        hosts, ranks = describe_hosts(peers, self.clock)
-        measured = {"hosts": hosts, "ranks": ranks, "allreduce_latency_s": self.clock.barrier_s}
-        names = {"controller": peers.controller, "collectives": peers.collectives}
-        settings = {"config": flatten({"monitor": monitor.model_dump()})}
-        self.launch = Launch(token=peers.from_chief(secrets.token_hex), **measured | names | settings | facts)
-        peers.from_chief(self._write_launch)
-        self._folder, spooled = peers.from_leader(lambda: self._choose_folder(self.launch.token))
-        spools = peers.all_gather(str(self._folder) if spooled else None)
-        for rank, spool in enumerate(spools):
-            self.launch.hosts[peers.host_of_rank[rank]].spool = spool
-        self.ships, self._owns_spool = any(spools), spooled and peers.rank == peers.leader
-        self._shipped_bytes: dict[str, int] = {}
-        self._shipped_s = time.monotonic()
-        self._warned = False
+        self._has_warned = False
+
+        self.launch = _describe_launch(group, monitor, facts)
+        group.from_chief(self._write_launch)
+        self.link = LaunchLink(group, self._launch_folder, self.launch.token)
+        self.clock = self.link.clock
         self._writers = {
-            table: tables.TableWriter(self._folder, table, f"-rank-{peers.rank}" if table is tables.STEPS else "")
-            for table in (tables.STEPS, tables.EVALUATIONS, tables.SAVES)
+            tables.STEPS: tables.TableWriter(self.link.folder, tables.STEPS, f"-rank-{group.rank}"),
+            tables.EVALUATIONS: tables.TableWriter(self.link.folder, tables.EVALUATIONS),
+            tables.SAVES: tables.TableWriter(self.link.folder, tables.SAVES),
         }
-        self._sidecar: Sidecar | None = None
-        peers.while_waiting = self.ship
-        self.log(f"Rank {peers.rank} of {peers.size} started")
+        self.log(f"Rank {group.rank} of {group.size} started")
+        self._add_link_to_manifest()
 
     @property
     def profile_folder(self) -> Path:
         return profile_folder(self._launch_folder)
-
-    def _start_sidecar(self, pids: Sequence[tuple[int, int]]) -> None:
-        peers, launch = self._peers, self.launch
-        if self._monitor.enabled and peers.rank == peers.leader:
-            pids = [*pids, *((rank.rank, rank.pid) for rank in launch.ranks if rank.host == peers.host and rank.pid)]
-            gpus = [gpu.index for gpu in launch.hosts[peers.host].gpus]
-            scope = {"has_other_hosts": len(launch.hosts) > 1, "with_descendants": launch.source == "monitor"}
-            watch = Watch(str(self._folder), self._monitor.period_s, self.clock.anchor_s, pids, gpus, **scope)
-            with self._never_fatal():
-                self._sidecar = Sidecar(watch)
 
     @contextlib.contextmanager
     def recording(
@@ -81,130 +66,184 @@ class Recorder:
     ) -> Iterator[None]:
         """Samples the hosts, the ranks and `pids`. However the launch ends, short of a kill, the run says how."""
         launch = self.launch
-        self._start_sidecar(pids)
+        self._start_sampling(pids)
         self.update_manifest()
         try:
             yield
-            self._finish()
+            self._finish(_OTHERS_END_S)
             if launch.status == "running":
                 launch.status = "complete"
-        except UserError as error:  # Raised on all ranks at once, so they can still talk.
+        except UserError as error:  # It is raised on all ranks at once, so the others are ending too.
             launch.status = "failed"
-            launch.message = without_secrets(str(error))
             launch.diverged = isinstance(error, Diverged)
-            self._finish()
+            launch.message = without_secrets(str(error))
+            self._finish(_OTHERS_END_AFTER_ERROR_S)
             raise
         except BaseException as error:
             self.log(traceback.format_exc())
-            self._stop_sidecar()
             known = explain_failure(error)
-            launch.status = "failed"
-            if known:
-                launch.message = without_secrets(str(known))
-            else:  # Hidden before it is cut, because half of a secret would not be recognised.
-                launch.message = without_secrets(f"{type(error).__name__}: {error}")[:_MESSAGE_LETTERS]
-            if launch.fault and (not known or isinstance(known, ContactLost)):
-                launch.message = launch.fault.message
-            if isinstance(error, KeyboardInterrupt):
-                launch.status, launch.message = "stopped", None
-            elif isinstance(error, SystemExit) and not error.code:
-                launch.status, launch.message = "complete", None
+            self._note_exception(error, known)
+            self._write_end()  # At once, because the launcher may be about to kill this rank.
+            self.link.close()
             if known:
                 raise type(known)(f"{launch.message} The logs are in {self._launch_folder}.") from None
             raise
         finally:
-            launch.ended_s = self.clock.now_s()
-            self.update_manifest()
-
-    def update_manifest(self) -> None:
-        if self._peers.is_chief:
-            with self._never_fatal():
-                self._write_launch()
-
-    def record_fault(self, fault: Fault) -> None:
-        """From any thread, and at once, because the launcher is about to kill this rank too."""
-        launch, peers = self.launch, self._peers
-        fault = fault.model_copy(update={"message": without_secrets(fault.message)})
-        launch.fault, launch.status, launch.message, launch.ended_s = fault, "failed", fault.message, self.clock.now_s()
-        self.log(fault.message)
-        # A rank that is cut off takes rank 0 for silent, so only one on its host may say that.
-        witnesses = [rank.rank for rank in launch.ranks[1:] if not launch.hosts[rank.host].spool]
-        witnesses = [rank for rank in witnesses if fault.kind != "silent" or peers.host_of_rank[rank] == 0]
-        if peers.is_chief or (fault.rank == 0 and fault.kind in ("killed", "silent") and witnesses[:1] == [peers.rank]):
-            with self._never_fatal():
-                self._write_launch()
-
-    def _write_launch(self) -> None:
-        with self._writing_launch:
-            write_launch(self.run, self._number, self.launch)
-
-    def _choose_folder(self, token: str) -> tuple[Path, bool]:
-        with contextlib.suppress(OSError):
-            if token.encode() in launch_manifest(self._launch_folder).read_bytes():
-                folder = host_folder(self._launch_folder, self._peers.host)
-                folder.mkdir(exist_ok=True)
-                return folder, False
-        return Path(tempfile.mkdtemp(prefix="hvbench-spool-")), True
-
-    @contextlib.contextmanager
-    def _never_fatal(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not self._warned:
-                self._warned = True
-                say(f"Warning: rank {self._peers.rank} is losing records, and goes on. {explain(error)}")
+            self._write_end()
 
     def record(self, table: tables.Table, row: tables.Row) -> None:
         with self._never_fatal():
             self._writers[table].append([row])
 
     def log(self, text: str) -> None:
-        with self._never_fatal(), rank_log(self._folder, self._peers.rank).open("ab") as file:
+        with self._never_fatal(), rank_log(self.link.folder, self._group.rank).open("ab") as file:
             file.write(f"{without_secrets(text)}\n".encode(errors="backslashreplace"))
 
     def announce(self, text: str) -> None:
-        """Into rank 0's log and onto the screen."""
-        if self._peers.is_chief:
+        """Writes `text` into rank 0's log and onto the screen. On other ranks it does nothing."""
+        if self._group.is_chief:
             self.log(text)
             say(text)
 
     def sample_now(self) -> None:
-        if self._sidecar:
-            self._sidecar.sample_now()
+        """Has the host's network sampled once more, at the edge of a phase."""
+        self.link.sample_now()
 
-    def wants_to_ship(self) -> bool:
-        return self.ships and self._peers.is_chief and time.monotonic() - self._shipped_s >= SHIP_EVERY_S
+    def update_manifest(self) -> None:
+        if self._group.is_chief:
+            with self._never_fatal():
+                self._write_launch()
 
-    def ship(self) -> None:
-        if not self.ships:
+    def record_fault(self, fault: Fault) -> None:
+        """Ends the launch as failed, from any thread and at once, because the launcher is about to kill this rank."""
+        launch = self.launch
+        launch.fault = fault.model_copy(update={"message": without_secrets(fault.message)})
+        launch.status = "failed"
+        launch.message = launch.fault.message
+        launch.ended_s = self.clock.now_s()
+        self.log(launch.message)
+        if fault.kind == "silent" and fault.rank is not None:
+            host = self._group.host_of_rank[fault.rank]
+            if host in self.link.spools:
+                launch.notes.append(f"The last records of {fault.host} may be missing. {self._how_to_fetch(host)}")
+        if self._group.is_chief or self._group.rank == self._witness_of(fault):
+            with self._never_fatal():
+                self._write_launch()
+
+    def _witness_of(self, fault: Fault) -> int | None:
+        """The rank that writes the manifest in place of a rank 0 that is dead or silent, if one can."""
+        if fault.rank != 0 or fault.kind not in ("killed", "silent"):
+            return None
+        for rank in range(1, self._group.size):
+            host = self._group.host_of_rank[rank]
+            # A rank that is cut off takes rank 0 for silent, so only one on its host may say that.
+            may_be_cut_off = fault.kind == "silent" and host != 0
+            if host not in self.link.spools and not may_be_cut_off:
+                return rank
+        return None
+
+    def _add_link_to_manifest(self) -> None:
+        """Adds each host's spool and clock, and warns of the hosts that could not reach the collector."""
+        for number, host in enumerate(self.launch.hosts):
+            contact = self.link.contacts[number]
+            if number in self.link.spools:
+                host.spool = str(self.link.spools[number])
+            if contact.offset:
+                host.clock_offset_s = 0.0 - contact.offset.offset_s
+                host.clock_error_s = contact.offset.error_s
+                continue
+            warning = f"{host.name} cannot reach rank 0's agent ({contact.problem}), so its times are on its own clock."
+            if host.spool:
+                warning += f" Its records will not arrive. {self._how_to_fetch(number)}"
+            self._warn(warning)
+
+    def _how_to_fetch(self, host: int) -> str:
+        folder = host_folder(self._launch_folder, host)
+        if self._group.is_chief:
+            with contextlib.suppress(OSError):
+                folder.mkdir(exist_ok=True)
+        source = f"{network_name(self._group.host_names[host])}:{self.link.spools[host]}/*"
+        return f"They stay on that host; after the job, fetch them with: {shell_words('scp', '--', source, folder)}"
+
+    def _warn(self, warning: str) -> None:
+        """Tells the user now, and the reader of the report later."""
+        self.launch.notes.append(warning)
+        self.announce(f"Warning: {warning}")
+
+    def _start_sampling(self, other_pids: Sequence[tuple[int, int]]) -> None:
+        group = self._group
+        launch = self.launch
+        if not (self._monitor.enabled and group.is_leader):
             return
-        self._shipped_s = time.monotonic()
-        new: dict[str, bytes] = {}
+        rank_pids = [(rank.rank, rank.pid) for rank in launch.ranks if rank.host == group.host and rank.pid]
+        watch = Watch(
+            folder=str(self.link.folder),
+            period_s=self._monitor.period_s,
+            clock_anchor_s=self.clock.anchor_s,
+            pids=[*other_pids, *rank_pids],
+            gpu_indices=[gpu.index for gpu in launch.hosts[group.host].gpus],
+            has_other_hosts=len(launch.hosts) > 1,
+            with_descendants=launch.source == "monitor",
+        )
         with self._never_fatal():
-            for path in self._folder.iterdir() if self._owns_spool else ():
-                with path.open("rb") as file:
-                    file.seek(self._shipped_bytes.get(path.name, 0))
-                    new[path.name] = file.read()
-                    self._shipped_bytes[path.name] = file.tell()
-        for rank, files in enumerate(self._peers.gather(new)):
-            for name, content in files.items():
-                folder = host_folder(self._launch_folder, self._peers.host_of_rank[rank])
-                with self._never_fatal():
-                    folder.mkdir(exist_ok=True)
-                    with (folder / name).open("ab") as output:
-                        output.write(content)
+            self.link.start_sampling(watch)
 
-    def _stop_sidecar(self) -> None:
-        if self._sidecar:
-            self._sidecar.stop()
-            self._sidecar = None
-
-    def _finish(self) -> None:
-        self._peers.run_on_all_ranks(self._stop_sidecar)
-        self.ship()
+    def _finish(self, within_s: float) -> None:
         for writer in self._writers.values():
             writer.close()
-        # The spool is the only copy of anything that rank 0 could not write.
-        if not self._peers.count(self._warned) and self._owns_spool:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        incomplete_hosts = self.link.finish(within_s)
+        if self._group.is_chief:
+            for host in incomplete_hosts:
+                self._warn(f"Not all records of {self._group.host_names[host]} arrived. {self._how_to_fetch(host)}")
+
+    def _note_exception(self, error: BaseException, known: RunFailed | None) -> None:
+        """Sets the status and message of a launch that `error` has ended. `known` is what the error means."""
+        launch = self.launch
+        if isinstance(error, KeyboardInterrupt):
+            launch.status = "stopped"
+            launch.message = None
+            return
+        if isinstance(error, SystemExit) and not error.code:
+            launch.status = "complete"
+            launch.message = None
+            return
+        launch.status = "failed"
+        if launch.fault and (not known or isinstance(known, ContactLost)):
+            launch.message = launch.fault.message
+        elif known:
+            launch.message = without_secrets(str(known))
+        else:  # Hidden before it is cut, because half of a secret would not be recognised.
+            launch.message = without_secrets(f"{type(error).__name__}: {error}")[:_MESSAGE_LETTERS]
+
+    def _write_end(self) -> None:
+        self.launch.ended_s = self.clock.now_s()
+        self.update_manifest()
+
+    def _write_launch(self) -> None:
+        with self._writing_launch:
+            write_launch(self.run, self._number, self.launch)
+
+    @contextlib.contextmanager
+    def _never_fatal(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                say(f"Warning: rank {self._group.rank} is losing records, and goes on. {explain(error)}")
+
+
+def _describe_launch(group: RankGroup, monitor: MonitorConfig, given_facts: dict[str, Any]) -> Launch:
+    """The manifest at the start, in which a given fact replaces a measured one. Collective."""
+    latency_s = allreduce_latency_s(group)
+    hosts, ranks = describe_hosts(group)
+    measured_facts = {
+        "token": group.from_chief(secrets.token_hex),
+        "hosts": hosts,
+        "ranks": ranks,
+        "allreduce_latency_s": latency_s,
+        "controller": group.controller,
+        "collectives": group.collectives,
+        "config": flatten({"monitor": monitor.model_dump()}),
+    }
+    return Launch(**(measured_facts | given_facts))

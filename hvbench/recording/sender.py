@@ -4,11 +4,11 @@ import contextlib
 import importlib.util
 import os
 import subprocess
-import sys
 from collections.abc import Iterator
 
 from hvbench.config.run import TrackingConfig
 from hvbench.errors import UserError
+from hvbench.launch.commands import python_module
 from hvbench.launch.signals import stop_signals_blocked
 from hvbench.rundir.layout import RunDirectory
 from hvbench.terminal import say, shell_words
@@ -24,17 +24,27 @@ def require_extra(name: str) -> None:
 
 
 def destinations(config: TrackingConfig) -> list[str]:
-    return ["mlflow"] * config.uses_mlflow + ["tensorboard"] * config.tensorboard
+    names = []
+    if config.uses_mlflow:
+        names.append("mlflow")
+    if config.tensorboard:
+        names.append("tensorboard")
+    return names
 
 
 @contextlib.contextmanager
 def sending(run: RunDirectory, config: TrackingConfig) -> Iterator[None]:
-    """It reads the run directory as anyone could, so nothing that happens to it reaches training."""
-    if not (flags := [f"--{name}" for name in destinations(config)]):
+    """Keeps `hvbench send` running during the block.
+
+    That process reads the run directory as anyone could, so nothing that happens to it reaches training.
+    """
+    flags = [f"--{name}" for name in destinations(config)]
+    if not flags:
         yield
         return
-    command = [sys.executable, "-P", "-m", "hvbench", "send", str(run.path), *flags, f"--follow={config.wait_s}"]
-    command += [f"--run_name={config.run_name}"] if config.run_name else []
+    command = python_module("hvbench", "send", run.path, *flags, f"--follow={config.wait_s}")
+    if config.run_name:
+        command.append(f"--run_name={config.run_name}")
     # It sends the end of a run that is stopped, so neither Ctrl-C nor a scheduler's signal may end it.
     with stop_signals_blocked():
         process = subprocess.Popen(

@@ -1,7 +1,6 @@
 """The ranks of a job, and the few ways in which they talk outside the gradient exchange."""
 
 import contextlib
-import itertools
 import os
 import pickle
 import threading
@@ -34,7 +33,6 @@ _HOROVOD_DEFAULTS = {
 # There the thread takes nothing from compute, and steps are short.
 _GPU_DEFAULTS = {"HOROVOD_CYCLE_TIME": "1"}
 _WAIT_TICK_S = 0.25
-_TICKS_BETWEEN_CHORES = 8
 
 
 class HorovodRanks(RankGroup):
@@ -115,11 +113,9 @@ class HorovodRanks(RankGroup):
         """Counts the ranks that are done, until all are. A minute of silence would make Horovod report a stall."""
         # The main thread meets the error too.
         with thread_named(WATCHING_THREAD), contextlib.suppress(tf.errors.OpError):
-            for tick in itertools.count(1):
-                if self.count(done.wait(_WAIT_TICK_S)) == self.size:
-                    return
-                if tick % _TICKS_BETWEEN_CHORES == 0:
-                    self.while_waiting()
+            ranks_done = 0
+            while ranks_done < self.size:
+                ranks_done = self.count(done.wait(_WAIT_TICK_S))
 
 
 def restart_horovod() -> None:

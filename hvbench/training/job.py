@@ -156,7 +156,15 @@ def _run_launch(training: Training, recorder: Recorder, membership: Membership |
     with (
         StopRequest(training.plan.run, group.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
         recorder.recording(lambda error: _known_failure(error, group.rank, launch.fault)),
-        Heartbeat(group, recorder, training.config.faults, stop, timer, outlives_others=bool(membership)) as heartbeat,
+        Heartbeat(
+            group,
+            recorder,
+            training.config.faults,
+            stop,
+            timer,
+            collective_error=horovod_error,
+            outlives_others=bool(membership),
+        ) as heartbeat,
         SaveQueue(group, recorder, training.state) as queue,
     ):
         functions = _build_step(training, recorder)

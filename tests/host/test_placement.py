@@ -5,7 +5,7 @@ import pytest
 
 from hvbench.errors import UserError
 from hvbench.host.placement import gpu_for, threads_for, uses_tf32
-from hvbench.recording.hosts import offset_between, recorded_environment
+from hvbench.recording.hosts import recorded_environment
 from hvbench.recording.rank_group import Device
 from hvbench.training.horovod_ranks import check_devices
 from tests.support import fake_nvidia
@@ -52,12 +52,6 @@ def test_cores_are_divided_once_even_when_the_launcher_binds(monkeypatch, own, l
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(launchers if pid else own)))
     monkeypatch.setattr("hvbench.host.cgroup._cpu_limit_cores", lambda folder: None)
     assert threads_for(ranks) == threads
-
-
-def test_a_clock_offset_is_bounded_by_the_tightest_barriers():
-    chief = [(0.0, 0.5), (1.0, 1.01)]
-    assert offset_between([(7.4, 7.5), (8.0, 8.01)], chief) == pytest.approx((7.0, 0.01))
-    assert offset_between([(0.4, 0.5), (1.002, 1.012)], chief) == pytest.approx((0.0, 0.012))
 
 
 def test_only_listed_variables_are_recorded(monkeypatch):

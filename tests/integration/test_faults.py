@@ -123,7 +123,8 @@ def test_a_late_and_slow_rank_shares_the_folder_the_last_step_and_a_tiny_test_se
 
 @pytest.mark.launch
 def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
-    (data := tmp_path / "data").mkdir()
+    data = tmp_path / "data"
+    data.mkdir()
     for stem, count in (("train", 16), ("t10k", 60_000)):
         write_idx(data / f"{stem}-images-idx3-ubyte", np.zeros((count, 28, 28), np.uint8))
         write_idx(data / f"{stem}-labels-idx1-ubyte", np.zeros(count, np.uint8))
@@ -186,9 +187,9 @@ def test_a_cut_link_ends_the_job_on_both_hosts(tmp_path):
         ended = shell.start(*on_hosts("a:1,b:1"), "hvbench", "train", "deep-mnist", "--run-dir", path, *SMALL, *ENDLESS)
         wait_for_steps(path)
         ranks = [
-            own
-            for own in shell.process.children(recursive=True)
-            if own.name() == "hvbench" and "train" in own.cmdline()
+            process
+            for process in shell.process.children(recursive=True)
+            if process.name() == "hvbench" and "train" in process.cmdline()
         ]
         shell.run("ip", "link", "set", "eth0", "down")
         status, output = ended()
@@ -202,7 +203,9 @@ def test_a_cut_link_ends_the_job_on_both_hosts(tmp_path):
 @needs_lab
 @pytest.mark.cluster
 def test_an_elastic_run_goes_on_when_a_host_is_lost_and_when_one_joins(tmp_path, cli):
-    path, hosts, discover = tmp_path / "run", tmp_path / "hosts", tmp_path / "discover"
+    path = tmp_path / "run"
+    hosts = tmp_path / "hosts"
+    discover = tmp_path / "discover"
     hosts.write_text("a:1\nb:1\n")
     discover.write_text(f"#!/bin/sh\ncat {hosts}\n")
     discover.chmod(0o755)
@@ -218,7 +221,9 @@ def test_an_elastic_run_goes_on_when_a_host_is_lost_and_when_one_joins(tmp_path,
         wait_for_steps(path, 2)
         shell.run("hvbench", "stop", path)
         status, output = ended()
-    report, (kept, lost) = cli.json("report", path), (host.name for host in first.hosts)
+    report = cli.json("report", path)
+    kept = first.hosts[0].name
+    lost = first.hosts[1].name
     assert status == 0, output
     assert [launch["hosts"] for launch in report["launches"]] == [[kept, lost], [kept], [kept, "c"]], output
     assert read_run(path)[tables.STEPS].query("rank == 0")["step"].tolist() == list(range(report["run"]["steps"]))

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
+from tests.support import faulty
 from tests.support.launch import lab, needs_lab, needs_mpi, on_hosts, run, sets
 
 pytestmark = [pytest.mark.cluster, needs_lab]
@@ -40,7 +42,8 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
         assert "<stderr>" not in launched.stderr
         assert "step 4/4" in launched.stdout
         assert_everything_came_from_b(path, [2, 3], 4)
-        report, size = cli.json("report", path), cli.json("checkpoint", "size", path)
+        report = cli.json("report", path)
+        size = cli.json("checkpoint", "size", path)
     finally:
         shutil.rmtree(path / "checkpoints")
     overview = [report["run"][key] for key in ("status", "steps", "ranks", "hosts", "parameters", "synthetic_data")]
@@ -54,8 +57,8 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
 def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp_path, cli):
     path = tmp_path / "run"
     train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *sets({"batch.size": 4})]
-    launch, options = on_hosts("a:2,b:2"), ["--link", "200mbit", "--clock-skew", 5000]
-    on_two_hosts(tmp_path, *launch, *train, "--steps", 6, options=options)
+    options = ["--link", "200mbit", "--clock-skew", 5000]
+    on_two_hosts(tmp_path, *on_hosts("a:2,b:2"), *train, "--steps", 6, options=options)
     on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *train, "--steps", 18, "--resume", options=options)
     steps = read_run(path)[tables.STEPS]
     assert steps.groupby("step").size().tolist() == [4] * 6 + [2] * 12
@@ -73,6 +76,22 @@ def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp
     slower_s = cli.json("predict", path, "--link", "100mbit")["step_s"]
     assert slower_s - report["step_time"]["mean_s"] == pytest.approx(wire_s, rel=0.2)
     assert [machine["hosts"] for machine in report["machines"]] == [["a", "b"]]
+
+
+def test_samples_arrive_from_b_while_its_rank_hangs(tmp_path):
+    path = tmp_path / "run"
+    hangs_at_step_7 = [sys.executable, "-P", faulty.__file__, "sleep", 1, 7]
+    train = ["train", "deep-mnist", "--run-dir", path, *sets({"batch.size": 4, "faults.stall_s": 12})]
+    on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *hangs_at_step_7, *train, status=None)
+    stored = read_run(path)
+    assert stored.last.hosts[1].spool
+    assert stored.last.fault.kind == "hung"
+    assert stored.last.fault.host == "b"
+    steps_of_b = stored[tables.STEPS].query("host == 'b'")
+    assert steps_of_b["step"].tolist() == list(range(7))
+    hung_at_s = (steps_of_b["time_s"] + steps_of_b["step_s"]).max()
+    assert stored.samples(tables.CPU, "b")["time_s"].max() > hung_at_s + 8
+    assert "faulty_compute" in (path / "launch-0/host-1/rank-1.log").read_text()
 
 
 @needs_mpi

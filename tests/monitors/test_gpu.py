@@ -4,19 +4,20 @@ import sys
 import pandas as pd
 import pytest
 
+from hvbench.monitors.agent import Agent
 from hvbench.monitors.sampler import Watch
-from hvbench.monitors.sidecar import Sidecar
 from tests.support import fake_nvidia
 from tests.support.launch import line_count, run, wait_until
 
 
 def sample(folder, monkeypatch, *flags):
     monkeypatch.setenv(*fake_nvidia.build(folder, *flags).popitem())
-    sidecar = Sidecar(Watch(str(folder), 0.15, 0.0, [], [0, 1, 2]))
+    agent = Agent(folder)
+    agent.sample(Watch(str(folder), 0.15, 0.0, [], [0, 1, 2]))
     wait_until(lambda: line_count(folder / "gpus.csv") > 15)
-    sidecar.stop()
+    agent.stop()
     samples = pd.read_csv(folder / "gpus.csv")
-    return [own.drop(columns=["time_s", "index"]) for _, own in samples.groupby("index")]
+    return [rows.drop(columns=["time_s", "index"]) for _, rows in samples.groupby("index")]
 
 
 def test_every_reading_arrives_in_its_unit_and_an_unsupported_one_is_empty(tmp_path, monkeypatch):
@@ -61,7 +62,7 @@ def test_an_old_driver_is_read_through_its_older_calls(tmp_path, monkeypatch):
     ],
 )
 def test_ranks_are_matched_to_gpus_by_pci_address(tmp_path, ranks, expected):
-    script = f"import json; from hvbench.monitors.gpu import *; print(json.dumps(describe_gpus({ranks})))"
+    script = f"import json; from hvbench.monitors.gpu import *; print(json.dumps(describe_gpus({ranks}), default=vars))"
     gpus = json.loads(run(sys.executable, "-c", script, env=fake_nvidia.build(tmp_path)).stdout)
     assert [(gpu["index"], gpu["ranks"], gpu["power_limit_w"]) for gpu in gpus] == expected
     assert [gpu["max_sm_clock_mhz"] for gpu in gpus[:1]] == [1530] * bool(gpus)

@@ -6,14 +6,14 @@ from hvbench.recording.step_timer import SAVING, WAITING
 
 
 def first_fault(beats_at, seconds=25_000):
-    """When, and what. `beats_at` gives those that are heard in each second."""
-    vigil = FaultDetector(
+    """The second and the kind of the first fault. `beats_at` gives the beats that are heard in each second."""
+    detector = FaultDetector(
         FaultConfig(silent_s=20, stall_s=50), ["a", "b"], dict.fromkeys((0, 1), Beat(0, "start-up", 0, True))
     )
     for second in range(1, seconds):
         for rank, beat in enumerate(beats_at(second)):
-            vigil.hear(rank, beat)
-        if fault := vigil.after(1, sees_all=True):
+            detector.hear(rank, beat)
+        if fault := detector.after(1, sees_all=True):
             return second, fault.kind, fault.rank, fault.phase
     return None
 

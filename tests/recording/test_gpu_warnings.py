@@ -20,13 +20,13 @@ from hvbench.recording.rank_group import Device, SingleRank
 
 bus_ids, collectives, takes_any_gpu = json.loads(sys.argv[1])
 devices = [Device("gpu" if bus_id else "cpu", 1, bus_id) for bus_id in bus_ids]
-peers = SingleRank(devices[0])
-peers.devices = devices
-peers.size = len(devices)
-peers.host_of_rank = [0] * len(devices)
-peers.controller = "gloo"
-peers.collectives = collectives
-print(*gpu_warnings(peers, takes_any_gpu), end="")
+group = SingleRank(devices[0])
+group.devices = devices
+group.size = len(devices)
+group.host_of_rank = [0] * len(devices)
+group.controller = "gloo"
+group.collectives = collectives
+print(*gpu_warnings(group, takes_any_gpu), end="")
 """
 
 

@@ -7,11 +7,12 @@ import psutil
 import pytest
 
 from hvbench.host.cgroup import Cgroup
+from hvbench.monitors.agent import Agent
 from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.network import InfinibandSampler, NicSampler, advertised_bits_per_s
 from hvbench.monitors.processes import ProcessSampler
 from hvbench.monitors.sampler import Watch
-from hvbench.monitors.sidecar import SAMPLERS, Sidecar
+from hvbench.monitors.sampling import SAMPLERS, Sampling
 from hvbench.monitors.system import CgroupSampler, CpuSampler
 from tests.support.launch import is_gone, line_count, started, wait_until
 
@@ -35,37 +36,40 @@ def test_a_sampler_fills_only_its_tables_columns(kind, watch):
 
 def test_it_samples_at_the_start_and_the_end_and_the_network_on_request(watch, tmp_path):
     (tmp_path / "disk.csv").mkdir()  # One table that cannot be written must not stop the others.
-    sidecar = Sidecar(watch)
+    agent = Agent(tmp_path)
+    agent.sample(watch)
     wait_until(lambda: line_count(tmp_path / "sidecar.csv") == 2)
     before = line_count(tmp_path / "nics.csv")
-    sidecar.sample_now()
+    agent.sample_now()
     wait_until(lambda: line_count(tmp_path / "nics.csv") > before)
-    sidecar.stop()
+    agent.stop()
     processes = pd.read_csv(tmp_path / "processes.csv")
     assert processes["rank"].tolist() == [3, 3]
     assert processes["rss_bytes"].iloc[-1] == pytest.approx(psutil.Process().memory_info().rss, rel=0.2)
     assert "disk was not read" in (tmp_path / "sidecar.log").read_text()
 
 
-def test_a_sampler_that_always_fails_is_logged_once_and_the_others_go_on(tmp_path):
-    script = (
-        "from hvbench.monitors.sidecar import *; logging.basicConfig(level=logging.INFO); "
-        f"CpuSampler.sample = lambda _: 1 / 0; sample_until_input_closes(Watch({str(tmp_path)!r}, 0.05, 0, [], []))"
-    )
-    with started(sys.executable, "-c", script) as sidecar:
-        wait_until(lambda: line_count(tmp_path / "sidecar.csv") > 2)
-        log = sidecar.communicate(timeout=60)[1]
-    assert log.count("cpu was not read: ZeroDivisionError") == 1
+def test_a_sampler_that_always_fails_is_logged_once_and_the_others_go_on(watch, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(CpuSampler, "sample", lambda _: 1 / 0)
+    caplog.set_level("INFO")
+    sampling = Sampling(watch)
+    sampling.sample()
+    sampling.finish()
+    assert caplog.text.count("cpu was not read: ZeroDivisionError") == 1
     assert not (tmp_path / "cpu.csv").exists()
+    assert line_count(tmp_path / "sidecar.csv") == 3
 
 
 def test_it_is_gone_when_its_rank_is_killed(tmp_path):
-    script = f"from hvbench.monitors.sidecar import *; s = Sidecar(Watch({str(tmp_path)!r}, 0.05, 0, [], [])); input()"
-    with started(sys.executable, "-c", script) as rank:
+    script = (
+        "import sys; from hvbench.monitors.agent import *; agent = Agent(Path(sys.argv[1])); "
+        "agent.sample(Watch(sys.argv[1], 0.05, 0, [], [])); input()"
+    )
+    with started(sys.executable, "-c", script, tmp_path) as rank:
         wait_until(lambda: line_count(tmp_path / "cpu.csv") > 1)
-        (sidecar,) = rank.children()
+        (agent,) = rank.children()
         rank.kill()
-        wait_until(lambda: is_gone(sidecar), timeout_s=30)
+        wait_until(lambda: is_gone(agent), timeout_s=30)
 
 
 def test_nic_counters_count_real_bytes(watch):
@@ -73,9 +77,9 @@ def test_nic_counters_count_real_bytes(watch):
         return next(row["sent_bytes"] for row in NicSampler(watch).sample() if row["name"] == "lo")
 
     before = sent_on_loopback()
-    with socket.socket(type=socket.SOCK_DGRAM) as own:
-        own.bind(("127.0.0.1", 0))
-        own.sendto(bytes(50_000), own.getsockname())
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.bind(("127.0.0.1", 0))
+        sender.sendto(bytes(50_000), sender.getsockname())
     assert sent_on_loopback() - before >= 50_000
 
 
