@@ -13,8 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
-from typing import Any, Literal
+from typing import Any
 
+from hvbench.api.fit_progress import FitFollower, FitProgress, State
 from hvbench.api.ranks import join_ranks
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
@@ -24,12 +25,9 @@ from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
 
-State = Literal["training", "finished", "failed"]
 Write = Callable[[Recorder], None]
 
 _ROUND_S = 1.0
-# Keras also begins a batch only to find that the data has ended, so a rank may be ahead for a moment.
-_ROUNDS_AHEAD = 10
 _USUAL_ARRIVAL_S = 3.0
 _ANSWER_S = 10.0
 _GIVING_UP_S = 30.0
@@ -42,12 +40,6 @@ class LaunchRequest:
     continues: bool
     start_step: int
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class _Progress:
-    state: State
-    batches: int
 
 
 class _FitCall:
@@ -183,9 +175,10 @@ class FitLaunch:
         facts: dict[str, Any] = {"notes": request.notes, "started_s": self._started_s, "start_step": self.start_step}
         with recorded_launch(group, request.run_dir, request.monitor, continues=request.continues, **facts) as recorder:
             self.path = recorder.run.path
+            follower = FitFollower(group.rank, group.size, recorder.link.connect_ranks())
             try:
                 self._start_writing(recorder)
-                problem = self._follow_ranks(group)
+                problem = self._follow_ranks(follower)
             finally:
                 self._stop_writing()
             if problem:
@@ -205,23 +198,12 @@ class FitLaunch:
             self._recorder = None
             self._is_closed = True
 
-    def _follow_ranks(self, group: RankGroup) -> str | None:
-        """Waits until `fit` is over on all ranks, and gives what went wrong. All ranks decide alike."""
-        rounds_ahead = 0
+    def _follow_ranks(self, follower: FitFollower) -> str | None:
+        """Waits until `fit` is over on all ranks, and gives what went wrong."""
         while True:
             self._fit_ended.wait(_ROUND_S)
             if self._state == "training" and self._fit_call.has_returned():
                 self._end_as("failed")
-            ranks = group.all_gather(_Progress(self._state, self.batches))
-            states = [rank.state for rank in ranks]
-            if "failed" in states:
-                where = f" on rank {states.index('failed')}" if group.size > 1 else ""
-                return f"fit did not finish{where}."
-            if "training" not in states:
-                return None
-            if "finished" in states:
-                first = states.index("finished")
-                is_ahead = any(rank.batches > ranks[first].batches for rank in ranks)
-                rounds_ahead = rounds_ahead + 1 if is_ahead else 0
-                if rounds_ahead == _ROUNDS_AHEAD:
-                    return f"fit ended on rank {first} after {ranks[first].batches:,} batches, and others went on."
+            verdict = follower.take_round(FitProgress(self._state, self.batches))
+            if verdict.is_over:
+                return verdict.problem
