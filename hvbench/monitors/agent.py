@@ -68,6 +68,9 @@ class Agent:
         """Asks for an extra sample of the network at the edge of a phase, so that no bytes are spread across it."""
         self._orders.offer({})
 
+    def send_now(self) -> None:
+        self._orders.offer({"send_now": True})
+
     def stop(self, wait_s: float = LAST_RECORDS_S) -> None:
         """Waits for the last sample, and then at most `wait_s` for the last records, which may go on travelling."""
         with self._orders:
@@ -92,6 +95,8 @@ class _Duties:
             self.sampling = Sampling(Watch(**order["sample"]))
         elif "upload" in order:
             self.link_end = Uploader(Path(order["upload"]), order["host"], Invitation(**order["invitation"]))
+        elif "send_now" in order and isinstance(self.link_end, Uploader):
+            self.link_end.send_now()
         elif "collect" in order:
             _allow_many_connections()
             sockets = [socket.socket(fileno=descriptor) for descriptor in order["descriptors"]]

@@ -238,6 +238,9 @@ class Heartbeat:
                 return
             self._tell({"fault": fault.model_dump()})
             self._recorder.record_fault(fault)
+            if fault.kind in ("hung", "stalled"):
+                self._recorder.log(_stack_of_main_thread())
+            self._recorder.link.send_now()
             self._has_verdict.set()
             self._stop.resume_launcher()
 
@@ -245,8 +248,6 @@ class Heartbeat:
         """Ends this rank from the heartbeat's thread, because the main thread may never return."""
         fault = self._recorder.launch.fault
         assert fault
-        if fault.kind in ("hung", "stalled"):
-            self._recorder.log(_stack_of_main_thread())
         is_cut_off = fault.kind == "stalled" or (fault.kind == "silent" and fault.rank == 0)
         if self._outlives_others and fault.rank != self._group.rank and not is_cut_off:
             return

@@ -74,13 +74,12 @@ class LaunchLink:
             with contextlib.suppress(OSError):
                 self._invitation = self._start_collector(launch_folder, wall_clock)
         self._invitation = share_invitation(group, self._invitation)
-        contact = group.run_on_all_ranks(lambda: self._first_call(wall_clock) if group.is_leader else None)
-        self.contacts: dict[int, HostContact] = self._of_each_host(contact)
-        self.clock = self.contacts[group.host].clock
+        contact = group.from_leader(lambda: self._first_call(wall_clock))
+        self.contacts = self._of_each_host(contact)
+        self.clock = contact.clock
 
-        address = self.contacts[group.host].address
-        if self._invitation and address:
-            self._invitation = dataclasses.replace(self._invitation, addresses=[address])
+        if self._invitation and contact.address:
+            self._invitation = dataclasses.replace(self._invitation, addresses=[contact.address])
         else:
             self._invitation = None
         with contextlib.suppress(OSError):  # The records then stay in the spool, and `finish` says so.
@@ -134,6 +133,11 @@ class LaunchLink:
     def sample_now(self) -> None:
         if self._agent:
             self._agent.sample_now()
+
+    def send_now(self) -> None:
+        """Has this host's records sent without the usual pause, for when its agent may soon be killed."""
+        if self._agent:
+            self._agent.send_now()
 
     def connect_ranks(self) -> dict[int, Channel]:
         """Opens a connection from every rank to rank 0, and gives this rank's by the rank at the other end."""

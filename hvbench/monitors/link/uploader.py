@@ -31,19 +31,25 @@ class Uploader:
         self._stored_bytes: dict[str, int] = {}
         """The size of each file's copy, as the collector last gave it."""
         self._guard = Guard("sent")
-        self._is_ending = threading.Event()
+        self._is_ending = False
+        self._wake_up = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
+    def send_now(self) -> None:
+        self._wake_up.set()
+
     def finish(self, within_s: float) -> None:
         """Sends the rest once the host's ranks have stopped writing. Only if all has arrived is the spool removed."""
-        self._is_ending.set()
+        self._is_ending = True
+        self._wake_up.set()
         self._thread.join(within_s)
 
     def _run(self) -> None:
-        while not self._is_ending.is_set():
+        while not self._is_ending:
             self._guard("A record", self._send_all)
-            self._is_ending.wait(_SEND_EVERY_S)
+            self._wake_up.wait(_SEND_EVERY_S)
+            self._wake_up.clear()
         self._drain()
         self._hang_up()
 
