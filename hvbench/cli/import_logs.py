@@ -1,11 +1,14 @@
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hvbench.cli.common import Json, print_json, progress_aside
 from hvbench.terminal import say, shell_words
+
+if TYPE_CHECKING:
+    from hvbench.rundir.manifest import Launch
 
 
 def import_logs(
@@ -37,7 +40,7 @@ def import_logs(
     Takes OpenSeq2Seq's and NCCL's logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard
     events and Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
     """
-    from hvbench.importers.launch import import_files
+    from hvbench.importers.assembly.launch import import_files
     from hvbench.importers.options import Options, host_list, parameter_count
     from hvbench.rundir.layout import RunDirectory
     from hvbench.units import link_bits_per_s
@@ -55,22 +58,29 @@ def import_logs(
     with progress_aside(as_json):
         launch = import_files(files, RunDirectory(run_dir), options, ["hvbench", *sys.argv[1:]])
     if as_json:
-        print_json(
-            {
-                "run_dir": str(run_dir),
-                "files": [file.model_dump() for file in launch.imported],
-                "status": launch.status,
-                "hosts": [host.name for host in launch.hosts],
-                "ranks": len(launch.ranks) or None,
-                "parameters": launch.parameters,
-                "notes": launch.notes,
-            }
-        )
-        return
+        print_json(_as_json(launch, run_dir))
+    else:
+        _show(launch, run_dir)
+
+
+def _as_json(launch: "Launch", run_dir: Path) -> dict[str, object]:
+    return {
+        "run_dir": str(run_dir),
+        "files": [file.model_dump() for file in launch.imported],
+        "status": launch.status,
+        "hosts": [host.name for host in launch.hosts],
+        "ranks": len(launch.ranks) or None,
+        "parameters": launch.parameters,
+        "notes": launch.notes,
+    }
+
+
+def _show(launch: "Launch", run_dir: Path) -> None:
     for file in launch.imported:
         say(f"{file.path} ({file.kind}): {file.summary}")
     if launch.message:
-        say(f"The job {'failed' if launch.status == 'failed' else 'was stopped'}: {launch.message}")
+        ending = "failed" if launch.status == "failed" else "was stopped"
+        say(f"The job {ending}: {launch.message}")
     for note in launch.notes:
         say(f"Note: {note}")
     say(f"Next: {shell_words('hvbench', 'report', run_dir)}")

@@ -1,17 +1,40 @@
-"""What a reader takes from one file."""
+"""What a format's reader takes from one file."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from hvbench import units
 from hvbench.importers.series import Series
 from hvbench.rundir.manifest import HostFacts, Status
 from hvbench.rundir.tables import Table
 
 Record = dict[str, Any]
-Span = tuple[float, float]
+"""A row of the steps or the evaluations table, by the columns' names."""
 Timing = Literal["dated", "relative", "ordered"]
 """Times are seconds since 1970, seconds since any moment, or only the samples' numbers."""
+
+
+class Span(NamedTuple):
+    start_s: float
+    end_s: float
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+class Device(NamedTuple):
+    """What a series of samples is of."""
+
+    table: Table
+    key: str | int | None
+    """An interface's name, a GPU's index, or None for the whole host."""
+
+
+class Ending(NamedTuple):
+    """How a job ended that did not end well."""
+
+    status: Status
+    message: str
 
 
 @dataclass(frozen=True)
@@ -34,10 +57,13 @@ class Gpu:
             return True
         if self.memory_total_bytes and other.memory_total_bytes and self.memory_total_bytes != other.memory_total_bytes:
             return True
-        # The table shortens a long name to its beginning and three dots.
-        starts = [(name or "").partition("...")[0].strip().lower() for name in (self.name, other.name)]
-        shorter, longer = sorted(starts, key=len)
+        shorter, longer = sorted([self._start_of_name, other._start_of_name], key=len)
         return not longer.startswith(shorter)
+
+    @property
+    def _start_of_name(self) -> str:
+        """nvidia-smi's table shortens a long name to its beginning and three dots."""
+        return (self.name or "").partition("...")[0].strip().lower()
 
 
 @dataclass
@@ -45,8 +71,7 @@ class Machine:
     """One host as one file shows it. Its name is empty if the file does not tell."""
 
     facts: HostFacts = field(default_factory=lambda: HostFacts(name=""))
-    samples: dict[tuple[Table, str | int | None], Series] = field(default_factory=dict)
-    """By table and device: an interface's name, a GPU's index, or None for the whole host."""
+    samples: dict[Device, Series] = field(default_factory=dict)
     timing: Timing = "dated"
     snapshots: list["Machine"] = field(default_factory=list)
     """The same samples one by one, if there are so few that each may be from another host."""
@@ -54,15 +79,20 @@ class Machine:
     host_number: int = 0
     """Two machines of one file that have different numbers are different hosts."""
 
-    def series(self, table: Table, device: str | int | None, columns: tuple[str, ...]) -> Series:
-        if (table, device) not in self.samples:
-            self.samples[table, device] = Series(columns)
-        return self.samples[table, device]
+    def series(self, table: Table, key: str | int | None, columns: tuple[str, ...]) -> Series:
+        """The series of one device, which is made with these columns when it is first asked for."""
+        device = Device(table, key)
+        if device not in self.samples:
+            self.samples[device] = Series(columns)
+        return self.samples[device]
 
     @property
     def span(self) -> Span | None:
+        """The time from the first sample to the last. None if there are no samples."""
         times_s = [series.time_s for series in self.samples.values() if len(series)]
-        return (float(min(t.min() for t in times_s)), float(max(t.max() for t in times_s))) if times_s else None
+        if not times_s:
+            return None
+        return Span(float(min(part.min() for part in times_s)), float(max(part.max() for part in times_s)))
 
     def has_other_gpus_than(self, other: "Machine") -> bool:
         return any(gpu.differs_from(other.gpus.get(index, gpu)) for index, gpu in self.gpus.items())
@@ -71,46 +101,60 @@ class Machine:
         """Whether both sampled the same device during most of the shorter one's time."""
         if not (self.timing == other.timing == "dated" and self.samples.keys() & other.samples.keys()):
             return False
-        spans = [span for span in (self.span, other.span) if span]
-        if len(spans) < 2:
+        span = self.span
+        other_span = other.span
+        if span is None or other_span is None:
             return False
-        overlap_s = min(end_s for _, end_s in spans) - max(start_s for start_s, _ in spans)
-        return overlap_s > min(end_s - start_s for start_s, end_s in spans) / 2
+        overlap_s = min(span.end_s, other_span.end_s) - max(span.start_s, other_span.start_s)
+        return overlap_s > min(span.length_s, other_span.length_s) / 2
 
 
 @dataclass
 class History:
-    """Rows of the steps and evaluations tables, in order."""
+    """Rows of the steps and evaluations tables, in order. `parsing/steps.py` makes one from what a log printed."""
 
     steps: list[Record] = field(default_factory=list)
     evaluations: list[Record] = field(default_factory=list)
     span: Span | None = None
     dated: bool = True
+    """Whether the times are seconds since 1970."""
     in_epochs: bool = False
-    """`step` counts epochs of an unknown number of steps."""
+    """Whether `step` counts epochs of an unknown number of steps."""
+
+    @property
+    def step_unit(self) -> str:
+        return "epoch" if self.in_epochs else "step"
+
+    @property
+    def start_s(self) -> float:
+        return self.span.start_s if self.span else 0.0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Capture:
-    summary: str
+    summary: str = ""
+    """What was taken, for the user, such as "120 samples of 2 GPUs"."""
     machines: list[Machine] = field(default_factory=list)
     history: History = field(default_factory=History)
     ranks: int | None = None
     rank_hosts: list[str] = field(default_factory=list)
-    """Every rank's host, or nothing."""
+    """The name of every rank's host. Empty if the file does not show them all."""
     parameters: int | None = None
     collectives: str | None = None
     precision: str | None = None
     on_gpus: bool = False
     config: dict[str, Any] = field(default_factory=dict)
-    ending: tuple[Status, str] | None = None
-    """How the job ended, if badly, and the sign of it."""
+    """The job's settings, by hvbench's dotted keys."""
+    ending: Ending | None = None
     notes: list[str] = field(default_factory=list)
+    """A sentence for each thing that the reader assumed or left out."""
+    # The assembly fills in the rest.
     path: str = ""
     kind: str = ""
     host: str | None = None
-    """As the user named it, with HOST=FILE."""
+    """The host that the user named with HOST=FILE."""
 
-
-def uneven_notes(lines: int) -> list[str]:
-    return [f"Left out {units.counted(lines, 'line')} whose columns are not the header's."] if lines else []
+    @property
+    def host_count(self) -> int:
+        """The number of hosts that the file is known to show."""
+        return len({machine.host_number for machine in self.machines})

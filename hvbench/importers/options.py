@@ -6,13 +6,18 @@ from dataclasses import dataclass, field
 from hvbench.errors import UserError
 
 MAX_RANKS = 100_000
-_COUNT = re.compile(r"(\d+|\d{1,3}(?:[,_ ]\d{3})+|\d+\.\d+(?=[ ekmb]))(?:e\+?(\d\d?))? ?([kmb]?)", re.IGNORECASE)
+_COUNT = re.compile(
+    r"(?P<digits>\d+|\d{1,3}(?:[,_ ]\d{3})+|\d+\.\d+(?=[ ekmb]))(?:e\+?(?P<exponent>\d\d?))? ?(?P<letter>[kmb]?)",
+    re.IGNORECASE,
+)
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
-_HOST = re.compile(r"([\w.@-]+)(?::([1-9]\d{0,4}))?")
+_HOST = re.compile(r"(?P<name>[\w.@-]+)(?::(?P<slots>[1-9]\d{0,4}))?")
 
 
 @dataclass(frozen=True)
 class Hosts:
+    """What --hosts says. The lists are empty if it gives no names or no slots."""
+
     count: int
     names: list[str] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)
@@ -50,7 +55,9 @@ def parameter_count(text: str) -> int:
     match = _COUNT.fullmatch(text.strip())
     count = 0.0
     if match:
-        count = float(re.sub("[,_ ]", "", match[1])) * 10 ** int(match[2] or 0) * _MULTIPLIERS[match[3].lower()]
+        count = float(re.sub("[,_ ]", "", match["digits"]))
+        count *= 10 ** int(match["exponent"] or 0)
+        count *= _MULTIPLIERS[match["letter"].lower()]
     if not 1 <= count <= 1e15:
         raise UserError(f"--parameters {text} is not a count. Write it like 60880896, 60,880,896 or 61M.")
     return round(count)
@@ -63,9 +70,10 @@ def host_list(text: str) -> Hosts:
         return Hosts(int(text))
     entries = [_HOST.fullmatch(entry.strip()) for entry in text.strip(", ").split(",")]
     matches = [entry for entry in entries if entry]
-    if len(matches) < len(entries) or len({bool(match[2]) for match in matches}) > 1:
+    names = [match["name"] for match in matches]
+    slots = [int(match["slots"]) for match in matches if match["slots"]]
+    if len(matches) < len(entries) or 0 < len(slots) < len(names):
         raise UserError(f"--hosts {text} is not a count (2), names (a,b) or names that all have slots (a:2,b:2).")
-    names, slots = [match[1] for match in matches], [int(match[2]) for match in matches if match[2]]
     if len(set(names)) < len(names):
         raise UserError(f"--hosts {text} names a host twice.")
     if sum(slots) > MAX_RANKS:

@@ -2,11 +2,12 @@
 
 import math
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 Readings = Mapping[str, float | None]
+"""Values by the name of their column. None is a reading that was not taken."""
 
 
 class Series:
@@ -20,32 +21,46 @@ class Series:
         return len(self._cells) // (1 + len(self.columns))
 
     @property
-    def time_s(self) -> np.ndarray:
-        """A view: writing to it moves the samples."""
-        return self._matrix()[:, 0]
-
-    def _matrix(self) -> np.ndarray:
+    def matrix(self) -> np.ndarray:
+        """A view with a row for each sample: its time, and then its columns. NaN is a reading that was not taken."""
         return np.frombuffer(self._cells).reshape(-1, 1 + len(self.columns))
+
+    @property
+    def time_s(self) -> np.ndarray:
+        """A view of the samples' times. Writing to it moves the samples."""
+        return self.matrix[:, 0]
+
+    @property
+    def has_readings(self) -> bool:
+        return not np.isnan(self.matrix[:, 1:]).all()
 
     def mean(self, column: str) -> float:
         """The mean of the readings that were taken, or NaN."""
-        values = self._matrix()[:, 1 + self.columns.index(column)]
+        values = self.matrix[:, 1 + self.columns.index(column)]
         taken = values[~np.isnan(values)]
         return float(taken.mean()) if taken.size else math.nan
 
     def sort(self) -> None:
         if (np.diff(self.time_s) < 0).any():
-            matrix = self._matrix()
+            matrix = self.matrix
             matrix[:] = matrix[np.argsort(self.time_s, kind="stable")]
 
     def add(self, time_s: float, readings: Readings) -> None:
         self._cells.append(time_s)
         self._cells.extend([math.nan if value is None else value for value in map(readings.get, self.columns)])
 
+    def add_many(self, times_s: np.ndarray, readings: np.ndarray) -> None:
+        """Adds a sample for each time. `readings` has a row for each, in the order of `columns`."""
+        self._cells.frombytes(np.column_stack([times_s, readings]).tobytes())
+
     def integrate(self, start_s: float, end_s: float, rates: Readings, levels: Readings | None = None) -> None:
-        """Adds an interval's mean rates to the counters. After a gap, marked by an empty row, they start again at 0."""
+        """Adds an interval's mean rates to the counters. `levels` are readings at its end that are no counters.
+
+        A gap before the interval is marked by an empty row, and the counters then start again at 0.
+        """
         known = {column: rate for column, rate in rates.items() if rate is not None and rate >= 0}
-        if not known or end_s <= start_s or (self._end_s is not None and start_s < self._end_s):
+        overlaps_last = self._end_s is not None and start_s < self._end_s
+        if not known or end_s <= start_s or overlaps_last:
             return
         if start_s != self._end_s or known.keys() != self._totals.keys():
             if self._end_s is not None:
@@ -54,13 +69,5 @@ class Series:
             self.add(start_s, self._totals)
         for column, rate in known.items():
             self._totals[column] += rate * (end_s - start_s)
-        self.add(end_s, {**self._totals, **levels} if levels else self._totals)
+        self.add(end_s, {**self._totals, **(levels or {})})
         self._end_s = end_s
-
-    def rows(self) -> Iterator[dict[str, float]]:
-        names = ("time_s", *self.columns)
-        # As floats, large counters would be written with too few digits.
-        whole = [name.endswith("_bytes") or name == "throttle_reasons" for name in names]
-        for start in range(0, len(self._cells), len(names)):
-            cells = zip(names, whole, self._cells[start : start + len(names)], strict=True)
-            yield {name: round(cell) if is_whole else cell for name, is_whole, cell in cells if not math.isnan(cell)}

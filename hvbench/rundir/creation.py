@@ -34,6 +34,7 @@ def claimed(run: RunDirectory) -> Iterator[None]:
 
 
 def require_unused(run: RunDirectory, advice: str = "Choose another --run-dir.") -> None:
+    """Refuses a folder that holds a run, or what is left of one."""
     if run.manifest.exists():
         raise UserError(f"{run.path} already holds a run. {advice}")
     # What is left of an earlier run would be taken for this one's.
@@ -48,7 +49,7 @@ def next_launch_number(run: RunDirectory) -> int:
 
 
 def write_launch(run: RunDirectory, number: int, launch: Launch) -> None:
-    """The first launch's manifest makes the folder a run."""
+    """Writes a launch's manifest. With the first one, the folder becomes a run."""
     run.launch(number).mkdir(exist_ok=True)
     write_atomically(launch_manifest(run.launch(number)), without_credentials(manifest_text(launch)))
     if not run.manifest.exists():

@@ -31,7 +31,8 @@ _HIDDEN = "***"
 # A value such as 1 or "on" stands in every other line of a log, and hiding it there would give it away.
 _SHORTEST_HIDDEN_AS_A_WORD = 4
 _SHORTEST_HIDDEN_ANYWHERE = 8
-_ARGUMENTS_FIELD_IN_STAT = 45  # Of those after the program's name: where the command line lies in memory.
+# The field of /proc/self/stat with the command line's address, counted from the one after the program's name.
+_ARGUMENTS_FIELD_IN_STAT = 45
 
 
 def is_tuning_variable(name: str) -> bool:
@@ -40,7 +41,7 @@ def is_tuning_variable(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Each URL loses its login and its query. No double quote or backslash is touched, so JSON stays JSON."""
+    """The text without the login and query of each URL. Quotes and backslashes are left, so JSON stays JSON."""
     return _QUERY.sub("", _LOGIN.sub("", text))
 
 
@@ -90,7 +91,8 @@ def argument_without_secrets(argument: str) -> str:
     assignment = _ENVIRONMENT_ASSIGNMENT.match(argument)
     if assignment and not is_tuning_variable(assignment[1].strip()):
         return assignment[0] + _HIDDEN
-    if export := _SLURM_EXPORT.search(argument):
+    export = _SLURM_EXPORT.search(argument)
+    if export:
         return argument[: export.end()] + _HIDDEN
     return without_credentials(argument)
 
@@ -101,10 +103,12 @@ def hide_own_command_line() -> None:
         arguments = Path("/proc/self/cmdline").read_bytes()
         shown = []
         for argument in arguments.split(b"\0"):
-            shown.append(os.fsencode(argument_without_secrets(os.fsdecode(argument)))[: len(argument)])
+            hidden = os.fsencode(argument_without_secrets(os.fsdecode(argument)))
+            shown.append(hidden[: len(argument)])
         replacement = b"\0".join(shown).ljust(len(arguments), b"\0")
         if replacement == arguments:
             return
         fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-        if address := int(fields[_ARGUMENTS_FIELD_IN_STAT]):
+        address = int(fields[_ARGUMENTS_FIELD_IN_STAT])
+        if address:
             ctypes.memmove(address, replacement, len(replacement))

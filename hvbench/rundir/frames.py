@@ -133,7 +133,8 @@ def _joined(parts: list[pd.Series], dtype: str) -> np.ndarray | pd.Categorical:
         return np.concatenate([np.zeros(0), *parts])
     if not parts:
         return pd.Categorical([])
-    texts = [part.cat.set_categories(part.cat.categories.astype(object)) for part in parts]
+    # pandas makes numbers of a file's texts if all look like numbers.
+    texts = [part.cat.rename_categories(part.cat.categories.astype(str).astype(object)) for part in parts]
     return pd.api.types.union_categoricals(texts, sort_categories=True)
 
 

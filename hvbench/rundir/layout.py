@@ -64,7 +64,7 @@ def bolt_config(launch_folder: Path) -> Path:
 
 
 def host_folder(launch_folder: Path, host_number: int) -> Path:
-    """Numbered, not named: a host's name is the user's text and must not become a path."""
+    """The folder of a host's tables. It is numbered, because a host's name is the user's text and no safe path."""
     return launch_folder / f"host-{host_number}"
 
 

@@ -8,11 +8,12 @@ from hvbench.errors import UserError
 from hvbench.rundir.layout import RunDirectory
 
 # A reader holds the lock for an instant, to see whether it is free.
-_TRIES, _PAUSE_S = 20, 0.05
+_TRIES = 20
+_PAUSE_S = 0.05
 
 
 def take_lock(run: RunDirectory) -> IO[bytes]:
-    """Held until the returned file is closed."""
+    """Locks the run until the returned file is closed."""
     file = run.lock.open("ab")
     for _ in range(_TRIES):
         try:
@@ -28,7 +29,7 @@ def take_lock(run: RunDirectory) -> IO[bytes]:
 
 
 def is_locked(run: RunDirectory) -> bool | None:
-    """None where the file system cannot tell."""
+    """Whether a job holds the run's lock. None where the file system cannot tell."""
     try:
         with run.lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -13,7 +13,7 @@ class AllreduceTime(BaseModel):
     bytes: PositiveInt
     repeats: int
     time_s: _Seconds
-    """The median."""
+    """The median of the repeats."""
     low_s: float
     high_s: float
     cpu_s: Annotated[float, Field(ge=0)]

@@ -12,7 +12,7 @@ _RECORD_NAME = re.compile(
 
 
 def _is_run_or_sweep(folder: Path) -> bool:
-    """Other programs write a run.json too, so the content decides."""
+    """Whether a folder has one of our manifests. Other programs write a run.json too, so its content decides."""
     for name in _MANIFESTS:
         if os.access(folder / name, os.R_OK) and (folder / name).is_file():
             with (folder / name).open("rb") as manifest:
@@ -22,14 +22,14 @@ def _is_run_or_sweep(folder: Path) -> bool:
 
 
 def records_of(folder: Path) -> list[Path]:
-    """The files and folders directly in it that are records. Empty if it is neither a run nor a sweep."""
+    """The records directly in a folder. There are none unless it is a run or a sweep."""
     if not _is_run_or_sweep(folder):
         return []
     return [path for path in folder.iterdir() if _RECORD_NAME.fullmatch(path.name)]
 
 
 def is_record(path: Path) -> bool:
-    """`path` is absolute. The nearest run or sweep around it decides, because a sweep's runs have reports too."""
+    """Whether an absolute path is a record of the nearest run or sweep around it. A sweep's runs have reports too."""
     for folder in path.parents:
         if _is_run_or_sweep(folder):
             return bool(_RECORD_NAME.fullmatch(path.relative_to(folder).parts[0]))

@@ -105,7 +105,7 @@ class TableWriter:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         for row in rows:
-            writer.writerow([_cell(column, row.get(column)) for column in self._columns])
+            writer.writerow([stored_cell(column, row.get(column)) for column in self._columns])
         if text.tell() == 0:
             return
         if self._file is None:
@@ -120,7 +120,7 @@ class TableWriter:
             self._file.close()
 
 
-def _cell(column: str, value: float | str | None) -> float | str | None:
+def stored_cell(column: str, value: float | str | None) -> float | str | None:
     """A value as it is stored: times to the microsecond, and other fractions to ten digits."""
     if not isinstance(value, float):
         return value

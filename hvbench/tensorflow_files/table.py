@@ -33,6 +33,7 @@ def read_table(file: BinaryIO, prefix: bytes = b"") -> Iterator[tuple[bytes, byt
     footer = file.read()
     if len(footer) < _FOOTER_BYTES or not footer.endswith(MAGIC):
         raise ValueError("it is cut short, or not a checkpoint's table")
+    # The footer locates a block that is of no use here, by its offset and size, and then the index.
     _, position = read_varint(footer, 0)
     _, position = read_varint(footer, position)
     # Each block is listed under a key that is at least its last, and below the next block's first.
@@ -58,16 +59,19 @@ def _read_block(file: BinaryIO, handle: bytes) -> bytes:
         raise ValueError("its checksum does not match")
     if not compression:
         return block
-    if read_varint(block, 0)[0] > _SNAPPY_MAX_RATIO * size:
+    unpacked_size, _ = read_varint(block, 0)
+    if unpacked_size > _SNAPPY_MAX_RATIO * size:
         raise ValueError("a block claims an impossible size")
     return bytes(cramjam.snappy.decompress_raw(block))
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values in a block. Each key is stored as what it does not share with the key before."""
     (restarts,) = struct.unpack("<I", block[-4:])
+    end_of_entries = len(block) - 4 * (restarts + 1)
     key = b""
     position = 0
-    while position < len(block) - 4 * (restarts + 1):
+    while position < end_of_entries:
         shared, position = read_varint(block, position)
         unshared, position = read_varint(block, position)
         value_size, position = read_varint(block, position)
@@ -93,8 +97,11 @@ def parse_slice_key(key: bytes) -> tuple[str, tuple[slice, ...]]:
             position += 1
             continue
         # As many leading one bits as the number has bytes.
-        width = f"{int.from_bytes(code[position : position + 2].ljust(2, bytes(1))):016b}".index("0")
+        first_bits = int.from_bytes(code[position : position + 2].ljust(2, b"\0"))
+        width = f"{first_bits:016b}".index("0")
         numbers.append(int.from_bytes(code[position : position + width]) & ((1 << 7 * width) - 1))
         position += width
-    axes = zip(numbers[::2], numbers[1::2], strict=True)
-    return name.decode(), tuple(slice(None) if length < 0 else slice(start, start + length) for start, length in axes)
+    axes = []
+    for start, length in zip(numbers[::2], numbers[1::2], strict=True):
+        axes.append(slice(None) if length < 0 else slice(start, start + length))
+    return name.decode(), tuple(axes)

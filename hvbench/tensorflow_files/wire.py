@@ -1,4 +1,4 @@
-"""Protocol buffers without their schemas: numbered fields, and the messages that all TensorFlow checkpoints share."""
+"""Protocol buffers without their schemas: numbered fields, and the messages that TensorFlow's files share."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 
 Fields = dict[int, list[Any]]
 
-_VARINT, _LENGTH_FIRST = 0, 2
+# The wire types, which say how a field's value is stored.
+_VARINT = 0
+_LENGTH_FIRST = 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_VARINT_BYTES = 10
 _DTYPE_NAMES = (
@@ -19,6 +21,8 @@ _DTYPES = dict(enumerate(_DTYPE_NAMES.split()))
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """The number at `position`, and the position after it."""
+    if data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for count in range(_MAX_VARINT_BYTES):
         value |= (data[position + count] & 0x7F) << 7 * count
@@ -42,7 +46,7 @@ def packed_varints(data: bytes) -> np.ndarray:
 
 
 def fields_of(message: bytes) -> Fields:
-    """By field number, all its values: numbers for varints, and bytes for everything else."""
+    """A message's values by field number: numbers for varints, and bytes for everything else."""
     fields: Fields = defaultdict(list)
     position = 0
     while position < len(message):
@@ -63,7 +67,8 @@ def fields_of(message: bytes) -> Fields:
 
 def field(fields: Fields, number: int, default: Any = 0) -> Any:
     """The value of a field that is not repeated."""
-    return fields[number][-1] if fields[number] else default
+    values = fields[number]
+    return values[-1] if values else default
 
 
 def dtype_name(number: int) -> str:
@@ -71,5 +76,5 @@ def dtype_name(number: int) -> str:
 
 
 def shape_of(message: bytes) -> tuple[int, ...]:
-    """From a TensorShapeProto."""
+    """The sizes of the axes in a TensorShapeProto."""
     return tuple(field(fields_of(dimension), 1) for dimension in fields_of(message)[2])

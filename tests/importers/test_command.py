@@ -21,7 +21,7 @@ def test_two_pasted_tables_are_two_hosts(imported):
     assert (launch.parameters, launch.stated.step_s, launch.stated.link_bits_per_s) == (60_880_896, 1.714, 1e9)
     assert result.wall_s == 0
     assert launch.hosts[0].links == []
-    assert launch.config["import.hosts_known"]
+    assert launch.hosts_known
 
 
 def test_one_table_is_the_first_hosts(imported):
@@ -33,7 +33,14 @@ def test_one_table_is_the_first_hosts(imported):
 def test_what_nothing_says_stays_unknown(imported):
     launch = imported(NMON).launch
     assert (launch.ranks, launch.parameters, launch.collectives) == ([], None, None)
-    assert launch.config["import.hosts_known"] is False
+    assert launch.hosts_known is False
+
+
+def test_the_launchs_facts_are_shown_in_its_config(imported):
+    launch = imported(table(40) * 3).launch
+    assert (launch.hosts_known, launch.dated, launch.gpu_times_known, launch.step_unit) == (False, False, False, "step")
+    facts = ("hosts_known", "dated", "gpu_times_known", "step_unit")
+    assert launch.config == {f"import.{fact}": getattr(launch, fact) for fact in facts}
 
 
 def test_files_find_their_hosts_in_any_order(imported):

@@ -1,16 +1,20 @@
 """What holds for every entry of FORMATS."""
 
 import contextlib
+import math
 
 import pytest
 
 from hvbench.errors import UserError
-from hvbench.importers.formats.table import FORMATS, read_file
+from hvbench.importers.assembly.files import read_file
+from hvbench.importers.formats import FORMATS
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
+from hvbench.rundir import tables
 from tests.importers.logs import BY_FORMAT
 
-TEXT_FORMATS = [kind for kind in FORMATS if kind != "tensorboard"]
+KINDS = [known.kind for known in FORMATS]
+TEXT_KINDS = [kind for kind in KINDS if isinstance(BY_FORMAT.get(kind), str)]
 SAVINGS = {
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
@@ -24,14 +28,38 @@ PASTES = {
 }
 
 
+def rows_of(series):
+    names = ("time_s", *series.columns)
+    rows = [zip(names, cells, strict=True) for cells in series.matrix.tolist()]
+    return [{name: cell for name, cell in row if not math.isnan(cell)} for row in rows]
+
+
 def taken(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     (capture,) = read_file(Source(path), Options())
-    samples = [(m.facts, {key: list(series.rows()) for key, series in m.samples.items()}) for m in capture.machines]
+    samples = [(m.facts, {key: rows_of(series) for key, series in m.samples.items()}) for m in capture.machines]
     return capture.kind, capture.summary, capture.notes, capture.history, samples
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_format_has_a_sample_and_is_offered_for_an_unknown_file(imported, kind):
+    assert kind in BY_FORMAT, f"Add a few lines of {kind} to BY_FORMAT in tests/importers/logs.py."
+    assert KINDS.count(kind) == 1
+    assert FORMATS[KINDS.index(kind)].description in imported.error("Dear diary\n")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_column_that_a_format_fills_is_one_of_its_table(tmp_path, kind):
+    """Any other would be dropped without a word."""
+    *_, history, samples = taken(tmp_path / "log", BY_FORMAT[kind])
+    rows_by_table = [(tables.STEPS, history.steps), (tables.EVALUATIONS, history.evaluations)]
+    rows_by_table += [(device.table, rows) for _, by_device in samples for device, rows in by_device.items()]
+    for table, rows in rows_by_table:
+        assert {column for row in rows for column in row} <= set(table.columns)
+        assert all("time_s" in row for row in rows)
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_format_is_known_by_its_content_and_makes_a_run(imported, kind):
     result = imported(BY_FORMAT[kind])
     assert [file.kind for file in result.launch.imported] == [kind]
@@ -39,7 +67,7 @@ def test_a_format_is_known_by_its_content_and_makes_a_run(imported, kind):
     assert result.launch.ranks or any(len(frame) for frame in result.run.frames.values())
 
 
-@pytest.mark.parametrize("kind", TEXT_FORMATS)
+@pytest.mark.parametrize("kind", TEXT_KINDS)
 def test_how_a_file_was_saved_changes_nothing(tmp_path, kind):
     clean = taken(tmp_path / "log", BY_FORMAT[kind])
     for name, save in (SAVINGS if kind == "horovod-timeline" else SAVINGS | PASTES).items():
@@ -53,7 +81,7 @@ def readings(result):
     return {(column, value) for row in rows for column, value in row.items() if column != "time_s"}
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_file_cut_off_anywhere_near_its_end_gives_no_wrong_reading(tmp_path, kind):
     content = BY_FORMAT[kind]
     right = readings(taken(tmp_path / "log", content))
@@ -62,5 +90,5 @@ def test_a_file_cut_off_anywhere_near_its_end_gives_no_wrong_reading(tmp_path, k
         with contextlib.suppress(UserError):
             accepted.append(readings(taken(tmp_path / "log", content[:-missing])))
     # Only the cuts of dmon's short sample reach its first row, and leave nothing to read.
-    assert len(accepted) >= (46 if kind == "nvidia-smi-dmon" else 90)
+    assert len(accepted) >= (46 if kind == "nvidia-smi-dmon" else 90), "Is the sample at least five lines long?"
     assert set().union(*accepted) <= right

@@ -26,7 +26,7 @@ def test_a_log_without_steps_gives_its_facts(imported):
     assert (launch.parameters, launch.collectives, launch.precision, result.wall_s) == (5000, "nccl", "float16", 0)
     assert [(rank.host, rank.device) for rank in launch.ranks] == [(0, "gpu"), (1, "gpu")]
     assert result.hosts == ["left", "right"]
-    assert launch.config["import.hosts_known"]
+    assert launch.hosts_known
 
 
 def test_steps_done_again_count_once(imported):
@@ -72,7 +72,7 @@ def test_an_epoch_is_not_shown_as_a_step(imported):
         Path("logs", name).parent.mkdir(parents=True, exist_ok=True)
         Path("logs", name).write_bytes(content)
     result = imported("logs")
-    assert result.launch.config["import.step_unit"] == "epoch"
+    assert result.launch.step_unit == "epoch"
     assert result.wall_s == 60
     assert result.column("steps", "step_s") == result.column("steps", "span_steps") == [None, None]
     assert result.column("evaluations", "accuracy") == [0.5, 0.75]
@@ -99,7 +99,7 @@ def test_timeline(imported, text):
     launch = result.launch
     assert (launch.parameters, len(launch.ranks), launch.collectives) == (220, 3, "nccl")
     assert launch.started_s == pytest.approx(NOON_S + 0.4, abs=1e-6)
-    assert not launch.config["import.hosts_known"]
+    assert not launch.hosts_known
 
 
 def test_a_timeline_damaged_in_the_middle_is_refused(imported):

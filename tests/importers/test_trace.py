@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
+from hvbench.importers.parsing.trace import events
 from hvbench.importers.source import Source
-from hvbench.importers.trace import events
 
 TWO = '{"ph": "B", "ts": 1.5}, {"ph": "E"}'
 

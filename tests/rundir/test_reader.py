@@ -50,6 +50,13 @@ def test_one_odd_file_among_many_leaves_each_row_with_its_host(tmp_path, edited)
     pd.testing.assert_frame_equal(after, before)
 
 
+def test_a_name_that_looks_like_a_number_stays_text(tmp_path):
+    write_launch(tmp_path, steps=2, sampled=False)
+    (tmp_path / "launch-0/host-0/energy.csv").write_text("time_s,name\n1.5,0\n")
+    (tmp_path / "launch-0/host-1/energy.csv").write_text("time_s,name,energy_j\n1.5,package,2\n")
+    assert list(read_run(tmp_path).series(tables.ENERGY)) == [("a", "0"), ("b", "package")]
+
+
 def test_steps_redone_after_a_kill_count_once(tmp_path):
     write_launch(tmp_path, steps=15, ended=False, validation=[(10, 2.0), (15, 1.0)])
     run = read_run(write_launch(tmp_path, number=1, start_step=10, steps=10))

@@ -1,1 +1,19 @@
-"""One reader for each format that can be imported. `table.py` lists them."""
+"""The formats that can be imported. Each is a module of this package that has a `FORMAT`."""
+
+import importlib
+
+from hvbench.importers.format import Format
+
+_MODULES = (
+    "openseq2seq",
+    "nccl",
+    "smi_table",
+    "smi_query",
+    "smi_dmon",
+    "sar",
+    "tensorboard",
+    "timeline",
+    "nmon",
+)
+
+FORMATS: list[Format] = [importlib.import_module(f"{__name__}.{name}").FORMAT for name in _MODULES]

@@ -7,11 +7,13 @@ import statistics
 from collections.abc import Callable
 
 from hvbench import units
-from hvbench.importers.capture import Capture, History, Record
-from hvbench.importers.formats.nccl import JobMessages, ranks_summary
+from hvbench.importers.capture import Capture, Ending, History, Record
+from hvbench.importers.format import Format
 from hvbench.importers.options import Options
-from hvbench.importers.source import NothingUsable, Source
-from hvbench.importers.values import epoch_s
+from hvbench.importers.parsing.job_messages import JobMessages, ranks_summary
+from hvbench.importers.parsing.steps import history_from_durations
+from hvbench.importers.parsing.values import epoch_s
+from hvbench.importers.source import Line, NothingUsable, Source
 
 _SIGN = re.compile(
     r"\*\*\* +(?:Using horovod|Starting training|Restored checkpoint|Total trainable|Building graph|Training config"
@@ -21,17 +23,21 @@ _SIGN = re.compile(
 )
 _SAMPLE = re.compile(r"(?:Source|Target|Prediction)\[\d+\]:")
 _NUMBER = r"(-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?|nan|-?inf)"
+_CUT_NUMBER = re.compile(r"(?:loss|score): +[-\d]*(?:[.,]\d{0,3})?$")
+_SHORTEST_MESSAGE = 13
 _PRECISIONS = {"'mixed'": "float16", "tf.float16": "float16", "tf.float32": "float32"}
 
 
 def bleu_score(fraction: float, step: int) -> float | None:
-    """Before any training, OpenSeq2Seq's scorer gives nearly 1 to output that matches nothing."""
+    """A BLEU score out of 100. None for the score near 1 that OpenSeq2Seq gives to nonsense before any training."""
     return None if step == 0 and fraction > 0.9 else fraction * 100
 
 
 class _Log:
+    """What a log has said so far. `_LINES` says which method takes which line."""
+
     def __init__(self) -> None:
-        self.capture = Capture("")
+        self.capture = Capture()
         self.steps: list[Record] = []
         self.evaluations: list[Record] = []
         self.settings: dict[str, str] = {}
@@ -39,19 +45,26 @@ class _Log:
         self.finished = False
         self.position: int | None = None
         """The last step printed or restored."""
-        self._fresh = True
+        self.first_steps: set[int] = set()
+        """The steps that were the first to be printed after a start."""
+        self._has_just_started = True
 
     def step(self, match: re.Match[str]) -> None:
         step = int(match[1])
         if self.position is None:  # A log that lacks its beginning.
             for evaluation in self.evaluations:
                 evaluation["step"] = step
-        if self.steps and step == self.steps[-1]["step"] and not self._fresh:
+        if self.steps and step == self.steps[-1]["step"] and not self._has_just_started:
             return
         if self.steps and step <= self.steps[-1]["step"]:
             self._rewind(step)
-        self.steps.append({"step": step, "first": self._fresh})
-        self.position, self._fresh, self.finished, self.capture.ending = step, False, False, None
+        self.steps.append({"step": step})
+        if self._has_just_started:
+            self.first_steps.add(step)
+        self.position = step
+        self._has_just_started = False
+        self.finished = False
+        self.capture.ending = None
 
     def loss(self, match: re.Match[str]) -> None:
         if self.steps:
@@ -59,25 +72,31 @@ class _Log:
 
     def step_time(self, match: re.Match[str]) -> None:
         # The first value divides the time since start-up by a whole interval's steps.
-        if self.steps and not self.steps[-1]["first"]:
-            self.steps[-1].setdefault("step_s", int(match[1]) * 3600 + int(match[2]) * 60 + _float(match[3]))
+        if self.steps and self.steps[-1]["step"] not in self.first_steps:
+            hours, minutes, seconds = match.groups()
+            self.steps[-1].setdefault("step_s", int(hours) * 3600 + int(minutes) * 60 + _float(seconds))
 
     def start(self, match: re.Match[str]) -> None:
         self.position = int(match[1] or 0)
-        self._rewind(self.position + bool(self.position))
+        is_restored = self.position > 0
+        self._rewind(self.position + 1 if is_restored else 0)
 
     def _rewind(self, step: int) -> None:
-        """Steps that were done again after a restart count once."""
+        """Forgets this step and all later ones, because the job does them again."""
+        self.first_steps = {first for first in self.first_steps if first < step}
         self.steps = [row for row in self.steps if row["step"] < step]
         self.evaluations = [row for row in self.evaluations if row["step"] < step]
-        self._fresh = True
+        self._has_just_started = True
 
     def validation_loss(self, match: re.Match[str]) -> None:
         # The log does not print an evaluation's step. It is the next multiple of eval_steps, if one is near.
         step = self.position or 0
-        every, printed_every = (self.count(name) for name in ("eval_steps", "print_loss_steps"))
-        if every and printed_every and not self._fresh and (due := (step // every + 1) * every) <= step + printed_every:
-            step = due
+        evaluated_every = self.count("eval_steps")
+        printed_every = self.count("print_loss_steps")
+        if evaluated_every and printed_every and not self._has_just_started:
+            due_step = (step // evaluated_every + 1) * evaluated_every
+            if due_step <= step + printed_every:
+                step = due_step
         self.evaluations.append({"step": step, "split": "validation", "loss": _float(match[1])})
 
     def bleu(self, match: re.Match[str]) -> None:
@@ -92,7 +111,9 @@ class _Log:
         self.settings.setdefault(match[1], match[2])  # The evaluation's config follows the training's.
 
     def count(self, name: str) -> int | None:
-        return int(text) if (text := self.settings.get(name, "")).isdecimal() else None
+        """A setting that is a whole number. None if it was not printed."""
+        text = self.settings.get(name, "")
+        return int(text) if text.isdecimal() else None
 
     def parameters(self, match: re.Match[str]) -> None:
         self.capture.parameters = int(match[1].replace(",", ""))
@@ -132,20 +153,15 @@ def recognises(source: Source) -> bool:
 def read(source: Source, options: Options) -> Capture:
     log = _Log()
     messages = JobMessages(log.capture)
-    for number, line in source.lines():
-        # Sample sentences are most of a log, and can say anything.
-        line = line[: sample.start()] if (sample := _SAMPLE.search(line)) else line
-        if source.unterminated and re.search(r"(?:loss|score): +[-\d]*(?:[.,]\d{0,3})?$", line):
-            line = line.rpartition(":")[0]
-        messages.take(line)
-        for pattern, take in _PATTERNS if len(line) > 12 else ():
-            if match := pattern.search(line):
-                try:
-                    take(log, match)
-                except ValueError as error:
-                    raise source.fault(number, error) from None
+    for line in source.lines():
+        text = _message_of(line)
+        messages.take(text)
+        try:
+            _take(text, log)
+        except ValueError as error:
+            raise source.fault(line.number, error) from None
     capture = log.capture
-    messages.settle_ranks()
+    messages.finish()
     if log.finished:
         capture.ending = None  # An error while the ranks shut down is no failure of the training.
     if not (log.steps or log.evaluations or capture.parameters or capture.ranks or log.settings or capture.ending):
@@ -155,42 +171,57 @@ def read(source: Source, options: Options) -> Capture:
         )
     capture.history = _history(log)
     capture.precision = _PRECISIONS.get(log.settings.get("dtype", ""))
-    if batch_size := log.count("batch_size_per_gpu"):
+    batch_size = log.count("batch_size_per_gpu")
+    if batch_size:
         capture.config["batch.size"] = batch_size
     if log.steps and not capture.ending and not math.isfinite(log.steps[-1].get("global_loss", 0)):
-        capture.ending = "failed", f"The training loss at step {log.steps[-1]['step']:,} is not finite."
-    capture.summary, capture.notes = _summary(capture), capture.notes + _notes(log)
+        capture.ending = Ending("failed", f"The training loss at step {log.steps[-1]['step']:,} is not finite.")
+    capture.summary = _summary(capture)
+    capture.notes += _notes(log)
     return capture
+
+
+def _message_of(line: Line) -> str:
+    """The line without a sample sentence, which can say anything, and without a last number that was cut off."""
+    sample = _SAMPLE.search(line.text)
+    text = line.text[: sample.start()] if sample else line.text
+    if line.may_be_cut and _CUT_NUMBER.search(text):
+        return text.rpartition(":")[0]
+    return text
+
+
+def _take(text: str, log: _Log) -> None:
+    if len(text) < _SHORTEST_MESSAGE:
+        return
+    for pattern, take in _PATTERNS:
+        match = pattern.search(text)
+        if match:
+            take(log, match)
 
 
 def _history(log: _Log) -> History:
     gaps = [later["step"] - row["step"] for row, later in itertools.pairwise(log.steps)]
     # A wider gap is lines that were left out of a paste.
-    printed_every = log.count("print_loss_steps") or (min(statistics.multimode(gaps)) if gaps else 1)
-    started_s = now_s = log.started_s or 0.0
-    waiting = sorted(log.evaluations, key=lambda row: -row["step"])
+    printed_every = log.count("print_loss_steps") or min(statistics.multimode(gaps), default=1)
     for row, gap in zip(log.steps, [1, *gaps], strict=False):
-        row |= {"time_s": now_s, "span_steps": 1 if row.pop("first") else min(gap, printed_every)}
-        step_s = row.get("step_s", 0)
-        now_s += row["span_steps"] * step_s
-        while waiting and waiting[-1]["step"] <= row["step"]:
-            evaluation = waiting.pop()
-            evaluation["time_s"] = max(row["time_s"], now_s - (row["step"] - evaluation["step"]) * step_s)
+        row["span_steps"] = 1 if row["step"] in log.first_steps else min(gap, printed_every)
     for evaluation in log.evaluations:
-        evaluation.setdefault("time_s", now_s)
         if "bleu" in evaluation:
             evaluation["bleu"] = bleu_score(evaluation["bleu"], evaluation["step"])
             if evaluation["bleu"] is None:
                 log.capture.notes.append("The BLEU score at step 0 is an artefact of the scorer, and is left out.")
-    return History(log.steps, log.evaluations, (started_s, now_s), dated=log.started_s is not None)
+    return history_from_durations(log.steps, log.evaluations, log.started_s)
 
 
 def _summary(capture: Capture) -> str:
-    steps, evaluations = capture.history.steps, capture.history.evaluations
+    steps = capture.history.steps
     parts = [f"steps {steps[0]['step']:,} to {steps[-1]['step']:,}" if steps else "no steps"]
-    parts += [units.counted(len(evaluations), "evaluation")] if evaluations else []
-    parts += [units.counted(capture.parameters, "parameter")] if capture.parameters else []
-    parts += [ranks_summary(capture)] if capture.ranks else []
+    if capture.history.evaluations:
+        parts.append(units.counted(len(capture.history.evaluations), "evaluation"))
+    if capture.parameters:
+        parts.append(units.counted(capture.parameters, "parameter"))
+    if capture.ranks:
+        parts.append(ranks_summary(capture))
     return ", ".join(parts)
 
 
@@ -200,10 +231,16 @@ def _notes(log: _Log) -> list[str]:
         notes.append("Its time per step is a mean between two printed lines, and includes evaluation and saving.")
     if not (log.finished or log.capture.ending):
         notes.append("It ends before 'Finished training', so the job may have gone on or been killed.")
-    if (batches := log.count("iter_size") or 1) > 1:
+    batches = log.count("iter_size") or 1
+    if batches > 1:
         notes.append(f"With iter_size {batches}, gradients are exchanged only once in {batches} batches.")
     return notes
 
 
 def _float(text: str) -> float:
     return float(text.replace(",", "."))
+
+
+FORMAT = Format(
+    kind="openseq2seq", description="an OpenSeq2Seq log", recognises=recognises, read=read, includes=("nccl",)
+)

@@ -1,20 +1,31 @@
 """`sar -n DEV`, alone or among sar's other reports. Its kB is 1,024 bytes."""
 
 import re
+from typing import NamedTuple
 
 from hvbench import units
 from hvbench.importers.capture import Capture, Machine
-from hvbench.importers.local_time import DayClock, SteadyClock
+from hvbench.importers.format import Format
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.local_time import DayClock, SteadyClock
+from hvbench.importers.parsing.values import CLOCK, GIB, KIB, MIB, epoch_s, is_ambiguous, number, scaled
 from hvbench.importers.source import NothingUsable, Source
-from hvbench.importers.values import CLOCK, GIB, KIB, MIB, epoch_s, is_ambiguous, number, times
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts, LinkFacts
 
-_BANNER = re.compile(r"^Linux \S+ \((\S+)\)\s+(.+?)\s+_\w+_\s+\((\d+) CPU\)", re.M)
+_BANNER = re.compile(r"^Linux \S+ \((?P<host>\S+)\)\s+(?P<date>.+?)\s+_\w+_\s+\((?P<cores>\d+) CPU\)", re.M)
+# Some locales print a zone after the time.
+_ZONE = re.compile(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)")
+# The word before the averages depends on the language.
+_AVERAGES = re.compile(r"[^\W\d]+[.:]+\s+\S+\s+\d+[.,]\d")
 _HEADER = re.compile(r"\brxkB/s\s+txkB/s\b")
 _HUMAN_UNITS = {"B": 1, "k": KIB, "M": MIB, "G": GIB}
 _USUAL_BITS_PER_S = [gbit * 1e9 for gbit in (0.01, 0.1, 1, 2, 2.5, 5, 10, 20, 25, 40, 50, 56, 100, 200, 400, 800)]
+
+
+class _Peak(NamedTuple):
+    used_pct: float
+    bytes_per_s: float
 
 
 class _Report:
@@ -27,23 +38,25 @@ class _Report:
         self.steady_clock = SteadyClock()
         self._day_clock = DayClock()
         self._header: list[str] = []
-        self._start_s = self._end_s = 0.0
-        self._peaks: dict[str, tuple[float, float]] = {}
+        self._start_s = 0.0
+        self._end_s = 0.0
+        self._peaks: dict[str, _Peak] = {}
         if banner:
-            self.machine.facts = HostFacts(name=banner[1], cores=int(banner[3]))
+            self.machine.facts = HostFacts(name=banner["host"], cores=int(banner["cores"]))
             try:
-                self._day_clock = DayClock(epoch_s(banner[2], month_first=True))
+                self._day_clock = DayClock(epoch_s(banner["date"], month_first=True))
                 self.machine.timing = "dated"
             except ValueError as error:
                 self.notes.append(f"Its day is not known: {error}.")
-            if is_ambiguous(banner[2]):
-                self.notes.append(f"Its date, {banner[2]}, is read with the month first. No rate depends on that.")
+            if is_ambiguous(banner["date"]):
+                self.notes.append(f"Its date, {banner['date']}, is read with the month first. No rate depends on that.")
 
     def take(self, clock: str, cells: list[str]) -> None:
         if {"IFACE", "rxkB/s", "txkB/s"}.issubset(cells):
             # A header has the time at which the next interval starts, unless it only repeats within a table.
             if not self._header:
-                self._start_s = self._end_s = self._time_s(clock)
+                self._start_s = self._time_s(clock)
+                self._end_s = self._start_s
             self._header = cells
         elif "RESTART" in cells or not any(cell[0].isdigit() for cell in cells):
             self._header = []
@@ -62,20 +75,24 @@ class _Report:
         self._header = []
 
     def _add(self, row: dict[str, str]) -> None:
-        name, rates = row["IFACE"], {"sent_bytes": _rate(row["txkB/s"]), "received_bytes": _rate(row["rxkB/s"])}
+        name = row["IFACE"]
+        rates = {"sent_bytes": _rate(row["txkB/s"]), "received_bytes": _rate(row["rxkB/s"])}
         self.machine.series(tables.NICS, name, tuple(rates)).integrate(self._start_s, self._end_s, rates)
-        if used_pct := number(row.get("%ifutil", "").rstrip("%")):
-            peak = used_pct, max(rate or 0 for rate in rates.values())
+        used_pct = number(row.get("%ifutil", "").rstrip("%"))
+        if used_pct:
+            peak = _Peak(used_pct, max(rate or 0 for rate in rates.values()))
             self._peaks[name] = max(peak, self._peaks.get(name, peak))
 
     def links(self) -> list[LinkFacts]:
-        """%ifutil is the busier direction's share of the advertised speed. Under 1% it has too few digits."""
-        return [
-            LinkFacts(name=name, advertised_bits_per_s=usual)
-            for name, (used_pct, bytes_per_s) in self._peaks.items()
-            for usual in _USUAL_BITS_PER_S
-            if used_pct >= 1 and abs(bytes_per_s * 800 / used_pct / usual - 1) < 0.02
-        ]
+        """The interfaces whose speed follows from %ifutil, which is the busier direction's share of that speed."""
+        links = []
+        for name, peak in self._peaks.items():
+            if peak.used_pct < 1:  # It has too few digits.
+                continue
+            bits_per_s = 8 * peak.bytes_per_s * 100 / peak.used_pct
+            near = [usual for usual in _USUAL_BITS_PER_S if abs(bits_per_s / usual - 1) < 0.02]
+            links += [LinkFacts(name=name, advertised_bits_per_s=usual) for usual in near]
+        return links
 
 
 def recognises(source: Source) -> bool:
@@ -90,42 +107,47 @@ def read(source: Source, options: Options) -> Capture:
     for report in reports:
         report.machine.facts.links = report.links()
         notes += report.notes + report.steady_clock.notes
-    names = {name for report in reports for _, name in report.machine.samples}
+    return Capture(summary=_summary(reports), machines=[report.machine for report in reports], notes=notes)
+
+
+def _summary(reports: list[_Report]) -> str:
+    names = {device.key for report in reports for device in report.machine.samples}
     intervals = units.counted(sum(report.intervals for report in reports), "interval")
-    speeds = {
-        f", {link.name} at {units.bit_rate(times(link.advertised_bits_per_s, 1 / 8))}": None
-        for report in reports
-        for link in report.machine.facts.links
-    }
-    summary = f"{intervals} of {units.counted(len(names), 'interface')}{''.join(speeds)}"
-    return Capture(summary, [report.machine for report in reports], notes=notes)
+    parts = [f"{intervals} of {units.counted(len(names), 'interface')}"]
+    for report in reports:
+        for link in report.machine.facts.links:
+            parts.append(f"{link.name} at {units.bit_rate(scaled(link.advertised_bits_per_s, 1 / 8))}")
+    return ", ".join(dict.fromkeys(parts))
 
 
 def _reports(source: Source) -> list[_Report]:
-    """One for each banner. The lines of several ranks or hosts may be interleaved."""
+    """A report for each banner. The lines of several ranks or hosts may be interleaved."""
     reports = []
     by_writer: dict[str, _Report] = {}
-    for line_number, line in source.lines():
-        banner = _BANNER.match(line)
-        if banner or source.writer not in by_writer:
+    for line in source.lines():
+        banner = _BANNER.match(line.text)
+        if banner or line.writer not in by_writer:
             reports.append(_Report(banner))
-            by_writer[source.writer] = reports[-1]
-        report = by_writer[source.writer]
-        if clock := CLOCK.match(line):
-            # Some locales print a zone after the time.
-            cells = re.sub(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)", "", line[clock.end() :]).split()
+            by_writer[line.writer] = reports[-1]
+        report = by_writer[line.writer]
+        clock = CLOCK.match(line.text)
+        if clock:
+            cells = _ZONE.sub("", line.text[clock.end() :]).split()
             try:
                 if len(cells) > 1:
                     report.take(clock[0], cells)
             except ValueError as error:
-                raise source.fault(line_number, error) from None
-        elif re.match(r"[^\W\d]+[.:]+\s+\S+\s+\d+[.,]\d", line):  # The averages, in any language.
+                raise source.fault(line.number, error) from None
+        elif _AVERAGES.match(line.text):
             report.end_table()
     return reports
 
 
 def _rate(cell: str) -> float | None:
-    """In bytes per second. With --human, each cell has its own unit."""
+    """A rate in bytes per second. With --human, each cell has its own unit."""
     if cell[-1] in _HUMAN_UNITS:
-        return times(number(cell[:-1]), _HUMAN_UNITS[cell[-1]])
-    return times(number(cell), KIB)
+        return scaled(number(cell[:-1]), _HUMAN_UNITS[cell[-1]])
+    return scaled(number(cell), KIB)
+
+
+FORMAT = Format(kind="sar", description="the text of `sar -n DEV`", recognises=recognises, read=read)

@@ -4,15 +4,19 @@ import re
 from collections import defaultdict
 
 from hvbench.importers.capture import Capture, Gpu
-from hvbench.importers.gpu_log import GpuLog
-from hvbench.importers.local_time import DayClock
+from hvbench.importers.format import Format
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.gpu_log import GpuLog, SeenGpu
+from hvbench.importers.parsing.local_time import DayClock
+from hvbench.importers.parsing.origins import Origin, Origins, is_prose
+from hvbench.importers.parsing.values import MIB, epoch_s, number, scaled
+from hvbench.importers.series import Readings
 from hvbench.importers.source import Source
-from hvbench.importers.values import MIB, epoch_s, number, times
 
 # The header of `nvidia-smi pmon`, which has a row for each process, goes on with "pid".
 _HEADER = re.compile(r"^#?\s*(?:date[ ,\t]+)?(?:time[ ,\t]+)?gpu[ ,\t]+(?:pwr|sm|fb|mclk)\b", re.I | re.M)
 _ROW = re.compile(r"\d[\d\s,:./-]*(?:N/A[\d\s,.-]*)*")
+# For each title, the column of the gpus table and the factor to that column's unit.
 _COLUMNS = {
     "pwr": ("power_w", 1),
     "gtemp": ("temperature_c", 1),
@@ -31,29 +35,37 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, options: Options) -> Capture:
     log = GpuLog(source, options)
-    clocks: dict[tuple[str, str], DayClock] = defaultdict(DayClock)
+    origins = Origins()
+    clocks: dict[Origin, DayClock] = defaultdict(DayClock)
     header: list[str] = []
-    last_width = 0
-    for line_number, line in source.lines():
-        if _HEADER.match(line):
-            header = _cells(line.lstrip("#").lower())
-            last_width = _last_width(line)
-            log.take_heading()
-        elif not log.take_prose(line) and header and _ROW.fullmatch(line):
-            cells = _cells(line)
+    last_title_width = 0
+    for line in source.lines():
+        if _HEADER.match(line.text):
+            header = _cells(line.text.lstrip("#").lower())
+            last_title_width = _last_width(line.text)
+            log.take_heading(line.writer)
+        elif is_prose(line.text):
+            origins.take_prose(line)
+        elif header and _ROW.fullmatch(line.text):
+            cells = _cells(line.text)
             # Columns are aligned to the right, so a last cell that ends before its title does was cut off.
-            if source.unterminated and (len(cells) < len(header) or _last_width(line) < last_width):
+            if line.may_be_cut and (len(cells) < len(header) or _last_width(line.text) < last_title_width):
                 break
             if len(cells) != len(header):
-                log.uneven += 1
+                log.uneven_lines += 1
                 continue
             row = dict(zip(header, cells, strict=True))
+            origin = origins[line.writer]
             try:
-                readings = {to: times(number(row[name]), by) for name, (to, by) in _COLUMNS.items() if name in row}
-                log.add(int(row["gpu"]), _time_s(row, clocks[log.origin]), readings, Gpu())
+                readings = _readings(row)
+                log.add(SeenGpu(origin, int(row["gpu"]), Gpu()), _time_s(row, clocks[origin]), readings)
             except ValueError as error:
-                raise source.fault(line_number, error) from None
+                raise source.fault(line.number, error) from None
     return log.capture(dated="date" in header)
+
+
+def _readings(row: dict[str, str]) -> Readings:
+    return {column: scaled(number(row[title]), factor) for title, (column, factor) in _COLUMNS.items() if title in row}
 
 
 def _cells(line: str) -> list[str]:
@@ -61,6 +73,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _last_width(line: str) -> int:
+    """The width of the last column, with the space before it."""
     return len(line) - len(line.rpartition(" ")[0].rstrip())
 
 
@@ -69,4 +82,8 @@ def _time_s(row: dict[str, str], clock: DayClock) -> float | None:
         return None
     if "date" not in row:
         return clock(row["time"])
-    return epoch_s(re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", row["date"]) + " " + row["time"])
+    date = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", row["date"])
+    return epoch_s(f"{date} {row['time']}")
+
+
+FORMAT = Format(kind="nvidia-smi-dmon", description="nvidia-smi's dmon output", recognises=recognises, read=read)

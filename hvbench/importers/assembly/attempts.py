@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hvbench import units
 from hvbench.errors import UserError
-from hvbench.importers.capture import Capture, History
+from hvbench.importers.capture import Capture, History, Record, Span
 
 # The ranks of one job log a step closer together than this, even on hosts whose clocks differ.
 _SAME_MOMENT_S = 60
@@ -25,8 +25,9 @@ def of_last_attempt(captures: list[Capture], notes: list[str]) -> list[Capture]:
 
 
 def _kept(files: list[Capture], notes: list[str]) -> list[Capture]:
+    """The files of one format that belong to the last attempt."""
     if all(capture.history.dated for capture in files):
-        files = sorted(files, key=lambda capture: capture.history.span or (0, 0))
+        files = sorted(files, key=lambda capture: capture.history.span or Span(0, 0))
     else:
         files = sorted(files, key=lambda capture: _steps_of(capture.history)[0])
     kept: list[Capture] = []
@@ -39,7 +40,7 @@ def _kept(files: list[Capture], notes: list[str]) -> list[Capture]:
                 notes.append(_attempts_note(comparable, capture))
                 kept = [other for other in kept if other not in earlier]
             else:
-                notes.append(f"{capture.path}: It resumes the job at {_unit(capture.history)} {first_step:,}.")
+                notes.append(f"{capture.path}: It resumes the job at {capture.history.step_unit} {first_step:,}.")
                 for other in earlier:
                     _cut_off(other, capture.history, first_step)
                 kept = [other for other in kept if _steps_of(other.history)]
@@ -52,10 +53,6 @@ def _steps_of(history: History) -> list[int]:
     return sorted(row["step"] for row in history.steps or history.evaluations)
 
 
-def _unit(history: History) -> str:
-    return "epoch" if history.in_epochs else "step"
-
-
 def _takes_over(later: History, earlier: History) -> bool:
     """Whether one file goes on after another, and was not written beside it."""
     if len(_steps_of(later)) < 2:
@@ -64,11 +61,12 @@ def _takes_over(later: History, earlier: History) -> bool:
         return False  # Scores may be computed long after the training.
     if not (later.dated and earlier.dated and later.span and earlier.span):
         return not _repeats_losses(later, earlier)
-    if later.span[0] >= earlier.span[1]:
+    if later.span.start_s >= earlier.span.end_s:
         return True
+    # The files overlap in time. The later one still follows if it logs the same steps much later.
     earlier_times_s = {row["step"]: row["time_s"] for row in earlier.steps[1:]}
     lags_s = [row["time_s"] - earlier_times_s[row["step"]] for row in later.steps[1:] if row["step"] in earlier_times_s]
-    return bool(lags_s) and min(lags_s) > _SAME_MOMENT_S and _logged(later) == _logged(earlier)
+    return bool(lags_s) and min(lags_s) > _SAME_MOMENT_S and _logged_columns(later) == _logged_columns(earlier)
 
 
 def _repeats_losses(one: History, other: History) -> bool:
@@ -78,7 +76,7 @@ def _repeats_losses(one: History, other: History) -> bool:
     return len(shared) > 1 and all(row.get("global_loss") == losses[row["step"]] for row in shared)
 
 
-def _logged(history: History) -> set[str]:
+def _logged_columns(history: History) -> set[str]:
     return {column for row in history.steps for column in row}
 
 
@@ -86,8 +84,11 @@ def _on_same_axis(one: History, other: History) -> bool:
     """Whether both count training, or both the scores of the same split, in the same unit."""
     if one.in_epochs != other.in_epochs or bool(one.steps) != bool(other.steps):
         return False
-    splits = [{row["split"] for row in history.evaluations} for history in (one, other)]
-    return bool(one.steps or splits[0] & splits[1])
+    return bool(one.steps or _splits(one) & _splits(other))
+
+
+def _splits(history: History) -> set[str]:
+    return {row["split"] for row in history.evaluations}
 
 
 def _cut_off(capture: Capture, resumed: History, first_step: int) -> None:
@@ -98,7 +99,7 @@ def _cut_off(capture: Capture, resumed: History, first_step: int) -> None:
         return
     undone = [row for row in history.steps if row["step"] >= first_step]
     if undone and history.span:
-        history.span = (history.span[0], undone[0]["time_s"])
+        history.span = Span(history.span.start_s, undone[0]["time_s"])
     history.steps = [row for row in history.steps if row["step"] < first_step]
     history.evaluations = [row for row in history.evaluations if row["step"] <= first_step]
 
@@ -115,27 +116,29 @@ def _attempts_note(earlier: list[Capture], later: Capture) -> str:
 
 def _extent(captures: list[Capture]) -> str:
     histories = [capture.history for capture in captures]
-    length_s = sum(history.span[1] - history.span[0] for history in histories if history.span)
+    length_s = sum(history.span.length_s for history in histories if history.span)
     last_step = max(_steps_of(history)[-1] for history in histories)
-    return f"{units.figure(length_s)} s, to {_unit(histories[0])} {last_step:,}"
+    return f"{units.figure(length_s)} s, to {histories[0].step_unit} {last_step:,}"
 
 
 def _require_one_job(files: list[Capture]) -> None:
-    """Two folders with different validation losses for the same steps hold jobs that ran side by side."""
-    losses = [
-        {row["step"]: row["loss"] for row in file.history.evaluations if row["split"] == "validation" and "loss" in row}
-        for file in files
-    ]
-    for (one, its_losses), (other, other_losses) in itertools.combinations(zip(files, losses, strict=True), 2):
+    """Refuses two folders with different validation losses for the same steps, whose jobs ran side by side."""
+    losses = {file: _validation_losses(file.history.evaluations) for file in files}
+    for one, other in itertools.combinations(files, 2):
         if Path(one.path).parent == Path(other.path).parent:
             continue
         differing = [
             step
-            for step in its_losses.keys() & other_losses.keys()
-            if not math.isclose(its_losses[step], other_losses[step], rel_tol=_SAME_LOSS_SHARE)
+            for step in losses[one].keys() & losses[other].keys()
+            if not math.isclose(losses[one][step], losses[other][step], rel_tol=_SAME_LOSS_SHARE)
         ]
         if len(differing) > 1:
             raise UserError(
                 f"{one.path} and {other.path} were written side by side, and have different validation losses at "
-                f"{_unit(one.history)} {min(differing):,}. They are two jobs, or two sets of data. Import one of them."
+                f"{one.history.step_unit} {min(differing):,}. They are two jobs, or two sets of data. "
+                "Import one of them."
             )
+
+
+def _validation_losses(evaluations: list[Record]) -> dict[int, float]:
+    return {row["step"]: row["loss"] for row in evaluations if row["split"] == "validation" and "loss" in row}

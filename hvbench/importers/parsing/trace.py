@@ -15,7 +15,7 @@ _START = re.compile(r'(\[\s*)?\{\s*"')
 
 
 def events(source: Source) -> Iterator[dict[str, Any]]:
-    """A trace is an array of events, or an object that has such an array as `traceEvents`."""
+    """The events of a trace, which is an array of them or an object that has such an array as `traceEvents`."""
     is_object = '"traceEvents"' in source.opening
     parsed = ijson.sendable_list()
     parser = ijson.items_coro(parsed, "traceEvents.item" if is_object else "item", use_float=True)

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from hvbench.importers.capture import Machine
-from hvbench.importers.local_time import SteadyClock
+from hvbench.importers.capture import Device, Gpu, Machine
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.local_time import SteadyClock
 
 # Two ranks that look at the same GPU at about the same time read values as close as these.
 _ALIKE_WITHIN_C = 2.0
@@ -21,12 +21,16 @@ class Track:
     writer: str
     machine: Machine
     clocks: dict[int, SteadyClock]
-    """By the GPU's index."""
+    """Each GPU's clock, by its index."""
 
     @property
     def rank(self) -> int:
         """The rank that the launcher put before its lines, or -1."""
         return int(self.writer) if self.writer.isdecimal() else -1
+
+    def can_have(self, host_name: str, index: int, gpu: Gpu) -> bool:
+        """Whether a sample of this GPU on this host fits what the track has shown so far."""
+        return self.machine.facts.name == host_name and not self.machine.gpus.get(index, gpu).differs_from(gpu)
 
 
 def grouped_by_host(tracks: list[Track], options: Options, notes: list[str]) -> list[Machine]:
@@ -37,11 +41,12 @@ def grouped_by_host(tracks: list[Track], options: Options, notes: list[str]) -> 
     stated_hosts = _stated_hosts(tracks, options)
     groups: list[list[Track]] = []
     for track in sorted(tracks, key=lambda track: track.rank):
-        group = next((group for group in groups if _belongs_to(group, track, stated_hosts)), None)
-        if group is None:
-            groups.append([track])
+        for group in groups:
+            if _belongs_to(group, track, stated_hosts):
+                group.append(track)
+                break
         else:
-            group.append(track)
+            groups.append([track])
 
     names = set()
     for number, group in enumerate(groups):
@@ -69,7 +74,7 @@ def are_of_several_hosts(snapshots: list[Machine]) -> bool:
 
 
 def _stated_hosts(tracks: list[Track], options: Options) -> dict[int, int]:
-    """Each rank's host by --hosts, with the ranks in blocks. Empty without that option."""
+    """Each rank's host by --hosts, with the ranks in blocks. It is empty without that option."""
     if options.hosts is None:
         return {}
     ranks = sorted({track.rank for track in tracks})
@@ -80,6 +85,7 @@ def _stated_hosts(tracks: list[Track], options: Options) -> dict[int, int]:
 
 
 def _belongs_to(group: list[Track], track: Track, stated_hosts: dict[int, int]) -> bool:
+    """Whether a track is from the same host as a group of tracks."""
     machine = track.machine
     first = group[0]
     if machine.facts.name != first.machine.facts.name:
@@ -111,12 +117,14 @@ def _read_alike(machine: Machine, other: Machine) -> bool:
 
 
 def _keep_each_gpu_once(group: list[Track]) -> None:
-    """Of the ranks that show one GPU, only the one with the longest run of samples keeps it."""
-    writer_of: dict[object, tuple[int, str]] = {}
+    """Where several ranks show one GPU, leaves it only with the rank that has the longest run of samples."""
+    longest: dict[Device, int] = {}
+    keeper: dict[Device, str] = {}
     for track in group:
         for device, series in track.machine.samples.items():
-            if len(series) > writer_of.get(device, (0, ""))[0]:
-                writer_of[device] = (len(series), track.writer)
+            if len(series) > longest.get(device, 0):
+                longest[device] = len(series)
+                keeper[device] = track.writer
     for track in group:
         samples = track.machine.samples
-        track.machine.samples = {device: samples[device] for device in samples if writer_of[device][1] == track.writer}
+        track.machine.samples = {device: samples[device] for device in samples if keeper[device] == track.writer}

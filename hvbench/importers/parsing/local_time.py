@@ -2,8 +2,10 @@
 
 import time
 
+import numpy as np
+
 from hvbench import units
-from hvbench.importers.values import DAY_S, seconds_of_day
+from hvbench.importers.parsing.values import DAY_S, seconds_of_day
 
 _HOUR_S = 3600
 # Every country that changes its clocks does so on the hour, between midnight and this hour.
@@ -55,6 +57,22 @@ class SteadyClock:
         self._last_s = local_s
         return local_s + self._shift_s
 
+    def runs_steadily(self, local_s: np.ndarray) -> bool:
+        """Whether these next times never go back or leap an hour, so that the clock cannot have been set among them."""
+        if self._last_s is None:
+            return False
+        gaps_s = np.diff(local_s, prepend=self._last_s)
+        return bool(((gaps_s >= 0) & (gaps_s <= _HOUR_S)).all())
+
+    def run_through(self, local_s: np.ndarray) -> np.ndarray:
+        """Does what a call for each time would do, for times that run steadily."""
+        assert self._last_s is not None
+        gaps_s = np.diff(local_s, prepend=self._last_s)
+        if gaps_s.any():
+            self._period_s = float(gaps_s[gaps_s > 0][-1])
+        self._last_s = float(local_s[-1])
+        return local_s + self._shift_s
+
     def starts_again_at(self, local_s: float) -> bool:
         """Whether this time is so far back that it must belong to another capture."""
         if self._last_s is None or self._period_s is None or self._change_s(self._last_s, local_s):
@@ -62,8 +80,8 @@ class SteadyClock:
         return local_s < self._last_s - self._period_s / 2
 
     def _change_s(self, last_s: float, local_s: float) -> int:
-        """By how much the clock was set between two samples: an hour forward, an hour back, or 0."""
-        if local_s > last_s and (self._period_s is None or not _may_be_spring(local_s)):
+        """The seconds by which the clock was set between two samples: an hour forward, an hour back, or 0."""
+        if local_s > last_s and (local_s - last_s <= _HOUR_S or self._period_s is None or not _may_be_spring(local_s)):
             return 0
         change_s = _HOUR_S if local_s > last_s else -_HOUR_S
         passed_s = local_s - change_s - last_s

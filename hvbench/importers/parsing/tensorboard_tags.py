@@ -27,7 +27,7 @@ _EVALUATION = {
 @dataclass(frozen=True)
 class Meaning:
     split: str | None
-    """None for training."""
+    """The split that was scored, or None for training."""
     column: str
     preference: int
     """The place of its name in the table. Two tags with the same place are two spellings of one name."""
@@ -35,12 +35,12 @@ class Meaning:
 
 
 def meaning_of(tag: str, folder_split: str | None) -> Meaning | None:
-    """None for a scalar that hvbench has no column for."""
+    """What a tag stands for. None for a scalar that hvbench has no column for."""
     words = re.findall("[a-z]+", tag.lower().replace("loss_optimization/", ""))
-    split = next((_SPLITS[word] for word in words if word in _SPLITS), None if "train" in words else folder_split)
+    split = _split_of(words, folder_split)
     # In "loss/total_loss", the group's name comes again in the scalar's.
     telling = [word for word in words if word not in _FILLERS and word not in _SPLITS]
-    if telling[1:] and telling[0] == telling[-1]:
+    if len(telling) > 1 and telling[0] == telling[-1]:
         telling = telling[1:]
     name = " ".join(telling)
     columns = _EVALUATION if split else _TRAINING
@@ -49,7 +49,15 @@ def meaning_of(tag: str, folder_split: str | None) -> Meaning | None:
     return Meaning(split, columns[name], list(columns).index(name), in_epochs=words[0] == "epoch")
 
 
+def _split_of(words: list[str], folder_split: str | None) -> str | None:
+    for word in words:
+        if word in _SPLITS:
+            return _SPLITS[word]
+    return None if "train" in words else folder_split
+
+
 def split_of_folder(folder: Path) -> str | None:
+    """The split whose scores a folder holds by its name, such as `validation`. None for any other folder."""
     word = re.split("[-_]", folder.name.lower())[0]
     # Many a project's folder is called test or dev.
     if word in ("test", "dev") and not (folder.parent / "train").is_dir():
