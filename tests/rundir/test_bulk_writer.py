@@ -7,7 +7,7 @@ from hvbench.rundir import tables
 from hvbench.rundir.bulk_writer import SampleBlock, append_samples
 
 
-@pytest.mark.parametrize("times_s", [[1.7e9, 1.7e9 + 0.25, 1.7e9 + 1.000123], [-0.5, 0.0, 3.9999999]])
+@pytest.mark.parametrize("times_s", [[1.7e9, 1.7e9 + 0.25, 1.7e9 + 1.000123], [-0.5, 0.0, 2.0], [1.5, 2.0, 3.9999999]])
 @pytest.mark.parametrize("name", ["eth0", 'a "%s", b'])
 def test_a_block_is_written_as_its_rows_would_be(tmp_path, times_s, name):
     sent_bytes = [0, None, 123_456_789_012_345]

@@ -2,10 +2,12 @@
 
 import csv
 import enum
+import itertools
+import operator
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from hvbench.importers.parsing.origins import Origin, Origins, is_prose
@@ -54,6 +56,9 @@ class _Kind(enum.Enum):
     PROSE = enum.auto()
     END_OF_ROWS = enum.auto()
     OTHER = enum.auto()
+
+
+_is_row = partial(operator.is_, _Kind.ROW)
 
 
 class _KindOfShape(dict[bytes, _Kind]):
@@ -105,41 +110,53 @@ class RowReader:
             yield from self._start_batch(self._batch.layout)
 
     def _take_block(self, block: LineBlock) -> Iterator[RowBatch]:
+        """Takes each stretch of rows at once, and then the line that ends it."""
         shapes = "\n".join(block.texts).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
-        doubtful_place = len(shapes) - 1 if block.last_may_be_cut else None
+        # A line that may be cut off never belongs to a stretch, because it needs a closer look.
+        unread = iter(shapes[:-1] if block.last_may_be_cut else shapes)
         kinds = _KindOfShape(self._batch.layout, self._has_headers)
-        row_kind = _Kind.ROW  # Looking it up would be a good part of the work on a line.
-        for place, shape in enumerate(shapes):
-            kind = kinds[shape]
-            if place == doubtful_place and kind in (_Kind.ROW, _Kind.UNEVEN_ROW) and self._is_cut(block.texts[place]):
+        start = 0
+        while start < len(shapes):
+            stretch = list(itertools.takewhile(_is_row, map(kinds.__getitem__, unread)))
+            end = start + len(stretch)
+            self._take_rows(block, start, end)
+            if end == len(shapes):
                 return
-            if kind is row_kind:
-                self._take_row(block.first_number + place, block.texts[place], block.writers[place])
-                continue
-            layout = self._take_other(block.line(place), kind)
+            line = block.line(end)
+            kind = kinds[shapes[end]]
+            if line.may_be_cut and kind in (_Kind.ROW, _Kind.UNEVEN_ROW) and self._is_cut(line.text):
+                return
+            if kind is _Kind.ROW:
+                self._take_rows(block, end, end + 1)
+            layout = self._take_other(line, kind)
             if layout != self._batch.layout:
                 yield from self._start_batch(layout)
                 kinds = _KindOfShape(layout, self._has_headers)
+            start = end + 1
 
-    def _take_row(self, number: int, text: str, writer: str) -> None:
+    def _take_rows(self, block: LineBlock, start: int, end: int) -> None:
         batch = self._batch
-        if writer in self._writers_after_header:
+        texts = block.texts[start:end]
+        writers = block.writers[start:end]
+        for writer in self._writers_after_header.intersection(writers):
             self._writers_after_header.remove(writer)
-            batch.rows_after_headers.append(len(batch.texts))
+            batch.rows_after_headers.append(len(batch.texts) + writers.index(writer))
+        batch.texts += texts
+        batch.line_numbers += range(block.first_number + start, block.first_number + end)
         if self._host_places:
-            self._take_host_cells(text, writer)
-        batch.texts.append(text)
-        batch.line_numbers.append(number)
-        batch.origins.append(self._origins[writer])
+            batch.origins += map(self._origin_by_host_cells, texts, writers)
+        else:
+            batch.origins += map(self._origins.__getitem__, writers)
 
-    def _take_host_cells(self, text: str, writer: str) -> None:
+    def _origin_by_host_cells(self, text: str, writer: str) -> Origin:
         cells = cells_of(text, self._batch.layout.delimiter)
         for place in self._host_places:
             if not is_not_taken(cells[place]):
                 self._origins.name_host(writer, cells[place])
+        return self._origins[writer]
 
     def _take_other(self, line: Line, kind: _Kind) -> Layout:
-        """Takes a line that is no row. Returns the layout of the rows that follow it."""
+        """Takes what a line tells besides readings. Returns the layout of the rows that follow it."""
         if kind is _Kind.HEADER:
             self._writers_after_header.add(line.writer)
             return _layout_of(line.text)

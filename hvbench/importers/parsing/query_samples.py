@@ -66,7 +66,7 @@ class _Cells:
 
     def texts(self, field: str) -> _Coded:
         codes, cells = pd.factorize(self._frame[field].to_numpy())
-        return _Coded([cell.strip() for cell in cells.tolist()], codes)
+        return _Coded(list(map(str.strip, cells.tolist())), codes)
 
     def numbers(self, parsers: dict[str, _Parser]) -> np.ndarray:
         """Each row's value from the first of these fields that has one, or NaN."""
