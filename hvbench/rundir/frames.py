@@ -15,7 +15,8 @@ from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.table_file import JoinedRows, TableFile, TableRows, read_table_file, read_together
 
-_MAX_THREADS = 4
+_MAX_PARSERS = 4
+_TABLES_AT_ONCE = 2
 _BATCH_BYTES = 16_000_000
 
 FileReader = Callable[[TableFile], TableRows]
@@ -62,8 +63,11 @@ def read_frames(
         columns["host"] = pd.Categorical.from_codes(np.repeat(host_codes, counts), host_names)
         return _sorted_frame(table, columns)
 
-    with ThreadPoolExecutor(min(_MAX_THREADS, max(1, int(usable_cores())))) as pool:
-        return {table.name: frame_of(table, pool) for table in tables.TABLES}
+    # One table's files are parsed while the table before is joined and sorted.
+    parser_count = min(_MAX_PARSERS, max(1, int(usable_cores())))
+    with ThreadPoolExecutor(parser_count) as parsers, ThreadPoolExecutor(_TABLES_AT_ONCE) as joiners:
+        frames = joiners.map(lambda table: frame_of(table, parsers), tables.TABLES)
+        return {table.name: frame for table, frame in zip(tables.TABLES, frames, strict=True)}
 
 
 def sort_codes(column: pd.Series) -> np.ndarray:
@@ -147,4 +151,6 @@ def _sorted_frame(table: tables.Table, columns: dict[str, np.ndarray | pd.Catego
     else:
         minor_to_major = ["host"]
     order = np.lexsort([sort_codes(pd.Series(columns[name], copy=False)) for name in minor_to_major])
+    if (np.diff(order) == 1).all():
+        return pd.DataFrame(columns, copy=False)
     return pd.DataFrame({name: columns.pop(name)[order] for name in list(columns)}, copy=False)

@@ -97,6 +97,7 @@ class _CsvStream:
 
     def __init__(self, files: list[WholeLines]) -> None:
         self.line_counts = [0] * len(files)
+        self.has_spaces = any(b" " in lines.header or b", " in lines.tail for lines in files)
         self._files = files
         self._blocks = iter(self)
 
@@ -140,7 +141,7 @@ def _parsed(stream: _CsvStream, dtypes: dict[str, str], skip_blank_lines: bool) 
         dtype=dtypes,
         keep_default_na=False,
         na_values=["", "nan"],
-        skipinitialspace=True,
+        skipinitialspace=stream.has_spaces,  # Allowing for them makes the parser a third slower.
         skip_blank_lines=skip_blank_lines,
     )
 

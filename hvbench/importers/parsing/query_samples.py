@@ -192,7 +192,8 @@ def _frame_of(batch: RowBatch) -> pd.DataFrame:
         index_col=False,
         quoting=csv.QUOTE_NONE,
         na_filter=False,
-        skipinitialspace=True,
+        # Skipping spaces slows the parser, and only timestamps are not stripped later.
+        skipinitialspace=place_of.get("timestamp", 0) > 0,
         skip_blank_lines=False,
         low_memory=False,
     )
