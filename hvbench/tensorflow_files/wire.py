@@ -25,8 +25,9 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
         return data[position], position + 1
     value = 0
     for count in range(_MAX_VARINT_BYTES):
-        value |= (data[position + count] & 0x7F) << 7 * count
-        if data[position + count] < 0x80:
+        byte = data[position + count]
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
             return value, position + count + 1
     raise IndexError("endless varint")
 
@@ -50,8 +51,14 @@ def fields_of(message: bytes) -> Fields:
     fields: Fields = defaultdict(list)
     position = 0
     while position < len(message):
-        tag, position = read_varint(message, position)
-        number, wire_type = divmod(tag, 8)
+        # Nearly every tag is one byte, and an event file has millions.
+        tag = message[position]
+        if tag < 0x80:
+            position += 1
+        else:
+            tag, position = read_varint(message, position)
+        number = tag >> 3
+        wire_type = tag & 7
         if wire_type == _VARINT:
             value, position = read_varint(message, position)
             fields[number].append(value)

@@ -46,7 +46,12 @@ def _curves_in(source: Source, notes: list[str]) -> dict[str, Curve]:
     """The curves of all tags that hvbench has a column for."""
     folder_split = split_of_folder(source.path.resolve().parent)
     by_tag: dict[str, Curve | None] = {}
-    for tag, step, time_s, value in scalars(source, notes):
+
+    def is_wanted(tag: str) -> bool:
+        """Whether a tag is new or has a column. The name of any other is noted once, for the message below."""
+        return tag not in by_tag or by_tag[tag] is not None
+
+    for tag, step, time_s, value in scalars(source, is_wanted, notes):
         if tag not in by_tag:
             meaning = meaning_of(tag, folder_split)
             by_tag[tag] = None if meaning is None else Curve(meaning, meaning.in_epochs)

@@ -1,7 +1,7 @@
 """The scalars in a TensorBoard event file: protocol buffers in TFRecord framing, read without TensorFlow."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _FLOAT = struct.Struct("<f")
 _DOUBLE = struct.Struct("<d")
+_NO_TIME = _DOUBLE.pack(0)
 # Longer records are graphs, images and profiles.
 _MAX_RECORD_BYTES = 16_000_000
 _RECORDS_PER_UPDATE = 4096
@@ -43,34 +44,33 @@ def is_event_file(source: Source) -> bool:
     return len(source.head) >= _HEADER.size and _record_size(source.head[: _HEADER.size]) is not None
 
 
-def scalars(source: Source, notes: list[str]) -> Iterator[Scalar]:
-    """The file's scalars in order. If it is damaged, they end there and `notes` gets a note."""
+def scalars(source: Source, is_wanted: Callable[[str], bool], notes: list[str]) -> Iterator[Scalar]:
+    """The file's scalars whose tags are wanted, in order. If it is damaged, they end there and `notes` gets a note."""
     for record in _records(source, notes):
         try:
-            yield from _scalars_in(record)
+            yield from _scalars_in(record, is_wanted)
         except (IndexError, KeyError, TypeError, AttributeError, struct.error):
             continue  # A TFRecord file of something else.
 
 
-def _scalars_in(record: bytes) -> list[Scalar]:
+def _scalars_in(record: bytes, is_wanted: Callable[[str], bool]) -> Iterator[Scalar]:
     event = fields_of(record)
-    if _EVENT_SUMMARY not in event:
-        return []
-    (time_s,) = _DOUBLE.unpack(field(event, _EVENT_WALL_TIME, bytes(_DOUBLE.size)))
-    step = field(event, _EVENT_STEP)
-    if step >= 2**63:  # An int64 is stored in two's complement.
-        step = step % 2**63 - 2**63
-    found = []
-    for message in fields_of(field(event, _EVENT_SUMMARY))[_SUMMARY_VALUE]:
+    for message in fields_of(field(event, _EVENT_SUMMARY, b""))[_SUMMARY_VALUE]:
         value = fields_of(message)
+        tag = field(value, _VALUE_TAG, b"").decode(errors="replace")
+        if not is_wanted(tag):
+            continue
         if _VALUE_SIMPLE in value:
             (number,) = _FLOAT.unpack(field(value, _VALUE_SIMPLE))
         else:
             number = _only_number(field(value, _VALUE_TENSOR, b""))
-        if number is not None:
-            tag = field(value, _VALUE_TAG, b"").decode(errors="replace")
-            found.append(Scalar(tag, step, time_s, number))
-    return found
+        if number is None:
+            continue
+        (time_s,) = _DOUBLE.unpack(field(event, _EVENT_WALL_TIME, _NO_TIME))
+        step = field(event, _EVENT_STEP)
+        if step >= 2**63:  # An int64 is stored in two's complement.
+            step = step % 2**63 - 2**63
+        yield Scalar(tag, step, time_s, number)
 
 
 def _only_number(message: bytes) -> float | None:
