@@ -1,4 +1,4 @@
-"""Protocol buffers without their schemas: numbered fields, and the messages that all TensorFlow checkpoints share."""
+"""Protocol buffers without their schemas: numbered fields, and the messages that TensorFlow's files share."""
 
 from collections import defaultdict
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 
 Fields = dict[int, list[Any]]
 
-_VARINT, _LENGTH_FIRST = 0, 2
+# The wire types, which say how a field's value is stored.
+_VARINT = 0
+_LENGTH_FIRST = 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_VARINT_BYTES = 10
 _DTYPE_NAMES = (
@@ -19,10 +21,13 @@ _DTYPES = dict(enumerate(_DTYPE_NAMES.split()))
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """The number at `position`, and the position after it."""
+    if data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for count in range(_MAX_VARINT_BYTES):
-        value |= (data[position + count] & 0x7F) << 7 * count
-        if data[position + count] < 0x80:
+        byte = data[position + count]
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
             return value, position + count + 1
     raise IndexError("endless varint")
 
@@ -42,12 +47,18 @@ def packed_varints(data: bytes) -> np.ndarray:
 
 
 def fields_of(message: bytes) -> Fields:
-    """By field number, all its values: numbers for varints, and bytes for everything else."""
+    """A message's values by field number: numbers for varints, and bytes for everything else."""
     fields: Fields = defaultdict(list)
     position = 0
     while position < len(message):
-        tag, position = read_varint(message, position)
-        number, wire_type = divmod(tag, 8)
+        # Nearly every tag is one byte, and an event file has millions.
+        tag = message[position]
+        if tag < 0x80:
+            position += 1
+        else:
+            tag, position = read_varint(message, position)
+        number = tag >> 3
+        wire_type = tag & 7
         if wire_type == _VARINT:
             value, position = read_varint(message, position)
             fields[number].append(value)
@@ -63,7 +74,8 @@ def fields_of(message: bytes) -> Fields:
 
 def field(fields: Fields, number: int, default: Any = 0) -> Any:
     """The value of a field that is not repeated."""
-    return fields[number][-1] if fields[number] else default
+    values = fields[number]
+    return values[-1] if values else default
 
 
 def dtype_name(number: int) -> str:
@@ -71,5 +83,5 @@ def dtype_name(number: int) -> str:
 
 
 def shape_of(message: bytes) -> tuple[int, ...]:
-    """From a TensorShapeProto."""
+    """The sizes of the axes in a TensorShapeProto."""
     return tuple(field(fields_of(dimension), 1) for dimension in fields_of(message)[2])
