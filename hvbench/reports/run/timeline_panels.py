@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from hvbench.analysis.measures.counters import sample_rates
+from hvbench.analysis.measures.counters import AnySamples, sample_rates
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.steps import chief_steps
 from hvbench.analysis.measures.time_account import launch_wall_s
@@ -38,13 +37,13 @@ class TimeAxis:
         self.unit = axis_unit(wall_s.sum())
         self.end = max(wall_s.sum(), 1) / self.unit.seconds
 
-    def places(self, rows: pd.DataFrame) -> np.ndarray:
+    def places(self, rows: AnySamples) -> np.ndarray:
         """Where rows of any table lie on the axis."""
         if len(self._numbers) == 1:
             origins_s = self._origins_s[0]
         else:
-            origins_s = self._origins_s[self._numbers.searchsorted(rows["launch"].to_numpy())]
-        return (rows["time_s"].to_numpy() - origins_s) / self.unit.seconds
+            origins_s = self._origins_s[self._numbers.searchsorted(rows["launch"])]
+        return (np.asarray(rows["time_s"]) - origins_s) / self.unit.seconds
 
 
 class Line(NamedTuple):
@@ -75,7 +74,7 @@ class _Source(NamedTuple):
     """The samples of one GPU, machine or link."""
 
     label: str
-    samples: pd.DataFrame
+    samples: AnySamples
 
 
 def timeline_panels(measured: MeasuredRun, axis: TimeAxis) -> list[Panel]:
@@ -94,7 +93,8 @@ def _step_panels(measured: MeasuredRun, axis: TimeAxis) -> Iterator[Panel]:
 
 
 def _gpu_panels(run: Run, axis: TimeAxis) -> Iterator[Panel]:
-    gpus = [_Source(f"{host} GPU {index:.0f}", samples) for (host, index), samples in run.series(tables.GPUS).items()]
+    by_gpu = run.arrays_by_device(tables.GPUS)
+    gpus = [_Source(f"{host} GPU {index:.0f}", samples) for (host, index), samples in by_gpu.items()]
     if len(gpus) <= _MAX_LINES:
         for title, column, scale in _GPU_PANELS:
             yield Panel(title, _lines(gpus, column, scale, axis))
@@ -112,7 +112,7 @@ def _host_panels(measured: MeasuredRun, axis: TimeAxis) -> Iterator[Panel]:
     cpu_period_s = max(period_s, _SHORTEST_CPU_PERIOD_S) if period_s else None
     # Hosts that share a kernel report the same cores and memory.
     machines = [
-        _Source(", ".join(machine.hosts), run.samples(tables.CPU, machine.hosts[0])) for machine in measured.machines
+        _Source(", ".join(machine.hosts), run.arrays(tables.CPU, machine.hosts[0])) for machine in measured.machines
     ]
     cores = [_Source(label, sample_rates(samples, "busy_s", cpu_period_s)) for label, samples in machines]
     links = [
@@ -129,7 +129,7 @@ def _lines_or_band(sources: list[_Source], column: str, scale: float, axis: Time
     if len(sources) <= _MAX_LINES:
         return _lines(sources, column, scale, axis)
     places = np.concatenate([axis.places(source.samples) for source in sources])
-    values = np.concatenate([source.samples[column].to_numpy() for source in sources])
+    values = np.concatenate([source.samples[column] for source in sources])
     return _Bins(places, len(sources)).band(values, scale) or []
 
 
@@ -137,11 +137,12 @@ def _lines(sources: list[_Source], column: str, scale: float, axis: TimeAxis) ->
     """A line for each source that has two readings or more."""
     lines = []
     for label, samples in sources:
-        if samples[column].count() < 2:
+        all_values = np.asarray(samples[column])
+        if np.count_nonzero(~np.isnan(all_values)) < 2:
             continue
-        launch_starts = np.flatnonzero(np.diff(samples["launch"].to_numpy())) + 1
+        launch_starts = np.flatnonzero(np.diff(samples["launch"])) + 1
         places_by_launch = np.split(axis.places(samples), launch_starts)
-        values_by_launch = np.split(samples[column].to_numpy(), launch_starts)
+        values_by_launch = np.split(all_values, launch_starts)
         pieces = [thinned(places, values) for places, values in zip(places_by_launch, values_by_launch, strict=True)]
         x = np.concatenate([np.append(piece.x, np.nan) for piece in pieces])
         y = np.concatenate([np.append(piece.y, np.nan) for piece in pieces])
