@@ -28,6 +28,7 @@ def edit_steps(path, edit):
 def from_a_users_loop(launch):
     launch.source = "api"
     launch.data = None
+    launch.config = {"monitor.period_s": launch.period_s}
 
 
 def write_losses(path, losses, **settings):

@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from hvbench.rundir.samples import SampleArrays
 
-AnySamples = SampleArrays | pd.DataFrame
+AnySamples: TypeAlias = SampleArrays | pd.DataFrame
 
 
 class LaunchReadings(NamedTuple):
