@@ -31,8 +31,8 @@ from hvbench.cli import (
     tune,
     watch,
 )
+from hvbench.config.credentials import hide_own_command_line
 from hvbench.outputs.streams import lost_output_tolerated
-from hvbench.rundir.credentials import hide_own_command_line
 from hvbench.terminal import exit_on_user_error
 
 app = typer.Typer(

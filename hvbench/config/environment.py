@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from hvbench.config.credentials import is_tuning_variable
 from hvbench.config.load import Settings, parse_assignments
 from hvbench.errors import UserError
-from hvbench.rundir.credentials import is_tuning_variable
 
 PREFIX = "environment."
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

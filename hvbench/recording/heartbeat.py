@@ -13,6 +13,7 @@ from typing import Protocol, Self
 
 import psutil
 
+from hvbench.config.credentials import without_secrets
 from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
@@ -22,7 +23,6 @@ from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.step_timer import WAITING, StepTimer
-from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
 

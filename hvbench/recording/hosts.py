@@ -8,13 +8,13 @@ import time
 
 import psutil
 
+from hvbench.config.credentials import is_tuning_variable
 from hvbench.host import hardware
 from hvbench.host.cgroup import Cgroup
 from hvbench.install.toolchain import software_versions
 from hvbench.monitors.gpu import describe_gpus
 from hvbench.monitors.network import advertised_bits_per_s
 from hvbench.recording.rank_group import RankGroup
-from hvbench.rundir.credentials import is_tuning_variable
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
 
 _LATENCY_ROUNDS = 8

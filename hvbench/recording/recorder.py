@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from hvbench.config.credentials import without_secrets
 from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
@@ -18,7 +19,6 @@ from hvbench.recording.meeting import network_name
 from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir import tables
 from hvbench.rundir.creation import write_launch
-from hvbench.rundir.credentials import without_secrets
 from hvbench.rundir.layout import RunDirectory, host_folder, profile_folder, rank_log
 from hvbench.rundir.manifest import Fault, Launch
 from hvbench.terminal import say, shell_words

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hvbench.config.credentials import without_credentials
 from hvbench.errors import UserError
 from hvbench.files import write_atomically
-from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.layout import FORMAT_VERSION, RunDirectory, launch_manifest
 from hvbench.rundir.lock import take_lock
 from hvbench.rundir.manifest import Launch, RunManifest, manifest_text, write_manifest

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, field_validator, model_validator
 
 from hvbench import units
+from hvbench.config.credentials import Secrets, argument_without_secrets
 from hvbench.config.environment import split_secrets
 from hvbench.errors import DIVERGED, UserError
-from hvbench.rundir.credentials import Secrets, argument_without_secrets
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
 from hvbench.rundir.manifest import Timestamp, read_manifest, write_manifest
 

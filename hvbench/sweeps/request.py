@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hvbench.config.credentials import without_credentials
 from hvbench.config.load import Settings
 from hvbench.config.stored import usable_definition
 from hvbench.config.sweep import changed, read_sweep, sweep_config
 from hvbench.errors import UserError
 from hvbench.launch.identity import launched_as
 from hvbench.rundir.creation import new_run_folder
-from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.sweep import Point, SweepDirectory, SweepManifest
 from hvbench.sweeps.comparability import require_same_sweep
 from hvbench.sweeps.points import points_of

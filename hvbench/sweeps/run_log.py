@@ -7,7 +7,7 @@ from collections import deque
 from pathlib import Path
 from typing import Self
 
-from hvbench.rundir.credentials import Secrets
+from hvbench.config.credentials import Secrets
 from hvbench.terminal import shell_words
 
 _KEPT_LINES = 2000

@@ -6,6 +6,7 @@ import secrets
 import time
 from pathlib import Path
 
+from hvbench.config.credentials import SECRET_NAMES_VARIABLE, Secrets
 from hvbench.config.environment import secret_names
 from hvbench.config.load import read_text
 from hvbench.config.sweep import sweep_config
@@ -18,7 +19,6 @@ from hvbench.launch.leftovers import kill_on_other_hosts
 from hvbench.launch.processes import kill_processes_of_job
 from hvbench.launch.signals import StopSignals
 from hvbench.launch.ssh import is_local
-from hvbench.rundir.credentials import SECRET_NAMES_VARIABLE, Secrets
 from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, SweepDirectory, digest
 from hvbench.sweeps.command import command_of, hosts_for
 from hvbench.sweeps.comparability import DataCheck, has_result, require_unedited_workload

@@ -5,10 +5,10 @@ import shlex
 import stat
 from pathlib import Path
 
+from hvbench.config.credentials import Secrets
 from hvbench.config.environment import secret_names
 from hvbench.errors import UserError
 from hvbench.files import replacing
-from hvbench.rundir.credentials import Secrets
 from hvbench.rundir.sweep import SweepDirectory, SweepManifest
 
 _OWNER_ONLY = 0o600

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from hvbench.config.credentials import without_credentials
 from hvbench.errors import RunFailed, UserError
 from hvbench.recording.sender import SERVER_VARIABLE, require_extra
-from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.follow import RunFollower, Window
 from hvbench.tracking.destination import Destination
 from hvbench.tracking.metrics import SYSTEM_PERIOD_S, SYSTEM_TABLES, TRAINING_TABLES, all_metrics

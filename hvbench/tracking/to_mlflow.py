@@ -10,10 +10,10 @@ import mlflow
 from mlflow import entities
 from mlflow.exceptions import MlflowException
 
+from hvbench.config.credentials import without_credentials
 from hvbench.errors import UserError
 from hvbench.reports.run.publish import publish_report
 from hvbench.reports.wording.report import WordedReport
-from hvbench.rundir.credentials import without_credentials
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import Launch, read_manifest
 from hvbench.rundir.reader import Run

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from hvbench.config.credentials import Secrets
 from hvbench.launch.commands import local_launch
 from hvbench.launch.job import Job
-from hvbench.rundir.credentials import Secrets
 from hvbench.rundir.layout import RunDirectory
 from hvbench.sweeps.run_log import RunLog
 from hvbench.sweeps.run_records import RunRecords

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hvbench.rundir.credentials import Secrets, argument_without_secrets, without_credentials
+from hvbench.config.credentials import Secrets, argument_without_secrets, without_credentials
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_command_keeps_all_but_its_secrets(argument, shown):
 def test_a_process_hides_its_own_command_line_and_keeps_its_arguments():
     program = """
 import sys, psutil
-from hvbench.rundir.credentials import hide_own_command_line
+from hvbench.config.credentials import hide_own_command_line
 hide_own_command_line()
 print(*psutil.Process().cmdline()[3:5], sys.argv[1])
 """
