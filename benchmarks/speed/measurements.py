@@ -13,8 +13,8 @@ from benchmarks.common import hvbench_json
 from benchmarks.speed import programs, timeline
 from benchmarks.speed.programs import Workload
 from benchmarks.speed.turns import Program, Running, race, warmed_up
-from hvbench.analysis.exchange_model import payload_share
 from hvbench.analysis.measures.steps import timed_steps
+from hvbench.analysis.model.exchange import payload_share
 from hvbench.rundir.reader import read_run
 from hvbench.terminal import say
 
