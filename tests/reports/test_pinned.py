@@ -67,6 +67,7 @@ def assert_pinned(name, report):
     values = {path: pinned_form(value) for path, value in leaves(results).items()}
     pin = PINS / f"{name}.json"
     if os.environ.get("HVBENCH_RENEW_PINS"):
+        PINS.mkdir(exist_ok=True)
         pin.write_text(json.dumps(values, indent=0) + "\n")
     pinned = json.loads(pin.read_text())
     assert sorted(values) == sorted(pinned)
