@@ -5,11 +5,11 @@ from hvbench.config.run import RunConfig
 MODULES = {"plain_horovod": "horovod_keras", "multi_worker": "multi_worker", "ddp": "torch_ddp"}
 
 
-def why_no_peer(config: RunConfig) -> str | None:
+def why_no_baseline(config: RunConfig) -> str | None:
     """Why the baselines cannot train this config, or None. One that left a setting out would be doing other work."""
     optimizer = config.optimizer
     if config.model.name not in ("transformer", "deep_mnist", "small_cnn"):
-        return f"The peers have no {config.model.name}."
+        return f"The baselines have no {config.model.name}."
     if optimizer.name != "adam" or optimizer.clip_norm:
-        return "The peers train with plain Adam. Set optimizer.name=adam and optimizer.clip_norm=none."
+        return "The baselines train with plain Adam. Set optimizer.name=adam and optimizer.clip_norm=none."
     return None

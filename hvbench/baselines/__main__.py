@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from hvbench.baselines import MODULES, why_no_peer
+from hvbench.baselines import MODULES, why_no_baseline
 from hvbench.baselines.loop import train
 from hvbench.config.load import load_config, parse_assignments
 from hvbench.errors import UserError
@@ -29,7 +29,7 @@ def baseline(
     started_s = time.time()
     overrides = parse_assignments(assignments or [])
     config = load_config(preset, overrides)
-    obstacle = why_no_peer(config)
+    obstacle = why_no_baseline(config)
     if obstacle:
         raise UserError(obstacle)
     # The default on recent CPUs, and faster on the others too.

@@ -42,7 +42,7 @@ def addresses() -> list[str]:
 def _ask_launcher(method: str, key: str, value: str | None = None) -> str:
     """Puts or gets a value in the launcher's store. A `GET` waits until some rank has put it there."""
     if "HOROVOD_GLOO_RENDEZVOUS_ADDR" not in os.environ:
-        raise UserError("Start a peer with horovodrun --gloo: its ranks find each other through that launcher.")
+        raise UserError("Start a baseline with horovodrun --gloo: its ranks find each other through that launcher.")
     host = os.environ["HOROVOD_GLOO_RENDEZVOUS_ADDR"]
     port = int(os.environ["HOROVOD_GLOO_RENDEZVOUS_PORT"])
     deadline_s = time.monotonic() + _WAIT_S

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hvbench.baselines import why_no_peer
+from hvbench.baselines import why_no_baseline
 from hvbench.config.load import Settings, flatten, load_config, read_settings
 from hvbench.config.run import RunConfig
 from hvbench.config.sweep import Engine, Exchange, Matrix, Scaling, SweepConfig
@@ -222,7 +222,7 @@ def _obstacle(choice: _Choice, alone: RunConfig, slots: list[int]) -> str | None
     if not slots:
         return why_ranks_do_not_fit(choice.ranks, choice.ranks_per_host)
     if choice.engine != "horovod":
-        return why_no_peer(alone)
+        return why_no_baseline(alone)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The peers train the same models on the same examples."""
+"""The baselines train the same models on the same examples."""
 
 import itertools
 import sys
