@@ -170,7 +170,7 @@ def _digits_as_features(model: AnyNetworkConfig, config: DataConfig) -> Dataset:
         else:
             present = np.ones(pixels.shape, bool)
             lengths = present.sum(axis=1)
-            ids = (np.zeros_like(lengths), np.zeros(0))
+            ids = (np.zeros_like(lengths), np.zeros(0, np.int64))
         values = (lengths, pixels[present] / np.float32(255))
         return FeatureRows.of(labels=(np.ones_like(lengths), images.labels), ids=ids, values=values)
 
