@@ -2,16 +2,14 @@
 
 import contextlib
 import ctypes
-import os
 import shutil
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
 from hvbench.errors import UserError
-from hvbench.launch.signals import heeded_signals
 
 JOB_TOKEN_VARIABLE = "HVBENCH_RUN_TOKEN"
 _PR_SET_PDEATHSIG = 1
@@ -53,29 +51,6 @@ def _kill_each(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.kill()
-
-
-def pass_signals_on(send: Callable[[int], None]) -> list[int]:
-    """From now on, every stop signal goes to `send` and does not end this process. The list gains each one."""
-    received = []
-
-    def handle(number: int, frame: object) -> None:
-        received.append(number)
-        # A terminal's Ctrl-C has reached the command too, and a second would end training without a checkpoint.
-        if number != signal.SIGINT or not _in_a_terminals_foreground():
-            send(number)
-
-    for number in heeded_signals():
-        signal.signal(number, handle)
-    return received
-
-
-def _in_a_terminals_foreground() -> bool:
-    try:
-        with Path("/dev/tty").open("rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 def die_with_parent(number: int = signal.SIGKILL) -> None:
