@@ -22,7 +22,7 @@ _LEAST_STEPS = 20
 
 
 def _program(tree: Tree, workload: Workload, run: Path) -> Program:
-    """The workload as this tree would start it, but with the given tree's code and the launcher that every commit has."""
+    """The workload with the code of a tree, under the launcher that every commit has."""
     shutil.rmtree(run, ignore_errors=True)
     program = workload.hvbench(run, {})
     train = program.command[program.command.index("train") :]
