@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,9 +9,13 @@ from hvbench.terminal import say
 if TYPE_CHECKING:
     from hvbench.reports.publish import Published
 
+# With Python's 700, searching the libraries' objects for cycles while they load takes half a second.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def report(run: RunPath, as_json: Json = False, force: Force = False) -> None:
     """Print the verdicts on a run, a sweep, a tuning or a folder of those, and write report.html, .md and .json."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with progress_aside(as_json):
         published = _publish(run, force=force, strict=True)
     show(published, as_json)

@@ -1,4 +1,4 @@
-"""A monitored host's newest samples as Prometheus metrics. This runs in `monitor`'s process, never in the sidecar."""
+"""A monitored host's newest samples as Prometheus metrics. This runs in `monitor`'s process, never in the agent."""
 
 import http.server
 import math

@@ -10,6 +10,7 @@ from hvbench.reports.outline import Table
 from hvbench.reports.run.epochs_table import epochs_table
 from hvbench.reports.run.step_picture import has_timed_phases
 from hvbench.reports.wording.report import WordedReport
+from hvbench.rundir.manifest import HostFacts
 
 
 def detail_tables(report: WordedReport) -> list[Table]:
@@ -136,12 +137,18 @@ def _software(facts: RunReport) -> Table:
         [
             host.name,
             ", ".join(f"{name} {version}" for name, version in host.versions.items()),
-            f"{1000 * (host.clock_offset_s or 0):+.1f} ± {1000 * (host.clock_error_s or 0):.1f} ms",
+            _clock_offset(host),
         ]
         for host in facts.hosts
         if host.versions
     ]
     return Table("Software and clocks", ["Host", "Versions", "Clock against rank 0"], rows)
+
+
+def _clock_offset(host: HostFacts) -> str:
+    if host.clock_offset_s is None or host.clock_error_s is None:
+        return units.NOT_MEASURED
+    return f"{1000 * host.clock_offset_s:+.1f} ± {1000 * host.clock_error_s:.1f} ms"
 
 
 def _config(facts: RunReport) -> Table:

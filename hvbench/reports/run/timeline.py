@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from hvbench.analysis.causes.slowdowns import Slowdown
 from hvbench.analysis.measures.measured_run import MeasuredRun
@@ -24,6 +24,7 @@ _MAX_MARKED_PAUSES = 500
 _MAX_LABEL_LETTERS = 24
 _BOTTOM_INCHES = 0.45
 _RIGHT_INCHES = 0.15
+_LABEL_INCHES = 0.2
 
 
 class _Layout(NamedTuple):
@@ -151,7 +152,7 @@ def _share_time_axis(all_axes: list[Axes], axis: TimeAxis, covers_whole_run: boo
     for axes in all_axes:
         axes.set_xlim(start, end)
     for axes in all_axes[:-1]:
-        axes.xaxis.set_major_locator(NullLocator())
+        axes.xaxis.set_visible(False)
     all_axes[-1].set_xlabel(f"{axis.unit.name} since the start")
 
 
@@ -166,8 +167,13 @@ def _laid_out(figure: Figure, panels: list[Panel], layout: _Layout) -> bytes:
         top=1 - layout.heading_height / height,
         hspace=layout.heading_height / layout.panel_height,
     )
+    labels_above = None
     for axes, panel in zip(figure.axes, panels, strict=True):
         axes.set_title("" if layout.has_title_beside else panel.title)
         axes.set_ylabel(panel.title if layout.has_title_beside else "")
-        legend_above(axes, layout.legend_columns)
+        axes.yaxis.set_label_coords((_LABEL_INCHES - layout.left) / (layout.width - layout.left - _RIGHT_INCHES), 0.5)
+        _, labels = axes.get_legend_handles_labels()
+        if labels != labels_above:  # One legend serves all of the GPUs' panels.
+            legend_above(axes, layout.legend_columns)
+        labels_above = labels
     return to_svg(figure, fit_margins=False)
