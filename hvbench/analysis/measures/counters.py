@@ -45,8 +45,11 @@ def readings(samples: AnySamples, column: str | np.ndarray) -> Iterator[LaunchRe
 def counters(samples: AnySamples, column: str) -> Iterator[LaunchReadings]:
     """A counter's readings, counted up from 0 in each launch. No rise is counted across a reset or a wrap."""
     for launch, times_s, values in readings(samples, column):
-        rises = np.maximum(values[1:] - values[:-1], 0)
-        yield LaunchReadings(launch, times_s, running_total(rises))
+        was_reset = np.count_nonzero(values[1:] < values[:-1]) > 0
+        if was_reset:
+            yield LaunchReadings(launch, times_s, running_total(np.diff(values).clip(min=0)))
+        else:
+            yield LaunchReadings(launch, times_s, values - values[0])
 
 
 def running_total(rises: np.ndarray) -> np.ndarray:

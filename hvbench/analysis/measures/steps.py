@@ -112,8 +112,11 @@ class TimedSteps:
         """For how long a condition held during each step. `condition` is 0, 1 or NaN for each sample."""
         totals = []
         for launch, times_s, held in readings(samples, np.asarray(condition, dtype=float)):
-            held_s = (times_s[1:] - times_s[:-1]) * (held[1:] + held[:-1]) / 2
-            totals.append(LaunchReadings(launch, times_s, running_total(held_s)))
+            if held.any():
+                held_s = (times_s[1:] - times_s[:-1]) * (held[1:] + held[:-1]) / 2
+                totals.append(LaunchReadings(launch, times_s, running_total(held_s)))
+            else:  # Most conditions, such as being stopped, never hold. Then only the span of the samples matters.
+                totals.append(LaunchReadings(launch, times_s[[0, -1]], np.zeros(2)))
         at_edges = self._interpolated(totals, self._edges_s)
         return at_edges[:, 1] - at_edges[:, 0]
 
