@@ -1,0 +1,1 @@
+"""Faults that are applied to a running job from outside its processes."""
