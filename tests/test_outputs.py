@@ -235,8 +235,8 @@ def test_a_folder_that_is_no_run_is_called_that(cli, tmp_path):
 
 # These write only inside a run, a sweep, the cache or a temporary folder. All else goes through Output.
 WRITERS_OF_OUR_OWN_FOLDERS = (
-    *("files.py", "outputs.py", "receipts.py", "rundir/", "recording/", "monitors/", "training/", "tracking/"),
-    *("install/", "experiments/", "data/", "checkpoints/bundle.py", "activity.py", "launch/", "cli/stop.py"),
+    *("files.py", "outputs/", "rundir/", "recording/", "monitors/", "training/", "tracking/", "install/"),
+    *("sweeps/", "lab/", "data/", "checkpoints/bundle.py", "host/activity.py", "launch/", "cli/stop.py"),
 )
 WRITING_CALLS = {
     *("write_text", "write_bytes", "write_atomically", "write_manifest", "replacing"),
