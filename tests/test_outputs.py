@@ -20,7 +20,8 @@ from tests.support.sweeps import plan, write_sweep
 NOTES = Purpose("a note")
 MINE = "my own work\n"
 STORED_RUN = Path(__file__).parent / "stored/format-1"
-PUBLISHED = Path(__file__).parents[1] / "reports"
+# Reports of release 0.1.0. Each file keeps its first and its last lines, which are all that is read of it.
+OLD_REPORTS = Path(__file__).parent / "reports/written-by-0.1.0"
 
 
 @pytest.fixture
@@ -200,10 +201,11 @@ def test_a_copied_report_is_replaced_unless_it_was_edited(cli, run, tmp_path, mo
     assert "has changed since" in cli.error("report", edited.parent)
 
 
-@pytest.mark.parametrize("name", ["deep-mnist", "link-sweep", "leaderboard"])
+@pytest.mark.parametrize("name", ["run", "sweep", "tuning"])
 def test_reports_without_receipts_are_known_by_their_content(tmp_path, name):
-    folder = shutil.copytree(PUBLISHED / name, tmp_path / name, ignore=shutil.ignore_patterns(".receipts"))
+    folder = shutil.copytree(OLD_REPORTS / name, tmp_path / name)
     names = [str(file.relative_to(folder)) for file in folder.rglob("*.*")]
+    assert {"report.html", "report.json", "report.md"} < set(names)
     assert ReportFolder(folder).write(dict.fromkeys(names, "new")) == [folder / name for name in names]
 
 
