@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.common import judged
 from benchmarks.speed import programs
 from benchmarks.speed.measurements import Measurer, Pace
 from benchmarks.speed.page import Page
@@ -49,7 +50,7 @@ def _transformer(base: Measurer, page: Page) -> dict:
     page.at_least("Share of matrix-multiply speed", results["matmul"], 0.6, results["matmul"]["flops_per_work"])
     ours, theirs = max(own["peak_bytes"][0] for own in results.values()), results["horovod"]["peak_bytes"][1]
     page.targets.append(
-        (f"Peak memory: at most plain Horovod's {units.size(theirs)}", units.size(ours), ours <= theirs)
+        (f"Peak memory: at most plain Horovod's {units.size(theirs)}", units.size(ours), judged(ours <= theirs))
     )
     halved = {}
     if bfloat16_is_fast(cpu_flags()):
@@ -105,7 +106,7 @@ def main(folder: Path, multi30k: Path | None, mnist: Path | None, steps: int) ->
     page.add_monitoring(digits.cost_of_monitoring())
     (folder / "speed.md").write_text(result := page.text(data_is_synthetic=not (multi30k and mnist)))
     say(result)
-    return all(met is not False for *_, met in page.targets)
+    return all(met in ("yes", "") for *_, met in page.targets)
 
 
 if __name__ == "__main__":

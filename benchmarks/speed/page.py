@@ -3,7 +3,7 @@
 import platform
 from dataclasses import dataclass, field
 
-from benchmarks.common import markdown_table
+from benchmarks.common import judged, markdown_table
 from hvbench import units
 from hvbench.host.hardware import cpu_name, usable_cores
 from hvbench.install.toolchain import package_version
@@ -20,12 +20,16 @@ def _ratio(result: dict, factor: float = 1.0, form: str = ".2f") -> str:
 @dataclass
 class Page:
     sections: list[str] = field(default_factory=list)
-    targets: list[tuple[str, str, bool | None]] = field(default_factory=list)
-    """(what, as measured, whether it is met; None if it was not measured)"""
+    targets: list[tuple[str, str, str]] = field(default_factory=list)
+    """(what, as measured, whether it is met; empty if it was not measured)"""
 
     def at_least(self, what: str, result: dict | None, least: float, factor: float = 1.0) -> None:
-        measured = _ratio(result, factor) if result else "not measured"
-        self.targets.append((f"{what}: at least {least:g}", measured, result and factor * result["ratio"] >= least))
+        target = f"{what}: at least {least:g}"
+        if result is None:
+            self.targets.append((target, "not measured", ""))
+            return
+        met = judged(factor * result["ratio"] >= least, factor * result["low"] >= least)
+        self.targets.append((target, _ratio(result, factor), met))
 
     def add_peers(self, title: str, unit: str, results: dict[str, dict]) -> None:
         rows, ceiling = [], ""
@@ -40,7 +44,7 @@ class Page:
                 label = ", ".join([_PEER_NAMES[name], *(option.replace("_", " ") for option in options)])
                 (ours, theirs), peaks = result["speeds"], map(units.size, reversed(result["peak_bytes"]))
                 rows.append([label, f"{theirs:,.0f}", f"{ours:,.0f}", _ratio(result), *peaks])
-        header = ["Peer", f"Its {unit}/s", "hvbench's, meanwhile", "Ratio", "Its peak memory a rank", "hvbench's"]
+        header = ["Baseline", f"Its {unit}/s", "hvbench's, meanwhile", "Ratio", "Its peak memory a rank", "hvbench's"]
         self.sections.append(f"## {title}\n\n{markdown_table(header, rows)}{ceiling}")
 
     def add_links(self, results: dict[str, dict[str, dict]]) -> None:
@@ -85,21 +89,28 @@ class Page:
         recording, sidecar = result["recording_share"], result["sidecar_cores"]
         cost = recording + sidecar
         self.sections.append(
-            "## Recording and the sidecar\n\n"
+            "## Recording and the agent\n\n"
             f"On Deep MNIST, whose steps are the shortest, recording takes {recording:.2%} "
-            f"of a step and the sidecar {sidecar:.2%} of one core. If all ranks waited whenever the "
-            f"sidecar ran, that would slow training by {cost:.2%}. In turns, training without the sidecar is "
+            f"of a step and the agent {sidecar:.2%} of one core. If all ranks waited whenever the "
+            f"agent ran, that would slow training by {cost:.2%}. In turns, training without the agent is "
             f"{_ratio(result, form='.3f')} times as fast."
         )
-        self.targets.append(("Recording and the sidecar slow training by under 1%", f"at most {cost:.2%}", cost < 0.01))
+        in_turns = f"{result['ratio'] - 1:.1%} ({result['low'] - 1:.1%} to {result['high'] - 1:.1%})"
+        measured = f"{cost:.2%} by their CPU time; {in_turns} in turns"
+        met = judged(cost < 0.01, result["high"] < 1.01)
+        self.targets.append(("Recording and the agent slow training by under 1%", measured, met))
 
     def text(self, data_is_synthetic: bool) -> str:
         versions = {"TensorFlow": "tensorflow", "Keras": "keras", "PyTorch": "torch"}
         software = ", ".join(f"{name} {package_version(own)}" for name, own in versions.items() if package_version(own))
-        rows = [(what, value, {True: "yes", False: "**no**", None: ""}[met]) for what, value, met in self.targets]
         introduction = (
             f"# Speed\n\nTwo ranks over Gloo on {usable_cores():g} cores of {cpu_name()}, with Python "
             f"{platform.python_version()}, {software}, on {'synthetic' if data_is_synthetic else 'real'} data. "
-            "Ratios are hvbench's speed over the other's, with 95% intervals."
+            "Ratios are hvbench's speed over the other's, with 95% intervals. "
+            "A target is met only if the whole interval meets it. It is not shown if the interval lies on both sides "
+            "of it."
         )
-        return "\n\n".join([introduction, markdown_table(["Target", "Measured", "Met"], rows), *self.sections]) + "\n"
+        return (
+            "\n\n".join([introduction, markdown_table(["Target", "Measured", "Met"], self.targets), *self.sections])
+            + "\n"
+        )

@@ -24,7 +24,8 @@ def score(folder: Path) -> tuple[str, bool]:
     sections = [
         "# Verdicts and predictions, tested",
         f"Written by `python -m benchmarks.verdicts FOLDER` on two cores of this CPU: {hardware.cpu_name()}. "
-        "The runs train on synthetic data, on CPUs, on two lab hosts.",
+        "The runs train on synthetic data, on CPUs, on two lab hosts. A target is met only if the whole interval "
+        "meets it; it is 'not shown' where only the result does.",
         markdown_table(
             ["Measure", "Result", "95% interval", "Target", "Met"],
             ([row.measure, row.result, row.interval, row.target, row.met] for row in results),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from scipy import stats
 
+from benchmarks.common import judged
 from benchmarks.verdicts.outcomes import Outcome
 from benchmarks.verdicts.predictions import Prediction
 
@@ -20,9 +21,7 @@ class Target:
 
     @property
     def met(self) -> str:
-        if not self.result_meets_it:
-            return "**no**"
-        return "yes" if self.interval_meets_it else "by the result, not by its whole interval"
+        return judged(self.result_meets_it, self.interval_meets_it)
 
 
 def targets(outcomes: list[Outcome], link_predictions: list[Prediction]) -> list[Target]:

@@ -147,7 +147,7 @@ class CheckpointConfig(Section):
 
 class MonitorConfig(Section):
     enabled: bool = True
-    """Run the sidecar on each host. Steps are recorded either way."""
+    """Sample each host. Steps are recorded either way."""
     period_s: Annotated[float, Field(ge=0.01, le=3600)] = 0.25
     """Time between samples."""
 

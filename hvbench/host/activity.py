@@ -95,7 +95,7 @@ class ActivityMeter:
 
 
 def with_workers(process: psutil.Process) -> list[psutil.Process]:
-    """A rank and what it started, such as a compiler, less its sidecar and the like, which have their own sessions."""
+    """A rank and what it started, such as a compiler, less its agent and the like, which have their own sessions."""
     found = [process]
     with contextlib.suppress(psutil.Error):
         for child in process.children(recursive=True):

@@ -12,7 +12,7 @@ Row = Mapping[str, float | str | None]
 
 PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
 TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state", "through_tables"})
-# Analysis leaves out at most this many first steps of a launch; the sidecar samples at the end of each.
+# Analysis leaves out at most this many first steps of a launch; the agent samples at the end of each.
 MAX_WARMUP_STEPS = 10
 
 

@@ -14,10 +14,10 @@ def _inject_failures():
     import horovod.tensorflow as hvd
     import tensorflow as tf
 
-    from hvbench.training import job
+    from hvbench.training import preparation
     from hvbench.training.exchange.allreduce import Exchange
 
-    broadcast = job.broadcast
+    broadcast = preparation.broadcast
     finish = Exchange.finish
     calls = {"broadcast": 0, "finish": 0}
 
@@ -36,7 +36,7 @@ def _inject_failures():
             tf.function(lambda: hvd.allreduce(tf.zeros([2 + hvd.rank()]), name="uneven"))()
         return sums
 
-    job.broadcast = failing_broadcast
+    preparation.broadcast = failing_broadcast
     Exchange.finish = failing_finish
 
 

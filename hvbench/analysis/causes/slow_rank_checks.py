@@ -19,7 +19,7 @@ def throttled_ranks(evidence: Evidence) -> list[int]:
 
 def crowding_around(evidence: Evidence, rank: int) -> Crowding:
     """The crowding of a rank's machine, without neighbours that are too small to be why the rank waited."""
-    (machine,) = (machine for machine in evidence.crowding if rank in machine.ranks)
+    machine = next(machine for machine in evidence.crowding if rank in machine.ranks)
     # Programs that kept a rank waiting ran meanwhile. If they ran for much less than it waited, a quota did it.
     waited_cores = np.nan_to_num(evidence.queued_s.means[rank]) / evidence.step_s.mean
     if machine.others_cores >= _NEIGHBOURS_SHARE_OF_WAIT * waited_cores:
