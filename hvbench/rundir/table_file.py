@@ -97,6 +97,7 @@ class _CsvStream:
 
     def __init__(self, files: list[WholeLines]) -> None:
         self.line_counts = [0] * len(files)
+        """How many lines each file gave. A lone file's are not counted."""
         self.has_spaces = any(b" " in lines.header or b", " in lines.tail for lines in files)
         self._files = files
         self._blocks = iter(self)
@@ -105,7 +106,8 @@ class _CsvStream:
         yield self._files[0].header
         for number, lines in enumerate(self._files):
             for block in lines.blocks():
-                self.line_counts[number] += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+                if len(self._files) > 1:
+                    self.line_counts[number] += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
                 yield block
 
     def read(self, size: int = -1) -> bytes:
