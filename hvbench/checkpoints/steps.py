@@ -18,7 +18,8 @@ from hvbench.errors import UserError
 STATE_FILE = "checkpoint"
 
 _ENDING = re.compile(r"(\.weights)?\.(keras|h5|hdf5|json)$")
-# A number after a score's name, or one with a decimal point. The latter must not begin inside a word such as net2.
+# A score in a file's name is no step. It is a number after a score's name, as in loss=3, or one with a decimal point,
+# as in net-0.95. The second kind must not begin inside a word such as net2.
 # Of three numbers between points the last two are the score, as in net.8.0.95, unless the first is 0: net.0.95.8.
 _SCORE = re.compile(
     r"(loss|acc|accuracy|score|bleu|auc|error|ppl|mae|mse|f1|lr)[-_=]?-?\d+(\.\d+)?(e-\d+)?"

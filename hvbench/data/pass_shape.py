@@ -10,7 +10,7 @@ from hvbench.data.splits import Batch
 from hvbench.data.token_pairs import SIDES, TokenPairs
 from hvbench.data.vocabulary import PAD
 
-# A size that was the largest in this many steps is exceeded in about one of as many later steps.
+# The shape fits the largest batch of this many steps. So about one later step in as many has a batch that is larger.
 SAMPLED_STEPS = 400
 # Tensor cores want the sides of a matrix in multiples of 8.
 _SIZE_UNIT = 8
@@ -26,7 +26,7 @@ class PassShape:
     target_rows: int
 
     def padded_size(self, side: str, axis: str, needed: int) -> int:
-        """A `PaddedSize` for batches that fit."""
+        """The size to which one axis of a side is padded. It is this shape's, whatever a batch that fits needs."""
         if axis == "sentences":
             return self.sentences
         if axis == "length":

@@ -77,7 +77,9 @@ class Output:
         self._place = Path(os.path.realpath(path.parent), path.name)
         self._receipts = receipts or ReceiptFile.in_cache(self._place)
         self._descriptor = _descriptor_named(path)
-        self.is_stream = self._descriptor is not None or (receipts is None and _is_pipe_or_device(path))
+        # A caller that brings receipts writes into a folder of its own choosing, where a pipe is only in the way.
+        was_named_by_the_user = receipts is None
+        self.is_stream = self._descriptor is not None or (was_named_by_the_user and _is_pipe_or_device(path))
         self.size_bytes = 0
         """The size of what was written."""
         self._check()
@@ -175,6 +177,7 @@ class Output:
         if not place.is_file():
             raise InTheWay(f"{self.path} is not a regular file. Move it away.")
         receipts = self._receipts.of(self.path.name, self._purpose.name)
+        # Release 0.1.0 kept no receipts, so a file without any is known by its content.
         is_ours = self._receipt_for(place) in receipts if receipts else self._purpose.recognises(place)
         self._refuse_inputs(in_folders_too=not is_ours)
         if is_ours:

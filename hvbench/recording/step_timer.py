@@ -18,6 +18,7 @@ SAVING = "saving"
 # Analysis may leave out this many first steps, and needs a sample of the host where those end.
 SAMPLED_FIRST_STEPS = 10
 
+# When a lap is booked to a column, the step enters the next phase. These are that phase's words in a fault's message.
 _PHASE_AFTER_LAP = {"other_s": "input", "input_s": "compute", "compute_s": WAITING, "wait_s": "the update"}
 # A phase that took long on little CPU time was waiting for something.
 _CPU_COLUMNS = {"compute_s": "compute_cpu_s", "wait_s": "wait_cpu_s", "update_s": "update_cpu_s"}

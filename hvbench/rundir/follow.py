@@ -105,7 +105,8 @@ class _FollowedFile:
         tail_bytes = _FIRST_TAIL_BYTES
         while size_bytes - tail_bytes > self.end_byte:
             tail = read_table_file(file, size_bytes - tail_bytes)
-            if window.first_row(tail.columns["time_s"].to_numpy()) > 0:
+            begins_before_the_window = window.first_row(tail.columns["time_s"].to_numpy()) > 0
+            if begins_before_the_window:
                 self.columns = tail.columns
                 self.end_byte = tail.end_byte
                 return

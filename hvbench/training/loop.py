@@ -78,23 +78,24 @@ class Loop:
             profile.before_step(self._counters.step)
             epoch = self._training.epochs_done
             timer.lap("other_s")
-            step = submission.step(feed, self._signals) if submission else self._step(feed)
+            result = submission.step(feed, self._signals) if submission else self._step(feed)
             self._counters.step += 1
-            now = due(self._config, step, steps_done=self._counters.step, ends_epoch=self._training.epochs_done > epoch)
-            if submission and (now.validate or (now.finish and self._config.evaluates)):
+            ends_epoch = self._training.epochs_done > epoch
+            to_do = due(self._config, result, steps_done=self._counters.step, ends_epoch=ends_epoch)
+            if submission and (to_do.validate or (to_do.finish and self._config.evaluates)):
                 submission.prepare_for_evaluation()  # On the clock, as in AlgoPerf.
-            timer.lap("update_s")
+            timer.lap("update_s")  # The update is the last thing that either kind of step does.
 
-            self._record(step, progress, now.is_last)
-            self._require_no_divergence(step, now.is_last)
-            if now.end_epoch:
+            self._record(result, progress, to_do.is_last)
+            self._require_no_divergence(result, to_do.is_last)
+            if to_do.end_epoch:
                 self._evaluations.end_epoch(self._functions.take_training_tally())
-            if now.save or now.validate:
-                self._pause_for(now)
+            if to_do.save or to_do.validate:
+                self._pause_for(to_do)
                 if self._training.target.ends_run:
                     return True
-            if now.is_last:
-                return now.finish
+            if to_do.is_last:
+                return to_do.finish
 
     def _step(self, feed: Feed) -> StepResult:
         """One step by an update rule."""
@@ -144,7 +145,7 @@ class Loop:
         is_chief = self._training.group.is_chief
         return Signals(
             loss_sum=loss_sum,
-            # The last save, which a stop leads to, raises a failed one's error on all ranks.
+            # A background save that failed also stops the run. The final save then raises its error on all ranks.
             stop=self._checkpoints.has_failed() or self._stop.is_set(),
             evaluate=is_chief and target.is_evaluation_due(self._timer.step_s),
             out_of_time=is_chief and target.is_out_of_time(self._timer.step_s),
@@ -160,7 +161,7 @@ class Loop:
         self._timer.end(**self._figures(step), xla_compiled=xla_compiled)
         self._training.target.spent_s += self._timer.step_s
 
-        is_first = self._counters.step == self._first_step + 1  # It also optimises the graphs.
+        is_first = self._counters.step == self._first_step + 1  # The first step also optimises the graphs.
         pace = self._pace.add(step, self._timer.step_s, is_warm_up=is_first or bool(xla_compiled))
         progress.update(self._counters.step, pace, always_print=is_first or is_last)
 
@@ -206,12 +207,12 @@ class Loop:
                 "infinite. Lower schedule.learning_rate, or set optimizer.clip_norm."
             )
 
-    def _pause_for(self, now: Due) -> None:
+    def _pause_for(self, to_do: Due) -> None:
         """Saves and validates between two steps, off their clock."""
         self._recorder.sample_now()
-        if now.save:
+        if to_do.save:
             self._checkpoints.save(wait=not self._config.checkpoint.background)
-        if now.validate:
+        if to_do.validate:
             self._evaluations.validate()
         self._recorder.sample_now()
         self._timer.skip_pause()

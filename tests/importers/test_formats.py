@@ -7,6 +7,8 @@ import pytest
 
 from hvbench.errors import UserError
 from hvbench.importers.assembly.files import read_file
+from hvbench.importers.capture import Capture, Machine
+from hvbench.importers.format import Format
 from hvbench.importers.formats import FORMATS
 from hvbench.importers.options import Options
 from hvbench.importers.source import Source
@@ -92,3 +94,16 @@ def test_a_file_cut_off_anywhere_near_its_end_gives_no_wrong_reading(tmp_path, k
     # Only the cuts of dmon's short sample reach its first row, and leave nothing to read.
     assert len(accepted) >= (46 if kind == "nvidia-smi-dmon" else 90), "Is the sample at least five lines long?"
     assert set().union(*accepted) <= right
+
+
+def test_a_new_format_need_not_list_the_gpus_that_it_samples(imported, monkeypatch):
+    def read(source, options):
+        machine = Machine()
+        for second in range(3):
+            machine.series(tables.GPUS, 1, ("power_w",)).add(1.7e9 + second, {"power_w": 43.0})
+        return Capture(machines=[machine])
+
+    watts = Format(kind="watts", description="watts", recognises=lambda source: True, read=read)
+    monkeypatch.setattr("hvbench.importers.assembly.files.FORMATS", [watts])
+    (gpu,) = imported("watts\n").findings["gpus"]
+    assert (gpu["index"], gpu["power_mean_w"]) == (1, 43.0)

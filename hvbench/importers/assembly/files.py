@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from hvbench import units
 from hvbench.errors import UserError
-from hvbench.importers.capture import Capture
+from hvbench.importers.capture import Capture, Machine
 from hvbench.importers.format import Format
 from hvbench.importers.formats import FORMATS
 from hvbench.importers.options import Options
 from hvbench.importers.source import NothingUsable, Source
+from hvbench.rundir import tables
+from hvbench.rundir.manifest import GpuFacts
 
 MAX_FILES_IN_FOLDER = 1000
 _LISTED_FILES = 5
@@ -49,12 +51,22 @@ def read_file(source: Source, options: Options) -> list[Capture]:
             continue
         capture.path = str(source.path)
         capture.kind = found.kind
+        for machine in capture.machines:
+            _list_sampled_gpus(machine)
         captures.append(capture)
     if captures:
         return captures
     if refusals:
         raise refusals[0]
     raise NothingUsable(f"{source.path} {_why_unknown(source)}")
+
+
+def _list_sampled_gpus(machine: Machine) -> None:
+    """Adds the GPUs that have samples to the host's facts, because analysis looks only at those that are listed."""
+    listed = {gpu.index for gpu in machine.facts.gpus}
+    for table, index in machine.samples:
+        if table is tables.GPUS and isinstance(index, int) and index not in listed:
+            machine.facts.gpus.append(GpuFacts(index=index))
 
 
 def _parsed_argument(argument: str) -> _Argument:

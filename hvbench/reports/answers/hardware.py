@@ -88,7 +88,7 @@ def _gpus(all_gpus: list[GpuUse], working_share: float | None) -> Reply:
 
 
 def _mean_readings(gpus: list[GpuUse], busy_pct: float) -> str:
-    text = f"NVML shows {busy_pct:.0f}% utilisation, which also counts waiting inside NCCL"
+    text = f"The GPUs show {busy_pct:.0f}% utilisation, which also counts waiting inside NCCL"
     # A mean over GPUs of different power limits would describe none of them.
     powers = []
     for limit_w in dict.fromkeys(gpu.power_limit_w for gpu in gpus):

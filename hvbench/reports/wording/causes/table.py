@@ -69,7 +69,6 @@ _FORMATS: dict[str, Callable[[float], str]] = {
     "_bytes_per_s": units.bit_rate,
     "_s": units.duration,
     "_bytes": units.size,
-    "_share": units.percent,
 }
 
 
@@ -101,6 +100,8 @@ def _from_field_names(finding: Finding, scene: Scene) -> Words:
 
 
 def _figure(name: str, value: Any) -> str:
+    if name.endswith("_share"):
+        return f"{name.replace('_', ' ')} {units.percent(value)}"
     for ending, formatted in _FORMATS.items():
         if name.endswith(ending):
             return f"{name.removesuffix(ending).replace('_', ' ')} {formatted(value)}"
