@@ -180,7 +180,8 @@ def test_on_two_ranks_with_uneven_sentences_it_equals_the_rule_on_one(runs, cli,
     assert set(ours["exchanged_bytes"]) == {4 * read_run(runs / way).last.parameters}
     assert ours["learning_rate"].isna().all()
     assert ours["flops"].notna().all() == (way == "gradients")
-    assert "The submission sets it" in cli.text("report", runs / way)
+    answers = {answer["id"]: answer["answer"] for answer in cli.json("report", runs / way)["answers"]}
+    assert "The submission sets it" in answers["learning_rate"]
 
 
 def test_the_shipped_submissions_equal_their_rules(runs, cli):
