@@ -66,3 +66,10 @@ def test_the_first_bad_cell_is_named_by_its_line(imported, monkeypatch):
 def test_a_bad_cell_of_a_field_that_is_not_needed_is_passed_over(imported):
     text = "power.draw [W], power.draw.instant [W]\n60.00 W, wrong\n[N/A], 70.00 W\n"
     assert imported(text).column("gpus", "power_w") == [60, 70]
+
+
+@pytest.mark.parametrize("year", ["", "0024", "9024"])
+def test_a_damaged_year_is_named_with_its_line(imported, year):
+    rows = queries()[:3]
+    rows[1] = rows[1].replace("2024", year, 1)
+    assert "line 4" in imported.error(HEADER + "".join(rows))

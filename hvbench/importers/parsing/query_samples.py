@@ -19,7 +19,7 @@ from hvbench.importers.parsing import query_fields
 from hvbench.importers.parsing.gpu_log import COLUMNS, Samples, SeenGpu, rows_by_code
 from hvbench.importers.parsing.origins import Origin
 from hvbench.importers.parsing.query_rows import RowBatch, cells_of
-from hvbench.importers.parsing.values import epoch_s, number
+from hvbench.importers.parsing.values import YEARS, epoch_s, number
 from hvbench.importers.source import Source
 
 _TIMESTAMP_FORMAT = "%Y/%m/%d %H:%M:%S.%f"
@@ -92,7 +92,9 @@ class _Cells:
         cells = self._frame["timestamp"].to_numpy()
         moments = pd.to_datetime(cells, format=_TIMESTAMP_FORMAT, errors="coerce", cache=False)
         times_s = moments.to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
-        for row in np.flatnonzero(moments.isna()).tolist():
+        # pandas takes a missing year for the year 0.
+        is_parsed = (moments.year >= YEARS.start) & (moments.year < YEARS.stop)
+        for row in np.flatnonzero(~is_parsed).tolist():
             text = cells[row].strip()
             try:
                 times_s[row] = epoch_s(text) if text else math.nan

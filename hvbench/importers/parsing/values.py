@@ -10,6 +10,8 @@ KIB = 2**10
 MIB = 2**20
 GIB = 2**30
 DAY_S = 86_400
+# A clock that was never set shows 1970, or late 1969 in a zone west of Greenwich. No clock shows an earlier year.
+YEARS = range(1969, 3000)
 CLOCK = re.compile(r"(\d\d?)[:.](\d\d)[:.](\d\d)(?:\s?([AaPp])\.?[Mm]\b\.?)?")
 
 _NOT_TAKEN = re.compile(r"|-+|\[.*\]|#?n/?a|err!|not supported|unknown error", re.IGNORECASE)
@@ -76,9 +78,12 @@ def epoch_s(text: str, *, month_first: bool = False) -> float:
         raise ValueError(f"in {text!r} the day and the month can be swapped; write the year first, as in 2024-02-01")
     try:
         moment = _moment(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, ArithmeticError):
         raise ValueError(f"{text[:40]!r} is not a full date") from None
+    if moment.year not in YEARS:
+        raise ValueError(f"{text[:40]!r} is in the year {moment.year}, which no log can be from")
+    return seconds
 
 
 def _moment(text: str) -> datetime:
