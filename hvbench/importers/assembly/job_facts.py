@@ -10,7 +10,7 @@ _STEP_TIME_TOLERANCE = 0.01
 
 
 class _Claim(NamedTuple):
-    count: int | None
+    number: int | None
     by: str
     """The option or the file that makes the claim."""
 
@@ -50,11 +50,11 @@ def disagreements(captures: list[Capture], history: History, options: Options) -
 
 def _first_claim(things: str, claims: list[_Claim], notes: list[str]) -> int | None:
     """The first count that is claimed. Each claim of another count gets a note."""
-    made = [claim for claim in claims if claim.count]
+    made = [claim for claim in claims if claim.number]
     if not made:
         return None
     winner = made[0]
     for claim in made:
-        if claim.count != winner.count:
-            notes.append(f"{claim.by} shows {claim.count:,} {things}; the {winner.count:,} of {winner.by} counts.")
-    return winner.count
+        if claim.number != winner.number:
+            notes.append(f"{claim.by} shows {claim.number:,} {things}; the {winner.number:,} of {winner.by} counts.")
+    return winner.number

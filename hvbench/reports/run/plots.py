@@ -1,7 +1,7 @@
 """A run's plots: one function each, and one line in PLOTS."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import StepPatch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from numpy.typing import ArrayLike
 
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.steps import TimedSteps, chief_steps
@@ -140,14 +141,14 @@ def _draw_stacked_phases(axes: Axes, timed: TimedSteps, units_per_s: float) -> N
     for phase, label in PHASE_LABELS.items():
         tops = bottoms + means[phase].fillna(0).to_numpy()
         is_visible = by_step[phase].mean() >= _LEAST_VISIBLE_SHARE * timed.mean_s * units_per_s
-        stairs = StepPatch(tops, edges, baseline=bottoms, color=COLOURS[phase], linewidth=0)
+        stairs = _stairs(tops, edges, baseline=bottoms, color=COLOURS[phase], linewidth=0)
         stairs.set_label(label if is_visible else None)
         axes.add_artist(stairs)
         bottoms = tops
     highest = bottoms.max()
     if steps_per_bar > 1:
         slowest = by_step["step_s"].groupby(bar_numbers).max().reindex(all_bars)
-        axes.add_artist(StepPatch(slowest, edges, baseline=None, fill=False, color=GREY, label="slowest"))
+        axes.add_artist(_stairs(slowest, edges, baseline=None, fill=False, color=GREY, label="slowest"))
         highest = max(highest, slowest.max())
     axes.set_xlim(edges[0], edges[-1])
     y_from_zero(axes, highest)
@@ -191,6 +192,11 @@ class HalfWidthPlot(NamedTuple):
     title: str
     draw: Callable[[MeasuredRun], Figure | None]
     """It returns None for a run that has nothing to show."""
+
+
+def _stairs(heights: ArrayLike, edges: ArrayLike, **style: Any) -> StepPatch:
+    """A `StepPatch`. Matplotlib's types allow only one number as its baseline, although it takes an array or None."""
+    return StepPatch(heights, edges, **style)
 
 
 PLOTS = (
