@@ -1,10 +1,10 @@
 """Are the verdicts right, and the predictions? Real runs on two lab hosts, with faults applied from outside.
 
-Usage, as root on an idle machine: python -m benchmarks.verdicts FOLDER
+Usage, as root on an idle machine: python -m benchmarks.verdicts FOLDER [--no-turns]
 
 FOLDER must be on a disk. Finished runs in it are kept, so an interrupted benchmark goes on where it was. A run is
 judged by `hvbench report`, which is given its run directory and nothing else. The result is FOLDER/verdicts.md, and
-the exit status says whether the targets were met.
+the exit status says whether the targets were met. --no-turns leaves out the runs that train in turns.
 """
 
 import os
@@ -34,7 +34,7 @@ def record(folder: Path, number: int) -> None:
     shutil.rmtree(run / "checkpoints")
 
 
-def main(folder: Path) -> bool:
+def main(folder: Path, with_turns: bool) -> bool:
     # The faults' strengths are chosen for one core a host.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ["HVBENCH_CACHE"] = str(folder / "cache")
@@ -46,18 +46,18 @@ def main(folder: Path) -> bool:
         for done, number in enumerate(missing):
             progress.update(done, f"{CASES[number].workload}: {CASES[number].fault_name}")
             record(folder, number)
-    groups = [group for group in GROUPS if not turn_folder(folder, group, 0).with_name("done").exists()]
+    groups = [group for group in GROUPS if with_turns and not turn_folder(folder, group, 0).with_name("done").exists()]
     with Progress("runs in turns", len(groups), every_s=0) as progress:
         for done, group in enumerate(groups):
             progress.update(done, group)
             record_group(folder, group)
-    page, met = score(folder)
+    page, met = score(folder, with_turns)
     (folder / "verdicts.md").write_text(page)
     say(page)
     return met
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["--no-turns"]):
         sys.exit(__doc__)
-    sys.exit(not main(Path(sys.argv[1]).resolve()))
+    sys.exit(not main(Path(sys.argv[1]).resolve(), with_turns=not sys.argv[2:]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.common import hvbench_json, markdown_table
 from benchmarks.verdicts.outcomes import Outcome, read_outcomes
-from benchmarks.verdicts.predictions import both_ways, in_turns, prediction_section
+from benchmarks.verdicts.predictions import Prediction, both_ways, in_turns, prediction_section
 from benchmarks.verdicts.targets import targets
 from hvbench import units
 from hvbench.host import hardware
@@ -16,14 +16,28 @@ from hvbench.reports.wording.causes.table import LABELS
 _CAUSES_THAT_HEALTHY_RUNS_LACK = ("input", "straggler", "cpu_contention", "checkpoint")
 
 
-def score(folder: Path) -> tuple[str, bool]:
+def score(folder: Path, with_turns: bool) -> tuple[str, bool]:
     """A Markdown page of the results, and whether each result meets its target."""
     outcomes = read_outcomes(folder)
-    links, others = in_turns(folder)
+    links = _links_one_after_another(outcomes)
+    link_sections = [
+        "Each capped run is predicted from the nearest uncapped one, and the reverse. The runs trained one after "
+        "another, so the machine's drift in speed counts as error.",
+        prediction_section(links),
+    ]
+    if with_turns:
+        links, others = in_turns(folder)
+        link_sections += [
+            "### Between runs that trained in turns",
+            "These runs took turns of a few steps, so that the drift reaches all alike. The targets count these.",
+            prediction_section(links),
+            "### In turns, with accumulation or more ranks as well",
+            prediction_section(others),
+        ]
     results = targets(outcomes, links)
     sections = [
         "# Verdicts and predictions, tested",
-        f"Written by `python -m benchmarks.verdicts FOLDER` on two cores of this CPU: {hardware.cpu_name()}. "
+        f"Written by `python -m benchmarks.verdicts` on two cores of this CPU: {hardware.cpu_name()}. "
         "The runs train on synthetic data, on CPUs, on two lab hosts. A target is met only if the whole interval "
         "meets it; it is 'not shown' where only the result does.",
         markdown_table(
@@ -37,14 +51,7 @@ def score(folder: Path) -> tuple[str, bool]:
         "## Faults that start mid-run",
         _onsets(outcomes),
         "## Predicting another link",
-        "Each capped run is predicted from the uncapped one, and the reverse. The runs of a workload trained in turns "
-        "of a few steps, so that the machine's drift in speed reaches all alike. The targets are judged on these.",
-        prediction_section(links),
-        "### With accumulation or more ranks as well",
-        prediction_section(others),
-        "### Between runs that trained one after another",
-        "Here the drift counts as error: the ranks' own work, which is the same, took a different time in each run.",
-        _links_one_after_another(outcomes),
+        *link_sections,
         "## Predicting the gain of removing a cause",
         "The prediction is that of `predict --without CAUSE`, which is also the verdict's cost. The measured gain is "
         "that of the nearest healthy run, so the drift counts as error here too.",
@@ -82,12 +89,12 @@ def _onsets(outcomes: list[Outcome]) -> str:
     return f"{table}\n\nA slower stretch was also reported in {with_slowdowns} of the {len(healthy)} healthy runs."
 
 
-def _links_one_after_another(outcomes: list[Outcome]) -> str:
+def _links_one_after_another(outcomes: list[Outcome]) -> list[Prediction]:
     predictions = []
     for outcome in outcomes:
         if outcome.case.link_mbit:
             predictions += both_ways(outcome.case.workload, outcome.twin.run, outcome.run, outcome.case.link_mbit)
-    return prediction_section(predictions)
+    return predictions
 
 
 def _gains(outcomes: list[Outcome]) -> str:

@@ -12,10 +12,9 @@ from hvbench.analysis.measures.missing import known
 from hvbench.analysis.model.calibration import ends_too_early
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.exchange_changes import Calibrate, Compress, SetLink
-from hvbench.analysis.model.fitting import LEAST_DRIFT
 from hvbench.analysis.model.resize import MAX_RANKS, Resize
 from hvbench.analysis.model.step_model import StepModel
-from hvbench.analysis.model.terms import Lean
+from hvbench.analysis.model.terms import LEAST_DRIFT, Lean
 from hvbench.analysis.model.work_changes import Accumulate, EvenWaits, ScaleBatch, SlowRanksKeepUp
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.netbench_result import NetbenchResult

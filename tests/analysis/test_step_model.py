@@ -3,6 +3,7 @@
 import json
 import shlex
 
+import pandas as pd
 import pytest
 
 from hvbench.config.load import load_config, parse_assignments
@@ -140,3 +141,14 @@ def test_the_same_tables_give_the_same_verdict_under_every_source(tmp_path, sett
     for source in ("api", "monitor", "import"):
         manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"source": source}))
         assert verdict_of(report_of(read_run(tmp_path))) == expected, source
+
+
+def test_the_scatter_of_a_wait_that_is_gone_does_not_widen_the_range(cli, tmp_path):
+    write_launch(tmp_path)
+    for file in tmp_path.glob("launch-0/*/steps*"):
+        steps = pd.read_csv(file)
+        wait_s = 30.0 * (steps["step"] == 49)
+        steps.assign(input_s=wait_s, step_s=steps["step_s"] + wait_s).to_csv(file, index=False)
+    predicted = cli.json("predict", tmp_path, "--without", "input")
+    assert predicted["step_s"] == pytest.approx(1.1)
+    assert predicted["low_s"] == pytest.approx(1.0)

@@ -8,13 +8,10 @@ import numpy as np
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.link_state import copying_s, displaced_compute_s, send_rates
-from hvbench.analysis.measures.uncertainty import estimate, margin
 from hvbench.analysis.model.exchange import Exchange, MeasuredExchange, Overlap
-from hvbench.analysis.model.terms import ASSUMED_DOUBT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
+from hvbench.analysis.model.terms import ASSUMED_DOUBT, LEAST_DRIFT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
-# One run cannot show how much the next will differ from it.
-LEAST_DRIFT = 0.1
 # The end of a pass in which gradients can leave, where no exchange measured it.
 ASSUMED_WINDOW_SHARE = 0.4
 # However full its link, a job without phases is taken to compute alone for this share of a step.
@@ -48,7 +45,6 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
     # A rank whose wait was not timed in some step is taken to have worked as usual in it.
     work_s = np.where(np.isnan(evidence.work_s.values), evidence.work_s.mean, evidence.work_s.values)
     last_s = (input_s + user_code_s + work_s).max(axis=1)
-    drift = max(LEAST_DRIFT, float(np.nan_to_num(margin(estimate(last_s)))))
 
     overlap = _overlap(evidence)
     exchange = _exchange(evidence, overlap)
@@ -65,11 +61,10 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
         overlap=overlap,
         saving_s=evidence.saving_s.mean,
         between_steps_s=evidence.between_steps_s.mean,
-        drift=drift,
         skew_s=float(last_s.mean()) + evidence.exchange_s.mean - evidence.step_s.mean,
         unmodelled_exchange_s=evidence.exchange_s.mean - exchange.exposed_s(overlap),
         once_s=float(once_s),
-        software_doubt=1 + drift if exchange.software_is_measured else ASSUMED_DOUBT,
+        software_doubt=1 + LEAST_DRIFT if exchange.software_is_measured else ASSUMED_DOUBT,
         link_doubt=UNSURE_LINK_DOUBT if launch.collectives == "mpi" else LINK_DOUBT,
     )
 
@@ -147,7 +142,6 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         overlap=Overlap(),
         saving_s=float(np.nan_to_num(evidence.saving_s.mean)),
         between_steps_s=float(np.nan_to_num(evidence.between_steps_s.mean)),
-        drift=LEAST_DRIFT,
     )
 
 

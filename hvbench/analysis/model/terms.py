@@ -12,8 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.measures.uncertainty import estimate, margin
 from hvbench.analysis.model.exchange import Exchange, Overlap
 
+# One run cannot show how much the next will differ from it.
+LEAST_DRIFT = 0.1
 # The factors by which a range moves a figure either way, by how the figure is known.
 ASSUMED_DOUBT = 3.0
 MODELLED_DOUBT = 1.5
@@ -55,8 +58,6 @@ class Terms:
     overlap: Overlap
     saving_s: float
     between_steps_s: float
-    drift: float
-    """The share by which another run's work may differ from this one's."""
     skew_s: float = 0.0
     """What the ranks' times overstate the step by, because their steps do not begin at the same moment."""
     unmodelled_exchange_s: float = 0.0
@@ -82,6 +83,14 @@ class Terms:
         return self.input_s + self.user_code_s + self.work_s
 
     @cached_property
+    def drift(self) -> float:
+        """The share by which another run's work may differ. A wait that a change took away no longer widens it."""
+        last_s = self.busy_s.max(axis=1)
+        if not last_s.mean() > 0:
+            return LEAST_DRIFT
+        return max(LEAST_DRIFT, float(np.nan_to_num(margin(estimate(last_s)))))
+
+    @cached_property
     def slowest_rank_s(self) -> float:
         """The mean time until the last rank is ready for the exchange."""
         means_s = self.busy_s.mean(axis=0)
@@ -92,6 +101,8 @@ class Terms:
         seconds = self.accumulated_s(steady_s) + chance_s * math.sqrt(self.passes)
         if self.ranks == 1:
             seconds -= self.overlap.cpu_s
+        if self.lean is Lean.LIKELY:
+            return seconds * self.core_factor
         return seconds * self.core_factor * self.lean.stretch(1 + self.drift)
 
     @property
