@@ -15,7 +15,7 @@ from rich.text import Text
 
 from hvbench import units
 from hvbench.errors import UserError, explain
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"-?\d[\d,.e+-]*( ?[A-Za-z%/]+)?|n/a|")

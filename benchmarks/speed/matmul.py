@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.tensorflow_start import tune_process
 
 WIDTH = 2048

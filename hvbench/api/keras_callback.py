@@ -15,8 +15,8 @@ from hvbench.api.keras_phases import KerasHooks, Logs, distributed_optimizer, fo
 from hvbench.api.ranks import count_ranks, this_rank
 from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.config.load import monitor_profile
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.launch import RunDir
-from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 
 _PUBLIC_NAME = "hvbench.KerasCallback"

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.errors import UserError
-from hvbench.launch.identity import is_elastic
+from hvbench.probe.identity import is_elastic
 
 Logs = dict[str, Any] | None
 

@@ -3,7 +3,7 @@
 import sys
 
 from hvbench.errors import UserError
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, SingleRank
 
 

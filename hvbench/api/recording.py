@@ -13,10 +13,10 @@ from hvbench.api.ranks import count_ranks, join_ranks
 from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
-from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 from hvbench.training.devices import device_in_use
 

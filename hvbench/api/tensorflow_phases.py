@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from hvbench.recording.step_timer import StepTimer
+from hvbench.probe.step_timer import StepTimer
 
 Tensors = TypeVar("Tensors")
 

@@ -11,9 +11,9 @@ from hvbench.baselines.task import Step, open_dataset, steps_of
 from hvbench.config.load import flatten
 from hvbench.config.run import RunConfig
 from hvbench.host.placement import uses_tf32
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.launch import recorded_launch
 from hvbench.recording.rank_group import RankGroup
-from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 from hvbench.terminal import Progress
 

@@ -12,7 +12,7 @@ from hvbench.baselines.loop import Trainer, precision_for
 from hvbench.baselines.rendezvous import addresses
 from hvbench.baselines.task import Step
 from hvbench.config.run import RunConfig
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 
 

@@ -10,7 +10,7 @@ from http import HTTPStatus
 import psutil
 
 from hvbench.errors import UserError
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 
 _WAIT_S = 600.0
 _PAUSE_S = 0.05

@@ -18,7 +18,7 @@ from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
 from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hvbench.cli.common import Assignments, CheckpointChoice, Json, RunPath, print_json, progress_aside, settings_from
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.terminal import say
 
 if TYPE_CHECKING:

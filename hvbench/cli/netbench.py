@@ -23,8 +23,8 @@ def netbench(
     """Under horovodrun: measure allreduce latency and bandwidth over message sizes. --set takes device and threads."""
     from hvbench.config.load import machine_config
     from hvbench.install.status import import_horovod
-    from hvbench.launch.identity import launched_as
     from hvbench.outputs.user_files import Output, Purpose, marked
+    from hvbench.probe.identity import launched_as
     from hvbench.rundir.manifest import manifest_text
     from hvbench.units import size_bytes
 

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hvbench.launch.identity import IDENTITY_VARIABLES
+from hvbench.probe.identity import IDENTITY_VARIABLES
 
 
 def python_module(*words: object) -> list[str]:

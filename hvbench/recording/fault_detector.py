@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from hvbench import units
 from hvbench.config.run import FaultConfig
 from hvbench.host.activity import LONGEST_WORK_S
-from hvbench.recording.step_timer import SAVING
+from hvbench.probe.step_timer import SAVING
 from hvbench.rundir.manifest import Fault
 
 # A save that waits for the disk shows no activity.

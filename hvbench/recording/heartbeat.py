@@ -18,11 +18,11 @@ from hvbench.config.run import FaultConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
 from hvbench.monitors.link.channel import Message
+from hvbench.probe.step_timer import WAITING, StepTimer
 from hvbench.recording.fault_detector import Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
-from hvbench.recording.step_timer import WAITING, StepTimer
 from hvbench.rundir.manifest import Fault
 from hvbench.terminal import Progress, printable
 

@@ -9,7 +9,7 @@ from hvbench.config.load import Settings
 from hvbench.config.stored import usable_definition
 from hvbench.config.sweep import changed, read_sweep, sweep_config
 from hvbench.errors import UserError
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.rundir.creation import new_run_folder
 from hvbench.rundir.sweep import Point, SweepDirectory, SweepManifest
 from hvbench.sweeps.comparability import require_same_sweep

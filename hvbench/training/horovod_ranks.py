@@ -15,7 +15,7 @@ from hvbench import __version__
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, thread_named
-from hvbench.launch.identity import is_elastic, launched_as
+from hvbench.probe.identity import is_elastic, launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.exchange.horovod_threads import noting_new_threads

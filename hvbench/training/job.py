@@ -13,12 +13,12 @@ from hvbench.config.run import RunConfig
 from hvbench.errors import ContactLost, RunFailed
 from hvbench.files import write_atomically
 from hvbench.host.placement import uses_tf32
-from hvbench.launch.identity import is_elastic
+from hvbench.probe.identity import is_elastic
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.gpu_warnings import gpu_warnings
 from hvbench.recording.heartbeat import Heartbeat
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
-from hvbench.recording.step_timer import StepTimer
 from hvbench.rundir import tables
 from hvbench.rundir.layout import bolt_config
 from hvbench.rundir.manifest import Fault, Launch

@@ -4,8 +4,8 @@ import math
 
 from hvbench import units
 from hvbench.errors import DIVERGED, Diverged
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.recorder import Recorder
-from hvbench.recording.step_timer import StepTimer
 from hvbench.terminal import Progress
 from hvbench.training.due import Due, due
 from hvbench.training.evaluation.during_training import Evaluations

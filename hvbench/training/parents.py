@@ -6,7 +6,7 @@ import select
 
 import psutil
 
-from hvbench.launch.identity import is_under_gloo
+from hvbench.probe.identity import is_under_gloo
 
 _OPEN_MPI_PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted")
 _STANDARD_OUTPUT = 1

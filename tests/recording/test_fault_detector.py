@@ -1,8 +1,8 @@
 import pytest
 
 from hvbench.config.run import FaultConfig
+from hvbench.probe.step_timer import SAVING, WAITING
 from hvbench.recording.fault_detector import Beat, FaultDetector
-from hvbench.recording.step_timer import SAVING, WAITING
 
 
 def first_fault(beats_at, seconds=25_000):

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from hvbench.rundir.layout import RunDirectory
 from hvbench.training.stopping import StopRequest
 

@@ -17,7 +17,7 @@ import psutil
 from hvbench import terminal
 from hvbench.cli.main import main
 from hvbench.install.status import import_horovod
-from hvbench.launch.identity import launched_as
+from hvbench.probe.identity import launched_as
 from tests.support import faulty
 
 

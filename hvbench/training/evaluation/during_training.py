@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 
+from hvbench.probe.step_timer import EVALUATING, StepTimer
 from hvbench.recording.recorder import Recorder
-from hvbench.recording.step_timer import EVALUATING, StepTimer
 from hvbench.rundir import tables
 from hvbench.training.evaluation.evaluator import CutShort, Evaluator
 from hvbench.training.evaluation.scores import Scores, Tally, scores_of

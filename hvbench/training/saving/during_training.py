@@ -2,8 +2,8 @@
 
 import functools
 
+from hvbench.probe.step_timer import SAVING, StepTimer
 from hvbench.recording.recorder import Recorder
-from hvbench.recording.step_timer import SAVING, StepTimer
 from hvbench.training.preparation import Training
 from hvbench.training.replicas import repair_drift
 from hvbench.training.saving.queue import SaveQueue

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from hvbench.data.batching import StepInput
 from hvbench.errors import RunFailed, UserError
-from hvbench.recording.step_timer import StepTimer
+from hvbench.probe.step_timer import StepTimer
 from hvbench.spec import TrainingCompleteError
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.exchange.allreduce import Signals

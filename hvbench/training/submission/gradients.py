@@ -14,7 +14,7 @@ from hvbench.data.vocabulary import PAD
 from hvbench.errors import UserError
 from hvbench.kernels.dropout import Dropout
 from hvbench.optim.base import Gradients
-from hvbench.recording.step_timer import StepTimer
+from hvbench.probe.step_timer import StepTimer
 from hvbench.training.exchange.allreduce import Overlap, Signals
 from hvbench.training.step import StepFunctions, total
 from hvbench.training.submission.code import StepSkipped

@@ -2,8 +2,8 @@ import ast
 import sys
 from pathlib import Path
 
-from hvbench.recording import step_timer
-from hvbench.recording.step_timer import WAITING, StepTimer
+from hvbench.probe import step_timer
+from hvbench.probe.step_timer import WAITING, StepTimer
 from hvbench.rundir import tables
 
 
