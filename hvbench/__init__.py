@@ -23,4 +23,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'hvbench' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hvbench.{_MODULES[name]}"), name)
+    from hvbench.missing_libraries import missing_libraries_explained
+
+    with missing_libraries_explained():
+        return getattr(importlib.import_module(f"hvbench.{_MODULES[name]}"), name)

@@ -19,9 +19,9 @@ system_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# python_environment [EXTRA [FOLDER]]
+# python_environment EXTRAS [FOLDER]
 python_environment() {
-    local python=${PYTHON:-python3} venv=${2:-$checkout/.venv} extra=${1:+[$1]}
+    local python=${PYTHON:-python3} venv=${2:-$checkout/.venv} extra="[$1]"
     if [ ! -x "$venv/bin/pip" ]; then
         if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "hvbench needs Python 3.11 or newer. Name one: PYTHON=python3.11 $0" >&2

@@ -32,6 +32,7 @@ from hvbench.cli import (
     watch,
 )
 from hvbench.config.credentials import hide_own_command_line
+from hvbench.missing_libraries import missing_libraries_explained
 from hvbench.outputs.streams import lost_output_tolerated
 from hvbench.terminal import exit_on_user_error
 
@@ -88,5 +89,5 @@ def _options(
 
 def main() -> None:
     hide_own_command_line()
-    with exit_on_user_error(), lost_output_tolerated():
+    with exit_on_user_error(), lost_output_tolerated(), missing_libraries_explained():
         app(prog_name="hvbench")

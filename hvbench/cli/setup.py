@@ -15,10 +15,14 @@ def setup(
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Compile again even if a wheel is cached.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Build Horovod and the CPU kernels for the installed frameworks, and prove that two ranks train correctly."""
-    from hvbench.install.setup import set_up
+    """Install what training needs, build Horovod and the CPU kernels, and prove that two ranks train correctly."""
+    from hvbench.install.packages import install_missing_requirements
 
     with progress_aside(as_json):
+        installed = install_missing_requirements()
+        # Only now, because it imports the build tools, and a NumPy that pip may have just replaced.
+        from hvbench.install.setup import set_up
+
         done = set_up(mpi=mpi, nccl=nccl, torch=torch, rebuild=rebuild)
         for note in done.notes:
             say(f"Warning: {note}")
@@ -30,6 +34,7 @@ def setup(
                 "tensorflow": plan.tensorflow_version,
                 "torch": plan.torch.version if plan.torch else None,
                 "backends": plan.backends,
+                "installed": installed,
                 "needed": done.needed,
                 "proved": plan.controllers,
                 "proved_front_ends": done.proved_front_ends,

@@ -13,6 +13,7 @@ from hvbench.install import source, toolchain
 from hvbench.install.cuda import NCCL_PACKAGE
 from hvbench.install.frameworks import buildable_torch, require_buildable_tensorflow, usable_tf_keras
 from hvbench.install.kernels import build_for_this_cpu
+from hvbench.install.packages import missing_requirements
 from hvbench.install.probe import Probed, probe
 from hvbench.install.proof import Proof, ProofLaunch, launches_on_cpus, prove, prove_all
 from hvbench.install.record import BuildRecord, installed_record
@@ -20,6 +21,9 @@ from hvbench.install.status import require_matching_horovod
 from hvbench.terminal import shell_words
 
 _REBUILD = "Rebuild it with: hvbench setup"
+_LIGHT_INSTALL = (
+    "Not installed. Monitoring, importing, reporting and predicting work without it. To train, run: hvbench setup"
+)
 
 
 def _check(name: str, find: Callable[[], str], on_error: Outcome = "problem") -> Check:
@@ -33,7 +37,14 @@ def _check(name: str, find: Callable[[], str], on_error: Outcome = "problem") ->
 def check_host() -> Iterator[Check]:
     """Checks this host. What needs Horovod is left out if Horovod itself has a problem."""
     yield Check("Python", "ok", f"{platform.python_version()} at {sys.executable}")
+    if not toolchain.has_tensorflow():
+        yield Check("TensorFlow", "problem", _LIGHT_INSTALL)
+        yield _check("Compiler", toolchain.require_compiler)
+        return
     yield _check("TensorFlow", require_buildable_tensorflow)
+    missing = missing_requirements()
+    if missing:
+        yield Check("Packages", "warning", f"Training may need {', '.join(missing)}. To install that: hvbench setup")
     horovod = _check("Horovod", require_current_horovod)
     yield horovod
     yield _check("Compiler", toolchain.require_compiler, "warning" if horovod.outcome == "ok" else "problem")

@@ -8,8 +8,6 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-import patch_ng
-
 from hvbench.errors import UserError
 from hvbench.files import sha256_of
 
@@ -70,6 +68,8 @@ def download(folder: Path) -> Path:
 
 def unpack_patched(archive: Path, folder: Path) -> Path:
     """Unpacks the archive into `folder`, applies the patches, and returns the root of the source tree."""
+    import patch_ng  # Here, because `doctor` uses this module before `setup` has installed patch_ng.
+
     if sha256_of(archive) != _SHA256:
         raise UserError(f"{archive} is not Horovod {HOROVOD_VERSION}'s source. Delete it and run `hvbench setup`.")
     with tarfile.open(archive) as tar:

@@ -1,6 +1,7 @@
 """What this host offers to build Horovod with."""
 
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 
 from hvbench import __version__
 from hvbench.errors import UserError
+from hvbench.missing_libraries import MissingLibrary
 from hvbench.monitors.gpu import describe_gpus, driver_version
 
 INSTALL_COMPILER = "`sudo apt-get install g++ make` (Debian, Ubuntu) or `sudo dnf install gcc-c++ make` (Red Hat)"
@@ -35,18 +37,29 @@ def software_versions() -> dict[str, str | None]:
     return versions | {name: version for name, version in optional.items() if version}
 
 
+def has_tensorflow() -> bool:
+    """Whether any package provides the module `tensorflow`, as tensorflow-cpu and tf-nightly also do."""
+    spec = importlib.util.find_spec("tensorflow")
+    # A folder that an uninstall left behind has no origin.
+    return spec is not None and spec.origin is not None
+
+
 def tensorflow_version() -> str:
     versions = {name: package_version(name) for name in ("tensorflow", "tensorflow-cpu")}
     found = [version for version in versions.values() if version]
     if len(found) == 1:
         return found[0]
-    install = "pip install 'tensorflow==2.22.*' && hvbench setup"
-    if not found:
-        raise UserError(f"TensorFlow is not installed. Run: {install}")
-    raise UserError(
-        "tensorflow and tensorflow-cpu are both installed, and they overwrite each other's files. "
-        f"Run: pip uninstall -y tensorflow tensorflow-cpu && {install}"
-    )
+    if found:
+        raise UserError(
+            "tensorflow and tensorflow-cpu are both installed, and they overwrite each other's files. "
+            "Run: pip uninstall -y tensorflow tensorflow-cpu && hvbench setup"
+        )
+    if has_tensorflow():
+        raise UserError(
+            "This environment's TensorFlow is from neither the package tensorflow nor tensorflow-cpu, and Horovod "
+            "can be built only for those. Uninstall it or use another environment, and run: hvbench setup"
+        )
+    raise MissingLibrary("tensorflow")
 
 
 def require_compiler() -> str:
