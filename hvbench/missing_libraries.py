@@ -10,7 +10,9 @@ TRAINING_LIBRARIES = {
     "tensorflow": "TensorFlow",
     "keras": "Keras",
     "horovod": "Horovod",
+    "babel": "Babel",
     "sacrebleu": "sacreBLEU",
+    "scipy": "SciPy",
     "sentencepiece": "SentencePiece",
 }
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from hvbench.analysis.learning.reasons import (
     Judgement,
@@ -17,6 +16,7 @@ from hvbench.analysis.learning.reasons import (
     TrendKind,
 )
 from hvbench.analysis.measures.missing import known
+from hvbench.analysis.measures.student import t_quantile
 
 MIN_VALIDATIONS = 3
 _MIN_VALIDATIONS_TO_CONVERGE = 6
@@ -90,7 +90,7 @@ def _noise_bound(losses: np.ndarray, confidence: float) -> float:
     weights = np.linalg.lstsq(basis, later_losses, rcond=None)[0]
     residuals = later_losses - basis @ weights
     degrees_of_freedom = len(places) - len(shapes)
-    return float(stdtrit(degrees_of_freedom, confidence) * math.sqrt(residuals @ residuals / degrees_of_freedom))
+    return t_quantile(degrees_of_freedom, confidence) * math.sqrt(residuals @ residuals / degrees_of_freedom)
 
 
 def _rise(losses: np.ndarray, steps: np.ndarray, training: pd.Series) -> Rise:

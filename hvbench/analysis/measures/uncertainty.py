@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+
+from hvbench.analysis.measures.student import t_quantile
 
 MIN_VALUES = 4
 
@@ -62,4 +63,4 @@ def margin(*estimates: Estimate, confidence: float = 0.95) -> float:
     if not total_variance:
         return 0.0
     degrees_of_freedom = total_variance**2 / weight
-    return float(stdtrit(degrees_of_freedom, (1 + confidence) / 2)) * math.sqrt(total_variance)
+    return t_quantile(degrees_of_freedom, (1 + confidence) / 2) * math.sqrt(total_variance)
