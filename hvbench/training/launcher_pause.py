@@ -54,10 +54,13 @@ class LauncherPause:
 
 def _pause_when_asked(launcher_pid: int, rank_pid: int) -> None:
     """The helper's work. It lasts until the rank closes the helper's standard input."""
+    # A timer ends each wait. Python's `sigtimedwait` reports a signal that never came if a suspension outlasts it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, _POLL_S, _POLL_S)
     deadline_s = None
     while not _is_input_closed():
-        request = signal.sigtimedwait([signal.SIGTERM], _POLL_S)
-        if request and deadline_s is None:
+        request = signal.sigwaitinfo([signal.SIGTERM, signal.SIGALRM])
+        if request.si_signo == signal.SIGTERM and deadline_s is None:
             deadline_s = time.monotonic() + _LONGEST_PAUSE_S
             os.kill(launcher_pid, signal.SIGSTOP)
             # Where /bin/sh is bash, horovodrun signals the rank's children and not the rank.
