@@ -104,12 +104,21 @@ def _in_another_process(function: Callable[..., None], *arguments: Any) -> None:
         pool.apply(function, arguments)
 
 
+def _remove_report(run: Path) -> None:
+    """This tree would refuse to replace a report that an earlier one has written over its own."""
+    shutil.rmtree(run / "report-plots", ignore_errors=True)
+    for file in run.glob("report.*"):
+        file.unlink()
+
+
 def timed(case: Case, tree: Tree, path: Path) -> Usage:
     arguments = ["report", path]
     if case.shape is None:
         imported = path.with_name("imported")
         shutil.rmtree(imported, ignore_errors=True)
         arguments = ["import", path, "--run-dir", imported]
+    else:
+        _remove_report(path)
     started_s = time.monotonic()
     process = subprocess.Popen([*HVBENCH, *arguments], cwd=path.parent, env=tree.environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
