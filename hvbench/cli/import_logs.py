@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.cli.garbage import collect_garbage_seldom
 from hvbench.terminal import say, shell_words
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def import_logs(
     Takes OpenSeq2Seq's and NCCL's logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard
     events and Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
     """
+    collect_garbage_seldom()
     from hvbench.importers.assembly.launch import import_files
     from hvbench.importers.options import Options, host_list, parameter_count
     from hvbench.rundir.layout import RunDirectory

@@ -98,7 +98,7 @@ class _CsvStream:
     def __init__(self, files: list[WholeLines]) -> None:
         self.line_counts = [0] * len(files)
         """How many lines each file gave. A lone file's are not counted."""
-        self.has_spaces = any(b" " in lines.header or b", " in lines.tail for lines in files)
+        self.has_spaces = any(map(_has_spaces_after_commas, files))
         self._files = files
         self._blocks = iter(self)
 
@@ -113,6 +113,11 @@ class _CsvStream:
     def read(self, size: int = -1) -> bytes:
         """The next block. pandas takes one of any size."""
         return next(self._blocks, b"")
+
+
+def _has_spaces_after_commas(lines: WholeLines) -> bool:
+    # The search for one byte is many times quicker than that for two, and mostly decides it.
+    return b" " in lines.header or (b" " in lines.tail and b", " in lines.tail)
 
 
 def _checked_lines(file: TableFile, start_byte: int) -> WholeLines:
