@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from hvbench import units
 from hvbench.errors import UserError
 from hvbench.terminal import Progress
@@ -17,7 +19,7 @@ from hvbench.terminal import Progress
 MAX_FILE_BYTES = 2_000_000_000
 _HEAD_BYTES = 4096
 _OPENING_CHARACTERS = 1_000_000
-_CHUNK_CHARACTERS = 1 << 22
+_CHUNK_CHARACTERS = 1 << 23
 _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0\x1f]")
 # A rank, as horovodrun and mpirun ("[1,0]<stdout>:", with or without a time), torchrun and srun ("0: ") give it.
 _RANK_PREFIX = re.compile(
@@ -25,8 +27,6 @@ _RANK_PREFIX = re.compile(
 )
 # A host, as pdsh and clush give it. Capitals alone are a logger's level.
 _HOST_PREFIX = re.compile(r"(?![A-Z]+:)([A-Za-z][\w.-]*):(?: |$)")
-# Every prefix ends like this. One search of a chunk is much cheaper than a look at each of its lines.
-_END_OF_PREFIX = re.compile(r":(?:(?<=[>\]]:)|\s|$)")
 _FEWEST_NUMBERED_LINES = 4
 
 
@@ -90,7 +90,7 @@ class Source:
         for chunk in self.chunks():
             texts = _visible_lines(chunk.removesuffix("\n"))
             writers = [""] * len(texts)
-            if _END_OF_PREFIX.search("\n".join(texts)):
+            if _may_have_prefixes(chunk):
                 for place, text in enumerate(texts):
                     writer, texts[place] = self._without_prefix(text)
                     if not self._has_line_numbers:
@@ -144,6 +144,14 @@ class Source:
         if prefix is None:
             return "", line
         return prefix[prefix.lastindex or 0], line[prefix.end() :].lstrip()
+
+
+def _may_have_prefixes(chunk: str) -> bool:
+    """Whether any colon is not between two digits, as a clock's are. This is much cheaper than a look at each line."""
+    characters = np.frombuffer(f" {chunk} ".encode(), np.uint8)
+    colons = np.flatnonzero(characters == ord(":"))
+    neighbours = characters[np.concatenate([colons - 1, colons + 1])]
+    return not ((neighbours >= ord("0")) & (neighbours <= ord("9"))).all()
 
 
 def _visible_lines(text: str) -> list[str]:

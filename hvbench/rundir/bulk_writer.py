@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,27 +27,32 @@ class SampleBlock(NamedTuple):
 
 def append_samples(folder: Path, table: Table, block: SampleBlock) -> None:
     """Adds the samples to the table's file, which gets its header if it is new."""
-    # Cells that are the same in every row stand in a template, which saves most of the work on a sparse table.
-    template = []
-    varying: list[list[Any]] = []
+    # Each piece is a text for all rows or an array of texts, one for each row. Side by side they are the lines.
+    pieces: list[bytes | np.ndarray] = []
     for name in table.columns:
-        values = block.columns.get(name)
         if name == table.key:
-            template.append(_quoted(block.key).replace("%", "%%"))
-        elif values is None or np.isnan(values).all():
-            template.append("")
-        elif name == "time_s" and _are_dates(values):
-            template.append("%d%s")
-            varying += _seconds_and_decimals(values)
-        else:
-            template.append("%s")
-            varying.append(_as_text(values, partial(_reading_as_text, name)))
-    line = ",".join(template) + "\n"
-    text = "".join(map(line.__mod__, zip(*varying, strict=True)))
-    with (folder / f"{table.name}.csv").open("a", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            pieces.append(_quoted(block.key).encode(errors="backslashreplace"))
+        elif name in block.columns:
+            pieces += _pieces_of(name, block.columns[name])
+        pieces.append(b"\n" if name == table.columns[-1] else b",")
+    with (folder / f"{table.name}.csv").open("ab") as file:
         if file.tell() == 0:
-            file.write(",".join(table.columns) + "\n")
-        file.write(text)
+            file.write(f"{','.join(table.columns)}\n".encode())
+        file.write(_side_by_side(pieces))
+
+
+def _pieces_of(name: str, values: np.ndarray) -> list[np.ndarray]:
+    if np.isnan(values).all():
+        return []
+    if name == "time_s" and _are_dates(values):
+        return _pieces_of_dates(values)
+    return [_as_text(values, partial(_reading_as_text, name))]
+
+
+def _side_by_side(pieces: list[bytes | np.ndarray]) -> bytes:
+    """The pieces of each row, row after row. NumPy pads short texts with zero bytes, which no cell holds."""
+    rows = np.rec.fromarrays(np.broadcast_arrays(*pieces))
+    return rows.tobytes().translate(None, delete=b"\0")
 
 
 def _quoted(key: str | int | None) -> str:
@@ -56,11 +61,10 @@ def _quoted(key: str | int | None) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def _as_text(values: np.ndarray, text_of: Callable[[float], str]) -> list[str]:
-    """The text of each value. Readings repeat, so each different one is formatted once."""
+def _as_text(values: np.ndarray, text_of: Callable[[float], str]) -> np.ndarray:
+    """The text of each value, as bytes. Readings repeat, so each different one is formatted once."""
     codes, different = pd.factorize(values, use_na_sentinel=False)
-    texts = np.array(list(map(text_of, different.tolist())), object)
-    return list(texts[codes].tolist())
+    return np.array(list(map(text_of, different.tolist())), bytes)[codes]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -75,14 +79,17 @@ def _reading_as_text(name: str, value: float) -> str:
 
 def _are_dates(times_s: np.ndarray) -> bool:
     """Whether all times are between 1970 and 2106, where a float holds every microsecond."""
-    return bool(times_s.min() >= 1 and times_s.max() < 2**32)
+    return bool(times_s.min() >= 1000 and times_s.max() < 2**32)
 
 
-def _seconds_and_decimals(times_s: np.ndarray) -> list[list[Any]]:
-    """The whole seconds of each time, and its decimals as text. Times never repeat, but their decimals do."""
+def _pieces_of_dates(times_s: np.ndarray) -> list[np.ndarray]:
+    """The thousands of seconds, the next three digits, and the decimals. Times never repeat, but these parts do."""
     fractions_s, whole_s = np.modf(times_s)
-    carried_s, microseconds = np.divmod(np.rint(fractions_s * _MICROSECONDS_PER_S), _MICROSECONDS_PER_S)
-    return [(whole_s + carried_s).astype(int).tolist(), _as_text(microseconds, _decimals)]
+    microseconds = whole_s.astype(np.int64) * _MICROSECONDS_PER_S
+    microseconds += np.rint(fractions_s * _MICROSECONDS_PER_S).astype(np.int64)
+    seconds, decimals = np.divmod(microseconds, _MICROSECONDS_PER_S)
+    thousands, last_digits = np.divmod(seconds, 1000)
+    return [_as_text(thousands, str), _as_text(last_digits, "{:03}".format), _as_text(decimals, _decimals)]
 
 
 def _decimals(microseconds: float) -> str:

@@ -73,3 +73,14 @@ def test_a_damaged_year_is_named_with_its_line(imported, year):
     rows = queries()[:3]
     rows[1] = rows[1].replace("2024", year, 1)
     assert "line 4" in imported.error(HEADER + "".join(rows))
+
+
+@pytest.mark.parametrize("moment", ["2024/02/30 12:00:10.250", "2024/07/01 25:00:10.250"])
+def test_a_date_that_cannot_be_is_named_with_its_line(imported, moment):
+    assert "line 4" in imported.error(PLAIN.replace("2024/07/01 12:00:10.250", moment, 1))
+
+
+def test_times_of_several_forms_may_share_a_file(imported):
+    text = PLAIN.replace("12:00:10.250", "12:00:10.250125").replace("2024/07/01 12:00:20.250", "2024-07-01 12:00:20.5")
+    times_s = imported(text).column("gpus", "time_s", index=0)
+    assert [time_s - times_s[0] for time_s in times_s[:4]] == pytest.approx([0, 10.000125, 20.25, 30], abs=1e-6)

@@ -17,6 +17,8 @@ from hvbench.rundir.tables import TableWriter
 from hvbench.terminal import Progress
 
 _ROWS_PER_WRITE = 50_000
+# A write formats each different reading once, so a larger one has less to do for each row.
+_SAMPLES_PER_WRITE = 250_000
 
 
 def write_records(launch_folder: Path, history: History, hosts: list[Host], notes: list[str]) -> None:
@@ -78,8 +80,8 @@ def _write_samples(folder: Path, by_device: dict[Device, list[Series]]) -> Itera
         folder.mkdir(parents=True, exist_ok=True)
         names = ("time_s", *dict.fromkeys(column for series in every for column in series.columns))
         matrix = _in_order_of_time(every, names, marks_gaps=device.table is not tables.GPUS)
-        for start in range(0, len(matrix), _ROWS_PER_WRITE):
-            rows = matrix[start : start + _ROWS_PER_WRITE]
+        for start in range(0, len(matrix), _SAMPLES_PER_WRITE):
+            rows = matrix[start : start + _SAMPLES_PER_WRITE]
             append_samples(folder, device.table, SampleBlock(device.key, dict(zip(names, rows.T, strict=True))))
             yield len(rows)
 

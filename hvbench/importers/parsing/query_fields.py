@@ -1,7 +1,6 @@
 """The fields of `nvidia-smi --query-gpu` that hvbench reads, and what one cell of each means."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 from hvbench.importers.capture import Gpu
@@ -46,7 +45,6 @@ def field_of(title: str) -> str:
     return _FIELD_OF_WORDS.get(tuple(_WORD.findall(name)), name)
 
 
-@lru_cache(maxsize=1 << 18)
 def reading(field: str, unit: str, cell: str) -> float | None:
     """The value in a cell, with or without its unit. Memory is given in bytes."""
     with_unit = _WITH_UNIT.fullmatch(cell)

@@ -24,7 +24,7 @@ _HEADER = re.compile(
     rf"(?:^|[,;\t|])[ \"]*(?:{'|'.join(map(re.escape, READING_FIELDS))}) ?(?:\[\S+\])?[ \"]*(?:[,;\t|]|$)", re.I | re.M
 )
 _SIGN_OF_A_ROW = re.compile(r"\d|N/A")
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class Layout(NamedTuple):
@@ -111,7 +111,7 @@ class RowReader:
 
     def _take_block(self, block: LineBlock) -> Iterator[RowBatch]:
         """Takes each stretch of rows at once, and then the line that ends it."""
-        shapes = "\n".join(block.texts).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+        shapes = "\n".join(block.texts).encode().translate(DIGITS_TO_ZERO).split(b"\n")
         # A line that may be cut off never belongs to a stretch, because it needs a closer look.
         unread = iter(shapes[:-1] if block.last_may_be_cut else shapes)
         kinds = _KindOfShape(self._batch.layout, self._has_headers)

@@ -3,12 +3,11 @@
 A column has few different cells, so each is parsed once, however many rows have it.
 """
 
-import csv
-import io
+import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +15,16 @@ import pandas as pd
 
 from hvbench.importers.capture import Gpu
 from hvbench.importers.parsing import query_fields
+from hvbench.importers.parsing.columns import Coded, Column, combinations, split_columns
 from hvbench.importers.parsing.gpu_log import COLUMNS, Samples, SeenGpu, rows_by_code
 from hvbench.importers.parsing.origins import Origin
-from hvbench.importers.parsing.query_rows import RowBatch, cells_of
+from hvbench.importers.parsing.query_rows import DIGITS_TO_ZERO, RowBatch, cells_of
 from hvbench.importers.parsing.values import YEARS, epoch_s, number
 from hvbench.importers.source import Source
 
+_REMEMBERED_CELLS = 1 << 17
 _TIMESTAMP_FORMAT = "%Y/%m/%d %H:%M:%S.%f"
+_USUAL_TIME = b"0000/00/00 00:00:00.000"
 # Lines never hold this character, so no cell does.
 _SAFE_DELIMITER = "\x1f"
 _PARSED_FIELDS = frozenset(
@@ -38,16 +40,6 @@ _PARSED_FIELDS = frozenset(
 _Parser = Callable[[str], float | None]
 
 
-class _Coded(NamedTuple):
-    """A value for each row, as the list of different values and each row's place in it."""
-
-    values: list[Any]
-    codes: np.ndarray
-
-    def of_row(self, row: int) -> Any:
-        return self.values[self.codes[row]]
-
-
 class _Fault(NamedTuple):
     row: int
     cause: ValueError
@@ -59,14 +51,13 @@ class _Cells:
     def __init__(self, batch: RowBatch) -> None:
         self.count = len(batch.texts)
         self.faults: list[_Fault] = []
-        self._frame = _frame_of(batch)
+        self._columns = _columns_of(batch)
 
     def present(self, fields: Sequence[str]) -> list[str]:
-        return [field for field in fields if field in self._frame]
+        return [field for field in fields if field in self._columns]
 
-    def texts(self, field: str) -> _Coded:
-        codes, cells = pd.factorize(self._frame[field].to_numpy())
-        return _Coded(list(map(str.strip, cells.tolist())), codes)
+    def texts(self, field: str) -> Coded:
+        return self._columns[field].coded()
 
     def numbers(self, parsers: dict[str, _Parser]) -> np.ndarray:
         """Each row's value from the first of these fields that has one, or NaN."""
@@ -78,24 +69,24 @@ class _Cells:
             found = np.where(is_open, values[texts.codes], found)
         return found
 
-    def gpus(self) -> _Coded:
+    def gpus(self) -> Coded:
         descriptions = {field: self.texts(field) for field in self.present(query_fields.DESCRIPTION_FIELDS)}
-        codes, first_rows = _combinations([texts.codes for texts in descriptions.values()], self.count)
+        codes, first_rows = combinations([texts.codes for texts in descriptions.values()], self.count)
         rows = [{field: texts.of_row(row) for field, texts in descriptions.items()} for row in first_rows]
-        gpus = self._parsed(_Coded(rows, codes), query_fields.described_gpu, np.ones(self.count, bool))
-        return _Coded([gpu or Gpu() for gpu in gpus], codes)
+        gpus = self._parsed(Coded(rows, codes), query_fields.described_gpu, np.ones(self.count, bool))
+        return Coded([gpu or Gpu() for gpu in gpus], codes)
 
     def times_s(self) -> np.ndarray:
-        """Each row's local time, or NaN. pandas parses the form that nvidia-smi prints, and `epoch_s` any other."""
-        if "timestamp" not in self._frame:
+        """Each row's local time, or NaN. `epoch_s` parses those that are not in nvidia-smi's form."""
+        if "timestamp" not in self._columns:
             return np.full(self.count, np.nan)
-        cells = self._frame["timestamp"].to_numpy()
-        moments = pd.to_datetime(cells, format=_TIMESTAMP_FORMAT, errors="coerce", cache=False)
-        times_s = moments.to_numpy().astype("datetime64[us]").astype(np.int64) / 1e6
+        column = self._columns["timestamp"]
+        moments = _moments(column)
+        times_s = moments.astype(np.int64) / 1e6
         # pandas takes a missing year for the year 0.
-        is_parsed = (moments.year >= YEARS.start) & (moments.year < YEARS.stop)
-        for row in np.flatnonzero(~is_parsed).tolist():
-            text = cells[row].strip()
+        is_parsed = (moments >= np.datetime64(str(YEARS.start))) & (moments < np.datetime64(str(YEARS.stop)))
+        other_rows = np.flatnonzero(~is_parsed)
+        for row, text in zip(other_rows.tolist(), column.texts_of(other_rows), strict=True):
             try:
                 times_s[row] = epoch_s(text) if text else math.nan
             except ValueError as error:
@@ -103,7 +94,7 @@ class _Cells:
                 break
         return times_s
 
-    def _parsed(self, cells: _Coded, parse: Callable[[Any], Any], is_needed: np.ndarray) -> list[Any]:
+    def _parsed(self, cells: Coded, parse: Callable[[Any], Any], is_needed: np.ndarray) -> list[Any]:
         """Each different cell, parsed. One that cannot be gives None, and a fault at the first row that needs it."""
         values = []
         errors: dict[int, ValueError] = {}
@@ -143,22 +134,22 @@ class SampleParser:
 
         origins = _coded(batch.origins)
         self._fill_in_indices(indices, origins, self._identities(cells, gpus))
-        device_codes, first_rows = _combinations([origins.codes, gpus.codes, pd.factorize(indices)[0]], cells.count)
+        device_codes, first_rows = combinations([origins.codes, gpus.codes, indices], cells.count)
         devices = [SeenGpu(origins.of_row(row), int(indices[row]), gpus.of_row(row)) for row in first_rows]
         follows_heading = np.zeros(cells.count, bool)
         follows_heading[batch.rows_after_headers] = True
         return Samples(devices, device_codes, local_s, readings, follows_heading)
 
-    def _identities(self, cells: _Cells, gpus: _Coded) -> _Coded:
+    def _identities(self, cells: _Cells, gpus: Coded) -> Coded:
         """What tells each row's GPU from the host's others, such as its bus. None where nothing does."""
         fields = cells.present(query_fields.IDENTITY_FIELDS)
         if fields:
             return cells.texts(fields[0])
         if self._gpu_count is None:
-            return _Coded([gpu.name for gpu in gpus.values], gpus.codes)
-        return _Coded([None], np.zeros(cells.count, int))
+            return Coded([gpu.name for gpu in gpus.values], gpus.codes)
+        return Coded([None], np.zeros(cells.count, int))
 
-    def _fill_in_indices(self, indices: np.ndarray, origins: _Coded, identities: _Coded) -> None:
+    def _fill_in_indices(self, indices: np.ndarray, origins: Coded, identities: Coded) -> None:
         """Numbers the GPUs of rows without an index: by their identities as they first appear, or else in turn."""
         without_index = np.flatnonzero(np.isnan(indices))
         if without_index.size == 0:
@@ -176,49 +167,43 @@ class SampleParser:
                     indices[rows[same_gpu]] = known.setdefault(identity, len(known))
 
 
-def _frame_of(batch: RowBatch) -> pd.DataFrame:
-    """The columns that are parsed, as text."""
+def _columns_of(batch: RowBatch) -> dict[str, Column]:
+    """The columns that are parsed, by field."""
     fields, delimiter = batch.layout
     text = "\n".join(batch.texts)
     if '"' in text:
         text = "\n".join(_SAFE_DELIMITER.join(cells_of(row, delimiter)) for row in batch.texts)
         delimiter = _SAFE_DELIMITER
     # Of two columns with one name, the later counts.
-    place_of = {field: place for place, field in enumerate(fields) if field in _PARSED_FIELDS}
-    titles = [field if place_of.get(field) == place else f"unused {place}" for place, field in enumerate(fields)]
-    return pd.read_csv(
-        io.BytesIO(f"{delimiter.join(titles)}\n{text}\n".encode()),
-        sep=delimiter,
-        usecols=list(place_of),
-        dtype=object,
-        index_col=False,
-        quoting=csv.QUOTE_NONE,
-        na_filter=False,
-        # Skipping spaces slows the parser, and only timestamps are not stripped later.
-        skipinitialspace=place_of.get("timestamp", 0) > 0,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
+    places = {field: place for place, field in enumerate(fields) if field in _PARSED_FIELDS}
+    return split_columns(text, delimiter, places)
 
 
+def _moments(column: Column) -> np.ndarray:
+    """The times that have nvidia-smi's form, and NaT for the others. NumPy is quicker, if all have three decimals."""
+    cells = column.first_bytes(len(_USUAL_TIME)).tobytes()
+    row_count = len(column.lengths)
+    if (column.lengths == len(_USUAL_TIME)).all() and cells.translate(DIGITS_TO_ZERO) == _USUAL_TIME * row_count:
+        iso_times = np.frombuffer(cells.replace(b"/", b"-"), f"S{len(_USUAL_TIME)}")
+        # From a list, because casting a long array with an impossible date crashes NumPy 2.4.
+        with contextlib.suppress(ValueError):
+            return np.array(iso_times.tolist(), "datetime64[us]")
+    texts = np.array(column.texts_of(np.arange(row_count)), object)
+    moments = pd.to_datetime(texts, format=_TIMESTAMP_FORMAT, errors="coerce", cache=False)
+    return moments.to_numpy().astype("datetime64[us]")
+
+
+@cache
 def _parsers_of(column: str) -> dict[str, _Parser]:
-    """The fields that give a column of the gpus table, best first, each with its parser."""
+    """The fields that give a column of the gpus table, best first, each with a parser that remembers its results."""
     if column == "throttle_reasons":
         return dict.fromkeys(query_fields.THROTTLE_FIELDS, query_fields.throttle_reasons)
     unit, fields = query_fields.READINGS[column]
-    return {field: partial(query_fields.reading, field, unit) for field in fields}
+    return {field: lru_cache(_REMEMBERED_CELLS)(partial(query_fields.reading, field, unit)) for field in fields}
 
 
-def _coded(values: list[Origin]) -> _Coded:
+def _coded(values: list[Origin]) -> Coded:
+    if values.count(values[0]) == len(values):  # This is usual, and much cheaper than hashing each.
+        return Coded(values[:1], np.zeros(len(values), int))
     codes, different = pd.factorize(np.fromiter(values, object, len(values)))
-    return _Coded(different.tolist(), codes)
-
-
-def _combinations(columns: list[np.ndarray], row_count: int) -> tuple[np.ndarray, list[int]]:
-    """A code for each row that stands for its codes in all these columns, and the first row with each such code."""
-    combined = np.zeros(row_count, np.int64)
-    for codes in columns:
-        combined, _ = pd.factorize(combined * (int(codes.max()) + 1) + codes)
-    # pandas numbers values as they first appear, so a code's first row is where the highest code so far rises.
-    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(combined), prepend=-1))
-    return combined, first_rows.tolist()
+    return Coded(different.tolist(), codes)
