@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from tests.support.launch import run
-from tests.support.made_up_run import write_launch
 
 
 @pytest.mark.parametrize(
@@ -16,17 +15,14 @@ from tests.support.made_up_run import write_launch
         ["train", "--help"],
         ["schedule", "deep-mnist"],
         ["data", "prepare", "CORPUS"],
-        ["report", "RUN"],
-        ["predict", "RUN"],
-        ["watch", "RUN"],
         ["submission", "check", "template"],
         ["tune", "adam", "template", "-w", "mnist-mlp", "--data", "NEW", "--dry-run"],
-        ["monitor", "--run-dir", "NEW", "true"],
     ],
     ids=" ".join,
 )
 def test_commands_that_do_not_train_do_not_import_tensorflow(arguments, toy_corpus, tmp_path):
-    paths = {"CORPUS": toy_corpus, "RUN": write_launch(tmp_path / "run", steps=3), "NEW": tmp_path / "new"}
+    """The commands of a light install are tested in an environment that has no TensorFlow."""
+    paths = {"CORPUS": toy_corpus, "NEW": tmp_path / "new"}
     imports = run(sys.executable, "-X", "importtime", "-m", "hvbench", *(paths.get(a, a) for a in arguments)).stderr
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "hvbench.cli.main" in modules

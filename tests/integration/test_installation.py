@@ -1,55 +1,40 @@
 """A new environment outside the checkout, with hvbench from a wheel and only the packages that it asks for."""
 
-import importlib.metadata
 import json
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
+import zipfile
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from hvbench.install.kernels import BUILDS, library_path
 from hvbench.rundir.reader import read_run
+from tests.support.environments import (
+    CHECKOUT,
+    declared_requirements,
+    lend_packages,
+    make_light_environment,
+    site_packages_of,
+)
 from tests.support.launch import run
 
-CHECKOUT = Path(__file__).parents[2]
+
+def lend_training(prefix, except_package):
+    """Spares `setup` from fetching TensorFlow and from compiling the kernels."""
+    lend_packages(prefix, [wanted for wanted in declared_requirements("training") if wanted.name != except_package])
+    # The kernels are named after their sources, so they count only if the wheel brings the same ones.
+    for library in map(library_path, BUILDS):
+        folder = site_packages_of(prefix) / library.parent.name
+        folder.mkdir(exist_ok=True)
+        (folder / library.name).symlink_to(library)
 
 
-def requirements_of(name, extras=()):
-    for text in importlib.metadata.requires(name) or []:
-        requirement = Requirement(text)
-        if not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
-            yield requirement
-
-
-def required_files():
-    """Those of all packages here that hvbench needs without extras, relative to site-packages."""
-    waiting = list(requirements_of("hvbench"))
-    names = set()
-    while waiting:
-        requirement = waiting.pop()
-        name = canonicalize_name(requirement.name)
-        if name not in names or requirement.extras:
-            names.add(name)
-            waiting += requirements_of(name, requirement.extras)
-    return {file for name in names for file in importlib.metadata.files(name) if file.parts[0] != ".."}
-
-
-def lend_packages(prefix):
-    """Links spare pip from unpacking 3 GB again. It still fetches whatever else the wheel asks for."""
-    here = Path(sysconfig.get_path("purelib"))
-    there = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
-    # These are named after their sources, so they count only if the wheel brings the same ones.
-    kernels = [library_path(build).relative_to(here) for build in BUILDS]
-    for file in [*required_files(), *kernels]:
-        if (here / file).exists():
-            (there / file).parent.mkdir(parents=True, exist_ok=True)
-            (there / file).symlink_to(here / file)
+def files_left_out_of(wheel, source):
+    files = {str(path.relative_to(source)) for path in (source / "hvbench").rglob("*") if path.is_file()}
+    with zipfile.ZipFile(wheel) as archive:
+        return files - set(archive.namelist())
 
 
 def copy_as_repository(source):
@@ -68,16 +53,22 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, real_cache):
     prefix = tmp_path / "environment"
     copy_as_repository(source)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
-    run(sys.executable, "-m", "venv", "--without-pip", prefix)
-    lend_packages(prefix)
+    wheel = next(tmp_path.glob("hvbench-*.whl"))
+    assert files_left_out_of(wheel, source) == set()
+    make_light_environment(prefix)
     path = f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}"
     inside = {"cwd": tmp_path, "env": {"PATH": path, "HVBENCH_CACHE": str(real_cache)}, "timeout_s": 1200}
     pip = [prefix / "bin/python", "-m", "pip"]
     try:
-        run(*pip, "install", next(tmp_path.glob("hvbench-*.whl")), **inside)
-        assert "No module named 'pytest'" in run("python", "-c", "import pytest", status=1, **inside).stderr
+        run(*pip, "install", wheel, **inside)
+        for module in ("pytest", "tensorflow"):
+            assert f"No module named '{module}'" in run("python", "-c", f"import {module}", status=1, **inside).stderr
         assert "hvbench setup" in run("hvbench", "train", "deep-mnist", status=2, **inside).stderr
-        assert json.loads(run("hvbench", "setup", "--json", **inside).stdout)["needed"] == "cached wheel"
+
+        lend_training(prefix, except_package="sentencepiece")
+        done = json.loads(run("hvbench", "setup", "--json", **inside).stdout)
+        assert done["installed"] == ["sentencepiece>=0.2"]
+        assert done["needed"] == "cached wheel"
         run("horovodrun", "-np", 2, "hvbench", "train", "deep-mnist", "--steps", 3, **inside)
 
         run(*pip, "uninstall", "-y", "hvbench", **inside)
