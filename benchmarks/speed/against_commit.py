@@ -13,6 +13,7 @@ from benchmarks.common import markdown_table
 from benchmarks.long_run import ROOT, Tree, unpacked
 from benchmarks.speed.programs import RANKS, Workload
 from benchmarks.speed.turns import Program, race, warmed_up
+from hvbench.launch.commands import python_module
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_training
 
@@ -22,13 +23,16 @@ _LEAST_STEPS = 20
 
 
 def _program(tree: Tree, workload: Workload, run: Path) -> Program:
-    """The workload with the code of a tree, under the launcher that every commit has."""
+    """The workload with the code of a tree, under this tree's launcher.
+
+    Under horovodrun, the ranks of some commits stop when they wake from a suspension.
+    """
     shutil.rmtree(run, ignore_errors=True)
     program = workload.hvbench(run, {})
     train = program.command[program.command.index("train") :]
-    command = ["horovodrun", "--gloo", "-np", str(RANKS), sys.executable, "-P", "-m", "hvbench", *train]
-    environment = program.environment | {"PYTHONPATH": str(tree.path)}
-    return dataclasses.replace(program, name=tree.name, command=command, environment=environment)
+    rank = ["env", f"PYTHONPATH={tree.path}", *python_module("hvbench", *train)]
+    command = python_module("hvbench.launch", "--gloo", "-np", RANKS, *rank)
+    return dataclasses.replace(program, name=tree.name, command=command)
 
 
 def _row(workload: Workload, earlier: Tree, scratch: Path, seconds: float) -> list[str]:

@@ -10,8 +10,6 @@ from hvbench.config.run import RunConfig
 from hvbench.config.target import TargetConfig
 from hvbench.errors import DIVERGED, Diverged
 from hvbench.rundir import tables
-from hvbench.rundir.reader import read_run
-from hvbench.rundir.training_time import counted_evaluations, first_to_meet_target, training_s
 from hvbench.training.evaluation.scores import Scores
 
 # A run has diverged if this many validation losses in a row are this many times its first.
@@ -43,6 +41,10 @@ def read_target_progress(path: Path, config: RunConfig, step: int) -> TargetProg
     needs_the_past = config.target.is_set or config.optimizer.name == "submission"
     if step == 0 or not needs_the_past:
         return TargetProgress()
+    # These load pandas, which a new run does without.
+    from hvbench.rundir.reader import read_run
+    from hvbench.rundir.training_time import counted_evaluations, first_to_meet_target, training_s
+
     run = read_run(path, only=(tables.STEPS, tables.EVALUATIONS))
 
     reached = set()

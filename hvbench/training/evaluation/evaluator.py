@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-import sacrebleu
 import tensorflow as tf
 
 from hvbench.config.run import EvalConfig
@@ -102,6 +101,8 @@ class Evaluator:
         shares = self._group.gather(self._on_all_ranks("Translating", len(share), translate))
 
         def score() -> tuple[float, str]:
+            import sacrebleu  # Only one rank of a job that translates needs it.
+
             by_index: dict[int, str] = {}
             for translated in shares:
                 by_index |= translated

@@ -20,7 +20,6 @@ from hvbench.errors import UserError
 from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, step_in_name
 from hvbench.rundir.manifest import read_launches, run_id_of
-from hvbench.rundir.reader import read_run
 
 
 def require_resumable_checkpoints(run: RunDirectory) -> None:
@@ -100,6 +99,8 @@ def _require_fits_the_records(run: RunDirectory, prefix: Path) -> None:
 
 def _is_beyond_the_records(run: RunDirectory, step: int) -> bool:
     """Whether the records show that the run never did `step` steps. A run that has lost them shows nothing."""
+    from hvbench.rundir.reader import read_run  # It loads pandas, which a new run does without.
+
     records = read_run(run.path, only=(tables.STEPS, tables.SAVES))
     steps_done = list(records[tables.SAVES]["step"])
     if len(records[tables.STEPS]):

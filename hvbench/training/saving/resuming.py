@@ -13,7 +13,6 @@ from hvbench.errors import UserError
 from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory, step_in_name
 from hvbench.rundir.manifest import DataFacts
-from hvbench.rundir.reader import read_run
 from hvbench.training.evaluation.checkpoint_scoring import validation_loss
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.request import INCOMPARABLE, Plan
@@ -75,6 +74,8 @@ def require_same_validation_score(group: HorovodRanks, plan: Plan, dataset: Data
 
 def _last_scored_checkpoint(run: RunDirectory) -> tuple[Path, float] | None:
     """The newest sound checkpoint whose validation loss is on record, and that loss."""
+    from hvbench.rundir.reader import read_run  # It loads pandas, which a new run does without.
+
     rows = read_run(run.path, only=[tables.EVALUATIONS])[tables.EVALUATIONS]
     validations = rows[(rows["split"] == "validation") & np.isfinite(rows["loss"])]
     loss_by_step = dict(zip(validations["step"], validations["loss"], strict=True))
