@@ -9,7 +9,7 @@ import numpy as np
 FEATURES = 64
 WIDTH = 512
 CLASSES = 10
-FRAMES = 32
+FRAMES = 16
 
 _FRAMES = np.random.default_rng(0).standard_normal((4096, FEATURES), dtype=np.float32)
 
@@ -41,7 +41,7 @@ def batch_lengths(options, rank):
     shuffler = random.Random(rank if options.lengths == "mixed" else 0)
     lengths = []
     while len(lengths) < count:
-        lengths += shuffler.sample([6, 8, 10, 12, 14, 16, 20, 50, 80, 104], 10)
+        lengths += shuffler.sample([3, 4, 5, 6, 7, 8, 10, 22, 40, 55], 10)
     return lengths[:count]
 
 

@@ -7,7 +7,7 @@ import torch
 from pace import Pace
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
-TOKENS = 64
+TOKENS = 32
 VOCABULARY = 500
 
 parser = argparse.ArgumentParser(description=__doc__)

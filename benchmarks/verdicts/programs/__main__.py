@@ -1,0 +1,144 @@
+"""Does `hvbench monitor` find what is wrong with programs that do not import hvbench?
+
+Run it as root on an idle machine. Finished runs in FOLDER are kept, so an interrupted benchmark goes on where it was,
+and a second call scores the same runs with today's `hvbench report`. Delete a run's folder to have it run again.
+The exit status says whether the targets were met. Without --only, the result is also written to FOLDER, as Markdown.
+"""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.common import markdown_table
+from benchmarks.verdicts.programs import growth, hangs, overhead, peer, remedies, verdicts
+from benchmarks.verdicts.programs.case import Case
+from benchmarks.verdicts.programs.cases import case_sets
+from benchmarks.verdicts.programs.launches import unwatched
+from benchmarks.verdicts.programs.outcomes import cost, outcome_of
+from benchmarks.verdicts.programs.tables import target_table
+from benchmarks.verdicts.targets import Target
+from hvbench import units
+from hvbench.host import hardware
+from hvbench.terminal import Progress
+
+PARTS = ["verdicts", "remedies", "hangs", "overhead", "traceml"]
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class Page:
+    targets: list[Target] = field(default_factory=list)
+    sections: list[str] = field(default_factory=list)
+
+    def markdown(self) -> str:
+        opening = [
+            "# Unmodified programs, diagnosed",
+            f"Written by `python -m benchmarks.verdicts.programs` on two cores of this CPU: {hardware.cpu_name()}. "
+            "The programs train on synthetic data, on CPUs. Held-out cases were written without sight of the report's "
+            "rules, after those were fixed. A target is 'not shown' where the result meets it and its interval does "
+            "not. The intervals of shares are Wilson's.",
+        ]
+        if self.targets:
+            opening.append(target_table(self.targets))
+        return "\n\n".join(opening + self.sections) + "\n"
+
+
+def with_progress(label: str, items: Sequence[Item], name: Callable[[Item], str] = str) -> Iterator[Item]:
+    with Progress(label, len(items), every_s=0) as progress:
+        for done, item in enumerate(items):
+            progress.update(done, name(item))
+            yield item
+
+
+def add_cases(page: Page, case_set: str, cases: list[Case], parts: list[str], folder: Path) -> None:
+    outcomes = []
+    trials = []
+    comparisons = []
+    for case in with_progress(case_set, cases, lambda case: case.name):
+        outcome = outcome_of(case, folder)
+        outcomes.append(outcome)
+        # A remedy runs right after its fault, so that the machine's drift in speed has little time.
+        if "remedies" in parts and outcome.counts:
+            trials.append(remedies.try_first_remedy(outcome, folder))
+        if "traceml" in parts and peer.can_watch(case.job):
+            comparisons.append(peer.compare(outcome, folder))
+    if "verdicts" in parts:
+        page.targets += verdicts.targets(case_set, outcomes)
+        page.sections += verdicts.section(case_set, outcomes)
+    if trials:
+        page.targets += remedies.targets(case_set, trials)
+        page.sections += remedies.section(case_set, trials)
+    if comparisons:
+        page.sections += peer.section(case_set, comparisons)
+
+
+def add_costs(page: Page, case_set: str, cases: list[Case], folder: Path) -> None:
+    rows = []
+    for case in with_progress(case_set, cases, lambda case: case.name):
+        twin = unwatched(case.twin, folder / "costs") if case.twin else None
+        launch = unwatched(case.job, folder / "costs")
+        extra = cost(launch, twin)
+        step = units.duration(launch.pace.step_s) if launch.pace else f"**failed**, see {launch.folder}"
+        rows.append([case.name, step, "" if extra is None else f"{extra:+.0%}"])
+    page.sections += [f"## Costs without hvbench, {case_set}", markdown_table(["Case", "Step", "Cost"], rows)]
+
+
+def measure(folder: Path, parts: list[str], only: str) -> Page:
+    page = Page()
+    for case_set, all_cases in case_sets().items():
+        cases = [case for case in all_cases if re.search(only, f"{case_set} {case.name}")]
+        if cases and "costs" in parts:
+            add_costs(page, case_set, cases, folder)
+        if cases and {"verdicts", "remedies", "traceml"} & set(parts):
+            add_cases(page, case_set, cases, parts, folder)
+    chosen_hangs = [hang for hang in hangs.HANGS if re.search(only, f"hang {hang.name}")]
+    if "hangs" in parts and chosen_hangs:
+        hung = [hangs.outcome_of(hang, folder) for hang in with_progress("hang", chosen_hangs, lambda hang: hang.name)]
+        page.targets += hangs.targets(hung)
+        page.sections += hangs.section(hung)
+    if "overhead" in parts and re.search(only, "overhead in turns"):
+        pairs = [overhead.measure_pair(number, folder) for number in with_progress("pair", range(overhead.PAIRS))]
+        page.targets += overhead.targets(pairs)
+        page.sections += overhead.section(pairs)
+    if "overhead" in parts and re.search(only, "overhead of a million steps"):
+        readings = growth.measure(folder)
+        page.targets += growth.targets(readings)
+        page.sections += growth.section(readings)
+    return page
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser("python -m benchmarks.verdicts.programs", description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument(
+        "--only",
+        default="",
+        metavar="PATTERN",
+        help="a regular expression for the names of cases, which begin with development, held-out, hang or overhead",
+    )
+    parser.add_argument(
+        "--part",
+        action="append",
+        choices=[*PARTS, "costs"],
+        help="may be repeated; the default is all but costs, which runs the cases without hvbench and gives no verdict",
+    )
+    options = parser.parse_args()
+    # The faults' strengths are chosen for one core a rank.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    page = measure(options.folder.resolve(), options.part or PARTS, options.only)
+    if not page.sections:
+        parser.error(f"no case of these parts matches {options.only!r}")
+    print(page.markdown())
+    if not options.only:
+        (options.folder / f"{'-'.join(['programs', *(options.part or [])])}.md").write_text(page.markdown())
+    return all(target.result_meets_it for target in page.targets)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
