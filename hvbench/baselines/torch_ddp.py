@@ -17,7 +17,8 @@ from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
 from hvbench.data.vocabulary import PAD
-from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
+from hvbench.host.placement import cpu_device, gpu_for, threads_for, wants_tf32
+from hvbench.probe.gpu_clock import pci_bus_id
 from hvbench.probe.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 

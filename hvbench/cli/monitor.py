@@ -1,9 +1,9 @@
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from hvbench.cli.common import progress_aside
 from hvbench.errors import UserError
 
 
@@ -22,21 +22,53 @@ def monitor(
     prometheus: Annotated[
         str | None, typer.Option(metavar="[ADDRESS:]PORT", help="Serve metrics; on loopback unless told otherwise.")
     ] = None,
+    probe: Annotated[
+        bool, typer.Option(" /--no-probe", show_default=False, help="Only sample the host; load nothing into the job.")
+    ] = True,
+    stall: Annotated[
+        float, typer.Option(min=1, max=1e7, metavar="SECONDS", help="A job without progress for this long is hung.")
+    ] = 300.0,
+    end_on: Annotated[
+        str, typer.Option(metavar="KINDS", help="End the whole job on these alerts, such as hang,not_finite.")
+    ] = "",
+    on_alert: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="A shell command that gets each alert as JSON on its input.")
+    ] = None,
 ) -> None:
-    """Sample this host's GPUs, CPUs, memory and network while any command runs. Exits with its status."""
+    """Watch any job, unmodified: its steps, lines, hangs and hosts. Exits with the command's status."""
     from hvbench.config.load import monitor_profile
-    from hvbench.recording import monitoring
-    from hvbench.rundir.creation import new_run_folder
+    from hvbench.watching import monitoring
+    from hvbench.watching.leader import WatchOptions
 
     if command and duration:
         raise UserError("--duration is for sampling without a command. To limit one, put `timeout SECONDS` before it.")
-    request = monitoring.MonitorRequest(
-        run_dir=run_dir or new_run_folder("monitor"),
-        command=command or [],
+    if math.isnan(stall):
+        raise UserError("--stall must be a number of seconds.")
+    options = WatchOptions(
         config=monitor_profile(profile, period),
+        stall_s=stall,
+        end_on=_alert_kinds(end_on, has_ranks=probe and bool(command)),
+        on_alert=on_alert,
+    )
+    request = monitoring.MonitorRequest(
+        run_dir=run_dir,
+        command=command or [],
+        options=options,
+        has_probe=probe,
         duration_s=duration,
         prometheus=prometheus,
     )
-    with progress_aside(True):  # Standard output is the command's.
-        status = monitoring.monitor(request)
-    raise typer.Exit(status)
+    raise typer.Exit(monitoring.monitor(request))
+
+
+def _alert_kinds(text: str, has_ranks: bool) -> set[str]:
+    from hvbench.rundir.manifest import AlertName
+
+    kinds = {kind.strip() for kind in text.split(",") if kind.strip()}
+    unknown = kinds - set(get_args(AlertName))
+    if unknown:
+        raise UserError(f"--end-on does not know {min(unknown)}. The kinds are {', '.join(get_args(AlertName))}.")
+    needs_ranks = kinds - {"memory", "disk"}
+    if needs_ranks and not has_ranks:
+        raise UserError(f"--end-on {min(needs_ranks)} needs a command that runs with the probe.")
+    return kinds

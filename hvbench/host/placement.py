@@ -1,7 +1,6 @@
 """A rank's share of its host, whatever framework it runs: one GPU, or some of the cores."""
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Sequence
 
@@ -52,19 +51,3 @@ def threads_for(local_ranks: int) -> int:
         # mpirun and srun may have bound each rank to a part of the launcher's cores already.
         shared_cores = usable_cores(allowed_cpus | os.sched_getaffinity(os.getppid()))
     return max(1, min(len(allowed_cpus), int(shared_cores // local_ranks)))
-
-
-def pci_bus_id(cuda_ordinal: int) -> str | None:
-    """A GPU's PCI address, from the CUDA driver, which numbers GPUs as TensorFlow does. None without a driver."""
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    device = ctypes.c_int()
-    text = ctypes.create_string_buffer(32)
-    failed = (
-        cuda.cuInit(0)
-        or cuda.cuDeviceGet(ctypes.byref(device), cuda_ordinal)
-        or cuda.cuDeviceGetPCIBusId(text, len(text), device)
-    )
-    return None if failed else text.value.decode()

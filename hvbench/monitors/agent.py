@@ -7,7 +7,6 @@ ended, the agent takes a last sample, lets the last records travel, and ends. Ru
 import contextlib
 import dataclasses
 import logging
-import resource
 import select
 import socket
 import subprocess
@@ -19,6 +18,7 @@ from hvbench.launch.signals import stop_signals_blocked
 from hvbench.monitors.link.channel import Channel, Message
 from hvbench.monitors.link.collector import Collection, Collector
 from hvbench.monitors.link.handshake import Invitation
+from hvbench.monitors.link.server import allow_many_connections
 from hvbench.monitors.link.uploader import Uploader
 from hvbench.monitors.sampler import Watch
 from hvbench.monitors.sampling import Sampling
@@ -98,16 +98,9 @@ class _Duties:
         elif "send_now" in order and isinstance(self.link_end, Uploader):
             self.link_end.send_now()
         elif "collect" in order:
-            _allow_many_connections()
+            allow_many_connections()
             sockets = [socket.socket(fileno=descriptor) for descriptor in order["descriptors"]]
             self.link_end = Collector(Collection(**order["collect"]), *sockets)
-
-
-def _allow_many_connections() -> None:
-    """Every rank of the job calls at once, and the usual limit is 1,024 descriptors."""
-    with contextlib.suppress(OSError, ValueError):
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def serve_until_orders_end(rank: Channel) -> None:

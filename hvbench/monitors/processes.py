@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import psutil
@@ -24,8 +24,11 @@ class ProcessSampler:
 
     def __init__(self, watch: Watch) -> None:
         self._guard = Guard()
-        kind: Callable[[int], _Rank | _Family] = _Family if watch.with_descendants else _Rank
-        self._processes = {rank: self._guard(f"rank {rank}", kind, pid) for rank, pid in watch.pids}
+        self._processes: dict[int, _Rank | _Family | None] = {
+            rank: self._guard(f"rank {rank}", _Rank, pid) for rank, pid in watch.pids
+        }
+        if watch.command_pids:
+            self._processes[0] = _Family(watch.command_pids)
 
     def sample(self) -> list[Row]:
         rows: list[Row] = []
@@ -100,16 +103,20 @@ def _thread_times(pid: int) -> dict[str, _ThreadTimes]:
 
 
 class _Family:
-    """A command and all that it starts, as one. Pages that they share count once for each."""
+    """Some commands and all that they start, as one. Pages that they share count once for each."""
 
-    def __init__(self, pid: int) -> None:
-        self._root = psutil.Process(pid)
-        self._members = [self._root]
+    def __init__(self, pids: Sequence[int]) -> None:
+        self._pids = pids
+        self._members: list[psutil.Process] = []
         self._listed_s = -_DESCENDANTS_EVERY_S
 
     def row(self) -> Row:
         if time.monotonic() - self._listed_s >= _DESCENDANTS_EVERY_S:
-            self._members = [self._root, *self._root.children(recursive=True)]
+            self._members = []
+            for pid in self._pids:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    root = psutil.Process(pid)
+                    self._members += [root, *root.children(recursive=True)]
             self._listed_s = time.monotonic()
         row = {"user_s": 0.0, "system_s": 0.0, "rss_bytes": 0}
         for member in self._members:

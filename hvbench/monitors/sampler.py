@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -23,8 +23,8 @@ class Watch:
     """(rank, process id)"""
     gpu_indices: list[int]
     has_other_hosts: bool = False
-    with_descendants: bool = False
-    """Count what each process starts as part of it."""
+    command_pids: Sequence[int] = ()
+    """Commands whose ranks are not known. With all that they start, they count as one rank 0."""
 
 
 class Sampler(Protocol):

@@ -32,11 +32,11 @@ _SLOW_PERIOD_S = 1.0
 class _Source:
     """A sampler, with the rows that are not yet in its table."""
 
-    def __init__(self, sampler: Sampler, watch: Watch, guard: Guard) -> None:
+    def __init__(self, sampler: Sampler, watch: Watch, guard: Guard, writer: TableWriter) -> None:
         self.sampler = sampler
         self._clock_anchor_s = watch.clock_anchor_s
         self._guard = guard
-        self._writer = TableWriter(Path(watch.folder), sampler.table)
+        self._writer = writer
         self._rows: list[Row] = []
 
     def read(self) -> None:
@@ -54,13 +54,23 @@ class Sampling:
     """Samples a host. The caller sleeps for `until_due_s` between calls of `sample`."""
 
     def __init__(self, watch: Watch) -> None:
-        guard = Guard()
-        samplers = [guard(kind.table.name, kind, watch) for kind in SAMPLERS]
-        self._sources = [_Source(sampler, watch, guard) for sampler in samplers if sampler]
+        self._guard = Guard()
+        self._writers = {kind.table: TableWriter(Path(watch.folder), kind.table) for kind in SAMPLERS}
+        self._sources: list[_Source] = []
+        self.change_to(watch)
         self._period_s = watch.period_s
         self._periods_per_slow_period = max(1, round(_SLOW_PERIOD_S / watch.period_s))
         self._periods = 0
         self._due_s = time.monotonic()
+
+    def change_to(self, watch: Watch) -> None:
+        """Goes on in the same files with other processes or GPUs, as when a job's ranks have become known."""
+        for source in self._sources:
+            source.write()
+        samplers = [self._guard(kind.table.name, kind, watch) for kind in SAMPLERS]
+        self._sources = [
+            _Source(sampler, watch, self._guard, self._writers[sampler.table]) for sampler in samplers if sampler
+        ]
 
     def until_due_s(self) -> float:
         return max(0.0, self._due_s - time.monotonic())

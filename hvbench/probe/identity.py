@@ -1,12 +1,13 @@
-"""What a launcher tells a process about itself, before Horovod is up."""
+"""What a launcher tells a process about itself, before its framework is up."""
 
 import os
 from typing import NamedTuple
 
 # The variables that hold a process's rank and the number of ranks, for each launcher.
-# Gloo's come first: under horovodrun, Slurm's variables are the launcher's and not the rank's.
+# The innermost launcher comes first: under horovodrun or torchrun, Slurm's variables are the launcher's own.
 IDENTITY_VARIABLES = (
     ("HOROVOD_RANK", "HOROVOD_SIZE"),
+    ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),

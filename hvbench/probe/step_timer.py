@@ -1,7 +1,4 @@
-"""Times the phases of a rank's steps, writes a row for each step, and shows other threads what the rank is doing.
-
-This module imports only the standard library and runs on Python 3.8, so that it can be loaded into any program.
-"""
+"""Times the phases of a rank's steps, writes a row for each step, and shows other threads what the rank is doing."""
 
 from __future__ import annotations
 
@@ -53,8 +50,10 @@ class StepTimer:
         rank: int,
         ranks: int,
         first_step: int = 0,
+        cpu_time_s: Callable[[], float] = time.process_time,
     ) -> None:
         self._now_s = now_s
+        self._cpu_time_s = cpu_time_s
         self._write_row = write_row
         self._sample_hosts = sample_hosts
         self._rank = rank
@@ -71,7 +70,7 @@ class StepTimer:
         """The length of the step that was begun last, up to its last lap."""
         self.lapped_s = now_s()
         """The time of the last lap, or of the end of a pause."""
-        self.lapped_cpu_s = time.process_time()
+        self.lapped_cpu_s = self._cpu_time_s()
 
         self._started_s = self.lapped_s
         self._known_phases = {"wait_s"} if ranks == 1 else set()  # One rank waits for nobody.
@@ -99,7 +98,7 @@ class StepTimer:
         if not self.is_in_step:
             return
         now_s = self._now_s()
-        cpu_s = time.process_time()
+        cpu_s = self._cpu_time_s()
         self._seconds[phase] = self.seconds_in(phase) + now_s - self.lapped_s
         cpu_column = _CPU_COLUMNS.get(phase)
         if cpu_column:
@@ -118,7 +117,7 @@ class StepTimer:
         now_s = self._now_s()
         self._started_s += now_s - self.lapped_s
         self.lapped_s = now_s
-        self.lapped_cpu_s = time.process_time()
+        self.lapped_cpu_s = self._cpu_time_s()
 
     def end(self, **figures: float | None) -> None:
         """Ends the step at its last lap, and writes its row with `figures` as further columns.

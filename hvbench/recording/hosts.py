@@ -5,6 +5,7 @@ import os
 import platform
 import statistics
 import time
+from collections.abc import Mapping
 
 import psutil
 
@@ -32,8 +33,8 @@ def allreduce_latency_s(group: RankGroup) -> float | None:
     return statistics.median(durations_s)
 
 
-def recorded_environment() -> dict[str, str]:
-    return {name: value for name, value in sorted(os.environ.items()) if is_tuning_variable(name)}
+def recorded_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: value for name, value in sorted(environment.items()) if is_tuning_variable(name)}
 
 
 def describe_hosts(group: RankGroup) -> tuple[list[HostFacts], list[RankFacts]]:
@@ -47,7 +48,9 @@ def describe_hosts(group: RankGroup) -> tuple[list[HostFacts], list[RankFacts]]:
         allowed_cpus=sorted(os.sched_getaffinity(0)),
         gpu_pci_bus_id=group.device.pci_bus_id,
     )
-    this_host = _describe_host(group) if group.is_leader else None
+    this_host = None
+    if group.is_leader:
+        this_host = describe_host(group.host_names[group.host], gpu_addresses_on_this_host(group), os.environ)
     everyone = group.all_gather((this_host, this_rank))
     hosts = [host for host, _ in everyone if host]
     ranks = [rank for _, rank in everyone]
@@ -63,22 +66,23 @@ def gpu_addresses_on_this_host(group: RankGroup) -> dict[int, str | None]:
     }
 
 
-def _describe_host(group: RankGroup) -> HostFacts:
+def describe_host(name: str, gpu_addresses: Mapping[int, str | None], environment: Mapping[str, str]) -> HostFacts:
+    """This host, with the GPUs of its ranks and the settings in the job's environment."""
     cgroup = Cgroup()
     uname = platform.uname()
-    gpus = describe_gpus(gpu_addresses_on_this_host(group))
+    gpus = describe_gpus(gpu_addresses)
     return HostFacts(
-        name=group.host_names[group.host],
+        name=name,
         kernel_id=hardware.kernel_id(),
         cpu_name=hardware.cpu_name(),
         cores=psutil.cpu_count(),
         memory_bytes=psutil.virtual_memory().total,
         cpu_limit_cores=cgroup.cpu_limit_cores,
         memory_limit_bytes=cgroup.memory_limit_bytes,
-        links=[LinkFacts(name=name, advertised_bits_per_s=rate) for name, rate in advertised_bits_per_s().items()],
+        links=[LinkFacts(name=link, advertised_bits_per_s=rate) for link, rate in advertised_bits_per_s().items()],
         gpus=[GpuFacts(**dataclasses.asdict(gpu)) for gpu in gpus],
         versions=software_versions(),
         platform={"system": uname.system, "release": uname.release, "version": uname.version, "machine": uname.machine},
         load_average=os.getloadavg()[0],
-        environment=recorded_environment(),
+        environment=recorded_environment(environment),
     )

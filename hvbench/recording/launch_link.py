@@ -12,7 +12,7 @@ from typing import NamedTuple
 from hvbench.errors import explain
 from hvbench.monitors.agent import LAST_RECORDS_S, Agent
 from hvbench.monitors.link.channel import Channel, field
-from hvbench.monitors.link.clock import ClockOffset, measure_offset
+from hvbench.monitors.link.clock import ClockOffset, offset_over
 from hvbench.monitors.link.collector import Collection
 from hvbench.monitors.link.handshake import ANSWER_S, Caller, Invitation, call
 from hvbench.monitors.link.spool import SpoolWriter
@@ -47,7 +47,7 @@ class HostContact:
     problem: str | None = None
 
 
-class _Folder(NamedTuple):
+class HostFolder(NamedTuple):
     path: Path
     is_spool: bool
 
@@ -62,7 +62,7 @@ class LaunchLink:
         self._from_agent: socket.socket | None = None
         self._invitation: Invitation | None = None
 
-        folder = group.from_leader(lambda: _choose_folder(launch_folder, group.host, token))
+        folder = group.from_leader(lambda: choose_folder(launch_folder, group.host, token))
         self.folder = folder.path
         """Where this host records."""
         self._spool_writer = group.run_on_all_ranks(lambda: SpoolWriter(folder.path) if folder.is_spool else None)
@@ -113,7 +113,7 @@ class LaunchLink:
         try:
             with call(invitation, Caller("clock", self._group.host)) as channel:
                 address = channel.connection.getpeername()[0]
-                offset = measure_offset(lambda: field(channel.ask({}, ANSWER_S), "time_s", float), wall_clock.now_s)
+                offset = offset_over(channel, wall_clock.now_s)
         except OSError as error:
             return HostContact(wall_clock, problem=f"port {invitation.port}: {explain(error).rstrip('.')}")
         return HostContact(Clock(wall_clock.anchor_s + offset.offset_s), offset, address)
@@ -224,11 +224,11 @@ class LaunchLink:
             return []
 
 
-def _choose_folder(launch_folder: Path, host: int, token: str) -> _Folder:
+def choose_folder(launch_folder: Path, host: int, token: str) -> HostFolder:
     """A host that reads the launch's token back shares the run directory. Any other gets a spool."""
     with contextlib.suppress(OSError):
         if token.encode() in launch_manifest(launch_folder).read_bytes():
             folder = host_folder(launch_folder, host)
             folder.mkdir(exist_ok=True)
-            return _Folder(folder, is_spool=False)
-    return _Folder(Path(tempfile.mkdtemp(prefix="hvbench-spool-")), is_spool=True)
+            return HostFolder(folder, is_spool=False)
+    return HostFolder(Path(tempfile.mkdtemp(prefix="hvbench-spool-")), is_spool=True)

@@ -19,7 +19,7 @@ def listen(group: RankGroup) -> tuple[socket.socket, Invitation]:
     """Opens the link's port on rank 0's host: on loopback alone, unless the job has other hosts."""
     # One host may go by several names in -H.
     is_one_host = len(group.host_names) == 1 or os.environ.get("HOROVOD_GLOO_IFACE") == "lo"
-    addresses = [LOOPBACK] if is_one_host else _addresses_of_this_host()
+    addresses = [LOOPBACK] if is_one_host else addresses_of_this_host()
     listener = socket.create_server((LOOPBACK if is_one_host else "", 0), backlog=socket.SOMAXCONN)
     return listener, Invitation(addresses, listener.getsockname()[1], random_text())
 
@@ -44,7 +44,8 @@ def network_name(host_name: str) -> str:
     return host_name.partition("#")[0]
 
 
-def _addresses_of_this_host() -> list[str]:
+def addresses_of_this_host() -> list[str]:
+    """Its IPv4 addresses, apart from loopback."""
     addresses = []
     for entries in psutil.net_if_addrs().values():
         addresses += [entry.address for entry in entries if entry.family == socket.AF_INET]

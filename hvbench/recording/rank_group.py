@@ -64,7 +64,7 @@ class RankGroup(ABC):
         identities = [identity for identity, _ in everyone]
         hosts = list(dict.fromkeys(identities))
         self.host_of_rank = [hosts.index(identity) for identity in identities]
-        self.host_names = _distinct_names([host.name for host in hosts])
+        self.host_names = distinct_names([host.name for host in hosts])
         self.host = self.host_of_rank[rank]
 
     @property
@@ -150,6 +150,6 @@ class SingleRank(RankGroup):
         return socket.gethostname()
 
 
-def _distinct_names(names: list[str]) -> list[str]:
+def distinct_names(names: list[str]) -> list[str]:
     """Adds its number to the name of each host that shares its name with another."""
     return [f"{name}#{number}" if names.count(name) > 1 else name for number, name in enumerate(names)]

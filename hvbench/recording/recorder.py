@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +62,10 @@ class Recorder:
     def recording(
         self,
         explain_failure: Callable[[BaseException], RunFailed | None] = lambda _: None,
-        pids: Sequence[tuple[int, int]] = (),
     ) -> Iterator[None]:
-        """Samples the hosts, the ranks and `pids`. However the launch ends, short of a kill, the run says how."""
+        """Samples the hosts and the ranks. However the launch ends, short of a kill, the run says how."""
         launch = self.launch
-        self._start_sampling(pids)
+        self._start_sampling()
         self.update_manifest()
         try:
             yield
@@ -170,7 +169,7 @@ class Recorder:
         self.launch.notes.append(warning)
         self.announce(f"Warning: {warning}")
 
-    def _start_sampling(self, other_pids: Sequence[tuple[int, int]]) -> None:
+    def _start_sampling(self) -> None:
         group = self._group
         launch = self.launch
         if not (self._monitor.enabled and group.is_leader):
@@ -180,10 +179,9 @@ class Recorder:
             folder=str(self.link.folder),
             period_s=self._monitor.period_s,
             clock_anchor_s=self.clock.anchor_s,
-            pids=[*other_pids, *rank_pids],
+            pids=rank_pids,
             gpu_indices=[gpu.index for gpu in launch.hosts[group.host].gpus],
             has_other_hosts=len(launch.hosts) > 1,
-            with_descendants=launch.source == "monitor",
         )
         with self._never_fatal():
             self.link.start_sampling(watch)

@@ -28,6 +28,10 @@ class RunDirectory:
         return self.path / "stop"
 
     @property
+    def invitation(self) -> Path:
+        return self.path / ".invitation"
+
+    @property
     def vocabulary(self) -> Path:
         return self.path / "vocabulary.model"
 
@@ -74,6 +78,10 @@ def profile_folder(launch_folder: Path) -> Path:
 
 def rank_log(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.log"
+
+
+def rank_lines(folder: Path, rank: int) -> Path:
+    return folder / f"lines-rank-{rank}.jsonl"
 
 
 def periodic_name(step: int) -> str:

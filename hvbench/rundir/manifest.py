@@ -14,6 +14,7 @@ from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, 
 Status = Literal["running", "complete", "stopped", "failed"]
 DataKind = Literal["images", "text", "features"]
 Source = Literal["train", "api", "monitor", "import"]
+AlertName = Literal["hang", "not_finite", "slowdown", "memory", "disk", "rank_died"]
 # Seconds since 1970, within the years that a date can show.
 Timestamp = Annotated[float, Field(gt=-1e10, lt=2e11)]
 # An imported launch shows these facts in its `config` too. In release 0.1.0 they stood only there.
@@ -145,6 +146,55 @@ class ImportedFile(FileSize):
     """What was taken from the file."""
 
 
+class Location(BaseModel, frozen=True):
+    """A line of the user's own code."""
+
+    file: str
+    line: int
+    function: str
+    text: str = ""
+    """The line itself. It is empty if the file could not be read."""
+
+    @property
+    def described(self) -> str:
+        """Such as "train.py:12 in main (`sleep(60)`)"."""
+        place = f"{self.file}:{self.line} in {self.function}"
+        return f"{place} (`{self.text}`)" if self.text else place
+
+
+class StackGroup(BaseModel):
+    """The ranks that stood at the same place when a job hung."""
+
+    ranks: list[int]
+    step: int
+    phase: str
+    is_waiting: bool
+    frames: list[Location]
+    """The user's own frames, the innermost first."""
+
+
+class ProgramFacts(BaseModel):
+    """What the probe learned about a user's program. What it did not see is None."""
+
+    framework: str | None = None
+    parallelism: str | None = None
+    trainer: str | None = None
+    loader_workers: int | None = None
+
+
+class RaisedAlert(BaseModel):
+    """An alert that `monitor` raised while the job ran."""
+
+    kind: AlertName
+    time_s: Timestamp
+    step: int | None = None
+    ranks: list[int] = []
+    summary: str
+    location: Location | None = None
+    closed_s: Timestamp | None = None
+    """When it no longer held, such as when a hung job went on."""
+
+
 class Fault(BaseModel):
     """The first thing that went wrong. docs/faults.md lists the kinds."""
 
@@ -154,6 +204,16 @@ class Fault(BaseModel):
     step: int
     phase: str
     message: str
+    ranks: list[int] = []
+    """All ranks at fault, of which `rank` is the first."""
+    location: Location | None = None
+    stacks: list[StackGroup] = []
+
+    @model_validator(mode="after")
+    def _with_its_rank(self) -> Self:
+        if not self.ranks and self.rank is not None:
+            self.ranks = [self.rank]
+        return self
 
 
 class Launch(BaseModel):
@@ -203,6 +263,10 @@ class Launch(BaseModel):
     """The part of start-up spent reading and preparing data."""
     allreduce_latency_s: float | None = None
     """The time of an allreduce of one number, before the first step."""
+    program: ProgramFacts | None = None
+    stall_s: float | None = None
+    """Set if the ranks were watched for a hang while they ran: the time without progress that counted as one."""
+    alerts: list[RaisedAlert] = []
     stated: Stated = Stated()
     imported: list[ImportedFile] = []
     notes: list[str] = []

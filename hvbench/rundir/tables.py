@@ -49,14 +49,15 @@ STEPS = _events(
     "steps",
     f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
     loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s
-    overlap_s overlap_window_s overlap_cpu_s update_cpu_s user_code_s user_code_cpu_s xla_compiled""",
+    overlap_s overlap_window_s overlap_cpu_s update_cpu_s user_code_s user_code_cpu_s xla_compiled gc_s compile_s
+    input_cpu_s input_values passes exchanges sampled_from""",
 )
 EVALUATIONS = _events(
     "evaluations",
     """time_s step duration_s split examples loss cross_entropy accuracy bleu bleu_signature auc wmape sparse_accuracy
-    through_tables dense_loss dense_accuracy dense_auc dense_wmape""",
+    through_tables dense_loss dense_accuracy dense_auc dense_wmape rank""",
 )
-SAVES = _events("saves", "time_s step duration_s name writing_s")
+SAVES = _events("saves", "time_s step duration_s name writing_s rank")
 CPU = _samples("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")
 CGROUP = _samples("cgroup", "time_s periods* throttled_periods* throttled_s* memory_bytes")
 PROCESSES = _samples(

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
-from hvbench.host.placement import cpu_device, gpu_for, pci_bus_id, threads_for, wants_tf32
+from hvbench.host.placement import cpu_device, gpu_for, threads_for, wants_tf32
 from hvbench.install.kernels import build_for_this_cpu
+from hvbench.probe.gpu_clock import pci_bus_id
 from hvbench.recording.rank_group import Device
 from hvbench.tensorflow_start import startup_noise_held_back
 

@@ -41,7 +41,7 @@ def test_tf32_is_used_from_ampere_on_unless_nvidias_variable_forbids_it(monkeypa
 def test_a_gpus_address_comes_from_the_cuda_driver(tmp_path):
     environment = fake_nvidia.build(tmp_path)
     (tmp_path / "libcuda.so.1").symlink_to("libnvidia-ml.so.1")
-    script = "from hvbench.host.placement import pci_bus_id as at; print(at(0), at(2), at(3))"
+    script = "from hvbench.probe.gpu_clock import pci_bus_id as at; print(at(0), at(2), at(3))"
     assert run(sys.executable, "-c", script, env=environment).stdout.split() == ["0000:ca:00.0", "0000:17:00.0", "None"]
 
 

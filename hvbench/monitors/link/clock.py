@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from hvbench.monitors.link.channel import Channel, field
+from hvbench.monitors.link.handshake import ANSWER_S
+
 _ROUND_TRIPS = 8
 
 
@@ -30,3 +33,8 @@ def measure_offset(
     may_be_equal = lowest_s <= 0 <= highest_s
     offset_s = 0.0 if may_be_equal else (lowest_s + highest_s) / 2
     return ClockOffset(offset_s, max(abs(highest_s - offset_s), abs(offset_s - lowest_s)))
+
+
+def offset_over(channel: Channel, read_this_clock_s: Callable[[], float] = time.time) -> ClockOffset:
+    """The offset of the clock at the other end of a connection that was opened for the purpose `clock`."""
+    return measure_offset(lambda: field(channel.ask({}, ANSWER_S), "time_s", float), read_this_clock_s)

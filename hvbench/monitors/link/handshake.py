@@ -29,9 +29,9 @@ class Invitation:
 
 class Caller(NamedTuple):
     purpose: str
-    """One of `clock`, `records`, `heartbeat` and `end`. A connection serves no other."""
+    """Such as `clock` or `records`. A connection serves no other."""
     number: int
-    """The host's number for `clock` and `records`, and otherwise the rank."""
+    """Which host or rank calls."""
 
 
 def random_text() -> str:

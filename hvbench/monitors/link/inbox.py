@@ -5,10 +5,11 @@ import re
 import threading
 from pathlib import Path
 
-from hvbench.monitors.link.channel import LinkError, Message, field
+from hvbench.monitors.link.channel import Channel, LinkError, Message, field
+from hvbench.monitors.link.handshake import ANSWER_S
 from hvbench.monitors.sampler import Guard
 
-RECORD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}\.(csv|log)")
+RECORD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}\.(csv|jsonl|log)")
 CONTENT_ENCODING = "latin-1"
 """Turns any bytes into text for JSON, and back."""
 
@@ -21,6 +22,14 @@ class Inbox:
         self._guard = Guard("written")
         # A connection that broke may still be writing when the host has called again.
         self._lock = threading.Lock()
+
+    def receive_until_complete(self, channel: Channel) -> None:
+        """Stores what an uploader sends, until that says that it has sent all. It then awaits an empty answer."""
+        message = channel.receive(within_s=None)
+        while "is_complete" not in message:
+            sizes = self.append(field(message, "pieces", dict))
+            channel.send({"sizes": sizes}, ANSWER_S)
+            message = channel.receive(within_s=None)
 
     def append(self, pieces: Message) -> dict[str, int | None]:
         """Takes a piece for each named file, and gives the files' sizes. A file that cannot be written has None."""

@@ -4,8 +4,8 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from hvbench.recording.prometheus import MetricsServer
 from hvbench.rundir import tables
+from hvbench.watching.prometheus import MetricsServer
 from tests.support.made_up_run import write_launch
 
 

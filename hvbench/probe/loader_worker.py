@@ -1,0 +1,41 @@
+"""The probe in a DataLoader's worker. It is no rank: it only says at which lines the batches take their time."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections import deque
+from typing import Any
+
+from . import sites
+from .agent_client import AgentClient
+from .messages import Settings, Site
+from .reporter import Reporter, drained, summed
+
+LOADER_PHASE = "loader"
+
+
+class LoaderWorker:
+    def __init__(self, settings: Settings) -> None:
+        self._thread_id = threading.get_ident()
+        self._lines: deque[tuple[str, Site, float]] = deque()
+        client = AgentClient(settings)
+        self._reporter = Reporter(client, self._sample, self._message, on_error=client.close)
+
+    def finish(self) -> None:
+        self._reporter.stop()
+        with contextlib.suppress(Exception):
+            self._reporter.send_now(self._message)
+
+    def _sample(self, elapsed_s: float) -> None:
+        for frame in sites.outwards(sys._current_frames().get(self._thread_id)):
+            # Beyond this, a forked worker still has the frames of the rank that started it.
+            if frame.f_code.co_name == "_worker_loop":
+                return
+            if sites.is_users(frame):
+                self._lines.append((LOADER_PHASE, sites.site_of(frame), elapsed_s))
+                return
+
+    def _message(self) -> dict[str, Any]:
+        return {"worker_lines": summed(drained(self._lines))}

@@ -1,0 +1,113 @@
+"""The probe's one thread. It samples the training thread's stack, and tells the agent how the rank is doing."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from typing import Any, Callable
+
+from . import samples, sites
+from .agent_client import AgentClient
+from .messages import Site
+from .segments import Kind
+from .timeline import BLAMED_ON_THE_CALLER, Timeline
+
+SAMPLE_EVERY_S = 0.025
+_SEND_EVERY_S = 0.5
+# Adding this again and again spreads the pauses evenly, so that the samples keep no time with the steps.
+_GOLDEN_RATIO = 0.6180339887
+_WAIT_FOR_THREAD_S = 0.5
+
+
+class Reporter:
+    """Calls `sample` often and sends `message` twice a second, until `stop`. An error in either goes to `on_error`."""
+
+    def __init__(
+        self,
+        client: AgentClient,
+        sample: Callable[[float], None],
+        message: Callable[[], dict[str, Any]],
+        on_error: Callable[[], None],
+    ) -> None:
+        self.client = client
+        self._sample = sample
+        self._message = message
+        self._on_error = on_error
+        self._is_stopped = False
+        self._sending = threading.RLock()
+        # A thread of `threading` would show in the job's own lists of threads.
+        _thread.start_new_thread(self._run, ())
+
+    def send_now(self, message: Callable[[], dict[str, Any]]) -> None:
+        """Sends from the calling thread, unless the reporter's own is stuck."""
+        if self._sending.acquire(timeout=_WAIT_FOR_THREAD_S):
+            try:
+                self.client.send(message())
+            finally:
+                self._sending.release()
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def _run(self) -> None:
+        # The job's signals are for its own threads. An agent that starts from here inherits the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._loop()
+        except Exception:
+            with contextlib.suppress(Exception):
+                self._on_error()
+
+    def _loop(self) -> None:
+        jitter = 0.0
+        sampled_s = time.monotonic()
+        sent_s = 0.0
+        while not self._is_stopped:
+            if sampled_s - sent_s >= _SEND_EVERY_S:
+                sent_s = sampled_s
+                with self._sending:
+                    if not self._is_stopped:
+                        self.client.send(self._message())
+            jitter = (jitter + _GOLDEN_RATIO) % 1
+            time.sleep(SAMPLE_EVERY_S * (0.5 + jitter))
+            now_s = time.monotonic()
+            self._sample(now_s - sampled_s)
+            sampled_s = now_s
+
+
+def sample_training(timeline: Timeline, elapsed_s: float) -> None:
+    """Adds a sample to the current segment."""
+    segment = timeline.current
+    frames = sys._current_frames()
+    frame = frames.pop(timeline.thread_id, None)
+    frames.pop(threading.get_ident())  # A frame that holds itself would keep the job's frames and tensors alive.
+    if frame is None or segment.kind in BLAMED_ON_THE_CALLER:
+        return
+    now_s = time.monotonic()
+    # A call that held the interpreter's lock has kept this thread waiting, and may have been in an earlier segment.
+    seconds = min(elapsed_s, now_s - segment.started_s + SAMPLE_EVERY_S)
+    site = sites.innermost_site(frame)
+    clues = samples.Clues()
+    if segment.kind in (Kind.GAP, Kind.FORWARD):
+        clues = samples.clues_in(frame, timeline.stack_of_a_step)
+    if (segment.kind is Kind.INPUT or clues.is_loading) and not sites.is_users(frame):  # It may wait for a thread.
+        site = samples.loading_site(frames.values()) or site
+    if segment is timeline.current:
+        segment.add(samples.Sample(now_s, seconds, site, clues))
+
+
+def drained(queue: deque[Any]) -> list[Any]:
+    """Takes what a queue holds now, while another thread may add to it."""
+    return [queue.popleft() for _ in range(len(queue))]
+
+
+def summed(lines: list[tuple[str, Site, float]]) -> list[tuple[str, Site, float]]:
+    totals: dict[tuple[str, Site], float] = {}
+    for phase, site, seconds in lines:
+        totals[phase, site] = totals.get((phase, site), 0.0) + seconds
+    return [(phase, site, seconds) for (phase, site), seconds in totals.items()]

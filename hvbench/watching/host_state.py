@@ -1,0 +1,66 @@
+"""What an agent tells the leader about its host."""
+
+import contextlib
+import os
+import shutil
+import socket
+from collections.abc import Sequence
+
+import psutil
+
+from hvbench.recording.hosts import describe_host
+from hvbench.rundir.manifest import HostFacts
+from hvbench.watching.protocol import RankReport, Room
+from hvbench.watching.watched_rank import WatchedRank
+
+# In the agent's own environment, which need not be the job's, these may have other versions.
+_THE_JOBS_OWN_PACKAGES = ("python", "tensorflow", "horovod", "numpy", "torch")
+
+
+class HostDescriber:
+    """Describes the host anew only when its ranks have shown something new, because that asks NVML."""
+
+    def __init__(self) -> None:
+        self._described: object = None
+        self._facts: HostFacts | None = None
+
+    def facts(self, ranks: Sequence[WatchedRank]) -> HostFacts:
+        gpu_addresses = {rank.rank: rank.program.gpu_pci_bus_id for rank in ranks if rank.program.device == "gpu"}
+        environment = ranks[-1].environment if ranks else os.environ
+        versions = ranks[-1].program.versions if ranks else None
+        to_describe = (gpu_addresses, ranks[-1].pid if ranks else None, versions)
+        if self._facts is not None and to_describe == self._described:
+            return self._facts
+        # Gloo tells the name that the user gave to -H.
+        name = environment.get("HOROVOD_HOSTNAME", "localhost")
+        facts = describe_host(socket.gethostname() if name == "localhost" else name, gpu_addresses, environment)
+        if self._facts is not None:
+            facts.load_average = self._facts.load_average
+        if versions is not None:
+            ours = {name: version for name, version in facts.versions.items() if name not in _THE_JOBS_OWN_PACKAGES}
+            facts.versions = ours | versions
+        self._described = to_describe
+        self._facts = facts
+        return facts
+
+
+def memory_room(facts: HostFacts, ranks: Sequence[RankReport]) -> Room:
+    """The host's available memory, or what the ranks leave of their control group's limit if that is less."""
+    memory = psutil.virtual_memory()
+    if facts.memory_limit_bytes:
+        # The group's own count includes the page cache, which fills any limit and does no harm.
+        free_bytes = max(0, facts.memory_limit_bytes - sum(rank.rss_bytes or 0 for rank in ranks))
+        if free_bytes < memory.available:
+            return Room(free_bytes=free_bytes, total_bytes=facts.memory_limit_bytes)
+    return Room(free_bytes=memory.available, total_bytes=memory.total)
+
+
+def disk_rooms(folders: set[str]) -> dict[str, Room]:
+    """The room on the disk of each folder that can be written to."""
+    rooms = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            usage = shutil.disk_usage(folder)
+            if usage.total and os.access(folder, os.W_OK):
+                rooms[folder] = Room(free_bytes=usage.free, total_bytes=usage.total)
+    return rooms

@@ -1,0 +1,168 @@
+"""One process of the job, as its host's agent knows it from the probe's messages and from outside."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import statistics
+import threading
+import time
+from collections import Counter, deque
+from typing import Any, NamedTuple
+
+import psutil
+
+from hvbench.config.credentials import without_secrets
+from hvbench.host.activity import ActivityMeter, with_workers
+from hvbench.monitors.link.channel import Message
+from hvbench.probe.messages import WARM_UP_STEPS, Program, Site, Status
+from hvbench.rundir.lines import TimeAtLine
+from hvbench.rundir.manifest import Location
+from hvbench.watching.protocol import Pace, RankReport
+from hvbench.watching.stacks import users_stack_of
+
+# The probe reports twice a second.
+_UNRESPONSIVE_AFTER_S = 2.0
+_LOOK_AGAIN_AFTER_S = 5.0
+_MEASURE_ACTIVITY_AFTER_S = 2.0
+_MAX_KEPT_ROWS = 20_000
+_MAX_LINES = 4_000
+_LINES_OF_A_PHASE = 6
+
+
+class _Look(NamedTuple):
+    """A stack that was read from outside."""
+
+    taken_s: float
+    stack: list[Site] | None
+
+
+class Backlog:
+    """The rows that one run has yet to write. They wait until the leader has placed the rank."""
+
+    def __init__(self) -> None:
+        self.steps: deque[Message] = deque(maxlen=_MAX_KEPT_ROWS)
+        self.pauses: deque[Message] = deque(maxlen=_MAX_KEPT_ROWS)
+
+
+class WatchedRank:
+    def __init__(self, pid: int, hello: Message) -> None:
+        self.pid = pid
+        self.rank: int = hello["rank"]
+        self.size: int = hello["size"]
+        self.environment: dict[str, str] = hello["environment"]
+        self.program = Program()
+        self.status = Status(moved_s=time.monotonic())
+        self.backlog = Backlog()
+        self.ended_s: float | None = None
+        """On this host's monotonic clock."""
+        self.stood_down: str | None = None
+        self.process: psutil.Process | None = None
+        self.folder: str | None = None
+        self._allowed_cpus: list[int] = []
+        with contextlib.suppress(psutil.Error, OSError):
+            self.process = psutil.Process(pid)
+            self._allowed_cpus = sorted(os.sched_getaffinity(pid))
+            self.folder = self.process.cwd()
+        self._heard_s = time.monotonic()
+        self._seconds_at_lines: Counter[tuple[str, Site]] = Counter()
+        self._recent_steps: deque[Message] = deque(maxlen=1_000)
+        self._meter: ActivityMeter | None = None
+        self._look: _Look | None = None
+        self._is_looking = False
+
+    @property
+    def is_live(self) -> bool:
+        return self.ended_s is None and self.stood_down is None
+
+    def hear(self, message: Message) -> None:
+        self._heard_s = time.monotonic()
+        self._look = None
+        if "stood_down" in message:
+            self.stood_down = message["stood_down"]
+            return
+        self.program = Program(**message["program"])
+        self.status = Status.from_json(message["status"])
+        self.backlog.steps += message["steps"]
+        self.backlog.pauses += message["pauses"]
+        self._recent_steps += [row for row in message["steps"] if row["step"] >= WARM_UP_STEPS]
+        self.add_lines(message["lines"])
+
+    def add_lines(self, lines: list[Any]) -> None:
+        for phase, site, seconds in lines:
+            self._seconds_at_lines[phase, Site(*site)] += seconds
+        if len(self._seconds_at_lines) > _MAX_LINES:
+            self._seconds_at_lines = Counter(dict(self._seconds_at_lines.most_common(_MAX_LINES // 2)))
+
+    def dearest_lines(self) -> list[TimeAtLine]:
+        lines = []
+        counts: Counter[str] = Counter()
+        for (phase, site), seconds in self._seconds_at_lines.most_common():
+            counts[phase] += 1
+            if counts[phase] <= _LINES_OF_A_PHASE:
+                lines.append(TimeAtLine(phase=phase, location=location_of(site), seconds=round(seconds, 4)))
+        return lines
+
+    def report(self, clock_anchor_s: float, takes_pace: bool) -> RankReport:
+        now_s = time.monotonic()
+        report = RankReport(
+            rank=self.rank,
+            size=self.size,
+            pid=self.pid,
+            allowed_cpus=self._allowed_cpus,
+            program=self.program,
+            status=self.status,
+            quiet_s=now_s - self.status.moved_s,
+            pace=self._take_pace() if takes_pace else None,
+            ended_s=None if self.ended_s is None else self.ended_s + clock_anchor_s,
+            stood_down=self.stood_down,
+        )
+        if self.is_live and self.process:
+            with contextlib.suppress(psutil.Error):
+                report.rss_bytes = self.process.memory_info().rss
+                self._add_what_shows_from_outside(report, self.process, now_s)
+        return report
+
+    def _take_pace(self) -> Pace | None:
+        rows = list(self._recent_steps)
+        self._recent_steps.clear()
+        if not rows:
+            return None
+        return Pace(
+            steps=sum((row.get("span_steps") or 1) * (row.get("sampled_from") or 1) for row in rows),
+            step_s=statistics.median(row["step_s"] for row in rows),
+            busy_s=statistics.median(row["step_s"] - (row.get("wait_s") or 0.0) for row in rows),
+        )
+
+    def _add_what_shows_from_outside(self, report: RankReport, process: psutil.Process, now_s: float) -> None:
+        if report.quiet_s < _MEASURE_ACTIVITY_AFTER_S:
+            self._meter = None
+            return
+        if self._meter is None:
+            self._meter = ActivityMeter(lambda: with_workers(process))
+        report.is_active = self._meter.has_worked()
+        if now_s - self._heard_s < _UNRESPONSIVE_AFTER_S:
+            return
+        report.is_unresponsive = True
+        report.is_stopped = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        look = self._look
+        looked_s = look.taken_s if look else -math.inf
+        if not self._is_looking and now_s - looked_s >= _LOOK_AGAIN_AFTER_S:
+            self._is_looking = True
+            threading.Thread(target=self._look_from_outside, daemon=True).start()
+        report.stack_is_current = bool(look and look.stack is not None)
+        if look and look.stack is not None:
+            report.status = dataclasses.replace(self.status, stack=look.stack)
+
+    def _look_from_outside(self) -> None:
+        heard_s = self._heard_s
+        try:
+            stack = users_stack_of(self.pid, {site.file for site in self.status.stack})
+            if heard_s == self._heard_s:
+                self._look = _Look(time.monotonic(), stack)
+        finally:
+            self._is_looking = False
+
+
+def location_of(site: Site) -> Location:
+    return Location(file=site.file, line=site.line, function=site.function, text=without_secrets(site.text))
