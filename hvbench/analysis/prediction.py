@@ -170,12 +170,12 @@ def _without_causes(run: ModelledRun, what_if: WhatIf) -> StepModel:
         raise CannotPredict(Obstacle.CAUSE_NOT_FOUND, causes=found)
     model = run.model
     if what_if.no_straggler:
-        gone.add("straggler")
+        gone |= {"straggler", "uneven_work"}
         model = model.changed(EvenWaits())
     for cause in run.causes:
         if cause.name in gone:
             model = cause.removed_from(model)
-    if what_if.no_straggler and "straggler" not in found:
+    if what_if.no_straggler and not {"straggler", "uneven_work"} & set(found):
         # The report may have charged the slow ranks to a throttled GPU or to crowded cores.
         model = model.changed(SlowRanksKeepUp())
     return model

@@ -18,7 +18,7 @@ def watch(
     interval: Annotated[
         float | None, typer.Option(min=0.1, max=3600, help="Seconds between frames. Default: 1, or 10 in a pipe.")
     ] = None,
-    once: Annotated[bool, typer.Option("--once", help="Print one frame and end; --json does so too.")] = False,
+    once: Annotated[bool, typer.Option("--once", help="Print one frame, and exit with 1 if an alert is open. So does --json.")] = False,
     as_json: Json = False,
 ) -> None:
     """Follow a run live, with a row for every host, until it ends."""
@@ -36,7 +36,7 @@ def watch(
     snapshot = take_snapshot(follower.read(), time.time())
     if as_json:
         print_json(snapshot_json(snapshot))
-        return
+        raise typer.Exit(1 if snapshot.alerts else 0)
 
     output = console()
     redraws = output.is_terminal and not once
@@ -49,7 +49,9 @@ def watch(
                 live.update(screen(snapshot, max_hosts=max(1, host_lines)), refresh=True)
             else:
                 output.print(screen(snapshot))
-            if once or snapshot.status != "running" or has_lost_reader():
+            if once:
+                raise typer.Exit(1 if snapshot.alerts else 0)
+            if snapshot.status != "running" or has_lost_reader():
                 return
             time.sleep(pause_s)
             snapshot = take_snapshot(follower.read(), time.time())

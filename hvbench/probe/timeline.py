@@ -129,10 +129,7 @@ class Timeline:
             self._book(self._unread.popleft())
 
     def _measure(self, segments: list[Segment]) -> None:
-        if self.gpu_clock:
-            times_s = self.gpu_clock.times_s(segments)
-        else:
-            times_s = [segment.started_s for segment in segments]
+        times_s = self.gpu_clock.times_s(segments) if self.gpu_clock else [segment.started_s for segment in segments]
         for number, segment in enumerate(segments[:-1]):
             following = segments[number + 1]
             segment.seconds = times_s[number + 1] - times_s[number]

@@ -62,6 +62,8 @@ def alert_json(alert: WordedAlert) -> JsonObject:
         "summary": alert.summary,
         "ranks": alert.ranks,
         "time_s": alert.time_s,
+        "location": plain(alert.location),
+        "closed_s": alert.closed_s,
     }
 
 
@@ -88,7 +90,8 @@ def _memory_growth(growth: MemoryGrowth) -> JsonObject:
 
 
 def _rank(rank: RankTime) -> JsonObject:
-    return {"rank": rank.rank, "host": rank.host, "device": rank.device, "threads": rank.threads} | rank.phases.parts()
+    place = {"rank": rank.rank, "host": rank.host, "device": rank.device, "threads": rank.threads}
+    return place | rank.phases.parts() | vars(rank.interruptions)
 
 
 def _data(data: DataUse) -> JsonObject:

@@ -17,6 +17,8 @@ ACCOUNT_LABELS = {
     "communication_s": "exchange",
     "update_s": "update",
     "user_code_s": "your own code",
+    "gc_s": "garbage collection",
+    "compile_s": "compiling",
     "recording_s": "between steps",
     "unsplit_s": "steps",
     "evaluation_s": "evaluation",
@@ -43,6 +45,8 @@ SERIES_COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 GREY = "#9aa3ad"
 YELLOW = "#d9c929"
 BROWN = "#8c613c"
+PURPLE = "#7a52a3"
+TEAL = "#1f6f6b"
 SLATE = "#5b6673"
 INK = "#1c2430"
 RULE = "#e3e7ec"
@@ -58,6 +62,8 @@ COLOURS = {
     "straggler_wait_s": RED,
     "communication_s": ORANGE,
     "user_code_s": BROWN,
+    "gc_s": PURPLE,
+    "compile_s": TEAL,
     "recording_s": GREY,
     "unsplit_s": BLUE,
     "evaluation_s": GREEN,

@@ -40,9 +40,9 @@ def markdown_with_code(text: str) -> Markdown:
     return Markdown(markdown)
 
 
-def markdown_code_block(command: str) -> Markdown:
+def markdown_code_block(command: str, language: str = "sh") -> Markdown:
     fence = "`" * max(3, _most_backticks_in_a_row(command) + 1)
-    return Markdown(f"{fence}sh\n{printable(command)}\n{fence}")
+    return Markdown(f"{fence}{language}\n{printable(command)}\n{fence}")
 
 
 def markdown_text(value: object) -> str:

@@ -17,6 +17,12 @@ class Remedy:
     caveat: str = ""
 
 
+class SourceLine(NamedTuple):
+    place: str
+    """Such as "train.py:12 in main"."""
+    text: str
+
+
 @dataclass(frozen=True)
 class Headline:
     """The answer to the report's main question."""
@@ -29,6 +35,8 @@ class Headline:
     """A sentence on what it costs."""
     remedies: list[Remedy] = field(default_factory=list)
     """The best comes first."""
+    line: SourceLine | None = None
+    """The user's line that the answer is about."""
 
 
 class BarPart(NamedTuple):

@@ -76,6 +76,9 @@ def _print_verdict(screen: _Screen, report: Outline) -> None:
     verdict = report.verdict
     screen.section(f"{verdict.title}. {verdict.price}", "bold cyan")
     screen.paragraph(verdict.detail, indent=_INDENT)
+    if verdict.line:
+        screen.line(_INDENT + verdict.line.place, "bold")
+        screen.line(2 * _INDENT + verdict.line.text, "yellow")
     for remedy in verdict.remedies[:1]:
         screen.section("What to do")
         _print_remedy(screen, remedy)

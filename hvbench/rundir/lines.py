@@ -1,4 +1,4 @@
-"""Where in the user's code each rank's time went. A rank's file has one JSON object a line, each with the totals so far."""
+"""Where in the user's code each rank's time went. Each line of a rank's file is JSON with the totals so far."""
 
 import json
 import os

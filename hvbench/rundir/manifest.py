@@ -156,10 +156,13 @@ class Location(BaseModel, frozen=True):
     """The line itself. It is empty if the file could not be read."""
 
     @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line} in {self.function}"
+
+    @property
     def described(self) -> str:
         """Such as "train.py:12 in main (`sleep(60)`)"."""
-        place = f"{self.file}:{self.line} in {self.function}"
-        return f"{place} (`{self.text}`)" if self.text else place
+        return f"{self.place} (`{self.text}`)" if self.text else self.place
 
 
 class StackGroup(BaseModel):
@@ -258,6 +261,8 @@ class Launch(BaseModel):
     step_unit: str = "step"
     """What the column `step` counts: `step`, or `epoch` in imported scalars that have no steps."""
     start_step: int = Field(default=0, ge=0, lt=2**62)
+    end_step: int | None = Field(default=None, ge=0, lt=2**62)
+    """The steps done when the launch ended, where its table does not have a row for every step."""
     started_s: Timestamp
     prepare_s: float | None = None
     """The part of start-up spent reading and preparing data."""

@@ -14,10 +14,11 @@ from hvbench.host.hardware import kernel_id
 from hvbench.rundir import tables
 from hvbench.rundir.frames import FileReader, read_frames
 from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.lines import TimeAtLine, read_lines
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import Launch, read_launches
 from hvbench.rundir.samples import Device, SampleArrays, rows_by_device
-from hvbench.rundir.step_rows import with_global_loss, without_pauses
+from hvbench.rundir.step_rows import longest_pauses, with_global_loss, without_pauses
 
 # Another machine's lock may not show here, so records this fresh also mean that the run is alive.
 _FRESH_S = 60.0
@@ -35,6 +36,8 @@ class Run:
     """The last launch's training config. None if it stores none, or if this version cannot read its steps or batch."""
     frames: dict[str, pd.DataFrame]
     """The tables by name, with the columns `launch` and `host` added. A step that a resume did again counts once."""
+    lines: dict[int, list[TimeAtLine]] = field(default_factory=dict)
+    """For each rank of the last launch, where in the user's code its time went. A follower does not read them."""
     _series: dict[str, SeriesByDevice] = field(default_factory=dict)
     _arrays: dict[str, dict[Device, SampleArrays]] = field(default_factory=dict)
 
@@ -94,12 +97,17 @@ def read_run(
                 launch.message = "The job was killed, or its host went down."
         _require_sound_steps(frames[tables.STEPS.name], number, launch, directory)
         _drop_redone_rows(frames, number, launch)
+        if launch.program:
+            _drop_samples_of_the_launcher(frames, number)
+    for table in (tables.EVALUATIONS, tables.SAVES):
+        frames[table.name] = longest_pauses(frames[table.name])
     steps = with_global_loss(frames[tables.STEPS.name])
     frames[tables.STEPS.name] = without_pauses(steps, frames[tables.EVALUATIONS.name], frames[tables.SAVES.name])
 
     last = launches[max(launches)]
     if not last.has_training_config:
-        return Run(path, launches, None, frames)
+        lines = {} if read_file else read_lines(directory.launch(max(launches)), last)
+        return Run(path, launches, None, frames, lines)
     stored = read_stored(last.config)
     if stored.note:
         last.notes.append(stored.note)
@@ -134,6 +142,14 @@ def _require_sound_steps(steps: pd.DataFrame, number: int, launch: Launch, direc
             f"The steps in {directory.launch(number)} are damaged or were edited: step {step:.0f} of rank {rank:.0f} "
             "is there twice, or cannot be."
         )
+
+
+def _drop_samples_of_the_launcher(frames: dict[str, pd.DataFrame], number: int) -> None:
+    """Until the ranks are known, the whole command is sampled as rank 0. Only a real rank has `allowed_cores`."""
+    samples = frames[tables.PROCESSES.name]
+    is_of_launcher = (samples["launch"] == number) & samples["allowed_cores"].isna()
+    if is_of_launcher.any():
+        frames[tables.PROCESSES.name] = samples[~is_of_launcher].reset_index(drop=True)
 
 
 def _drop_redone_rows(frames: dict[str, pd.DataFrame], number: int, launch: Launch) -> None:

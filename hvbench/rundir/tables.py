@@ -11,6 +11,7 @@ from pathlib import Path
 Row = Mapping[str, float | str | None]
 
 PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
+PARTS_OF_OTHER = ("user_code_s", "gc_s", "compile_s")
 TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state", "through_tables"})
 # Analysis leaves out at most this many first steps of a launch; the agent samples at the end of each.
 MAX_WARMUP_STEPS = 10

@@ -110,15 +110,15 @@ class Launches:
     def _begin_next(self, now_s: float) -> None:
         earlier = self.launch
         earlier.ended_s = now_s
+        earlier.end_step = self.steps_done()
         earlier.status = "failed" if earlier.fault else "complete"
         earlier.message = earlier.fault.message if earlier.fault else None
         for alert in earlier.alerts:
             alert.closed_s = alert.closed_s or now_s
         self.write_if_changed()
-        start_step = self.steps_done()
         self.number += 1
         kept = earlier.model_dump(include={"source", "command", "hosts", "config"})
-        self.launch = Launch(**kept, started_s=now_s, start_step=start_step)
+        self.launch = Launch(**kept, started_s=now_s, start_step=earlier.end_step)
         for member in self._roster.members.values():
             member.place_as(None)
 

@@ -124,12 +124,14 @@ class Leader:
             self._is_finishing = True
 
     def end(self, status: Status, message: str | None) -> None:
-        """Writes how the launch ended. A fault or another host's failure outweighs the `status` of this one's command."""
+        """Writes how the launch ended. A fault or another host's failure outweighs this command's `status`."""
         with self._lock:
             self._alerting.look_at(self._scene(is_over=True))
             self._note_what_is_missing()
             launch = self._launches.launch
             launch.ended_s = self._clock.now_s()
+            if launch.ranks:
+                launch.end_step = self._launches.steps_done()
             launch.status = status
             launch.message = message
             failures = [member.report for member in self._roster.members.values() if member.report.failed_status]

@@ -25,6 +25,8 @@ from hvbench.watching.protocol import RunInvitation
 
 _LOOK_EVERY_S = 0.5
 _LOOKS = 600
+_OPEN_MPI_JOB_KEY = "OMPI_MCA_orte_precondition_transports"
+_OPEN_MPI_ADDRESSES = "OMPI_MCA_orte_hnp_uri"
 # Below the ports that Linux hands out by itself.
 _PORTS = range(20_000, 32_768)
 
@@ -61,9 +63,9 @@ class _OpenMpiPort:
     """A port on mpirun's host. Its number and its secret follow from the key that Open MPI makes for each job."""
 
     def __init__(self, company: Company) -> None:
-        digest = hashlib.sha256(b"hvbench " + os.environ["OMPI_MCA_orte_precondition_transports"].encode())
+        digest = hashlib.sha256(b"hvbench " + os.environ[_OPEN_MPI_JOB_KEY].encode())
         port = _PORTS[int.from_bytes(hashlib.sha256(digest.digest()).digest()) % len(_PORTS)]
-        addresses = re.findall(r"\d+\.\d+\.\d+\.\d+", os.environ["OMPI_MCA_orte_hnp_uri"].partition(";")[2])
+        addresses = re.findall(r"\d+\.\d+\.\d+\.\d+", os.environ[_OPEN_MPI_ADDRESSES].partition(";")[2])
         addresses = [address for address in addresses if address != LOOPBACK] or [LOOPBACK]
         self._invitation = Invitation(addresses, port, digest.hexdigest())
         is_mpiruns_host = set(addresses) <= set(interface_by_address())

@@ -1,4 +1,4 @@
-"""A monitored host's newest samples as Prometheus metrics. This runs in `monitor`'s process, never in the agent."""
+"""A monitored host's newest samples, and its run's open alerts, as Prometheus metrics. This runs in `monitor`'s process, never in the agent."""
 
 import http.server
 import math
@@ -6,7 +6,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, get_args
 
 import pandas as pd
 from prometheus_client import CollectorRegistry, MetricsHandler
@@ -17,6 +17,7 @@ from hvbench.errors import UserError, explain
 from hvbench.rundir import tables
 from hvbench.rundir.follow import RunFollower, Window
 from hvbench.rundir.layout import RunDirectory
+from hvbench.rundir.manifest import AlertName, Launch
 
 # The tables that are served, and the word that follows `hvbench_` in the names of their metrics.
 _PREFIXES = {
@@ -64,6 +65,7 @@ class SampleCollector(Collector):
             return
         with self._lock:
             run = self._follower.read()
+        yield _alerts_metric(run.last)
         for table in _PREFIXES:
             samples = run[table]
             samples = samples[samples["host"] == run.last.hosts[0].name]
@@ -71,6 +73,14 @@ class SampleCollector(Collector):
             for column in _served_columns(table):
                 if newest[column].notna().any():
                     yield _metric(table, column, newest)
+
+
+def _alerts_metric(launch: Launch) -> Metric:
+    metric = GaugeMetricFamily("hvbench_alert", "The number of open alerts of a kind.", labels=["kind"])
+    open_kinds = [alert.kind for alert in launch.alerts if alert.closed_s is None]
+    for kind in get_args(AlertName):
+        metric.add_metric([kind], open_kinds.count(kind))
+    return metric
 
 
 def _served_columns(table: tables.Table) -> list[str]:

@@ -1,6 +1,5 @@
 """What the agents and the leader tell each other."""
 
-import os
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -41,7 +40,7 @@ class RunInvitation(BaseModel):
 
 def this_network_id() -> str:
     """Equal for the processes that share a loopback interface."""
-    return f"{kernel_id()} {os.readlink(Path('/proc/self/ns/net'))}"
+    return f"{kernel_id()} {Path('/proc/self/ns/net').readlink()}"
 
 
 class Pace(BaseModel):

@@ -8,7 +8,7 @@ from hvbench.analysis.alerts.hangs import Hang, hang_in
 from hvbench.analysis.learning.failures import zero_rate
 from hvbench.analysis.learning.progress import Learning
 from hvbench.analysis.learning.reasons import LearningVerdict, ZeroRate
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Launch, Location, RaisedAlert
 from hvbench.rundir.reader import Run
 
 
@@ -19,6 +19,9 @@ class AlertKind(enum.StrEnum):
     NOT_FINITE = "not_finite"
     RANK_DIED = "rank_died"
     FAILED = "failed"
+    SLOWDOWN = "slowdown"
+    MEMORY = "memory"
+    DISK = "disk"
     ZERO_RATE = "zero_rate"
     NOT_LEARNING = "not_learning"
 
@@ -28,9 +31,9 @@ class AlertKind(enum.StrEnum):
         return self in (AlertKind.HANG, AlertKind.STANDSTILL, AlertKind.NOT_FINITE)
 
     @property
-    def is_about_progress(self) -> bool:
-        """Whether the steps ran as they should, and only gained too little."""
-        return self in (AlertKind.ZERO_RATE, AlertKind.NOT_LEARNING)
+    def is_a_fault(self) -> bool:
+        """Whether the training broke off. With the other kinds, its steps went on."""
+        return self.voids_the_work or self in (AlertKind.RANK_DIED, AlertKind.FAILED)
 
 
 _KIND_OF_FAULT = {
@@ -51,11 +54,14 @@ class LaunchFailure:
 @dataclass(frozen=True)
 class Alert:
     kind: AlertKind
-    facts: LaunchFailure | Hang | GpuStandstill | ZeroRate | Learning
+    facts: RaisedAlert | LaunchFailure | Hang | GpuStandstill | ZeroRate | Learning
     step: int | None = None
     ranks: list[int] = field(default_factory=list)
     """The ranks at fault, where the records show them."""
     time_s: float | None = None
+    location: Location | None = None
+    closed_s: float | None = None
+    """When it no longer held. None for an alert that is open."""
 
 
 def alerts_on(run: Run, learning: Learning, now_s: float | None = None) -> list[Alert]:
@@ -64,13 +70,29 @@ def alerts_on(run: Run, learning: Learning, now_s: float | None = None) -> list[
     if failure and failure.kind is AlertKind.NOT_FINITE:
         return [failure]
     has_recorded_hang = failure is not None and failure.kind is AlertKind.HANG
-    standstill = None if has_recorded_hang else _standstill(run, now_s)
-    alerts = [alert for alert in (standstill, _zero_rate(run), _of_learning(learning), failure) if alert]
-    return sorted(alerts, key=lambda alert: alert.kind.is_about_progress)
+    # Whoever watched the ranks for a hang saw more than the tables hold.
+    was_watched = run.last.stall_s is not None
+    standstill = None if has_recorded_hang or was_watched else _standstill(run, now_s)
+    found = [alert for alert in (standstill, _zero_rate(run), _of_learning(learning), failure) if alert]
+    alerts = [*map(_as_raised, run.last.alerts), *found]
+    return sorted(alerts, key=lambda alert: (alert.closed_s is not None, not alert.kind.is_a_fault))
+
+
+def _as_raised(raised: RaisedAlert) -> Alert:
+    return Alert(
+        AlertKind(raised.kind),
+        raised,
+        step=raised.step,
+        ranks=raised.ranks,
+        time_s=raised.time_s,
+        location=raised.location,
+        closed_s=raised.closed_s,
+    )
 
 
 def _failure(launch: Launch, learning: Learning) -> Alert | None:
-    if launch.status != "failed":
+    is_told_already = any(raised.summary in (launch.message or "") for raised in launch.alerts)
+    if launch.status != "failed" or is_told_already:
         return None
     facts = LaunchFailure(launch.message)
     fault = launch.fault
@@ -79,8 +101,7 @@ def _failure(launch: Launch, learning: Learning) -> Alert | None:
     if fault is None:
         return Alert(AlertKind.FAILED, facts, time_s=launch.ended_s)
     kind = _KIND_OF_FAULT.get(fault.kind, AlertKind.FAILED)
-    ranks = [] if fault.rank is None else [fault.rank]
-    return Alert(kind, facts, step=fault.step, ranks=ranks, time_s=launch.ended_s)
+    return Alert(kind, facts, step=fault.step, ranks=fault.ranks, time_s=launch.ended_s, location=fault.location)
 
 
 def _standstill(run: Run, now_s: float | None) -> Alert | None:

@@ -11,10 +11,12 @@ from hvbench.analysis.causes.finding import SIGNIFICANT_SHARE, Suspicion
 from hvbench.analysis.causes.samples_only import Samples
 from hvbench.analysis.evidence import gpu_state
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.lines import WORK_PHASES, dearest_line
 from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.resize import MAX_RANKS, Resize
 from hvbench.analysis.model.work_changes import FasterDevices, LessWork, MixedPrecision
+from hvbench.rundir.manifest import Location
 
 _LEAST_COMPUTING_SHARE = 0.5
 # Even a GPU at full load stands idle between its kernels, and while Python starts the next step.
@@ -53,6 +55,9 @@ class Gap(enum.Enum):
     LITTLE_COMPUTING = enum.auto()
 
 
+_GAPS_WITHIN_WORK = (Gap.CORES_IDLE_IN_COMPUTE, Gap.CORES_IDLE_IN_UPDATE, Gap.GPU_IDLE, Gap.GPU_DOES_LITTLE)
+
+
 @dataclass(frozen=True)
 class Doubt:
     gap: Gap
@@ -81,8 +86,9 @@ def computing_or_unknown(evidence: Evidence) -> Suspicion:
     doubt = _doubt_about_gpus(evidence) if evidence.on_gpus else _doubt_about_cores(evidence)
     if doubt is None:
         doubt = _doubt_about_the_rest(evidence)
+    location = dearest_line(evidence, *WORK_PHASES)
     if doubt is not None:
-        return _unknown(doubt)
+        return _unknown(doubt, location if doubt.gap in _GAPS_WITHIN_WORK else None)
 
     computing_s = _computing_s(evidence)
     exchange_share = evidence.exchange_s.mean / evidence.step_s.mean
@@ -92,11 +98,13 @@ def computing_or_unknown(evidence: Evidence) -> Suspicion:
         cores_per_rank=None if evidence.on_gpus else sum(_cpu_times_s(evidence)) / computing_s,
         exchange_share=exchange_share if exchange_share >= SIGNIFICANT_SHARE else None,
     )
-    return Suspicion(cause="compute", facts=facts, removal=LessWork(computing_s), remedies=_remedies(evidence))
+    return Suspicion(
+        cause="compute", facts=facts, location=location, removal=LessWork(computing_s), remedies=_remedies(evidence)
+    )
 
 
-def _unknown(facts: Doubt | SamplesSayNothing) -> Suspicion:
-    return Suspicion(cause="unknown", facts=facts, removal=None, remedies=())
+def _unknown(facts: Doubt | SamplesSayNothing, location: Location | None = None) -> Suspicion:
+    return Suspicion(cause="unknown", facts=facts, location=location, removal=None, remedies=())
 
 
 def _from_samples(evidence: Evidence) -> Suspicion:

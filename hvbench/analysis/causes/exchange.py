@@ -5,10 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hvbench.analysis.causes.exchange_remedies import remedies_for_a_full_link, remedies_for_a_slow_exchange
+from hvbench.analysis.causes.exchange_remedies import (
+    remedies_for_a_full_link,
+    remedies_for_a_slow_exchange,
+    repeated_exchanges,
+)
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence import link_state
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.lines import dearest_line
 from hvbench.analysis.evidence.readings import among_the_largest
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.model.exchange_changes import USUAL_LATENCY_S, NoExchange, SetLink
@@ -31,6 +36,8 @@ class ExchangeTime:
     """The rate at which the busiest host sent while it exchanged."""
     queued_share: float | None
     """The share of the exchange in which bytes stood in line for the link."""
+    repeats: int
+    """How often a step exchanges the same gradients."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,7 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         hidden_s=evidence.transfer_s.mean - exposed_s,
         bytes_per_s=known(link_state.send_rates(evidence).job_bytes_per_s),
         queued_share=link_state.queued_share(evidence),
+        repeats=repeated_exchanges(evidence),
     )
     if evidence.link_is_full:
         model = StepModel.fit([evidence])
@@ -83,7 +91,8 @@ def _full_link(evidence: Evidence, time: ExchangeTime, link_bits_per_s: float) -
         foreign_bytes_per_s=foreign_rate if is_shared else None,
     )
     remedies = remedies_for_a_full_link(evidence, link_bits_per_s, is_shared=is_shared)
-    return Suspicion(cause="link", facts=facts, removal=_UNLIMITED_LINK, remedies=remedies)
+    location = dearest_line(evidence, "wait")
+    return Suspicion(cause="link", facts=facts, location=location, removal=_UNLIMITED_LINK, remedies=remedies)
 
 
 def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
@@ -98,6 +107,7 @@ def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
     return Suspicion(
         cause="communication",
         facts=facts,
+        location=dearest_line(evidence, "wait"),
         removal=NoExchange(),
         remedies=remedies_for_a_slow_exchange(evidence),
         ordinary_s=time.exposed_s + facts.displaced_s - _abnormal_s(evidence, facts),
@@ -118,7 +128,7 @@ def _abnormal_s(evidence: Evidence, facts: SlowExchange) -> float:
     copying_s = facts.copying_s
     if copying_s is None:
         copying_s = max(0.0, exposed_s - latency_s)
-    return max(0.0, exposed_s - copying_s - min(latency_s, USUAL_LATENCY_S))
+    return max(0.0, exposed_s - copying_s / facts.time.repeats - min(latency_s, USUAL_LATENCY_S))
 
 
 def _unstretched_share(evidence: Evidence) -> float:

@@ -6,6 +6,7 @@ from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.model import exchange_changes as changes
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.work_changes import Accumulate
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
 # More passes would gain more, but few models learn as well with a batch that is larger still.
 _LESS_OFTEN = Accumulate(4)
@@ -15,6 +16,8 @@ _WORTH_BUYING_FACTOR = 1.8
 _FP16_PAYS_ON_CPUS_BITS_PER_S = 500e6
 _SLOW_CYCLE_MS = 10.0
 _LEAST_FUSION_BYTES = 1 << 20
+# An epoch's last step may have fewer passes.
+_ROUNDING_UP = 0.1
 
 
 def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shared: bool = False) -> tuple[Change, ...]:
@@ -33,7 +36,7 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     is_on_cpus = any(rank.device == "cpu" for rank in launch.ranks)
     if not launch.is_compressed and (not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S):
         remedies.append(changes.Compress())
-    return (*remedies, _LESS_OFTEN)
+    return (*remedies, _less_often(evidence))
 
 
 def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
@@ -44,10 +47,26 @@ def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
     if cycle_ms > _SLOW_CYCLE_MS and cycle_ms / 1000 > evidence.exchange_s.mean / 4:
         return (changes.ShorterCycle(cycle_ms),)
     if _number(environment, "HOROVOD_FUSION_THRESHOLD") < _LEAST_FUSION_BYTES:
-        return (changes.FuseTensors(), _LESS_OFTEN)
+        return (changes.FuseTensors(), _less_often(evidence))
     if evidence.on_gpus and launch.collectives in ("gloo", "mpi"):
-        return (changes.UseNccl(), _LESS_OFTEN)
-    return (_LESS_OFTEN,)
+        return (changes.UseNccl(), _less_often(evidence))
+    return (_less_often(evidence),)
+
+
+def repeated_exchanges(evidence: Evidence) -> int:
+    """How often a step exchanges the same gradients. Two models that each exchange once, as in a GAN, count as once."""
+    launch = evidence.launch
+    step_bytes = evidence.measured.network.gradient_bytes
+    if not (evidence.exchanges.mean > 1 and step_bytes and launch.parameters):
+        return 1
+    value_bytes = FLOAT32_BYTES // 2 if launch.is_compressed else FLOAT32_BYTES
+    copies = step_bytes / (value_bytes * launch.parameters)
+    return max(1, math.floor(min(evidence.exchanges.mean, copies) + _ROUNDING_UP))
+
+
+def _less_often(evidence: Evidence) -> Change:
+    exchanges = repeated_exchanges(evidence)
+    return changes.ExchangeOncePerStep(exchanges) if exchanges > 1 else _LESS_OFTEN
 
 
 def _number(environment: dict[str, str], name: str) -> float:

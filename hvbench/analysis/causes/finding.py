@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.step_model import Range
+from hvbench.rundir.manifest import Location
 
 # A cause that takes this share of the time makes a run 18% slower.
 SIGNIFICANT_SHARE = 0.15
@@ -23,6 +24,8 @@ class Suspicion:
     """What the user could do. `removal` is one of them if the cause can be mended outright."""
     ranks: list[int] = field(default_factory=list)
     """The ranks at fault."""
+    location: Location | None = None
+    """The user's line at which the time goes."""
     is_inherent: bool = False
     """Whether the cause comes with the job's size, and so gives way to any fault that matters."""
     ordinary_s: float = 0.0
@@ -60,6 +63,8 @@ class Finding:
     step_s: float
     """The mean of the steps that the facts describe. It is NaN if no step was timed."""
     ranks: list[int] = field(default_factory=list)
+    """The ranks at fault. It is empty if all ranks are alike."""
+    location: Location | None = None
     share: float | None = None
     """The cause's share of the time spent on steps, between them and on saving."""
     cost_s: float | None = None

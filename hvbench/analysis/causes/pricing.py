@@ -132,7 +132,8 @@ class ModelledRun:
             cause=cause.name,
             facts=dearest.suspicion.facts,
             step_s=step_s,
-            ranks=sorted(ranks),
+            ranks=self.whole.unless_all(ranks),
+            location=dearest.suspicion.location,
             share=share,
             cost_s=cost_s,
             stretch=self.slow_stretch(dearest.stretch_number) if dearest.stretch_number else None,
@@ -146,7 +147,7 @@ class ModelledRun:
             last_step=int(stretch.step[-1]),
             started_s=float(stretch.started_s[0]),
             ended_s=float(stretch.started_s[-1] + stretch.step_s.values[-1]),
-            duration_s=float(stretch.step_s.values.sum()),
+            duration_s=float(stretch.step_s.values @ stretch.span_steps),
             step_s=stretch.step_s.mean,
             normal_step_s=self.stretches[0].step_s.mean,
         )

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.lines import dearest_line
 from hvbench.analysis.model.work_changes import NoSaving, SaveLessOften
+from hvbench.rundir import tables
 
 HARMLESS_SHARE = 0.02
 
@@ -17,15 +19,27 @@ class Saves:
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
-    after_each_row_s = evidence.saving_s.values * evidence.span_steps
-    pauses_s = after_each_row_s[after_each_row_s > 0]
-    if not len(pauses_s) or not evidence.step_s.mean > 0:
+    count = int(evidence.saves.values.sum())
+    if not count or not evidence.step_s.mean > 0:
         return None
-    saves = Saves(len(pauses_s), float(pauses_s.mean()))
+    saves = Saves(count, float(evidence.saving_s.values @ evidence.span_steps) / count)
     every_steps = _rounded_up(saves.mean_s / (HARMLESS_SHARE * evidence.step_s.mean))
+    ranks = _ranks_that_save_alone(evidence)
     return Suspicion(
-        cause="checkpoint", facts=saves, removal=NoSaving(), remedies=(SaveLessOften(every_steps, saves.mean_s),)
+        cause="checkpoint",
+        facts=saves,
+        ranks=ranks,
+        location=dearest_line(evidence, "saving", ranks=ranks),
+        removal=NoSaving(),
+        remedies=(SaveLessOften(every_steps, saves.mean_s),),
     )
+
+
+def _ranks_that_save_alone(evidence: Evidence) -> list[int]:
+    """The rank that most saves are recorded for, if there is one."""
+    ranks = evidence.measured.run[tables.SAVES]["rank"]
+    counts = ranks[ranks.isin(range(len(evidence.launch.ranks)))].value_counts()
+    return [int(rank) for rank in counts.index[counts > len(ranks) / 2]]
 
 
 def _rounded_up(count: float) -> int:

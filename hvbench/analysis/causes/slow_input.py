@@ -1,23 +1,74 @@
 """Waiting for the next batch."""
 
+import math
 from dataclasses import dataclass
+
+import numpy as np
 
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.lines import dearest_line, seconds_at_lines
 from hvbench.analysis.evidence.readings import among_the_largest
 from hvbench.analysis.model.work_changes import InputInTime
+from hvbench.rundir.manifest import Location
+
+# Batches do not all take the same time, so workers that only just keep up would not.
+_WORKER_MARGIN = 1.25
+# Workers that spend less than this share of the wait in the user's code are not why the rank waits.
+_LEAST_LOADER_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class InputWait:
     wait_s: float
     """The mean wait in a step, on the rank that waits longest."""
+    workers_needed: int
+    """How many batches a rank must prepare at once to have each in time."""
+    lacks_cores: bool
+    """Whether the host's cores are so busy that most of the wait would stay with any number of workers."""
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
     if not evidence.input_s.mean > 0:
         return None
     ranks = among_the_largest(evidence.input_s.means)
-    facts = InputWait(float(evidence.input_s.means[ranks].max()))
+    wait_s = float(evidence.input_s.means[ranks].max())
     removal = InputInTime()
-    return Suspicion(cause="input", facts=facts, ranks=ranks, removal=removal, remedies=(removal,))
+    return Suspicion(
+        cause="input",
+        facts=InputWait(wait_s, _workers_needed(evidence, wait_s), _lacks_cores(evidence, ranks[0], wait_s)),
+        ranks=ranks,
+        location=_line(evidence, ranks),
+        removal=removal,
+        remedies=(removal,),
+    )
+
+
+def _workers_needed(evidence: Evidence, wait_s: float) -> int:
+    program = evidence.launch.program
+    workers = (program.loader_workers or 0) if program else 0
+    step_s = evidence.step_s.mean
+    preparing_s = workers * step_s if workers else wait_s
+    rest_s = max(step_s - wait_s, 0.01 * step_s)
+    return max(2, workers + 1, math.ceil(_WORKER_MARGIN * preparing_s / rest_s))
+
+
+def _lacks_cores(evidence: Evidence, rank: int, wait_s: float) -> bool:
+    for number, machine in enumerate(evidence.crowding):
+        if rank in machine.ranks:
+            # Waiting for other ranks may spin, and that would end with the wait.
+            waiting_cpu_s = np.nansum(evidence.wait_cpu_s.means[machine.ranks])
+            all_cores = evidence.measured.machines[number].cores or machine.cores
+            of_the_machine_s = (evidence.busy_s.means[number] - waiting_cpu_s) / all_cores
+            of_the_ranks_s = (evidence.cpu_s.means[machine.ranks].sum() - waiting_cpu_s) / machine.cores
+            shortest_step_s = np.fmax(of_the_machine_s, of_the_ranks_s)
+            return bool(shortest_step_s > evidence.step_s.mean - wait_s / 2)
+    return False
+
+
+def _line(evidence: Evidence, ranks: list[int]) -> Location | None:
+    """A rank that waits for a worker stands at its loop's first line, so the worker's line says more."""
+    in_workers_s = sum(seconds_at_lines(evidence, ["loader"], ranks).values())
+    waiting_s = sum(seconds_at_lines(evidence, ["input"], ranks).values())
+    phase = "loader" if in_workers_s > _LEAST_LOADER_SHARE * waiting_s else "input"
+    return dearest_line(evidence, phase, ranks=ranks)

@@ -1,4 +1,4 @@
-"""Whose fault a slow rank is: its own, the scheduler's on crowded cores, or a throttled GPU's."""
+"""Whose fault a slow rank is: its own, chance's, the scheduler's on crowded cores, or a throttled GPU's."""
 
 import dataclasses
 
@@ -8,6 +8,7 @@ from hvbench.analysis.evidence.cores import Crowding
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.readings import indices
 from hvbench.analysis.evidence.slow_ranks import SlowRanks
+from hvbench.analysis.measures.steps import mean_of
 
 _THROTTLED_SHARE = 0.2
 _NEIGHBOURS_SHARE_OF_WAIT = 0.7
@@ -15,6 +16,22 @@ _NEIGHBOURS_SHARE_OF_WAIT = 0.7
 
 def throttled_ranks(evidence: Evidence) -> list[int]:
     return indices(evidence.gpu_throttled_s.means >= _THROTTLED_SHARE * evidence.step_s.mean)
+
+
+def wait_for_the_last_s(evidence: Evidence) -> float:
+    """How long a mean rank waits in a step for the one whose work takes longest."""
+    work_s = evidence.work_s.values
+    return mean_of(work_s.max(axis=1) - work_s.mean(axis=1))
+
+
+def is_always_the_same(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether the ranks that are slow on average explain half of the wait for the last rank."""
+    return slow.delay_s + slow.held_share * evidence.exchange_s.mean >= wait_for_the_last_s(evidence) / 2
+
+
+def is_another_causes(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether throttled GPUs or crowded cores account for the slow ranks."""
+    return bool(np.isin(slow.ranks, throttled_ranks(evidence)).all()) or are_merely_unlucky(evidence, slow)
 
 
 def crowding_around(evidence: Evidence, rank: int) -> Crowding:

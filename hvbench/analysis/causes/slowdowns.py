@@ -37,12 +37,13 @@ def _slowdown(run: ModelledRun, number: int) -> Slowdown:
     normal = run.stretches[0]
     extra_s = slow.step_s.mean - normal.step_s.mean
     stretch = vars(run.slow_stretch(number))
-    cost_s = extra_s * len(slow.step)
+    cost_s = extra_s * float(slow.span_steps.sum())
     culprit = _largest_rise(run, number, least_rise_s=_EXPLAINED_SHARE * extra_s)
     if culprit is None:
         return Slowdown(**stretch, cost_s=cost_s, cause="unknown", ranks=[], why=_unexplained(slow, normal))
     suspicion = culprit.suspicion
-    why = Finding(cause=suspicion.cause, facts=suspicion.facts, step_s=slow.step_s.mean, ranks=suspicion.ranks)
+    ranks = slow.unless_all(suspicion.ranks)
+    why = Finding(cause=suspicion.cause, facts=suspicion.facts, step_s=slow.step_s.mean, ranks=ranks)
     return Slowdown(**stretch, cost_s=cost_s, cause=why.cause, ranks=why.ranks, why=why)
 
 

@@ -17,9 +17,12 @@ def _causes(*names: str) -> list[Cause]:
 CAUSES = _causes(
     "slow_input:suspect",
     "user_code:suspect",
+    "garbage_collection:suspect",
+    "recompilation:suspect",
     "gpu_throttle:suspect",
     "cpu_contention:suspect",
     "straggler:suspect",
+    "uneven_work:suspect",
     "exchange:suspect",
 )
 """These are given each steady stretch of the run, which has at least one step."""

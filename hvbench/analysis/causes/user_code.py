@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.lines import dearest_line
 from hvbench.analysis.evidence.readings import among_the_largest
 from hvbench.analysis.model.work_changes import UserCodeAside
 
@@ -34,7 +35,14 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     )
     ranks = among_the_largest(evidence.user_code_s.means) if names_in_step else []
     removal = UserCodeAside(_share_that_holds_training_up(evidence, in_step_s))
-    return Suspicion(cause="user_code", facts=facts, ranks=ranks, removal=removal, remedies=(removal,))
+    return Suspicion(
+        cause="user_code",
+        facts=facts,
+        ranks=ranks,
+        location=dearest_line(evidence, "user_code", ranks=ranks),
+        removal=removal,
+        remedies=(removal,),
+    )
 
 
 def _share_that_holds_training_up(evidence: Evidence, in_step_s: float) -> float:

@@ -49,23 +49,29 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
     after_log_s = of_ranks("user_code_s").or_zero
     is_busy = timed.matrix("user_code_cpu_s") > _BUSY_SHARE * after_log_s
     user_code_s = np.where(is_busy, 0.0, after_log_s)
+    gc_s = of_ranks("gc_s")
+    compile_s = of_ranks("compile_s")
+    beside_work_s = input_s.or_zero + user_code_s + gc_s.or_zero + compile_s.or_zero
     pauses = _pauses(measured)
     evidence = Evidence(
         measured=measured,
         step=timed.chief["step"].to_numpy(),
         started_s=timed.chief["time_s"].to_numpy(),
-        span_steps=timed.span_steps,
+        span_steps=timed.steps_per_row,
         step_s=Readings(timed.chief["step_s"].to_numpy()),
         exchange_s=Readings(timed.exchange_s),
         transfer_s=Readings(timed.transfer_s),
         overlap_window_s=Readings(timed.of_slowest_rank("overlap_window_s")),
         overlap_cpu_s=Readings(timed.of_slowest_rank("overlap_cpu_s")),
         saving_s=Readings(pauses.saving_s),
+        saves=Readings(pauses.saves),
         between_steps_s=Readings(pauses.unmarked_s),
         input_s=input_s,
         user_code_s=Readings(user_code_s),
         busy_after_log_s=Readings(after_log_s - user_code_s),
-        work_s=Readings(step_s - input_s.or_zero - user_code_s - timed.matrix("wait_s")),
+        gc_s=gc_s,
+        compile_s=compile_s,
+        work_s=Readings(step_s - beside_work_s - timed.matrix("wait_s")),
         compute_s=of_ranks("compute_s"),
         compute_cpu_s=of_ranks("compute_cpu_s"),
         update_s=of_ranks("update_s"),
@@ -73,6 +79,7 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         wait_cpu_s=of_ranks("wait_cpu_s"),
         other_s=of_ranks("other_s"),
         work_done=of_ranks(_unit_of_work(timed)),
+        exchanges=of_ranks("exchanges"),
         cpu_s=Readings(rises(processes, "user_s").values + rises(processes, "system_s").values),
         running_s=rises(processes, "thread_running_s"),
         queued_s=rises(processes, "thread_queued_s"),
@@ -106,22 +113,31 @@ def _columns(timed: TimedSteps, columns: list) -> Readings:
 
 def _unit_of_work(timed: TimedSteps) -> str:
     """The column that measures a step's work best."""
-    for column in ("flops", "target_tokens"):
+    for column in ("flops", "target_tokens", "input_values"):
         if timed.by_rank[column].notna().any():
             return column
     return "examples"
 
 
+def _sum_after_each_step(timed: TimedSteps, pauses: pd.DataFrame, values: pd.Series) -> np.ndarray:
+    """The sum of `values` over the saves or evaluations that follow each step. Their `step` counts the steps done."""
+    steps_done = timed.chief["step"] + 1
+    if (timed.chief["sampled_from"] > 1).any():
+        # Most steps have no row, so a pause goes to the last one that has.
+        rows = np.searchsorted(np.sort(steps_done), pauses["step"], side="right") - 1
+        return np.bincount(rows[rows >= 0], values.fillna(0)[rows >= 0], minlength=len(steps_done))
+    return steps_done.map(values.groupby(pauses["step"]).sum()).fillna(0).to_numpy()
+
+
 def _duration_after_each_step_s(timed: TimedSteps, pauses: pd.DataFrame) -> np.ndarray:
-    """The length of the saves or evaluations that follow each step. Their rows hold the count of steps done."""
-    by_steps_done = pauses.groupby("step")["duration_s"].sum()
-    return (timed.chief["step"] + 1).map(by_steps_done).fillna(0).to_numpy()
+    return _sum_after_each_step(timed, pauses, pauses["duration_s"])
 
 
 class _Pauses(NamedTuple):
     """The time after each step in which no step ran."""
 
     saving_s: np.ndarray
+    saves: np.ndarray
     unmarked_s: np.ndarray
 
 
@@ -135,12 +151,14 @@ def _pauses(measured: MeasuredRun) -> _Pauses:
 
     # Every launch ends with a save, however short it is. Only those along the way are a choice.
     last_steps = timed.chief.groupby("launch")["step"].max()
-    saving_s = _duration_after_each_step_s(timed, saves[saves["step"] <= saves["launch"].map(last_steps)])
+    along_the_way = saves[saves["step"] <= saves["launch"].map(last_steps)]
+    saving_s = _duration_after_each_step_s(timed, along_the_way)
+    counts = _sum_after_each_step(timed, along_the_way, (along_the_way["duration_s"] > 0).astype(float))
     if timed.by_rank["user_code_s"].isna().all():
         # A loop that times no code of a user's pauses only for what it marks, and for getting the ranks ready for it.
         saving_s = saving_s + np.where((saves_s > 0) & (evaluations_s == 0), unmarked_s, 0.0)
         unmarked_s = np.where(saves_s + evaluations_s > 0, 0.0, unmarked_s)
-    return _Pauses(saving_s / timed.span_steps, unmarked_s / timed.span_steps)
+    return _Pauses(saving_s / timed.steps_per_row, counts, unmarked_s / timed.span_steps)
 
 
 def _gaps_s(timed: TimedSteps) -> np.ndarray:

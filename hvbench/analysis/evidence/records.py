@@ -1,6 +1,7 @@
 """What was recorded in each step of a run, with the samples divided among the steps."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,6 +36,8 @@ class StepRecords:
     """The CPU time that the exchange took during the backward pass."""
     saving_s: Readings
     """The pause for a checkpoint after the step."""
+    saves: Readings
+    """The number of saves in `saving_s`, over all the steps that the row stands for."""
     between_steps_s: Readings
     """Time after the step that belongs to no step, evaluation or save, as between two epochs."""
 
@@ -44,8 +47,10 @@ class StepRecords:
     """Time within the step of a user's program that is certainly not training."""
     busy_after_log_s: Readings
     """Time after the step was logged in which the cores were busy. It is training if the loop logs too early."""
+    gc_s: Readings
+    compile_s: Readings
     work_s: Readings
-    """The step without `user_code_s` and without the waits for input and for the exchange."""
+    """The step without the user's code, garbage collection, compiling and the waits for input and for the exchange."""
     compute_s: Readings
     compute_cpu_s: Readings
     update_s: Readings
@@ -53,7 +58,9 @@ class StepRecords:
     wait_cpu_s: Readings
     other_s: Readings
     work_done: Readings
-    """Operations if they were counted, and otherwise tokens or examples."""
+    """Operations if they were counted, and otherwise tokens, the values in the model's input, or examples."""
+    exchanges: Readings
+    """How often the gradients were exchanged in the step."""
     cpu_s: Readings
     running_s: Readings
     """The time that the rank's busiest thread spent on a core."""
@@ -100,9 +107,19 @@ class StepRecords:
         return bool(self.launch.ranks) and self.exchange_s.is_known
 
     @property
+    def beside_work_s(self) -> np.ndarray:
+        """Each rank's time in each step that is neither its work nor a wait for the others."""
+        return self.input_s.or_zero + self.user_code_s.values + self.gc_s.or_zero + self.compile_s.or_zero
+
+    @property
     def mean_cycle_s(self) -> float:
         """A mean step, with its share of the saves and of the time between steps."""
         return self.step_s.mean + self.saving_s.mean + self.between_steps_s.mean
+
+    def unless_all(self, ranks: Iterable[int]) -> list[int]:
+        """The ranks at fault in order, or none if these are all ranks, because then no rank differs."""
+        ordered = sorted(ranks)
+        return [] if len(ordered) == len(self.launch.ranks) else ordered
 
     @property
     def on_gpus(self) -> bool:

@@ -128,7 +128,7 @@ def data_use(run: Run) -> DataUse | None:
 def _steps_done(run: Run) -> int | None:
     steps = run[tables.STEPS]["step"]
     if len(steps):
-        return max(run.last.start_step, int(steps.max()) + 1)
+        return max(run.last.start_step, run.last.end_step or 0, int(steps.max()) + 1)
     # Ranks that record their steps and have recorded none have done none.
     return run.last.start_step if shares_clock(run.last) else None
 

@@ -22,6 +22,11 @@ from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.reader import Run
 
+# Compiling in fewer steps than this, as for an epoch's last and smaller batch, is a late part of warm-up.
+_LEAST_RECOMPILING_STEPS = 3
+# Its multiples are spread evenly between 0 and 1, also those of every eighth or hundredth number.
+_GOLDEN_RATIO = 0.6180339887498949
+
 
 def shares_clock(launch: Launch) -> bool:
     """Whether the launch's ranks stamp their steps by the same clock as the samples.
@@ -58,12 +63,16 @@ class TimedSteps:
             return self.launch.stated.step_s
         if self.chief.empty:
             return math.nan
-        return float(np.average(self._step_s, weights=self.span_steps))
+        return float(np.average(self._step_s, weights=self.steps_per_row))
 
     @cached_property
     def span_steps(self) -> np.ndarray:
-        """How many steps each row stands for. A log may give one mean for every hundred steps."""
+        """Of how many consecutive steps each row is the mean. A log may give one for every hundred steps."""
         return self.chief["span_steps"].fillna(1).to_numpy()
+
+    @cached_property
+    def steps_per_row(self) -> np.ndarray:
+        return steps_per_row(self.chief).to_numpy()
 
     @cached_property
     def has_phases(self) -> bool:
@@ -84,7 +93,12 @@ class TimedSteps:
     @cached_property
     def transfer_s(self) -> np.ndarray:
         """The whole exchange of each step: `exchange_s`, and the part that the backward pass hides."""
-        return self.exchange_s + self.of_slowest_rank("overlap_s")
+        early_share = self.launch.early_share
+        if self.by_rank["overlap_s"].notna().any() or not early_share:
+            return self.exchange_s + self.of_slowest_rank("overlap_s")
+        # Where only the window was timed, it is either full, or what is left after it is just the last bucket.
+        early_buckets_s = self.exchange_s * early_share / max(1 - early_share, 1e-9)
+        return self.exchange_s + np.minimum(self.of_slowest_rank("overlap_window_s"), early_buckets_s)
 
     def of_slowest_rank(self, column: str) -> np.ndarray:
         """One of the overlap's columns, from the slowest rank of each step. Where it is empty, nothing overlapped.
@@ -209,6 +223,11 @@ def mean_of(values: np.ndarray) -> float:
     return float(taken.mean()) if taken.size else math.nan
 
 
+def steps_per_row(steps: pd.DataFrame) -> pd.Series:
+    """How many steps each row stands for. In a long run, a row may be a sample from several."""
+    return steps["span_steps"].fillna(1) * steps["sampled_from"].fillna(1)
+
+
 def warmup_steps(launch_steps: int) -> int:
     """How many first steps of a launch are not timed, because they optimise graphs and fill memory pools.
 
@@ -233,7 +252,7 @@ def timed_steps(run: Run) -> TimedSteps:
     launch = run.last
     steps = run[tables.STEPS]
     if shares_clock(launch):
-        steps = _without_warmup(run)
+        steps = _evenly_sampled(_without_warmup(run))
         ranks_per_step = len(launch.ranks)
     else:
         # A log of step times alone gives no time to its warm-up, and often holds only some of the job's ranks.
@@ -260,7 +279,20 @@ def _without_warmup(run: Run) -> pd.DataFrame:
         if number in steps_per_launch.index and _setup_of(launch) == last_setup:
             first_timed_steps[number] = launch.start_step + warmup_steps(steps_per_launch[number])
     is_warm = steps["step"] >= steps["launch"].map(first_timed_steps)
-    return steps[is_warm & ~is_compiling(steps)]
+    is_timed = is_warm & ~is_compiling(steps)
+    recompiling_steps = steps.loc[is_timed & (steps["compile_s"] > 0), "step"].unique()
+    if 0 < len(recompiling_steps) < _LEAST_RECOMPILING_STEPS:
+        is_timed &= ~steps["step"].isin(recompiling_steps)
+    return steps[is_timed]
+
+
+def _evenly_sampled(steps: pd.DataFrame) -> pd.DataFrame:
+    """The rows, thinned out everywhere as much as they are at the run's end, so that each has the same weight."""
+    if not (steps["sampled_from"] > 1).any():
+        return steps
+    sampled_from = steps["sampled_from"].fillna(1)
+    is_kept = steps["step"] * _GOLDEN_RATIO % 1 < sampled_from / sampled_from.max()
+    return steps[is_kept].assign(sampled_from=sampled_from.max())
 
 
 def _setup_of(launch: Launch) -> object:

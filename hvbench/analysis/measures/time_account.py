@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hvbench.analysis.measures.missing import known, sum_of_known
-from hvbench.analysis.measures.steps import is_compiling, shares_clock
+from hvbench.analysis.measures.steps import is_compiling, shares_clock, steps_per_row
 from hvbench.analysis.measures.waiting import exchange_seconds, straggler_seconds
 from hvbench.rundir import tables
 from hvbench.rundir.reader import Run
@@ -28,6 +28,8 @@ class TimeAccount:
     communication_s: float | None = None
     update_s: float | None = None
     user_code_s: float | None = None
+    gc_s: float | None = None
+    compile_s: float | None = None
     recording_s: float | None = None
     unsplit_s: float | None = None
     """Training whose phases were not recorded."""
@@ -51,8 +53,8 @@ def time_account(run: Run) -> TimeAccount:
     steps = run[tables.STEPS]
     is_chief = steps["rank"] == 0
     compiled = is_compiling(steps)
-    trained = steps.loc[is_chief & ~compiled, ["step", "step_s", "span_steps"]]
-    training_s = float((trained["step_s"] * trained["span_steps"].fillna(1)).sum())
+    trained = steps.loc[is_chief & ~compiled, ["step", "step_s", "span_steps", "sampled_from"]]
+    training_s = float((trained["step_s"] * steps_per_row(trained)).sum())
     account = _parts_of_training(steps[~compiled] if compiled.any() else steps, trained, training_s)
 
     wall_s = launch_wall_s(run)
@@ -78,21 +80,24 @@ def _until_first_steps_s(run: Run, chief: pd.DataFrame) -> float:
 
 def _parts_of_training(steps: pd.DataFrame, chief: pd.DataFrame, training_s: float) -> TimeAccount:
     """An account of only the time within steps, which is `training_s` in all."""
-    columns = steps[["step_s", "user_code_s", *tables.PHASES]].assign(work_s=steps["step_s"] - steps["wait_s"])
+    columns = steps[["step_s", *tables.PHASES, *tables.PARTS_OF_OTHER]].assign(work_s=steps["step_s"] - steps["wait_s"])
     by_step = columns.groupby(steps["step"])
     means = by_step.mean().reindex(chief["step"])
     slowest_work_s = by_step["work_s"].max().reindex(chief["step"])
     # The ranks' steps end a little apart, and the wall time is rank 0's.
-    scale = training_s / (means["step_s"].sum() or np.nan)
+    weights = steps_per_row(chief).to_numpy()
+    scale = training_s / ((means["step_s"] * weights).sum() or np.nan)
 
     def total_s(seconds: pd.Series) -> float:
-        return scale * seconds.sum(min_count=1)
+        return scale * (seconds * weights).sum(min_count=1)
 
     wait_s = total_s(means["wait_s"])
     exchange_s = total_s(pd.Series(exchange_seconds(chief["step_s"].to_numpy(), slowest_work_s.to_numpy())))
     straggler_wait_s = straggler_seconds(wait_s, exchange_s)
     # The user's code is timed as a part of `other_s`.
     user_code_s = total_s(means["user_code_s"].fillna(0).where(means["other_s"].notna()))
+    gc_s = known(total_s(means["gc_s"]))
+    compile_s = known(total_s(means["compile_s"]))
     account = TimeAccount(
         input_s=known(total_s(means["input_s"])),
         compute_s=known(total_s(means["compute_s"])),
@@ -100,7 +105,9 @@ def _parts_of_training(steps: pd.DataFrame, chief: pd.DataFrame, training_s: flo
         communication_s=known(wait_s - straggler_wait_s),
         update_s=known(total_s(means["update_s"])),
         user_code_s=known(user_code_s),
-        recording_s=known(total_s(means["other_s"]) - user_code_s),
+        gc_s=gc_s,
+        compile_s=compile_s,
+        recording_s=known(np.maximum(0.0, total_s(means["other_s"]) - user_code_s - sum_of_known([gc_s, compile_s]))),
     )
     unsplit_s = training_s - sum_of_known(account.parts().values())
     return dataclasses.replace(account, unsplit_s=unsplit_s if unsplit_s > _ROUNDING_SHARE * training_s else 0.0)

@@ -26,6 +26,15 @@ class Phases:
 
 
 @dataclass(frozen=True)
+class Interruptions:
+    """The parts of a mean step's `other_s` that were timed apart."""
+
+    user_code_s: float | None = None
+    gc_s: float | None = None
+    compile_s: float | None = None
+
+
+@dataclass(frozen=True)
 class StepTime:
     """The length of the timed steps."""
 
@@ -50,6 +59,7 @@ class RankTime:
     device: str | None
     threads: int | None
     phases: Phases
+    interruptions: Interruptions = Interruptions()
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ def step_time(timed: TimedSteps) -> StepTime:
         stated=timed.launch.stated.step_s is not None,
         median_s=known(single_steps_s.median()),
         p95_s=known(single_steps_s.quantile(0.95)),
-        timed_steps=int(timed.span_steps.sum()),
+        timed_steps=int(timed.steps_per_row.sum()),
         phases=phases,
         straggler_wait_s=straggler_wait_s,
     )
@@ -87,13 +97,14 @@ def step_time(timed: TimedSteps) -> StepTime:
 def rank_times(timed: TimedSteps) -> list[RankTime]:
     """A mean step on each rank."""
     launch = timed.launch
-    means_by_rank = timed.by_rank.groupby("rank")[list(tables.PHASES)].mean().to_dict("index")
+    means_by_rank = timed.by_rank.groupby("rank")[[*tables.PHASES, *tables.PARTS_OF_OTHER]].mean().to_dict("index")
     times = []
     for rank in launch.ranks:
         means = means_by_rank.get(rank.rank, {})
         phases = Phases(**{phase: known(means.get(phase)) for phase in tables.PHASES})
+        interruptions = Interruptions(**{part: known(means.get(part)) for part in tables.PARTS_OF_OTHER})
         host = launch.hosts[rank.host].name
-        times.append(RankTime(rank=rank.rank, host=host, device=rank.device, threads=rank.threads, phases=phases))
+        times.append(RankTime(rank.rank, host, rank.device, rank.threads, phases, interruptions))
     return times
 
 

@@ -100,6 +100,28 @@ class WaitFree(Change):
 
 
 @dataclass(frozen=True)
+class ExchangeOncePerStep(Change):
+    """A step that exchanged the gradients after each of its passes does so only after the last."""
+
+    exchanges: int
+
+    def apply(self, terms: Terms) -> Terms:
+        exchange = dataclasses.replace(
+            terms.exchange,
+            gradient_bytes=terms.exchange.gradient_bytes / self.exchanges,
+            sent_bytes=terms.exchange.sent_bytes / self.exchanges,
+            software_s=terms.exchange.software_s / self.exchanges,
+        )
+        return dataclasses.replace(
+            terms,
+            exchange=exchange,
+            overlap=dataclasses.replace(terms.overlap, window_s=terms.overlap.window_s / self.exchanges),
+            unmodelled_exchange_s=terms.unmodelled_exchange_s / self.exchanges,
+            software_doubt=max(terms.software_doubt, MODELLED_DOUBT),
+        )
+
+
+@dataclass(frozen=True)
 class NoExchange(Change):
     """The exchange takes no time, neither after the backward pass nor from the cores during it."""
 

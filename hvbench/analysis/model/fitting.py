@@ -40,11 +40,9 @@ def _for_each_lean(terms: Terms) -> dict[Lean, Terms]:
 
 def _fit_to_phases(evidence: Evidence) -> Terms:
     launch = evidence.launch
-    input_s = evidence.input_s.or_zero
-    user_code_s = evidence.user_code_s.values
     # A rank whose wait was not timed in some step is taken to have worked as usual in it.
     work_s = np.where(np.isnan(evidence.work_s.values), evidence.work_s.mean, evidence.work_s.values)
-    last_s = (input_s + user_code_s + work_s).max(axis=1)
+    last_s = (evidence.beside_work_s + work_s).max(axis=1)
 
     overlap = _overlap(evidence)
     exchange = _exchange(evidence, overlap)
@@ -54,8 +52,10 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
         lean=Lean.LIKELY,
         ranks=len(launch.ranks),
         hosts=len(launch.hosts),
-        input_s=input_s,
-        user_code_s=user_code_s,
+        input_s=evidence.input_s.or_zero,
+        user_code_s=evidence.user_code_s.values,
+        gc_s=evidence.gc_s.or_zero,
+        compile_s=evidence.compile_s.or_zero,
         work_s=work_s,
         exchange=exchange,
         overlap=overlap,
@@ -121,13 +121,14 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
     if len(evidence.step):
         input_s = evidence.input_s.or_zero
         user_code_s = evidence.user_code_s.values
+        gc_s = evidence.gc_s.or_zero
+        compile_s = evidence.compile_s.or_zero
         # The other ranks wait for a late one somewhere inside their work.
-        shared_work_s = (evidence.step_s.values - (input_s + user_code_s).max(axis=1)).clip(min=0)
+        shared_work_s = (evidence.step_s.values - evidence.beside_work_s.max(axis=1)).clip(min=0)
         work_s = np.broadcast_to(shared_work_s[:, None], input_s.shape)
     else:
         # Without any step time, a step of one second still gives the right ratios.
-        input_s = np.zeros((1, 1))
-        user_code_s = np.zeros((1, 1))
+        input_s = user_code_s = gc_s = compile_s = np.zeros((1, 1))
         work_s = np.full((1, 1), np.nan_to_num(evidence.measured.timed.mean_s, nan=1.0))
     ranks = max(1, len(evidence.launch.ranks))
     return Terms(
@@ -137,6 +138,8 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         hosts=len(evidence.launch.hosts),
         input_s=input_s,
         user_code_s=user_code_s,
+        gc_s=gc_s,
+        compile_s=compile_s,
         work_s=work_s,
         exchange=Exchange(ranks),
         overlap=Overlap(),

@@ -1,6 +1,6 @@
 """The terms that make up the time of a step, in one steady stretch of a run.
 
-step = the slowest rank's input, user code and work + the part of the exchange that is not hidden
+step = the slowest rank's input, user code, collections, compiling and work + the exchange that is not hidden
 """
 
 import dataclasses
@@ -52,6 +52,8 @@ class Terms:
     # A row for each step and a column for each measured rank.
     input_s: np.ndarray
     user_code_s: np.ndarray
+    gc_s: np.ndarray
+    compile_s: np.ndarray
     work_s: np.ndarray
 
     exchange: Exchange
@@ -78,9 +80,14 @@ class Terms:
         return "gpu" if self.evidence.on_gpus else "cpu"
 
     @cached_property
+    def beside_work_s(self) -> np.ndarray:
+        """Each rank's time in each step that is neither its work nor a wait for the others."""
+        return self.input_s + self.user_code_s + self.gc_s + self.compile_s
+
+    @cached_property
     def busy_s(self) -> np.ndarray:
         """Each rank's time in each step before it waits for the others."""
-        return self.input_s + self.user_code_s + self.work_s
+        return self.beside_work_s + self.work_s
 
     @cached_property
     def drift(self) -> float:
@@ -125,7 +132,7 @@ class Terms:
         """The step of a typical rank alone, with the cores that it has now all to itself."""
         evidence = self.evidence
         unhindered_s = evidence.work_s.means * (1 - evidence.lost_shares)
-        alone_s = np.minimum(unhindered_s, self.work_s.mean(axis=0)) + (self.input_s + self.user_code_s).mean(axis=0)
+        alone_s = np.minimum(unhindered_s, self.work_s.mean(axis=0)) + self.beside_work_s.mean(axis=0)
         return self.accumulated_s(float(alone_s[evidence.typical_ranks].mean())) - self.overlap.cpu_s
 
     def accumulated_s(self, measured_s: float) -> float:

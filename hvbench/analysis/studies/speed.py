@@ -41,7 +41,7 @@ def interval_of(value: float, *speeds: Estimate) -> Interval:
 def speed_of(timed: TimedSteps, unit: WorkUnit) -> Estimate:
     """The work of the timed steps over their time. The error is that of the steps' deviations from this ratio."""
     all_ranks_recorded = timed.chief["step"].isin(timed.by_rank["step"]).to_numpy()
-    steps_in_row = timed.chief["span_steps"].fillna(1).to_numpy()[all_ranks_recorded]
+    steps_in_row = timed.span_steps[all_ranks_recorded]
     seconds = timed.chief["step_s"].to_numpy()[all_ranks_recorded] * steps_in_row
     work = steps_in_row if unit == "steps" else np.sum(timed.matrix(unit)[all_ranks_recorded], axis=1)
     speed = work.sum() / seconds.sum()

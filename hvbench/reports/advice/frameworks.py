@@ -1,10 +1,11 @@
 """How each kind of program spells the changes that are made inside it."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Compress, WaitFree
+from hvbench.analysis.model.exchange_changes import Compress, ExchangeOncePerStep, WaitFree
 from hvbench.analysis.model.work_changes import Accumulate, MixedPrecision, SaveLessOften
 from hvbench.config.load import Settings
 from hvbench.rundir.manifest import Launch
@@ -21,9 +22,16 @@ class Spelling:
 @dataclass(frozen=True)
 class Framework:
     spell: Callable[[Change, Launch], Spelling]
-    faster_input: str
-    time_input: str
-    """How to have the wait for input timed."""
+    faster_input: Callable[[int, Launch], str]
+    """How to have batches in time, given how many must be prepared at once."""
+    time_input: str = "Record the run again, with the wait for each batch timed apart from the step."
+    own_code: str = "after `run.log` or in Keras's loop and other callbacks"
+    """Where the time lies that counts as the user's own code."""
+    compile_once: str = (
+        "Trace once: give `tf.function` an `input_signature` with None for the sizes that vary, pass tensors and not "
+        "Python numbers, and make the function outside the loop."
+    )
+    uses_horovod: bool = True
 
 
 def _in_our_trainer(change: Change, launch: Launch) -> Spelling:
@@ -50,36 +58,108 @@ def _in_horovod(change: Change, launch: Launch) -> Spelling:
     match change:
         case Accumulate():
             return Spelling(f"add up {change.factor:g} batches' gradients, as `backward_passes_per_step` does")
+        case ExchangeOncePerStep():
+            return Spelling(f"`backward_passes_per_step={change.exchanges}`, or add the gradients up before Horovod")
         case Compress():
             return Spelling("`compression=hvd.Compression.fp16`")
+    return _in_the_trainer(change, launch)
+
+
+def _in_ddp(change: Change, launch: Launch) -> Spelling:
+    match change:
+        case Accumulate() if not _trainer_of(launch):
+            return Spelling(f"add up {change.factor:g} times as many passes, all but the last under `model.no_sync()`")
+        case ExchangeOncePerStep():
+            return Spelling("run the others, forward and backward, under `with model.no_sync():`")
+        case Compress() if _trainer_of(launch) == "lightning":
+            return Spelling("`DDPStrategy(ddp_comm_hook=default_hooks.fp16_compress_hook)`")
+        case Compress():
+            return Spelling("`model.register_comm_hook(None, default_hooks.fp16_compress_hook)`")
+    return _in_the_trainer(change, launch)
+
+
+def _in_fsdp(change: Change, launch: Launch) -> Spelling:
+    match change:
+        case Accumulate():  # Each pass gathers the weights anew, so more passes would save little.
+            return Spelling(f"give each pass {change.factor:g} times the batch, if memory allows")
+        case Compress():
+            return Spelling("a 16-bit `param_dtype` and `reduce_dtype` in FSDP's policy for mixed precision")
+    return _in_the_trainer(change, launch)
+
+
+def _in_the_trainer(change: Change, launch: Launch) -> Spelling:
+    """The changes that a library's training loop has a setting for."""
+    match change, _trainer_of(launch):
+        case Accumulate(factor), "lightning":
+            return Spelling(f"multiply the Trainer's `accumulate_grad_batches` by {factor:g}")
+        case Accumulate(factor), "transformers":
+            return Spelling(f"multiply `gradient_accumulation_steps` by {factor:g}")
+        case SaveLessOften(every_steps), "lightning":
+            return Spelling(f"`ModelCheckpoint(every_n_train_steps={every_steps})`")
+        case SaveLessOften(every_steps), "transformers":
+            return Spelling(f"`save_steps={every_steps}`")
+        case SaveLessOften(every_steps), "keras":
+            return Spelling(f"`ModelCheckpoint(save_freq={every_steps})`")
     return Spelling()
 
 
-def _in_no_known_way(change: Change, launch: Launch) -> Spelling:
-    return Spelling()
+def _trainer_of(launch: Launch) -> str | None:
+    return launch.program.trainer if launch.program else None
 
 
-_PREFETCH = "Load ahead of the step and in parallel: `dataset.prefetch(tf.data.AUTOTUNE)`, from a local disk."
-_TIME_INPUT = "Record the run again, with the wait for each batch timed apart from the step."
+def _with_a_local_cache(workers: int, launch: Launch) -> str:
+    return "Keep the prepared data on a local disk, by setting `HVBENCH_CACHE` to a folder there."
 
-TRAINER = Framework(
-    spell=_in_our_trainer,
-    faster_input="Keep the prepared data on a local disk, by setting `HVBENCH_CACHE` to a folder there.",
-    time_input=_TIME_INPUT,
-)
+
+def _with_tf_data(workers: int, launch: Launch) -> str:
+    return (
+        "Load ahead of the step and in parallel, from a local disk: "
+        f"`dataset.map(load, num_parallel_calls={workers}).prefetch(tf.data.AUTOTUNE)`."
+    )
+
+
+def _with_loader_workers(workers: int, launch: Launch) -> str:
+    now = launch.program.loader_workers if launch.program else None
+    aim = "Load ahead of the step and in parallel"
+    if now is None:
+        return f"{aim}: move that work into the dataset of a `DataLoader` with `num_workers={workers}`."
+    if _trainer_of(launch) == "transformers":
+        return f"{aim}: `dataloader_num_workers={workers}`, which is now {now}."
+    return f"{aim}: `DataLoader(..., num_workers={workers}, persistent_workers=True)`, which now has {now} workers."
+
+
+_BESIDE_TRAINING = "beside loading, computing and saving"
+
+TRAINER = Framework(spell=_in_our_trainer, faster_input=_with_a_local_cache)
 HOROVOD = Framework(
     spell=_in_horovod,
-    faster_input=_PREFETCH,
+    faster_input=_with_tf_data,
     time_input="Record the run again: `KerasCallback` times it if the model is compiled with steps_per_execution=1.",
 )
-BASELINE = Framework(
-    spell=_in_no_known_way,
-    faster_input="Load ahead of the step and in parallel, from a local disk.",
-    time_input=_TIME_INPUT,
+_PROBED_TENSORFLOW = Framework(spell=_in_horovod, faster_input=_with_tf_data, own_code=_BESIDE_TRAINING)
+_DDP = Framework(
+    spell=_in_ddp,
+    faster_input=_with_loader_workers,
+    own_code=_BESIDE_TRAINING,
+    compile_once=(
+        "Compile once: `torch.compile(model, dynamic=True)` outside the loop, with tensors and not changing Python "
+        "values as its inputs. `TORCH_LOGS=recompiles` names what changes."
+    ),
+    uses_horovod=False,
 )
+_PYTORCH_BY_PARALLELISM = {
+    "fsdp": dataclasses.replace(_DDP, spell=_in_fsdp),
+    "horovod": dataclasses.replace(_DDP, spell=_in_horovod, uses_horovod=True),
+}
+BASELINE = Framework(spell=_in_the_trainer, faster_input=_with_tf_data)
 
 
 def framework_of(launch: Launch) -> Framework:
+    program = launch.program
+    if program and program.framework == "pytorch":
+        return _PYTORCH_BY_PARALLELISM.get(program.parallelism or "", _DDP)
+    if program:
+        return _PROBED_TENSORFLOW
     if launch.engine:
         return BASELINE
     if launch.source == "train":

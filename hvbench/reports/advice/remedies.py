@@ -28,7 +28,11 @@ class Advice:
 
 
 def advice_for(change: Change, measured: MeasuredRun) -> Advice:
-    advice = _within_the_program(change, measured) or _about_horovod(change, measured)
+    advice = _within_the_program(change, measured)
+    if framework_of(measured.timed.launch).uses_horovod:
+        advice = advice or _about_horovod(change, measured)
+    else:
+        advice = advice or _about_torch_distributed(change, measured)
     return advice or _about_the_cluster(change, measured) or _from_its_name(change)
 
 
@@ -43,6 +47,8 @@ def _within_the_program(change: Change, measured: MeasuredRun) -> Advice | None:
             caveat = _OTHER_BATCH
             passes = launch.stored_count("batch.accumulation") or 1
             prediction = ("--accumulation", round(change.factor * passes))
+        case exchange.ExchangeOncePerStep():
+            aim = f"Exchange only after the last of a step's {change.exchanges} passes"
         case exchange.Compress():
             aim = "Halve the bytes"
             caveat = "The gradients are rounded to float16."
@@ -83,6 +89,18 @@ def _about_horovod(change: Change, measured: MeasuredRun) -> Advice | None:
     return None
 
 
+def _about_torch_distributed(change: Change, measured: MeasuredRun) -> Advice | None:
+    match change:
+        case exchange.UseNccl():
+            return Advice('Spare the gradients their detour through the CPUs: `init_process_group("nccl")`.')
+        case exchange.FasterInterface():
+            backend = "GLOO" if measured.timed.launch.collectives == "gloo" else "NCCL"
+            setting = shell_words(f"{backend}_SOCKET_IFNAME={change.name}")
+            text = f"Use {change.name}, which every host has, at {units.bit_rate(change.bits_per_s / 8)}: `{setting}`."
+            return Advice(text, prediction_command(measured, "--link", _rate_option(change.bits_per_s)))
+    return None
+
+
 def _launcher_option(aim: str, measured: MeasuredRun, *option: str) -> Advice:
     return Advice(f"{aim}: `horovodrun {' '.join(option)}`.", training_command(measured, launcher_options=option))
 
@@ -107,7 +125,7 @@ def _without_hosts(change: DropHosts, measured: MeasuredRun) -> Advice:
     kept = change.kept_slots
     dropped = [host.name for host in measured.timed.launch.hosts if host.name not in kept]
     text = f"Run without {listed(dropped)}"
-    if len(kept) <= _MAX_HOSTS_TO_LIST:
+    if len(kept) <= _MAX_HOSTS_TO_LIST and framework_of(measured.timed.launch).uses_horovod:
         text += f": `{shell_words('horovodrun', '-np', sum(kept.values()), '-H', hosts_option(kept))}`"
     return Advice(f"{text}.", training_command(measured, slots=kept), _OTHER_BATCH)
 
@@ -115,8 +133,10 @@ def _without_hosts(change: DropHosts, measured: MeasuredRun) -> Advice:
 def _another_size(change: Resize, measured: MeasuredRun) -> Advice:
     command = prediction_command(measured, "--ranks", change.ranks, "--hosts", change.hosts)
     if change.ranks < len(measured.timed.launch.ranks):
-        text = f"Start no more ranks than there are cores: `horovodrun -np {change.ranks}`."
-        return Advice(text, command, _OTHER_BATCH)
+        how = f"`horovodrun -np {change.ranks}`"
+        if not framework_of(measured.timed.launch).uses_horovod:
+            how = f"`torchrun --nproc-per-node {max(1, change.ranks // change.hosts)}`"
+        return Advice(f"Start no more ranks than there are cores: {how}.", command, _OTHER_BATCH)
     caveat = f"This is an extrapolation. {_OTHER_BATCH}"
     if change.assumes_a_link:
         caveat += f" A link of {units.bit_rate(ASSUMED_LINK_BITS_PER_S / 8)} is assumed."

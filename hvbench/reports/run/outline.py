@@ -5,7 +5,7 @@ from hvbench.analysis.measures.missing import sum_of_known
 from hvbench.analysis.report import RunReport
 from hvbench.reports.answers.reply import AnswerState
 from hvbench.reports.labels import ACCOUNT_LABELS, COLOURS, ENGINE_LABELS, status_label
-from hvbench.reports.outline import AnsweredQuestion, Bar, BarChart, BarPart, Headline, Outline, Remedy
+from hvbench.reports.outline import AnsweredQuestion, Bar, BarChart, BarPart, Headline, Outline, Remedy, SourceLine
 from hvbench.reports.run.key_figures import key_figures
 from hvbench.reports.run.notices import alert_texts, notices
 from hvbench.reports.run.step_picture import step_picture
@@ -27,7 +27,7 @@ def run_outline(report: WordedReport) -> Outline:
     )
     return Outline(
         title=facts.run.name,
-        status=status_label(facts.run.status, [alert.kind for alert in report.alerts]),
+        status=status_label(facts.run.status, [alert.kind for alert in report.alerts if alert.is_open]),
         subtitle=_subtitle(report),
         alerts=alert_texts(report),
         verdict=_headline(report),
@@ -58,7 +58,13 @@ def _headline(report: WordedReport) -> Headline:
         remedies.append(Remedy(change=main.next_step))
     # After a hang or a divergence, the only evidence is the alert that stands just above.
     repeats_an_alert = any(alert.voids_the_work for alert in report.alerts)
-    return Headline(main.title, detail="" if repeats_an_alert else main.evidence, price=main.price, remedies=remedies)
+    return Headline(
+        main.title,
+        detail="" if repeats_an_alert else main.evidence,
+        price=main.price,
+        remedies=remedies,
+        line=SourceLine(main.location.place, main.location.text) if main.location else None,
+    )
 
 
 def _subtitle(report: WordedReport) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from hvbench import units
 from hvbench.analysis.measures.timing import RankTime
 from hvbench.analysis.measures.waiting import straggler_seconds
-from hvbench.reports.labels import BLUE, BROWN, GREY, INK, ORANGE, PINK, RED, SKY, SLATE
+from hvbench.reports.labels import BLUE, BROWN, GREY, INK, ORANGE, PINK, PURPLE, RED, SKY, SLATE, TEAL
 from hvbench.reports.outline import Bar, BarChart, BarPart
 
 _MAX_BARS = 8
@@ -19,11 +19,14 @@ _INPUT = BarPart("input", PINK, "i", text_colour=INK)
 _COMPUTE = BarPart("compute", BLUE, "#")
 _SLOWER_RANK = BarPart("waiting for a slower rank", RED, ".")
 _EXCHANGE = BarPart("exchange", ORANGE, "x", text_colour=INK)
-_EXCHANGE_AND_WAITING = BarPart("exchange and waiting", BROWN, "w")
+_EXCHANGE_AND_WAITING = BarPart("exchange and waiting", ORANGE, "w", text_colour=INK)
 _UPDATE = BarPart("update", SKY, "u", text_colour=INK)
+_USER_CODE = BarPart("your own code", BROWN, "y")
+_GC = BarPart("garbage collection", PURPLE, "g")
+_COMPILING = BarPart("compiling", TEAL, "c")
 _OTHER = BarPart("other", GREY, "o", text_colour=INK)
 _NOT_TIMED = BarPart("not timed apart", SLATE, "-")
-_PARTS = (_INPUT, _COMPUTE, _SLOWER_RANK, _EXCHANGE, _EXCHANGE_AND_WAITING, _UPDATE, _OTHER, _NOT_TIMED)
+_PARTS = (_INPUT, _COMPUTE, _SLOWER_RANK, _EXCHANGE, _EXCHANGE_AND_WAITING, _UPDATE, _USER_CODE, _GC, _COMPILING, _OTHER, _NOT_TIMED,)
 
 
 class _RankStep(NamedTuple):
@@ -85,7 +88,10 @@ def _rank_step(rank: RankTime, step_s: float | None, exchange_s: float | None) -
     parts_s[_INPUT] = phases.input_s or 0.0
     parts_s[_COMPUTE] = phases.compute_s or 0.0
     parts_s[_UPDATE] = phases.update_s or 0.0
-    parts_s[_OTHER] = phases.other_s or 0.0
+    parts_s[_USER_CODE] = rank.interruptions.user_code_s or 0.0
+    parts_s[_GC] = rank.interruptions.gc_s or 0.0
+    parts_s[_COMPILING] = rank.interruptions.compile_s or 0.0
+    parts_s[_OTHER] = (phases.other_s or 0.0) - parts_s[_USER_CODE] - parts_s[_GC] - parts_s[_COMPILING]
     wait_s = phases.wait_s or 0.0
     if exchange_s is None:
         parts_s[_EXCHANGE_AND_WAITING] = wait_s

@@ -9,6 +9,7 @@ from hvbench.reports.labels import PHASE_LABELS
 from hvbench.reports.outline import Table
 from hvbench.reports.run.epochs_table import epochs_table
 from hvbench.reports.run.step_picture import has_timed_phases
+from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.report import WordedReport
 from hvbench.rundir.manifest import HostFacts
 
@@ -16,6 +17,7 @@ from hvbench.rundir.manifest import HostFacts
 def detail_tables(report: WordedReport) -> list[Table]:
     facts = report.facts
     tables = [
+        _stacks(facts),
         _scorings(report),
         epochs_table(facts.epochs, facts.run.global_batch),
         _ranks(facts),
@@ -30,6 +32,20 @@ def detail_tables(report: WordedReport) -> list[Table]:
 def appendix_tables(facts: RunReport) -> list[Table]:
     """The tables on what ran where, which the page keeps folded."""
     return [table for table in (_launches(facts), _software(facts), _config(facts)) if table.rows]
+
+
+def _stacks(facts: RunReport) -> Table:
+    groups = facts.run.fault.stacks if facts.run.fault else []
+    rows = [
+        [
+            listed(group.ranks),
+            f"{group.step:,}",
+            group.phase,
+            ", called from ".join(frame.place for frame in group.frames) or units.NOT_MEASURED,
+        ]
+        for group in groups
+    ]
+    return Table("Where the ranks stood", ["Ranks", "Step", "In", "At"], rows, is_main=True)
 
 
 def _scorings(report: WordedReport) -> Table:

@@ -23,6 +23,7 @@ class Snapshot:
     status: Status
     message: str | None
     alerts: list[WordedAlert]
+    """The open ones."""
     synthetic_data: bool | None
     planned_steps: int | None
     activity: RecentActivity
@@ -39,11 +40,12 @@ class Snapshot:
 
 
 def take_snapshot(run: Run, now_s: float) -> Snapshot:
+    alerts = word_alerts(alerts_on(run, learning(run), now_s), run)
     return Snapshot(
         name=run.path.resolve().name,
         status=run.last.status,
         message=run.last.message,
-        alerts=word_alerts(alerts_on(run, learning(run), now_s), run),
+        alerts=[alert for alert in alerts if alert.is_open],
         synthetic_data=run.last.synthetic_data,
         planned_steps=run.config.steps if run.config else None,
         activity=recent_activity(run, now_s),

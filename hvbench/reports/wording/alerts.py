@@ -11,7 +11,7 @@ from hvbench.analysis.learning.progress import Learning
 from hvbench.analysis.learning.reasons import ZeroRate
 from hvbench.reports.wording.learning import learning_reason, zero_rate_text
 from hvbench.reports.wording.phrases import listed
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Launch, Location, RaisedAlert
 from hvbench.rundir.reader import Run
 
 NO_CAUSE = "No cause was recorded."
@@ -24,16 +24,22 @@ class WordedAlert:
     summary: str
     ranks: list[int]
     time_s: float | None
+    location: Location | None
+    closed_s: float | None
     is_launch_failure: bool
     """Whether the summary gives the message with which the launch failed."""
 
     @property
-    def voids_the_work(self) -> bool:
-        return self.kind.voids_the_work
+    def is_open(self) -> bool:
+        return self.closed_s is None
 
     @property
-    def is_about_progress(self) -> bool:
-        return self.kind.is_about_progress
+    def voids_the_work(self) -> bool:
+        return self.is_open and self.kind.voids_the_work
+
+    @property
+    def is_a_fault(self) -> bool:
+        return self.is_open and self.kind.is_a_fault
 
 
 def word_alerts(alerts: list[Alert], run: Run) -> list[WordedAlert]:
@@ -45,6 +51,8 @@ def word_alerts(alerts: list[Alert], run: Run) -> list[WordedAlert]:
             summary=_summary(alert, run),
             ranks=alert.ranks,
             time_s=alert.time_s,
+            location=alert.location,
+            closed_s=alert.closed_s,
             is_launch_failure=isinstance(alert.facts, LaunchFailure),
         )
         for alert in alerts
@@ -54,6 +62,8 @@ def word_alerts(alerts: list[Alert], run: Run) -> list[WordedAlert]:
 def _summary(alert: Alert, run: Run) -> str:
     facts = alert.facts
     match facts:
+        case RaisedAlert():
+            return _as_raised(facts)
         case LaunchFailure():
             return _failure(alert.kind, facts.message or NO_CAUSE)
         case Hang():
@@ -68,6 +78,13 @@ def _summary(alert: Alert, run: Run) -> str:
             return f"The run has learned next to nothing. {learning_reason(facts, run.config)}"
         case _:
             assert_never(facts)
+
+
+def _as_raised(alert: RaisedAlert) -> str:
+    if alert.closed_s is None:
+        return alert.summary
+    lasted = units.duration(alert.closed_s - alert.time_s)
+    return f"From {units.clock_time(alert.time_s)}, for {lasted}: {alert.summary}"
 
 
 def _failure(kind: AlertKind, message: str) -> str:

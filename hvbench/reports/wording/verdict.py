@@ -16,6 +16,7 @@ from hvbench.reports.advice.remedies import Advice, advice_for
 from hvbench.reports.wording.causes.table import cause_label, words_for
 from hvbench.reports.wording.causes.words import Words
 from hvbench.reports.wording.phrases import sentences
+from hvbench.rundir.manifest import Location
 
 _UNEXPLAINED = {
     Unexplained.MORE_WORK: "Those steps had more work in them.",
@@ -32,7 +33,9 @@ class AlertWords(Protocol):
     @property
     def ranks(self) -> list[int]: ...
     @property
-    def is_about_progress(self) -> bool: ...
+    def location(self) -> Location | None: ...
+    @property
+    def is_a_fault(self) -> bool: ...
     @property
     def voids_the_work(self) -> bool: ...
 
@@ -62,6 +65,7 @@ class WordedRemedy:
 class WordedFinding:
     cause: str
     ranks: list[int]
+    location: Location | None = None
     share: float | None = None
     cost_s: float | None = None
     evidence: str
@@ -86,12 +90,19 @@ class WordedFinding:
         return f"That costs {units.duration(self.cost_s)}, {units.percent(self.share)} of the training time."
 
     @property
+    def place(self) -> str:
+        """A sentence that names the line, unless the evidence does."""
+        if self.location is None or self.location.described in self.evidence:
+            return ""
+        return f"The line is {self.location.described}."
+
+    @property
     def advice(self) -> str:
         return sentences(*(remedy.text for remedy in self.remedies), self.next_step)
 
     @property
     def summary(self) -> str:
-        return sentences(self.preface, self.evidence, self.price, self.advice)
+        return sentences(self.preface, self.evidence, self.place, self.price, self.advice)
 
 
 @dataclass(frozen=True)
@@ -139,6 +150,7 @@ def _finding_json(finding: WordedFinding) -> dict[str, Any]:
     return {
         "cause": finding.cause,
         "ranks": finding.ranks,
+        "location": finding.location.model_dump() if finding.location else None,
         "share": finding.share,
         "cost_s": finding.cost_s,
         "evidence": finding.evidence,
@@ -150,7 +162,7 @@ def _finding_json(finding: WordedFinding) -> dict[str, Any]:
 
 def _with_alerts_first(verdict: WordedVerdict, alerts: Sequence[AlertWords]) -> WordedVerdict:
     """What went wrong opens the summary. The speed of its steps is not what limits a run that hung or diverged."""
-    faults = [alert for alert in alerts if not alert.is_about_progress]
+    faults = [alert for alert in alerts if alert.is_a_fault]
     if not faults:
         return verdict
     opening = sentences(*(alert.summary for alert in faults))
@@ -161,7 +173,9 @@ def _with_alerts_first(verdict: WordedVerdict, alerts: Sequence[AlertWords]) -> 
     if verdict.main.cause not in ("compute", "unknown"):
         others = [verdict.main, *others]
     next_step = "Mend that and run again, to learn what limits a healthy run."
-    main = WordedFinding(cause="unknown", ranks=fatal[0].ranks, evidence=opening, next_step=next_step)
+    main = WordedFinding(
+        cause="unknown", ranks=fatal[0].ranks, location=fatal[0].location, evidence=opening, next_step=next_step
+    )
     return WordedVerdict(main, others, verdict.slowdowns)
 
 
@@ -173,6 +187,7 @@ def _word_finding(finding: Finding, measured: MeasuredRun) -> WordedFinding:
     return WordedFinding(
         cause=finding.cause,
         ranks=finding.ranks,
+        location=finding.location,
         share=finding.share,
         cost_s=finding.cost_s,
         evidence=evidence,

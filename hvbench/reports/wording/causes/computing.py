@@ -43,7 +43,7 @@ def doubt(facts: Doubt, scene: Scene) -> Words:
                 f"{timed}, but the ranks use no core for {doubtful} of that, most of it in the {phase} phase. "
                 "What they sleep on or wait for was not recorded."
             )
-            next_step = FIND_THE_LINE
+            next_step = scene.find_the_line
         case Gap.GPU_NOT_READ:
             evidence = f"{timed}, but a GPU's utilisation was not recorded."
             next_step = _how_to_sample(scene)
@@ -52,7 +52,7 @@ def doubt(facts: Doubt, scene: Scene) -> Words:
             next_step = "A profiler tells them apart: `nsys profile` around the rank's command."
         case Gap.GPU_IDLE:
             evidence = f"{timed}, but a GPU stands idle for {doubtful} of that. What it waits for was not recorded."
-            next_step = FIND_THE_LINE if facts.input_is_timed else time_input
+            next_step = scene.find_the_line if facts.input_is_timed else time_input
         case Gap.BUSY_AFTER_LOG:
             evidence = (
                 f"{scene.of_a_step(facts.doubtful_s)} comes after `run.log`, with the cores busy. "

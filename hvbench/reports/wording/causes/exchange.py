@@ -38,6 +38,8 @@ def _time_text(time: ExchangeTime, scene: Scene) -> str:
     text = f"Exchanging {gradients} takes {scene.of_a_step(time.exposed_s)}"
     if time.hidden_s > 0:
         text += f", besides {units.duration(time.hidden_s)} during the backward pass"
+    if time.repeats > 1:
+        return f"{text}. That is the same gradients {time.repeats} times, once after each pass."
     return f"{text}."
 
 

@@ -7,4 +7,8 @@ from hvbench.reports.wording.causes.words import Scene, Words
 
 def input_wait(facts: InputWait, scene: Scene) -> Words:
     evidence = f"Waiting for the next batch takes {scene.of_a_step(facts.wait_s)} on {scene.who}."
-    return Words(evidence, mending=framework_of(scene.launch).faster_input)
+    mending = framework_of(scene.launch).faster_input(facts.workers_needed, scene.launch)
+    if facts.lacks_cores and scene.launch.program:
+        evidence += " The host's cores are too busy to prepare batches beside the training."
+        mending = f"Make each batch cheaper, as by preparing the examples once before training. With more cores: {mending}"
+    return Words(evidence, mending)

@@ -4,20 +4,15 @@ from typing import assert_never
 
 from hvbench import units
 from hvbench.analysis.causes import straggler_reasons as reasons
-from hvbench.analysis.causes.straggler import Straggler, UnevenWork
+from hvbench.analysis.causes.straggler import Straggler
 from hvbench.reports.wording.causes.cpu_contention import crowding_text
 from hvbench.reports.wording.causes.words import FIND_THE_STOPPER, Scene, Words
 from hvbench.reports.wording.phrases import listed
 
 
-def uneven_work(facts: UnevenWork, scene: Scene) -> Words:
-    wait = scene.of_a_step(facts.wait_s)
-    return Words(f"The ranks wait {wait} for whichever is last, and that changes from step to step.")
-
-
 def straggler(facts: Straggler, scene: Scene) -> Words:
     slow = facts.slow
-    why = _why(facts.reason, scene.host_of(slow.ranks[0]))
+    why = _why(facts.reason, scene.host_of(slow.ranks[0]), knows_the_line=scene.location is not None)
     whose = "its" if len(slow.ranks) == 1 else "each one's"
     evidence = (
         f"The others wait for {scene.who}, last in {slow.last_share:.0%} of the steps: {whose} own work takes "
@@ -26,7 +21,7 @@ def straggler(facts: Straggler, scene: Scene) -> Words:
     return Words(evidence, why.mending)
 
 
-def _why(reason: reasons.Reason, host: str) -> Words:
+def _why(reason: reasons.Reason, host: str, knows_the_line: bool) -> Words:
     match reason:
         case reasons.MoreWork():
             return Words(f"It is given {reason.extra_share:.0%} more work.", "Deal the data out evenly.")
@@ -46,6 +41,9 @@ def _why(reason: reasons.Reason, host: str) -> Words:
         case reasons.FewerThreads():
             why = f"It has {units.counted(reason.threads, 'thread')} against {reason.usual_threads}."
             return Words(why, f"Give it as many cores as the others, as by starting fewer ranks on {host}.")
+        case reasons.SlowerCores() if knows_the_line:
+            why = f"It needs {reason.cpu_time_ratio:.1f} times their CPU time, so it does more or its cores are slower."
+            return Words(why, f"Take away what only it does at that line. If that is nothing, look at `lscpu` on {host}.")
         case reasons.SlowerCores():
             why = f"It needs {reason.cpu_time_ratio:.1f} times their CPU time, so its cores are slower."
             mending = f"Compare clock speeds, and who shares its cores' caches, with `lscpu` and `top` on {host}."
@@ -55,6 +53,8 @@ def _why(reason: reasons.Reason, host: str) -> Words:
             return Words(why, f"Find what slows it, starting with `top` on {host}.")
         case reasons.OffItsCores():
             why = "It spends the extra time off its cores, asleep or held up."
+            if knows_the_line:
+                return Words(why, "Take away what it waits for at that line.")
             return Words(why, f"Find where it waits, with `py-spy dump` on {host}.")
         case _:
             assert_never(reason)

@@ -9,23 +9,29 @@ from hvbench.analysis.causes.computing import Computing, Doubt, GpusLookBusy, Sa
 from hvbench.analysis.causes.cpu_contention import AllStopped, WaitForCores
 from hvbench.analysis.causes.exchange import FullLink, SlowExchange
 from hvbench.analysis.causes.finding import Finding
+from hvbench.analysis.causes.garbage_collection import Collections
 from hvbench.analysis.causes.gpu_throttle import Throttled
 from hvbench.analysis.causes.one_rank import AgainstOneRank
+from hvbench.analysis.causes.recompilation import Recompilations
 from hvbench.analysis.causes.samples_only import GpuLooksThrottled, LinkLooksFull, RanksLookWaiting
 from hvbench.analysis.causes.saving import Saves
 from hvbench.analysis.causes.slow_input import InputWait
-from hvbench.analysis.causes.straggler import Straggler, UnevenWork
+from hvbench.analysis.causes.straggler import Straggler
+from hvbench.analysis.causes.uneven_work import UnevenWork
 from hvbench.analysis.causes.user_code import UserCode
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.reports.wording.causes import (
     computing,
     cpu_contention,
     exchange,
+    garbage_collection,
     gpu_throttle,
+    recompilation,
     samples_only,
     saving,
     slow_input,
     straggler,
+    uneven_work,
     user_code,
 )
 from hvbench.reports.wording.causes.words import Scene, Words
@@ -34,7 +40,10 @@ LABELS = {
     "compute": "compute",
     "input": "input",
     "user_code": "your own code",
+    "garbage_collection": "garbage collection",
+    "recompilation": "compiling again and again",
     "straggler": "a slow rank",
+    "uneven_work": "uneven work",
     "link": "the network link",
     "communication": "the gradient exchange",
     "cpu_contention": "competition for cores",
@@ -46,11 +55,13 @@ LABELS = {
 WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     InputWait: slow_input.input_wait,
     UserCode: user_code.user_code,
+    Collections: garbage_collection.collections,
+    Recompilations: recompilation.recompilations,
     Throttled: gpu_throttle.throttled,
     WaitForCores: cpu_contention.wait_for_cores,
     AllStopped: cpu_contention.all_stopped,
     Straggler: straggler.straggler,
-    UnevenWork: straggler.uneven_work,
+    UnevenWork: uneven_work.uneven_work,
     FullLink: exchange.full_link,
     SlowExchange: exchange.slow_exchange,
     Saves: saving.saves,
@@ -78,7 +89,7 @@ def cause_label(cause: str) -> str:
 
 
 def words_for(finding: Finding, measured: MeasuredRun) -> Words:
-    scene = Scene(measured, finding.ranks, finding.step_s)
+    scene = Scene(measured, finding.ranks, finding.step_s, finding.location)
     wording = WORDING.get(type(finding.facts))
     if wording is None:
         return _from_field_names(finding, scene)

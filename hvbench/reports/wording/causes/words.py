@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hvbench import units
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.reports.wording.phrases import listed
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Launch, Location
 
 FIND_THE_LINE = "`py-spy record --idle --pid PID`, on a rank's process, shows where the time goes."
 FIND_THE_STOPPER = "Find the debugger, limiter or scheduler that sends SIGSTOP."
@@ -28,6 +28,7 @@ class Scene:
     measured: MeasuredRun
     ranks: list[int]
     step_s: float
+    location: Location | None
 
     @property
     def launch(self) -> Launch:
@@ -39,12 +40,17 @@ class Scene:
     @property
     def who(self) -> str:
         """The ranks at fault, such as "ranks 2, 3 on b"."""
-        if len(self.ranks) > 1 and len(self.ranks) == len(self.launch.ranks):
-            return "every rank"
+        if not self.ranks:
+            return f"rank 0 on {self.host_of(0)}" if len(self.launch.ranks) == 1 else "every rank"
         noun = "rank" if len(self.ranks) == 1 else "ranks"
         if not self.launch.ranks:
             return f"{noun} {listed(self.ranks)}"
         return f"{noun} {listed(self.ranks)} on {listed(map(self.host_of, self.ranks))}"
+
+    @property
+    def find_the_line(self) -> str:
+        """How to learn where the time goes."""
+        return "Begin at the line where most of that phase's time goes." if self.location else FIND_THE_LINE
 
     def of_a_step(self, seconds: float) -> str:
         """A time beside the step's, such as "40 ms of a 110 ms step"."""
