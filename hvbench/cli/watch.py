@@ -18,7 +18,9 @@ def watch(
     interval: Annotated[
         float | None, typer.Option(min=0.1, max=3600, help="Seconds between frames. Default: 1, or 10 in a pipe.")
     ] = None,
-    once: Annotated[bool, typer.Option("--once", help="Print one frame, and exit with 1 if an alert is open. So does --json.")] = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="Print one frame, and exit with 1 if an alert is open. So does --json.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Follow a run live, with a row for every host, until it ends."""

@@ -153,7 +153,7 @@ class Launches:
             rank=rank,
             host=process.member.number or 0,
             pid=process.pid,
-            device=program.device if program.device in ("cpu", "gpu") else None,  # type: ignore[arg-type]
+            device=program.device if program.device in ("cpu", "gpu") else None,
             threads=program.threads,
             allowed_cpus=report.allowed_cpus,
             gpu_pci_bus_id=program.gpu_pci_bus_id,

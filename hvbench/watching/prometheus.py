@@ -1,4 +1,4 @@
-"""A monitored host's newest samples, and its run's open alerts, as Prometheus metrics. This runs in `monitor`'s process, never in the agent."""
+"""A monitored host's newest samples, and its run's open alerts, as Prometheus metrics from `monitor`'s process."""
 
 import http.server
 import math

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvbench.analysis.causes.finding import Suspicion
-from hvbench.analysis.causes.slow_rank_checks import is_another_causes, is_always_the_same, wait_for_the_last_s
+from hvbench.analysis.causes.slow_rank_checks import is_always_the_same, is_another_causes, wait_for_the_last_s
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import WORK_PHASES, dearest_line
 from hvbench.analysis.model.work_changes import Accumulate, EvenWork

@@ -26,7 +26,19 @@ _GC = BarPart("garbage collection", PURPLE, "g")
 _COMPILING = BarPart("compiling", TEAL, "c")
 _OTHER = BarPart("other", GREY, "o", text_colour=INK)
 _NOT_TIMED = BarPart("not timed apart", SLATE, "-")
-_PARTS = (_INPUT, _COMPUTE, _SLOWER_RANK, _EXCHANGE, _EXCHANGE_AND_WAITING, _UPDATE, _USER_CODE, _GC, _COMPILING, _OTHER, _NOT_TIMED,)
+_PARTS = (
+    _INPUT,
+    _COMPUTE,
+    _SLOWER_RANK,
+    _EXCHANGE,
+    _EXCHANGE_AND_WAITING,
+    _UPDATE,
+    _USER_CODE,
+    _GC,
+    _COMPILING,
+    _OTHER,
+    _NOT_TIMED,
+)
 
 
 class _RankStep(NamedTuple):

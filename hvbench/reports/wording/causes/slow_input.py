@@ -10,5 +10,7 @@ def input_wait(facts: InputWait, scene: Scene) -> Words:
     mending = framework_of(scene.launch).faster_input(facts.workers_needed, scene.launch)
     if facts.lacks_cores and scene.launch.program:
         evidence += " The host's cores are too busy to prepare batches beside the training."
-        mending = f"Make each batch cheaper, as by preparing the examples once before training. With more cores: {mending}"
+        mending = (
+            f"Make each batch cheaper, as by preparing the examples once before training. With more cores: {mending}"
+        )
     return Words(evidence, mending)

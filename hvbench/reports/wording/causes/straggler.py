@@ -43,7 +43,9 @@ def _why(reason: reasons.Reason, host: str, knows_the_line: bool) -> Words:
             return Words(why, f"Give it as many cores as the others, as by starting fewer ranks on {host}.")
         case reasons.SlowerCores() if knows_the_line:
             why = f"It needs {reason.cpu_time_ratio:.1f} times their CPU time, so it does more or its cores are slower."
-            return Words(why, f"Take away what only it does at that line. If that is nothing, look at `lscpu` on {host}.")
+            return Words(
+                why, f"Take away what only it does at that line. If that is nothing, look at `lscpu` on {host}."
+            )
         case reasons.SlowerCores():
             why = f"It needs {reason.cpu_time_ratio:.1f} times their CPU time, so its cores are slower."
             mending = f"Compare clock speeds, and who shares its cores' caches, with `lscpu` and `top` on {host}."
