@@ -81,6 +81,9 @@ class Probe:
             with contextlib.suppress(Exception):
                 reporter.send_now(lambda: {"stood_down": reason})
             reporter.client.close()
+        elif reason and self.settings is not None:
+            with contextlib.suppress(Exception), contextlib.closing(AgentClient(self.settings)) as client:
+                client.send({"stood_down_early": reason})
 
     def become_rank(self, identity: Identity | None = None) -> None:
         """Begins to report. `identity` is what the framework says, which outweighs what the launcher said."""

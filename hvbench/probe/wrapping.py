@@ -87,6 +87,8 @@ def wrap(module: Any, path: str, hook: Hook) -> None:
     owner = module
     for owner_name in owners:
         owner = getattr(owner, owner_name, None)
+        if owner is None:
+            return
     function = getattr(owner, name, None)
     if function is not None:
         setattr(owner, name, wrapped(function, hook))

@@ -5,6 +5,7 @@ from typing import Any
 from hvbench.analysis.measures.gpus import GpuUse
 from hvbench.analysis.measures.memory import MemoryGrowth
 from hvbench.analysis.measures.overview import DataUse
+from hvbench.analysis.measures.time_account import TimeAccount
 from hvbench.analysis.measures.timing import RankTime
 from hvbench.reports.answers import Answer
 from hvbench.reports.json_text import plain
@@ -25,7 +26,7 @@ def report_json(report: WordedReport) -> JsonObject:
         # `report_files` knows a report that hvbench wrote by these first two keys.
         "run": {"name": facts.run.name, "source": report.source} | vars(facts.run),
         "alerts": [alert_json(alert) for alert in report.alerts],
-        "time_account": facts.time_account,
+        "time_account": _time_account(facts.time_account),
         "step_time": vars(facts.step_time) | {"judged_for_slowdowns": verdict.judged_for_slowdowns},
         "throughput": facts.throughput,
         "bottleneck": bottleneck_json(report.verdict),
@@ -65,6 +66,15 @@ def alert_json(alert: WordedAlert) -> JsonObject:
         "location": plain(alert.location),
         "closed_s": alert.closed_s,
     }
+
+
+def _time_account(account: TimeAccount) -> JsonObject:
+    """Only the probe times garbage collection and compiling. Elsewhere a null would spoil the sum of the parts."""
+    parts_s = account.parts()
+    for key in ("gc_s", "compile_s"):
+        if parts_s[key] is None:
+            del parts_s[key]
+    return parts_s
 
 
 def _learning_rate(report: WordedReport) -> JsonObject:

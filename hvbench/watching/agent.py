@@ -68,6 +68,7 @@ class HostAgent:
         self._guard = Guard("handled")
         self._has_had_monitor = False
         self._failed_status: int | None = None
+        self._stood_down_early: str | None = None
         self._kill_due_s: float | None = None
 
     def serve(self) -> None:
@@ -104,6 +105,9 @@ class HostAgent:
                 self._hear_monitor(caller, message["monitor"])
             elif "worker_lines" in message:
                 self._hear_worker(caller, message["worker_lines"])
+            elif "stood_down_early" in message:
+                self._stood_down_early = message["stood_down_early"]
+                logging.info("The probe stood down in process %d: %s", caller.pid, self._stood_down_early)
             else:
                 self._hear_rank(caller, message)
 
@@ -199,6 +203,7 @@ class HostAgent:
             has_monitor=self._has_had_monitor,
             running_commands=running_commands,
             failed_status=self._failed_status,
+            stood_down_early=self._stood_down_early,
             memory=memory_room(facts, ranks),
             disks=disk_rooms(folders),
             is_finished=is_finished,

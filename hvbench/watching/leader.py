@@ -260,6 +260,10 @@ class Leader:
         for member in roster.placed:
             if not member.report.is_finished:
                 self._launches.note(_lost_agent_text(member))
+        for member in roster.members.values():
+            if member.report.stood_down_early and not roster.ranks:
+                last_line = member.report.stood_down_early.strip().splitlines()[-1]
+                self._launches.note(f"The probe stood down before the first step, and the job went on. {last_line}")
         for rank, process in sorted(roster.ranks.items()):
             reason = roster.report_of(process).stood_down
             if reason:

@@ -96,6 +96,8 @@ class HostReport(BaseModel):
     running_commands: int
     failed_status: int | None = None
     """The exit status of a command that has failed."""
+    stood_down_early: str | None = None
+    """Why the probe gave up in a process that it did not yet know to be a rank."""
     memory: Room
     disks: dict[str, Room]
     """By the folder in which a rank works."""

@@ -1,5 +1,6 @@
 """A run that hung, diverged, failed or learned next to nothing says so first."""
 
+import json
 import math
 
 import numpy as np
@@ -150,8 +151,10 @@ def write_standstill(path, steps_done, cores_each, source="api"):
 )
 def test_a_running_job_whose_steps_have_stopped(tmp_path, cli, steps_done, cores_each, source, kinds):
     with take_lock(RunDirectory(write_standstill(tmp_path, steps_done, cores_each, source))):
-        alerts = cli.json("watch", tmp_path)["alerts"]
-    assert [alert["kind"] for alert in alerts] == kinds
+        outcome = cli("watch", tmp_path, "--json")
+        assert cli("watch", tmp_path, "--once").status == outcome.status
+    assert [alert["kind"] for alert in json.loads(outcome.out)["alerts"]] == kinds
+    assert outcome.status == (1 if kinds else 0)
 
 
 def test_a_hang_is_told_before_the_kill_that_ended_it_and_names_the_rank(tmp_path):

@@ -161,7 +161,12 @@ def with_long_breaks_between_epochs(steps):
 @pytest.mark.parametrize(
     ("edit", "cause", "ranks", "words"),
     [
-        (sleeping_in("other_s", user_code_s=0.6, user_code_cpu_s=0.0), "user_code", [0, 1, 2, 3], "takes 600 ms"),
+        (
+            sleeping_in("other_s", user_code_s=0.6, user_code_cpu_s=0.0),
+            "user_code",
+            [],
+            "600 ms of a 1.1 s step on every rank",
+        ),
         (sleeping_in("other_s", [2], user_code_s=0.6, user_code_cpu_s=0.0), "user_code", [2], "rank 2 on b"),
         (sleeping_in("other_s", user_code_s=0.6, user_code_cpu_s=0.6), "unknown", [], "`run.log` after the update"),
         (sleeping_in("update_s", update_cpu_s=0.0), "unknown", [], "in the update phase"),

@@ -69,11 +69,11 @@ CASES = {
     ),
     "a different rank each step": (
         {"compute_s": (1.6, 1.0), "changed": (range(0, 50, 2), {"compute_s": (1.0, 1.6)})},
-        "straggler",
+        "uneven_work",
         [],
         "changes from step to step",
     ),
-    "too few cores": ({"cores": 1}, "cpu_contention", [0, 1, 2, 3], "horovodrun -np 2"),
+    "too few cores": ({"cores": 1}, "cpu_contention", [], "horovodrun -np 2"),
     "a fault beside too few cores": (
         {"cores": 1, "exchange_s": 0.4, "exchange_cpu_s": 0.05, "queue_bytes": 900_000},
         "link",
@@ -83,10 +83,10 @@ CASES = {
     "every rank stopped": (
         {"process": lambda rank, age_s: {"state": "stopped" if age_s % 1 < 0.4 else "running"}},
         "cpu_contention",
-        [0, 1, 2, 3],
+        [],
         "SIGSTOP",
     ),
-    "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [0, 1, 2, 3], "keep 1.0 cores busy"),
+    "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [], "keep 1.0 cores busy"),
     "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], "keeps 1.1 cores busy"),
     "neighbours that give way": (
         {"foreign_cores": 1.0, "process": queueing((0.01,) * 4)},

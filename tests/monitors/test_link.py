@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from hvbench.monitors.link import collector as collector_module
 from hvbench.monitors.link import handshake
+from hvbench.monitors.link import server as server_module
 from hvbench.monitors.link.channel import MAX_MESSAGE_BYTES, Channel, LinkError
 from hvbench.monitors.link.clock import measure_offset
 from hvbench.monitors.link.collector import Collection, Collector
@@ -199,7 +199,7 @@ def test_a_caller_refuses_a_collector_that_lacks_the_secret(link, monkeypatch):
         channel.send({"proof": greeting["proof"]}, WAIT_S)
         return HOST_1
 
-    monkeypatch.setattr(collector_module, "admit", admit_anyone)
+    monkeypatch.setattr(server_module, "admit", admit_anyone)
     with pytest.raises(LinkError, match="does not know this launch's secret"):
         call(link.invitation, HOST_1)
 
@@ -227,7 +227,7 @@ def test_garbage_ends_only_its_own_connection(link, garbage):
 
 
 def test_callers_that_say_nothing_are_limited_in_number_and_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(collector_module, "MAX_STRANGERS", 1)
+    monkeypatch.setattr(server_module, "MAX_STRANGERS", 1)
     monkeypatch.setattr(handshake, "ANSWER_S", 1.0)
     started_s = time.monotonic()
     with collecting(tmp_path / "launch-0") as link, link.plain_connection() as first, link.plain_connection() as second:

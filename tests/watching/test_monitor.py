@@ -10,6 +10,7 @@ from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import fake_nvidia
 from tests.support.launch import is_gone, line_count, run, started, wait_until
+from tests.support.monitored import agent_of
 
 
 def test_a_command_keeps_its_streams_and_status_and_its_children_are_counted(tmp_path, cli):
@@ -56,7 +57,7 @@ def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, numbe
     as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
     with started("hvbench", "monitor", "--run-dir", tmp_path, "sleep", 600, **as_in_a_terminal) as monitor:
         wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
-        children = psutil.Process(monitor.pid).children()
+        children = [*psutil.Process(monitor.pid).children(), agent_of(tmp_path)]
         monitor.send_signal(number)
         assert monitor.wait(60) == 128 + number
     assert len(children) == 2

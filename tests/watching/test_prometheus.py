@@ -15,7 +15,7 @@ def get(url):
 
 
 def samples_at(url):
-    families = text_string_to_metric_families(get(url))
+    families = [family for family in text_string_to_metric_families(get(url)) if family.name != "hvbench_alert"]
     return [(sample.name, sample.labels, sample.value) for family in families for sample in family.samples]
 
 

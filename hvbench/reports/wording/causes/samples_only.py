@@ -90,8 +90,10 @@ def _what_would_tell(samples: Samples, scene: Scene) -> str:
         return "This engine exchanges gradients inside its step. The same point on hvbench's loop shows the phases."
     if launch.source == "api":
         return "Exchange the gradients through the recording's `allreduce`, which times compute and waiting."
+    if launch.program:
+        return "The ranks wait for each other where the probe cannot time it, as inside XLA or FSDP's own CUDA streams."
     logs = _logs_to_import(samples, scene) if launch.source == "import" else []
-    return sentences(*logs, "`hvbench.record` times the phases from inside a training loop.")
+    return sentences(*logs, "`hvbench monitor -- COMMAND` times the phases of a PyTorch or TensorFlow job.")
 
 
 def _logs_to_import(samples: Samples, scene: Scene) -> list[str]:
