@@ -19,9 +19,9 @@ system_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# python_environment EXTRAS [FOLDER]
-python_environment() {
-    local python=${PYTHON:-python3} venv=${2:-$checkout/.venv} extra="[$1]"
+# empty_environment FOLDER
+empty_environment() {
+    local python=${PYTHON:-python3} venv=$1
     if [ ! -x "$venv/bin/pip" ]; then
         if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "hvbench needs Python 3.11 or newer. Name one: PYTHON=python3.11 $0" >&2
@@ -30,6 +30,12 @@ python_environment() {
         "$python" -c 'import ensurepip' 2>/dev/null || system_packages python3-venv
         "$python" -m venv "$venv"
     fi
+}
+
+# python_environment EXTRAS [FOLDER]
+python_environment() {
+    local venv=${2:-$checkout/.venv} extra="[$1]"
+    empty_environment "$venv"
     export PATH="$venv/bin:$PATH"
     # Python compiles each module once, when it is first imported, which is far quicker than pip compiling all 3 GB.
     unset PYTHONDONTWRITEBYTECODE
