@@ -16,6 +16,9 @@ from tests.support.warm_job import WarmJob
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
+# Models this small take far longer to compile than to run. XLA's own passes stay; only LLVM's are left out.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 REAL_CACHE = cache_dir()
 PLOT_DRAWERS = (
     "hvbench.reports.run.publish.draw_plots",
