@@ -119,10 +119,15 @@ def lab_shell(folder, *options):
 
 
 def wait_until(condition, timeout_s=120):
+    """A costly condition is asked less often, so that it leaves the cores to the job."""
     deadline_s = time.monotonic() + timeout_s
-    while not condition():
+    while True:
+        cpu_before_s = time.thread_time()
+        if condition():
+            return
         assert time.monotonic() < deadline_s, "it never happened"
-        time.sleep(0.05)
+        cost_s = time.thread_time() - cpu_before_s
+        time.sleep(min(0.05 + 4 * cost_s, 0.5))
 
 
 def line_count(path):

@@ -91,6 +91,10 @@ def serve(folder, parent_pid):
     import_horovod()
     import horovod.tensorflow as hvd
 
+    from hvbench.training import matmul_speed
+
+    # Every command measures this anew, and beside other tests a longer trial would be no truer.
+    matmul_speed._TRIAL_S = 0.01
     rank, _ = launched_as()
     # No launcher ends the other ranks after rank 0's error, so they need not wait for one.
     terminal._LEAVE_IT_TO_RANK_0_S = 0

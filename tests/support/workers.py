@@ -21,7 +21,14 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group("alone"))
         elif _uses_module_fixture(item):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    items.sort(key=lambda item: (_runs_alone(item), not is_costly(item), "integration" not in item.path.parts))
+        elif "three_ranks" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("three_ranks"))
+    items.sort(key=_place_in_queue)
+
+
+def _place_in_queue(item):
+    is_in_group = item.get_closest_marker("xdist_group") is not None
+    return _runs_alone(item), not is_costly(item), "integration" not in item.path.parts, not is_in_group
 
 
 def _runs_alone(item):

@@ -19,6 +19,9 @@ from tests.support.kernels import KERNELS
 from tests.support.plain_models import plain_results
 from tests.support.toy_data import MICRO_TRANSFORMER
 
+# On one worker, because the tests share cached passes.
+pytestmark = pytest.mark.xdist_group("workloads")
+
 
 def small(name, kernels="compiled", precision="float32"):
     """A model with no weight at its tidy first value, and a batch whose loss takes several chunks."""
