@@ -18,7 +18,8 @@ from hvbench.recording.rank_group import Device, SingleRank
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from hvbench.training.auto_settings import choose
-from tests.support.launch import needs_torch, run
+from tests.support.exposure import exposure_of
+from tests.support.launch import needs_torch, run, started
 from tests.support.toy_data import MICRO_TRANSFORMER
 
 SETTINGS = MICRO_TRANSFORMER | {
@@ -37,11 +38,14 @@ def test_the_keras_models_have_hvbenchs_parameters(preset, parameters):
 
 
 @needs_torch
-@pytest.mark.parametrize(("preset", "parameters"), [("deep-mnist", 3_274_634), ("small-cnn", 448_437)])
-def test_the_torch_models_have_hvbenchs_parameters(preset, parameters):
-    count = f"sum(weights.numel() for weights in build(load_config({preset!r})).parameters())"
-    imports = "from hvbench.config.load import load_config; from hvbench.baselines.torch_ddp import build"
-    assert int(run(sys.executable, "-c", f"{imports}; print({count})").stdout) == parameters
+def test_the_torch_models_have_hvbenchs_parameters():
+    program = """
+from hvbench.baselines.torch_ddp import build
+from hvbench.config.load import load_config
+for preset in ("deep-mnist", "small-cnn"):
+    print(sum(weights.numel() for weights in build(load_config(preset)).parameters()))
+"""
+    assert run(sys.executable, "-c", program).stdout.split() == ["3274634", "448437"]
 
 
 @pytest.mark.parametrize("capabilities", [[(6, 0)], [(7, 0)], [(7, 5)], [(8, 0)], [(9, 0)], [(7, 0), (8, 0)]])
@@ -73,11 +77,15 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
     ],
 )
 @pytest.mark.launch
-def test_each_peer_learns_on_two_ranks(tmp_path, name, our_batches, precision):
+def test_each_peer_learns_on_two_ranks_and_its_servers_stay_on_loopback(tmp_path, name, our_batches, precision):
     # Under float16 the first steps overflow, and all ranks must skip them together.
     settings = SETTINGS | {"optimizer.clip_norm": None, "loss_scale.initial": 2**22}
     program = Workload("transformer-tiny", settings).peer(tmp_path / name, name, our_batches, precision)
-    run(*program.command, env=program.environment)
+    log_path = tmp_path / "log"
+    with log_path.open("w") as log, started(*program.command, env=program.environment, output=log) as job:
+        exposure = exposure_of(job)
+        assert job.wait() == 0, log_path.read_text()
+    assert exposure.addresses == {"127.0.0.1"}
     recorded = read_run(tmp_path / name)
     steps = recorded[tables.STEPS]
     assert (recorded.last.status, recorded.last.precision) == ("complete", precision)

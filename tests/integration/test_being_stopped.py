@@ -12,7 +12,7 @@ from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
 from tests.support import long_steps
 from tests.support.exposure import exposure_of
-from tests.support.launch import gloo, line_count, needs_mpi, needs_torch, run, sets, started
+from tests.support.launch import gloo, line_count, needs_mpi, run, sets, started
 
 pytestmark = pytest.mark.launch
 TINY = ["small-cnn", "--set=batch.size=2"]
@@ -64,15 +64,6 @@ def test_a_job_under_mpi_stays_on_loopback_and_saves_when_every_process_gets_sig
             process.terminate()
         assert job.wait(120) == 0
     assert_stopped_with_a_checkpoint(tmp_path)
-    assert exposure.addresses == {"127.0.0.1"}
-
-
-@pytest.mark.parametrize("engine", ["multi_worker", pytest.param("ddp", marks=needs_torch)])
-def test_a_peers_servers_stay_on_loopback(tmp_path, engine):
-    command, _ = local_launch(2, ["hvbench.baselines", engine, *TINY, "--set=steps=2"])
-    with (tmp_path / "log").open("w") as log, started(*command, cwd=tmp_path, output=log) as job:
-        exposure = exposure_of(job)
-        assert job.wait() == 0
     assert exposure.addresses == {"127.0.0.1"}
 
 

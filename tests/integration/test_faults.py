@@ -60,14 +60,13 @@ def test_random_kills_lose_nothing(tmp_path, cli, two_ranks):
         assert read_run(killed)[tables.STEPS].query(f"rank == {rank}")["step"].tolist() == list(range(steps))
 
 
-@pytest.mark.parametrize(("kind", "words"), [("sleep", "made no progress for 10 s"), ("raise", "failed")])
 @pytest.mark.launch
-def test_a_rank_that_hangs_or_raises_is_named_with_its_phase(tmp_path, cli, kind, words):
-    faulty_hvbench = [sys.executable, "-P", faulty.__file__, kind, 1, 7]
+def test_a_rank_that_raises_is_named_with_its_phase(tmp_path, cli):
+    faulty_hvbench = [sys.executable, "-P", faulty.__file__, "raise", 1, 7]
     errors = run(*gloo(2), *faulty_hvbench, *TRAIN, "--run-dir", tmp_path, status=None).stderr
     report = cli.json("report", tmp_path)
     assert [report["run"]["fault"][key] for key in ("rank", "step", "phase")] == [1, 7, "compute"]
-    assert words in report["run"]["message"]
+    assert "failed" in report["run"]["message"]
     assert report["run"]["message"][:40] in errors
     assert "faulty_compute" in (tmp_path / "launch-0/host-0/rank-1.log").read_text()
     assert "--resume continues from the checkpoint of step 5" in " ".join(cli.text("report", tmp_path).split())
@@ -134,6 +133,7 @@ def test_a_stop_does_not_wait_for_an_evaluation(tmp_path):
         wait_until(lambda: line_count(tmp_path / "launch-0/host-0/steps-rank-1.csv") > 13, timeout_s=300)
         psutil.Process(read_run(tmp_path).last.ranks[1].pid).send_signal(signal.SIGTERM)
         assert "without the evaluation at step 13" in job.communicate(timeout=300)[0]
+        assert job.returncode == 0
     stored = read_run(tmp_path)
     assert stored.last.status == "stopped"
     assert stored[tables.SAVES]["name"].iloc[-1] == "step-14"

@@ -73,10 +73,11 @@ def test_from_a_wheel_and_from_a_git_url(tmp_path, real_cache):
 
         run(*pip, "uninstall", "-y", "hvbench", **inside)
         run(*pip, "install", f"git+{source.as_uri()}", **inside)
-        run("horovodrun", "-np", 2, "hvbench", "train", "deep-mnist", "--steps", 3, **inside)
+        run("hvbench", "train", "deep-mnist", "--steps", 3, **inside)
         runs = list(tmp_path.glob("runs/*"))
         overviews = [json.loads(run("hvbench", "report", path, "--json", **inside).stdout)["run"] for path in runs]
     finally:
         shutil.rmtree(prefix)
     assert {read_run(path).last.kernels for path in runs} == {"compiled"}
-    assert [(o["status"], o["ranks"], o["synthetic_data"]) for o in overviews] == [("complete", 2, True)] * 2
+    assert {(overview["status"], overview["synthetic_data"]) for overview in overviews} == {("complete", True)}
+    assert sorted(overview["ranks"] for overview in overviews) == [1, 2]

@@ -1,5 +1,4 @@
 import json
-import signal
 
 import psutil
 import pytest
@@ -92,13 +91,7 @@ def test_running_stopped_killed_and_resumed(toy_digits, tmp_path, cli, one_rank)
     assert stopped["steps"] == cli.json("checkpoint", "inspect", path)["step"]
 
     with started(*train, "--resume") as job:
-        wait_for_steps(1, 5)
-        psutil.Process(read_run(path).last.ranks[1].pid).send_signal(signal.SIGTERM)
-        assert job.wait(120) == 0
-    assert read_run(path).last.status == "stopped"
-
-    with started(*train, "--resume") as job:
-        wait_for_steps(2, 15)
+        wait_for_steps(1, 15)
         everything = job.children(recursive=True)
         psutil.Process(read_run(path).last.ranks[0].pid).kill()
         job.communicate(timeout=120)

@@ -102,12 +102,17 @@ def test_a_pre_empted_job_saves_and_resumes_and_a_cancelled_one_too(shell, tmp_p
 
 
 def test_a_job_near_its_time_limit_saves_and_is_requeued(shell, tmp_path):
-    """Slurm looks at the limit every 30 s, and may warn a minute early."""
+    """Slurm looks at the limit every 30 s. It is brought near once the job trains, however long that takes."""
     folder = tmp_path / "sweep"
-    file = write_sweep(tmp_path / "s.json", {"steps": 10**7}, slurm={"time": 2, "save_s": 30})
+    file = write_sweep(tmp_path / "s.json", {"steps": 10**7}, slurm={"time": 20, "save_s": 300})
     shell.run("hvbench", "sweep", file, "--slurm", "--run-dir", folder, "--no-wait")
+    wait_until(lambda: is_training(folder))
+    job, limit = shell.run("squeue", "--noheader", "--format=%i %l").split()
+    assert limit == "20:00"
+
+    shell.run("scontrol", "update", f"JobId={job}", "TimeLimit=5")
+    wait_until(lambda: "time limit is near" in next(folder.glob("slurm/*.log")).read_text())
+    shell.run("scontrol", "update", f"JobId={job}", "TimeLimit=20")
 
     wait_until(lambda: list(folder.glob("runs/*/launch-1/*/steps-rank-0.csv")), 300)
-
     assert_continued(folder)
-    assert "time limit is near" in next(folder.glob("slurm/*.log")).read_text()

@@ -72,23 +72,25 @@ def test_failed_and_hung_runs_are_recorded_and_the_rest_go_on(tmp_path):
     assert report_of(folder)["sweep"]["status"] == "incomplete"
 
 
-@pytest.mark.parametrize("how", ["stop", "ctrl-c"])
-def test_an_interrupted_run_saves_and_continues(tmp_path, cli, how):
-    folder, file = tmp_path / "sweep", write_sweep(tmp_path / "s.json", {"steps": 1500})
-    with started("hvbench", "sweep", file, "--run-dir", folder, start_new_session=True) as sweep:
-        wait_until(lambda: is_training(folder))
-        if how == "stop":
-            cli.text("stop", folder)
-        else:
-            os.killpg(sweep.pid, signal.SIGINT)
-        out, _ = sweep.communicate(timeout=120)
-    assert statuses(folder) == ["interrupted"]
-    assert "To continue" in out
+def test_a_run_saves_and_continues_after_a_stop_and_after_ctrl_c(tmp_path, cli):
+    folder = tmp_path / "sweep"
+    file = write_sweep(tmp_path / "s.json", {"steps": 1500})
 
+    def interrupt(launch, arguments, how):
+        with started("hvbench", "sweep", *arguments, start_new_session=True) as sweep:
+            wait_until(lambda: is_training(folder, launch=launch))
+            how(sweep)
+            out, _ = sweep.communicate(timeout=120)
+        assert statuses(folder) == ["interrupted"]
+        assert "To continue" in out
+
+    interrupt(0, [file, "--run-dir", folder], lambda _: cli.text("stop", folder))
+    interrupt(1, [folder], lambda sweep: os.killpg(sweep.pid, signal.SIGINT))
     run("hvbench", "sweep", folder)
 
     resumed = read_run(next(folder.glob("runs/*-1/")))
-    assert resumed.last.start_step > 0
+    first, after_stop, after_ctrl_c = resumed.launches.values()
+    assert first.start_step < after_stop.start_step < after_ctrl_c.start_step
     assert resumed[tables.STEPS]["step"].tolist() == list(range(1500))
 
 

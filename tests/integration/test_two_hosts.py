@@ -78,11 +78,17 @@ def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp
     assert [machine["hosts"] for machine in report["machines"]] == [["a", "b"]]
 
 
-def test_samples_arrive_from_b_while_its_rank_hangs(tmp_path):
+def test_a_rank_that_hangs_on_b_is_named_with_its_phase_while_samples_still_arrive(tmp_path, cli):
     path = tmp_path / "run"
     hangs_at_step_7 = [sys.executable, "-P", faulty.__file__, "sleep", 1, 7]
-    train = ["train", "deep-mnist", "--run-dir", path, *sets({"batch.size": 4, "faults.stall_s": 12})]
-    on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *hangs_at_step_7, *train, status=None)
+    settings = sets({"batch.size": 4, "checkpoint.every_steps": 5, "faults.stall_s": 12})
+    train = ["train", "deep-mnist", "--run-dir", path, *settings]
+    errors = on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *hangs_at_step_7, *train, status=None).stderr
+    overview = cli.json("report", path)["run"]
+    assert [overview["fault"][key] for key in ("rank", "step", "phase")] == [1, 7, "compute"]
+    assert "made no progress for 12 s" in overview["message"]
+    assert overview["message"][:40] in errors
+    assert "--resume continues from the checkpoint of step 5" in " ".join(cli.text("report", path).split())
     stored = read_run(path)
     assert stored.last.hosts[1].spool
     assert stored.last.fault.kind == "hung"

@@ -50,12 +50,12 @@ def statuses(folder):
     return sorted(state.status for state in states(folder).values())
 
 
-def step_files(folder, pattern="*"):
-    return sorted(folder.glob(f"runs/{pattern}/launch-*/host-*/steps-rank-0.csv"))
+def step_files(folder, pattern="*", launch="*"):
+    return sorted(folder.glob(f"runs/{pattern}/launch-{launch}/host-*/steps-rank-0.csv"))
 
 
-def is_training(folder, pattern="*"):
-    return any(line_count(path) > 20 for path in step_files(folder, pattern))
+def is_training(folder, pattern="*", launch="*"):
+    return any(line_count(path) > 20 for path in step_files(folder, pattern, launch))
 
 
 def report_of(folder):
