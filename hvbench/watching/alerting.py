@@ -128,7 +128,7 @@ class Alerting:
         if has_lasted or first[0].steps_done - first_step >= _NOT_FINITE_STEPS:
             step = self.launch.start_step + first_step
             summary = alert_words.not_finite_summary(step, first, scene.size)
-            ranks = [view.rank for view in first]
+            ranks = [view.rank for view in first] if len(first) < scene.size else []
             self._raise(RaisedAlert(kind="not_finite", time_s=scene.now_s, step=step, ranks=ranks, summary=summary))
 
     def _look_at_pace(self, scene: Scene) -> None:

@@ -46,7 +46,9 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
 
     overlap = _overlap(evidence)
     exchange = _exchange(evidence, overlap)
-    once_s = np.nansum([evidence.update_s.mean, evidence.other_s.mean, overlap.cpu_s])
+    # Nothing says whether the user's code, and the collecting and compiling that come with it, follow each pass.
+    with_each_pass_s = np.nansum([evidence.user_code_s.mean, evidence.gc_s.mean, evidence.compile_s.mean])
+    once_s = np.nansum([evidence.update_s.mean, evidence.other_s.mean - with_each_pass_s, overlap.cpu_s])
     return Terms(
         evidence=evidence,
         lean=Lean.LIKELY,

@@ -1,6 +1,7 @@
 """A run's report as an outline: what went wrong, the verdict with its remedies and its picture, and then the rest."""
 
 from hvbench import units
+from hvbench.analysis.alerts.raising import AlertKind
 from hvbench.analysis.measures.missing import sum_of_known
 from hvbench.analysis.report import RunReport
 from hvbench.reports.answers.reply import AnswerState
@@ -13,6 +14,7 @@ from hvbench.reports.run.tables import appendix_tables, detail_tables
 from hvbench.reports.wording.report import WordedReport
 
 _SOURCE_LABELS = {"api": "your own training loop", "monitor": "a monitored job", "import": "imported logs"}
+_TITLE_OF_ALERT = {AlertKind.HANG: "Stopped by a hang", AlertKind.NOT_FINITE: "Lost to numbers that are not finite"}
 _MAX_NAMED_HOSTS = 6
 _LEAST_VISIBLE_SHARE = 0.001
 
@@ -57,10 +59,10 @@ def _headline(report: WordedReport) -> Headline:
     if main.next_step:
         remedies.append(Remedy(change=main.next_step))
     # After a hang or a divergence, the only evidence is the alert that stands just above.
-    repeats_an_alert = any(alert.voids_the_work for alert in report.alerts)
+    fatal = [alert.kind for alert in report.alerts if alert.voids_the_work]
     return Headline(
-        main.title,
-        detail="" if repeats_an_alert else main.evidence,
+        _TITLE_OF_ALERT.get(fatal[0], main.title) if fatal else main.title,
+        detail="" if fatal else main.evidence,
         price=main.price,
         remedies=remedies,
         line=SourceLine(main.location.place, main.location.text) if main.location else None,

@@ -1,0 +1,53 @@
+"""The probe in a Python that trains nothing."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+import hvbench.probe
+from tests.support.launch import run
+from tests.support.monitored import monitor
+
+SOURCES = sorted(Path(hvbench.probe.__file__).parent.rglob("*.py"))
+
+
+def test_the_probe_needs_only_the_standard_library_of_python_3_8():
+    for path in SOURCES:
+        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and not node.level:
+                names = [node.module]
+            assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names, path
+
+
+def test_the_users_own_sitecustomize_and_path_are_as_without_the_probe(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'mine'\nprint('customised')\n")
+    program = "import sitecustomize, sys, threading; print(sitecustomize.MARK, sys.path, threading.active_count())"
+    job = ["env", f"PYTHONPATH={tmp_path}", sys.executable, "-c", program]
+    alone = run(*job).stdout
+
+    watched = run("env", f"PYTHONPATH={tmp_path}", *monitor(tmp_path / "run"), *job[2:]).stdout
+
+    assert alone.startswith("customised\nmine")
+    assert watched == f"customised\n{alone}"  # The first is hvbench's own Python.
+
+
+@pytest.mark.parametrize(("options", "is_loaded"), [([], True), (["--no-probe"], False)])
+def test_the_probe_is_loaded_unless_it_is_refused(tmp_path, options, is_loaded):
+    program = "import sys; print('_hvbench_probe' in sys.modules, 'hvbench' in sys.modules)"
+    assert run(*monitor(tmp_path, *options), sys.executable, "-c", program).stdout == f"{is_loaded} False\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--end-on", "hung", "true"], "does not know hung"),
+        (["--end-on", "hang", "--no-probe", "true"], "needs a command that runs with the probe"),
+        (["--stall", "nan", "true"], "--stall"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_anything_starts(tmp_path, cli, options, words):
+    assert words in cli.error("monitor", "--run-dir", tmp_path / "run", *options)
+    assert not (tmp_path / "run").exists()
