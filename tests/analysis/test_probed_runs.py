@@ -90,7 +90,7 @@ CASES = {
     ),
     "input in a worker": (
         {
-            "columns": on_both({"input_s": 1.1}),
+            "columns": on_both({"input_s": 1.0}),
             "lines": on_both([("input", at(8), 55), ("loader", at(9), 110)]),
             "program": DDP.model_copy(update={"loader_workers": 2, "trainer": "transformers"}),
         },
