@@ -16,8 +16,7 @@ def count_ranks(caller: str) -> int:
     if "horovod.torch" in sys.modules:
         raise UserError(
             f"{caller} records TensorFlow programs, and this one uses horovod.torch. Take it out, and record the job "
-            "from outside: `hvbench monitor --run-dir DIR -- horovodrun ...` samples a host, and `hvbench import` "
-            "reads the step times in the file that `horovodrun --timeline-filename FILE` writes."
+            "as it is: `hvbench monitor --run-dir DIR -- horovodrun ...`."
         )
     raise UserError(f"Call hvd.init() before you use {caller}, so that the ranks record one run together.")
 

@@ -29,13 +29,19 @@ class LoaderWorker:
             self._reporter.send_now(self._message)
 
     def _sample(self, elapsed_s: float) -> None:
+        for site in self._stack()[:1]:
+            self._lines.append((LOADER_PHASE, site, elapsed_s))
+
+    def _stack(self) -> list[Site]:
+        """The user's lines, the innermost first. It is empty while the worker has nothing to do."""
+        stack = []
         for frame in sites.outwards(sys._current_frames().get(self._thread_id)):
             # Beyond this, a forked worker still has the frames of the rank that started it.
             if frame.f_code.co_name == "_worker_loop":
-                return
+                break
             if sites.is_users(frame):
-                self._lines.append((LOADER_PHASE, sites.site_of(frame), elapsed_s))
-                return
+                stack.append(sites.site_of(frame))
+        return stack
 
     def _message(self) -> dict[str, Any]:
-        return {"worker_lines": summed(drained(self._lines))}
+        return {"worker_lines": summed(drained(self._lines)), "worker_stack": self._stack()}

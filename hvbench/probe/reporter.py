@@ -39,6 +39,7 @@ class Reporter:
         self._message = message
         self._on_error = on_error
         self._is_stopped = False
+        self._is_message_due = False
         self._sending = threading.RLock()
         # A thread of `threading` would show in the job's own lists of threads.
         _thread.start_new_thread(self._run, ())
@@ -50,6 +51,10 @@ class Reporter:
                 self.client.send(message())
             finally:
                 self._sending.release()
+
+    def send_soon(self) -> None:
+        """Has the next message sent with the next sample."""
+        self._is_message_due = True
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -68,7 +73,8 @@ class Reporter:
         sampled_s = time.monotonic()
         sent_s = 0.0
         while not self._is_stopped:
-            if sampled_s - sent_s >= _SEND_EVERY_S:
+            if self._is_message_due or sampled_s - sent_s >= _SEND_EVERY_S:
+                self._is_message_due = False
                 sent_s = sampled_s
                 with self._sending:
                     if not self._is_stopped:

@@ -91,7 +91,11 @@ def clues_in(frame: FrameType, stack_of_a_step: list[Site]) -> Clues:
 def looks_like_a_pause(stack: list[Site], stack_of_a_step: list[Site]) -> bool:
     """Whether the loop has called a function whose name says that it evaluates or saves."""
     names = {site.function for site in stack} - {site.function for site in stack_of_a_step}
-    return any(_SAVING_NAME.search(name) or _EVALUATING_NAME.search(name) for name in names)
+    return any(map(names_a_pause, names))
+
+
+def names_a_pause(function_name: str) -> bool:
+    return bool(_SAVING_NAME.search(function_name) or _EVALUATING_NAME.search(function_name))
 
 
 def loading_site(frames_of_other_threads: Iterable[FrameType]) -> Site | None:

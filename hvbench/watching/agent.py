@@ -104,7 +104,7 @@ class HostAgent:
             if "monitor" in message:
                 self._hear_monitor(caller, message["monitor"])
             elif "worker_lines" in message:
-                self._hear_worker(caller, message["worker_lines"])
+                self._hear_worker(caller, message)
             elif "stood_down_early" in message:
                 self._stood_down_early = message["stood_down_early"]
                 logging.info("The probe stood down in process %d: %s", caller.pid, self._stood_down_early)
@@ -154,14 +154,14 @@ class HostAgent:
         if is_new or caller.rank.status.error:
             self._report_now()
 
-    def _hear_worker(self, caller: _Caller, lines: list) -> None:
+    def _hear_worker(self, caller: _Caller, message: Message) -> None:
         with contextlib.suppress(psutil.Error):
             live_ranks = {rank.pid: rank for rank in self._ranks if rank.is_live}
             ancestor = psutil.Process(caller.pid).parent()
             while ancestor and ancestor.pid not in live_ranks:
                 ancestor = ancestor.parent()
             if ancestor:
-                live_ranks[ancestor.pid].add_lines(lines)
+                live_ranks[ancestor.pid].hear_worker(message)
 
     def _note_end(self, caller: _Caller) -> None:
         self._selector.unregister(caller.channel.connection)

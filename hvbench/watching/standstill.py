@@ -101,7 +101,7 @@ def standstill_of(views: Sequence[RankView], size: int, now_s: float) -> Standst
     missing_ranks = sorted(set(range(size)) - {view.rank for view in views})
     reason, at_fault = _blame(views, heard, waiting, bool(missing_ranks))
 
-    is_starting = any(view.steps_done < WARM_UP_STEPS for view in heard)
+    is_starting = all(view.steps_done < WARM_UP_STEPS for view in heard)
     is_after_training = not waiting and all(view.report.status.has_left_loop for view in heard)
     is_pausing = reason is Reason.STUCK and all(view.report.status.is_pausing for view in at_fault)
     return Standstill(

@@ -16,10 +16,11 @@ from hvbench.config.credentials import without_secrets
 from hvbench.host.activity import ActivityMeter, with_workers
 from hvbench.monitors.link.channel import Message
 from hvbench.probe.messages import WARM_UP_STEPS, Program, Site, Status
+from hvbench.probe.segments import Kind
 from hvbench.rundir.lines import TimeAtLine
 from hvbench.rundir.manifest import Location
 from hvbench.watching.protocol import Pace, RankReport
-from hvbench.watching.stacks import users_stack_of
+from hvbench.watching.stacks import Stack, stack_of
 
 # The probe reports twice a second.
 _UNRESPONSIVE_AFTER_S = 2.0
@@ -34,7 +35,14 @@ class _Look(NamedTuple):
     """A stack that was read from outside."""
 
     taken_s: float
-    stack: list[Site] | None
+    stack: Stack | None
+
+
+class _BusyWorker(NamedTuple):
+    """The last of a loader's workers that was heard making a batch."""
+
+    heard_s: float
+    stack: list[Site]
 
 
 class Backlog:
@@ -70,6 +78,7 @@ class WatchedRank:
         self._meter: ActivityMeter | None = None
         self._look: _Look | None = None
         self._is_looking = False
+        self._busy_worker = _BusyWorker(-math.inf, [])
 
     @property
     def is_live(self) -> bool:
@@ -86,9 +95,14 @@ class WatchedRank:
         self.backlog.steps += message["steps"]
         self.backlog.pauses += message["pauses"]
         self._recent_steps += [row for row in message["steps"] if row["step"] >= WARM_UP_STEPS]
-        self.add_lines(message["lines"])
+        self._add_lines(message["lines"])
 
-    def add_lines(self, lines: list[Any]) -> None:
+    def hear_worker(self, message: Message) -> None:
+        self._add_lines(message["worker_lines"])
+        if message["worker_stack"]:
+            self._busy_worker = _BusyWorker(time.monotonic(), [Site(*site) for site in message["worker_stack"]])
+
+    def _add_lines(self, lines: list[Any]) -> None:
         for phase, site, seconds in lines:
             self._seconds_at_lines[phase, Site(*site)] += seconds
         if len(self._seconds_at_lines) > _MAX_LINES:
@@ -142,6 +156,9 @@ class WatchedRank:
             self._meter = ActivityMeter(lambda: with_workers(process))
         report.is_active = self._meter.has_worked()
         if now_s - self._heard_s < _UNRESPONSIVE_AFTER_S:
+            # When a rank has waited this long for a batch, only the worker that is stuck still has anything to do.
+            if self.status.phase == Kind.INPUT.value and now_s - self._busy_worker.heard_s < _UNRESPONSIVE_AFTER_S:
+                report.status = dataclasses.replace(self.status, stack=self._busy_worker.stack + self.status.stack)
             return
         report.is_unresponsive = True
         report.is_stopped = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
@@ -152,12 +169,14 @@ class WatchedRank:
             threading.Thread(target=self._look_from_outside, daemon=True).start()
         report.stack_is_current = bool(look and look.stack is not None)
         if look and look.stack is not None:
-            report.status = dataclasses.replace(self.status, stack=look.stack)
+            # The last status is from up to half a second before the rank stuck, and a pause may have ended since.
+            is_pausing = look.stack.is_in_a_pause()
+            report.status = dataclasses.replace(self.status, stack=look.stack.users_lines, is_pausing=is_pausing)
 
     def _look_from_outside(self) -> None:
         heard_s = self._heard_s
         try:
-            stack = users_stack_of(self.pid, {site.file for site in self.status.stack})
+            stack = stack_of(self.pid, {site.file for site in self.status.stack})
             if heard_s == self._heard_s:
                 self._look = _Look(time.monotonic(), stack)
         finally:

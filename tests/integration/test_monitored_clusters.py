@@ -90,7 +90,7 @@ def test_around_each_nodes_torchrun(shell, private, cli):
 
 
 def test_a_hang_on_another_host_is_named_and_ended_from_around_srun(shell, private, cli):
-    watcher = monitor(private / "hang", "--stall", 3, "--end-on", "hang")
+    watcher = ["timeout", 90, *monitor(private / "hang", "--stall", 3, "--end-on", "hang")]
     status, output = shell.start(*watcher, *SRUN, sys.executable, PLAIN_JOB, "--mishap", "spin")()
 
     assert status != 0

@@ -84,6 +84,7 @@ def test_each_frameworks_steps_phases_and_bytes_are_found(tmp_path, cli, launche
     ("mishap", "kind", "line"),
     [
         ("deadlock", "hang", "lock.acquire(blocking=True)"),
+        ("dead storage", "hang", "threading.Event().wait()"),
         ("spin", "hang", "sum(range(10**14))"),
         ("stop", "hang", "os.kill(os.getpid(), signal.SIGSTOP)"),
         ("skip", "hang", "dist.barrier()"),
@@ -92,7 +93,8 @@ def test_each_frameworks_steps_phases_and_bytes_are_found(tmp_path, cli, launche
     ],
 )
 def test_the_rank_and_line_that_stop_a_job_are_named(tmp_path, cli, mishap, kind, line):
-    ended = run(*monitor(tmp_path, "--stall", 3, "--end-on", "hang"), *forking_job("--mishap", mishap), status=None)
+    watcher = monitor(tmp_path, "--stall", 3, "--end-on", "hang")
+    ended = run(*watcher, *forking_job("--mishap", mishap, "--workers", 2), status=None, timeout_s=90)
 
     assert ended.stderr.count("hvbench: Alert (") == 1
     report = cli.json("report", tmp_path)

@@ -30,6 +30,8 @@ class Numbers(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         time.sleep(0.004)  # slow storage
+        if options.mishap == "dead storage" and index == 60 and dist.get_rank() == 1:
+            threading.Event().wait()
         return torch.randn(32)
 
 

@@ -23,13 +23,14 @@ class _Loop:
     def __init__(self) -> None:
         self.trained_modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         """By their id, because a user's module need not be hashable."""
-        self.scored_module: Any = lambda: None
+        self.last_trained: Any = lambda: None
+        """A weak reference to the model of the last pass, if that was in training mode."""
         self.loader_workers: int | None = None
         self.input_shape: Any = None
         """The shape of the first tensor that the current pass was given."""
 
     def is_evaluating(self) -> bool:
-        module = self.scored_module()
+        module = self.last_trained()
         return module is not None and not module.training
 
 
@@ -59,14 +60,16 @@ class _Forward(Hook):
 def _kind_of_forward(module: Any) -> Kind:
     is_known = id(module) in _loop.trained_modules
     if is_known and not module.training and not sys.modules["torch"].is_grad_enabled():
-        _loop.scored_module = weakref.ref(module)
-        probe.model_is_evaluating = _loop.is_evaluating
         return Kind.SCORING
     if not sys.modules["torch"].is_grad_enabled():
         return Kind.INFERENCE
-    _loop.scored_module = lambda: None  # Some loops never call `train()` again.
     if not is_known and module.training and next(module.parameters(), None) is not None:
         _loop.trained_modules.update({id(part): part for part in module.modules()})
+        probe.model_is_evaluating = _loop.is_evaluating
+    if id(module) in _loop.trained_modules:
+        model = module._modules.get("module", module)  # A loop may call `eval()` on what DDP wraps.
+        # Some loops never call `train()` again.
+        _loop.last_trained = weakref.ref(model) if model.training else lambda: None
     return Kind.FORWARD
 
 
