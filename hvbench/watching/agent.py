@@ -7,7 +7,6 @@ when the last of them has.
 import contextlib
 import logging
 import selectors
-import signal
 import socket
 import sys
 import threading
@@ -20,6 +19,7 @@ from hvbench.monitors.agent import LAST_RECORDS_S
 from hvbench.monitors.link.channel import Channel, Message
 from hvbench.monitors.sampler import Guard
 from hvbench.probe.messages import Settings, agent_address, peer_pid
+from hvbench.watching.ending import JobEnding
 from hvbench.watching.host_recorder import HostRecorder
 from hvbench.watching.host_state import HostDescriber, disk_rooms, memory_room
 from hvbench.watching.membership import Membership
@@ -31,7 +31,6 @@ _FIRST_CALLER_S = 30.0
 # At the end, a short job's ranks may still be waiting for their place in the run.
 _PLACEMENT_S = 3.0
 _LAST_REPORT_S = 3.0
-_KILL_AFTER_S = 5.0
 _MAX_ENDED_RANKS = 256
 
 
@@ -69,7 +68,7 @@ class HostAgent:
         self._has_had_monitor = False
         self._failed_status: int | None = None
         self._stood_down_early: str | None = None
-        self._kill_due_s: float | None = None
+        self._ending: JobEnding | None = None
 
     def serve(self) -> None:
         deadline_s = time.monotonic() + _FIRST_CALLER_S
@@ -82,8 +81,11 @@ class HostAgent:
                 for key, _ in events:
                     self._guard("A message", self._take, key.data)
                 self._guard("A record", self._record)
-                self._kill_if_due()
+                if self._ending:
+                    self._ending.kill_ranks_if_due()
         self._listener.close()
+        if self._ending:
+            self._ending.kill_what_is_left()
         self._finish()
 
     def _is_needed(self) -> bool:
@@ -213,7 +215,7 @@ class HostAgent:
         with self._lock:
             if not member.has_been_answered:
                 self._tell_monitors({"joined": member.invitation.for_other_hosts().model_dump()})
-            if orders.end_job and self._kill_due_s is None:
+            if orders.end_job and self._ending is None:
                 self._end_job()
             if member.is_finished:
                 return
@@ -266,22 +268,10 @@ class HostAgent:
                 caller.channel.offer(message)
 
     def _end_job(self) -> None:
+        rank_pids = [rank.pid for rank in self._ranks if rank.ended_s is None]
+        command_pids = [caller.command_pid for caller in self._callers if caller.command_pid and caller.runs_command]
+        self._ending = JobEnding(rank_pids, command_pids)
         self._tell_monitors({"end_job": True})
-        self._kill_due_s = time.monotonic() + _KILL_AFTER_S
-        self._signal_ranks(signal.SIGTERM)
-        self._signal_ranks(signal.SIGCONT)
-
-    def _kill_if_due(self) -> None:
-        if self._kill_due_s is not None and time.monotonic() >= self._kill_due_s:
-            self._signal_ranks(signal.SIGKILL)
-
-    def _signal_ranks(self, number: int) -> None:
-        for rank in self._ranks:
-            if rank.ended_s is None and rank.process:
-                with contextlib.suppress(psutil.Error):
-                    workers = rank.process.children(recursive=True) if number == signal.SIGKILL else []
-                    for process in (rank.process, *workers):
-                        process.send_signal(number)
 
     def _finish(self) -> None:
         self._report_now()

@@ -173,7 +173,10 @@ class _Watcher:
 
     @property
     def _is_ending_job(self) -> bool:
-        return self._agent.is_told_to_end_job or bool(self._leader and self._leader.ending_alert)
+        # A live agent first notes the job's processes, which lose their parents once the command is stopped.
+        if self._agent.is_told_to_end_job:
+            return True
+        return not self._agent.is_alive and bool(self._leader and self._leader.ending_alert)
 
     def _join_the_run(self) -> None:
         self._agent.join(self._invitation)

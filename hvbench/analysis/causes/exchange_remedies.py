@@ -23,6 +23,8 @@ _ROUNDING_UP = 0.1
 def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shared: bool = False) -> tuple[Change, ...]:
     launch = evidence.launch
     remedies: list[Change] = []
+    if repeated_exchanges(evidence) > 1:  # Nobody should buy a link for bytes that need not be sent.
+        return (_less_often(evidence),)
     if is_shared:
         remedies.append(changes.StopOtherTraffic())
     interface = evidence.measured.network.faster_interface
@@ -36,7 +38,7 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     is_on_cpus = any(rank.device == "cpu" for rank in launch.ranks)
     if not launch.is_compressed and (not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S):
         remedies.append(changes.Compress())
-    return (*remedies, _less_often(evidence))
+    return (*remedies, _LESS_OFTEN)
 
 
 def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:

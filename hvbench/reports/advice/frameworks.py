@@ -125,7 +125,7 @@ def _with_loader_workers(workers: int, launch: Launch) -> str:
         return f"{aim}: move that work into the dataset of a `DataLoader` with `num_workers={workers}`."
     if _trainer_of(launch) == "transformers":
         return f"{aim}: `dataloader_num_workers={workers}`, which is now {now}."
-    return f"{aim}: `DataLoader(..., num_workers={workers}, persistent_workers=True)`, which now has {now} workers."
+    return f"{aim}: `DataLoader(..., num_workers={workers}, persistent_workers=True)`, where it is now {now}."
 
 
 _BESIDE_TRAINING = "beside loading, computing and saving"
