@@ -1,5 +1,6 @@
 """Follows a report's first remedy as its user would, and holds the gain against the predicted range."""
 
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,9 +51,22 @@ def targets(case_set: str, trials: list[Trial]) -> list[Target]:
 def section(case_set: str, trials: list[Trial]) -> list[str]:
     return [
         f"## First remedies, {case_set}",
-        "A gain is in examples a second, by the program's own stopwatch.",
+        f"A gain is in examples a second, by the program's own stopwatch. {_sharpness(trials)}".strip(),
         markdown_table(["Case", "Remedy", "Done as", "Predicted", "Range", "Measured"], map(_row, trials)),
     ]
+
+
+def _sharpness(trials: list[Trial]) -> str:
+    """A wide range is easy to hit, so its width stands beside the error of the prediction itself."""
+    priced = [trial for trial in trials if trial.gain and trial.remedy["speedup"]]
+    if not priced:
+        return ""
+    errors = [abs(trial.remedy["speedup"] / trial.gain - 1) for trial in priced]
+    widths = [trial.remedy["speedup_high"] / trial.remedy["speedup_low"] for trial in priced]
+    return (
+        f"The predictions' median error is {statistics.median(errors):.0%}, and the worst {max(errors):.0%}. "
+        f"The median range ends at {statistics.median(widths):.2f} times its start."
+    )
 
 
 def _row(trial: Trial) -> list[str]:
@@ -71,6 +85,8 @@ def _done_as(trial: Trial) -> str:
     job = case.following(trial.remedy.get("change", ""))
     if job is None:
         return "not applied"
+    if job == case.twin:
+        return "the healthy twin"
     if job.link_mbit != case.job.link_mbit:
         return f"a link of {job.link_mbit:g} Mbit/s"
     return f"`{job.options.removeprefix(case.job.options).strip() or job.script.name}`"

@@ -37,6 +37,8 @@ FREEZE = {r"gc\.freeze\(\)": adding("--freeze")}
 LINK = {r"link that carries ([\d.]+) ([MG])bit/s": _faster_link, "Halve the bytes": adding("--float16")}
 # The clips are filtered before training, so the job reads them as they are.
 _PREPARE_ONCE = {"Make each batch cheaper": adding("--denoise 0")}
+_TAKE_AWAY = "Take away what only it does"
+_NO_AUDIT = {_TAKE_AWAY: adding("--audit 0")}
 _EXCHANGE_SELDOM = r"Exchange once for (\d+) times"
 
 _READ = "time.sleep(self.latency_s)"
@@ -76,8 +78,15 @@ CASES = [
         FREEZE | {r"gc\.collect\(\)": adding("--collect-every 0")},
     ),
     _fault("DDP: many small objects", DDP, "--candidates 25000", "garbage_collection", "[[step] for _", FREEZE),
-    _fault("DDP: rank 1 checks its activations", DDP, "--audit 3 --only-rank 1", "straggler", _AUDIT, {}),
-    _fault("DDP: a backward hook on rank 0", DDP, "--clip-outliers --only-rank 0", "straggler", "gradient.abs()", {}),
+    _fault("DDP: rank 1 checks its activations", DDP, "--audit 3 --only-rank 1", "straggler", _AUDIT, _NO_AUDIT),
+    _fault(
+        "DDP: a backward hook on rank 0",
+        DDP,
+        "--clip-outliers --only-rank 0",
+        "straggler",
+        "gradient.abs()",
+        {_TAKE_AWAY: lambda job, match: DDP},
+    ),
     _fault(
         "DDP: batches of unequal length",
         DDP.adding("--lengths grouped"),
@@ -138,7 +147,7 @@ CASES = [
         "--audit 3 --only-rank 0",
         "straggler",
         _AUDIT,
-        {},
+        _NO_AUDIT,
     ),
     Case("Horovod PyTorch on two hosts", _HOROVOD_IN_LAB),
     Case(
