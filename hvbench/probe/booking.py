@@ -116,6 +116,8 @@ class Books:
         timer.begin()
         self._lap(timer, "other_s", *_PARTS_OF_OTHER)
         self._lap(timer, "input_s", Phase.INPUT)
+        if self.exchange_is_hidden:
+            timer.lose_sight_of_exchange()
         has_exchanged = work.exchanged_bytes is None or work.exchanged_bytes >= _LEAST_GRADIENT_BYTES
         if timer.sees_exchange or (has_exchanged and not self.exchange_is_hidden):
             self._lap(timer, "compute_s", Phase.COMPUTE)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # For a framework's top package, the probe's modules whose `HOOKS` name the modules in it that matter.
 _HOOK_MODULES = {
-    "torch": ("pytorch", "pytorch_ranks"),
+    "torch": ("pytorch", "pytorch_ranks", "pytorch_gpu"),
     "tensorflow": ("tensorflow",),
     "horovod": ("horovod",),
     "keras": ("keras",),

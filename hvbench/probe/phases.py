@@ -99,6 +99,8 @@ class PhaseNamer:
                 yield Piece(phase_of_evaluation, segment, 1.0, segment.samples)
             elif segment.kind in _PHASE_OF_KIND:
                 yield Piece(_PHASE_OF_KIND[segment.kind], segment, 1.0, segment.samples)
+            elif segment.gpu_work_share:
+                yield from self._shared_with_gpu(segment, place)
             else:
                 yield from self._shared_out(segment, place)
 
@@ -109,6 +111,14 @@ class PhaseNamer:
         if any(segment.kind in (Kind.SCORING, Kind.EVALUATION) for segment in segments):
             return Phase.USER_CODE
         return None
+
+    def _shared_with_gpu(self, segment: Segment, place: _Place) -> Iterator[Piece]:
+        phase = Phase.UPDATE if place is _Place.BEFORE_THE_UPDATE else Phase.COMPUTE
+        hosts_share = 1 - segment.gpu_work_share
+        yield Piece(phase, segment, segment.gpu_work_share, [] if hosts_share else segment.samples)
+        if hosts_share:
+            for piece in self._shared_out(segment, place):
+                yield piece._replace(share=piece.share * hosts_share)
 
     def _shared_out(self, segment: Segment, place: _Place) -> Iterator[Piece]:
         is_forward = segment.kind is Kind.FORWARD

@@ -16,6 +16,7 @@ from typing import Any, Callable, NamedTuple
 from . import samples, sites
 from .agent_client import AgentClient, AgentGone
 from .booking import Books
+from .gpu_clock import never_free
 from .identity import Identity, launched_as
 from .messages import WARM_UP_STEPS, Program, Settings, Site, Status
 from .reporter import Reporter, drained, sample_training, summed
@@ -116,6 +117,8 @@ class Probe:
     def _after_fork(self) -> None:
         if self._reporter is not None:
             self._reporter.client.close()  # Or the agent would not notice the parent's death.
+        if self.timeline.gpu_clock:
+            never_free(self.timeline)
         calls_of_parent = self.timeline.calls
         self._start_afresh()
         self.timeline.calls = calls_of_parent  # The child may return from them.

@@ -37,13 +37,23 @@ class Kind(enum.Enum):
 class Segment:
     """A stretch of one kind. It lasts until the next one begins."""
 
-    __slots__ = ("cpu_s", "event", "has_failed", "kind", "samples", "seconds", "started_cpu_s", "started_s")
+    __slots__ = (
+        "cpu_s",
+        "event",
+        "gpu_work_share",
+        "has_failed",
+        "kind",
+        "samples",
+        "seconds",
+        "started_cpu_s",
+        "started_s",
+    )
 
-    def __init__(self, kind: Kind, started_s: float, started_cpu_s: float, event: Any = None) -> None:
+    def __init__(self, kind: Kind, started_s: float, started_cpu_s: float) -> None:
         self.kind = kind
         self.started_s = started_s
         self.started_cpu_s = started_cpu_s
-        self.event = event
+        self.event: Any = None
         """A CUDA event, which tells later when the GPU got to this point."""
         self.has_failed = False
         """Whether an exception ended it, such as the StopIteration at an epoch's end."""
@@ -51,6 +61,8 @@ class Segment:
         # These are known once the segment has ended, and the GPU has got through it.
         self.seconds = 0.0
         self.cpu_s = 0.0
+        self.gpu_work_share = 0.0
+        """The share of `seconds` that goes to the GPU's own work, whatever the samples show the host doing."""
 
     def add(self, sample: Sample) -> None:
         """Keeps a sample. In a long segment, every other one comes to stand for two."""

@@ -57,6 +57,7 @@ class StepTimer:
         self._write_row = write_row
         self._sample_hosts = sample_hosts
         self._rank = rank
+        self._ranks = ranks
         self._first_step = first_step
 
         self.step = first_step
@@ -80,6 +81,12 @@ class StepTimer:
     def sees_exchange(self) -> bool:
         """False while the ranks may be exchanging gradients somewhere that is not timed."""
         return "wait_s" in self._known_phases
+
+    def lose_sight_of_exchange(self) -> None:
+        """The wait is unknown again until it is lapped, as when the exchange has moved into a CUDA graph."""
+        if self._ranks > 1:
+            self._known_phases.discard("wait_s")
+            self._seconds.pop("wait_s", None)
 
     def seconds_in(self, phase: str) -> float:
         """The time that the current step has booked to `phase` so far."""

@@ -84,7 +84,8 @@ class Timeline:
     def finish(self) -> None:
         """Hands on what followed the last step, such as a last save."""
         self.is_changing = True
-        self._cut(self.current.kind)
+        # An event would not have happened yet when it is read, and there is no later chance.
+        self._cut(self.current.kind, has_event=False)
         self._hand_on(None)
 
     def _move_on(self, is_progress: bool) -> None:
@@ -106,10 +107,12 @@ class Timeline:
                 return innermost if is_garbage_of_input else kind
         return innermost
 
-    def _cut(self, kind: Kind) -> None:
+    def _cut(self, kind: Kind, has_event: bool = True) -> None:
         ended = self.current
-        event = self.gpu_clock.record() if self.gpu_clock else None
-        self.current = Segment(kind, time.monotonic(), time.process_time(), event)
+        # The host's time comes first, because the GPU's clock relies on no event being earlier than that.
+        self.current = Segment(kind, time.monotonic(), time.process_time())
+        if self.gpu_clock and has_event:
+            self.current.event = self.gpu_clock.record()
         self._ended.append(ended)
         if ended.kind in BLAMED_ON_THE_CALLER:
             now_s = self.current.started_s
@@ -123,7 +126,7 @@ class Timeline:
         self._ended = []
         while self._unread:
             segments = self._unread[0].segments
-            if self.gpu_clock and not self.gpu_clock.has_reached(segments[-1]):
+            if self.gpu_clock and not self.gpu_clock.has_reached(segments):
                 return
             self._measure(segments)
             self._book(self._unread.popleft())
@@ -134,6 +137,17 @@ class Timeline:
             following = segments[number + 1]
             segment.seconds = times_s[number + 1] - times_s[number]
             segment.cpu_s = following.started_cpu_s - segment.started_cpu_s
-            # While the GPU still had earlier work, the host's time cost nothing.
-            if times_s[number] > segment.started_s:
-                segment.samples = [sample for sample in segment.samples if sample.taken_s >= times_s[number]]
+            if self.gpu_clock and segment.seconds:
+                _set_hosts_part_apart(segment, gpu_started_s=times_s[number], host_ended_s=following.started_s)
+            elif self.gpu_clock:
+                segment.samples = []
+
+
+def _set_hosts_part_apart(segment: Segment, gpu_started_s: float, host_ended_s: float) -> None:
+    """The host's code can have held the GPU up only from when the GPU got to a segment until the host left it."""
+    hosts_s = max(0.0, host_ended_s - gpu_started_s)
+    segment.samples = [sample for sample in segment.samples if sample.taken_s >= gpu_started_s]
+    if segment.kind in BLAMED_ON_THE_CALLER:
+        segment.samples = [sample._replace(seconds=hosts_s) for sample in segment.samples]
+    # In a forward pass, the host may be waiting for that pass's own kernels, or be hidden behind them.
+    segment.gpu_work_share = 1.0 if segment.kind is Kind.FORWARD else max(0.0, 1 - hosts_s / segment.seconds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import weakref
@@ -101,11 +102,11 @@ def tensors_in(nest: Any) -> list[Any]:
     return [part for part in tf.nest.flatten(nest, expand_composites=True) if isinstance(part, tf.Tensor)]
 
 
-def mark_when_ready(after: list[Any], note: Callable[[RunningGraph], None]) -> Any:
+def mark_when_ready(after: list[Any], note: Callable[[RunningGraph], None], is_on_host: bool = False) -> Any:
     """Adds an op to the graph that calls `note` once some tensors or ops are done, and gives that op.
 
     Nothing in the graph waits for it, so the graph computes the same values in the same order. XLA cannot call
-    Python, so its graphs get no mark, and this gives None.
+    Python, so its graphs get no mark, and this gives None. `is_on_host` says that no GPU makes the tensors.
     """
     tf = sys.modules["tensorflow"]
     graph = tf.compat.v1.get_default_graph()
@@ -124,8 +125,11 @@ def mark_when_ready(after: list[Any], note: Callable[[RunningGraph], None]) -> A
         # A GPU runs its kernels in order, so the op gets one value of the last tensor, to wait for all of them.
         floats = [part for part in after if isinstance(part, tf.Tensor) and part.dtype.is_floating]
         values = []
-        if floats and probe.program.device == "gpu":
+        is_gpu_job = probe.program.device == "gpu"
+        if floats and is_gpu_job and not is_on_host:
             values = [tf.cast(tf.reshape(floats[-1], [-1])[:1], tf.float32)]
-        mark = tf.numpy_function(call, values, tf.bool).op
+        # The op has no kernel for a GPU, and the job may have forbidden TensorFlow to move it.
+        with tf.device("CPU:0") if is_gpu_job else contextlib.nullcontext():
+            mark = tf.numpy_function(call, values, tf.bool).op
     manager.run_independently(mark)
     return mark

@@ -60,6 +60,8 @@ class _TensorFlowCollective(Hook):
         is_traced = bool(graphs.being_traced)
         if not is_traced:
             count_exchange(_exchanged_bytes(tensors), self._is_of_gradients)
+            # The host is ahead of a GPU, and here it waits for its own backward pass too.
+            probe.books.exchange_is_hidden |= self._is_of_gradients and probe.program.device == "gpu"
             probe.timeline.enter(Kind.WAIT)
         return [is_traced, tensors]
 
@@ -142,6 +144,17 @@ class _TorchWait(Timed):
         return super().before(args, kwargs)
 
 
+class _AllWaitsOnGpu(Timed):
+    """Makes one wait of those for each gradient, which would cost two events each."""
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return super().before(args, kwargs) if probe.timeline.gpu_clock else None
+
+
+def _hook_torch_optimizer(module: Any) -> None:
+    wrap(module, "_DistributedOptimizer.synchronize", _AllWaitsOnGpu(Kind.WAIT))
+
+
 def _hook_torch(module: Any) -> None:
     wrap(module, "_allreduce_async", Noted(_note_torch_allreduce))
     wrap(module, "_grouped_allreduce_async", Noted(_note_torch_allreduce))
@@ -159,5 +172,6 @@ HOOKS = {
         module, "GradientExchange.reduce", _TensorFlowCollective(tensors_at=1, is_of_gradients=True)
     ),
     "horovod.torch.mpi_ops": _hook_torch,
+    "horovod.torch.optimizer": _hook_torch_optimizer,
     "horovod.torch.compression": _hook_compression,
 }

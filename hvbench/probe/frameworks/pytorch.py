@@ -11,7 +11,7 @@ from ..loader_worker import LoaderWorker
 from ..process import probe
 from ..segments import Kind
 from ..wrapping import Hook, Noted, Timed, hide_from_dynamo, timing, wrap, wrapped
-from . import pytorch_ranks
+from . import pytorch_gpu, pytorch_ranks
 from .updates import Update, note_optimizer, steps
 
 _IN_A_MODULE = (Kind.FORWARD, Kind.INFERENCE, Kind.SCORING)
@@ -97,8 +97,9 @@ class _Backward(Hook):
         if not isinstance(loss, sys.modules["torch"].Tensor):
             return None
         probe.begin_pass()
-        if probe.program.device is None:
+        if probe.program.device is None or (loss.is_cuda and timeline.gpu_clock is None):
             _describe_device(loss.device)
+        pytorch_gpu.note_backward()
         probe.program.loader_workers = _loop.loader_workers
         if _loop.input_shape is not None:
             timeline.work.add_input(examples=_loop.input_shape[0], values=_loop.input_shape.numel())
@@ -127,7 +128,7 @@ def _describe_device(device: Any) -> None:
     if device.type == "cuda":
         program.device = "gpu"
         program.gpu_pci_bus_id = pci_bus_id(device.index)
-        probe.timeline.gpu_clock = CudaClock(torch.cuda, torch.cuda.current_stream(device))
+        probe.timeline.gpu_clock = CudaClock(torch.cuda, device)
     elif device.type != "cpu":
         probe.stand_down(f"The probe cannot time a device of the type {device.type}.")
 
@@ -137,7 +138,9 @@ def _keep_for_later(loss: Any) -> None:
     torch = sys.modules["torch"]
     if type(loss) is not torch.Tensor or loss.numel() != 1 or not loss.is_floating_point():
         return
-    if loss.is_cuda and torch.cuda.is_current_stream_capturing():
+    clock = probe.timeline.gpu_clock
+    # Only the events of the loss's own GPU tell when the copy has arrived.
+    if loss.is_cuda and clock and (clock.is_capturing or loss.device != clock.device):
         return
     if len(probe.timeline.work.losses) < 64:
         probe.timeline.work.losses.append(loss.detach().to("cpu", non_blocking=True))

@@ -13,6 +13,7 @@ from ..identity import Identity
 from ..process import probe
 from ..segments import Kind
 from ..wrapping import Hook, Noted, Timed, wrap
+from .pytorch_gpu import Wait, note_collective
 
 # What a ring sends for each byte of a collective's largest tensor, as a share of what it sends in an allreduce.
 _SHARE_OF_ALLREDUCE = {
@@ -106,13 +107,11 @@ def _when_first_bucket_is_full(gradients: Any) -> None:
         note_first_gradients_left()
 
 
-class _Collective(Timed):
+class _Collective(Wait):
     """Around the call that starts a collective. On a GPU, the device waits between the events on either side of it."""
 
-    is_for_any_thread = True
-
     def __init__(self, share_of_allreduce: float) -> None:
-        super().__init__(Kind.WAIT)
+        super().__init__()
         self._share_of_allreduce = share_of_allreduce
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -125,12 +124,17 @@ class _Collective(Timed):
             timeline.work.add_exchanged(self._share_of_allreduce * size_bytes)
         if group.size() == probe.identity.size:
             probe.collectives_begun += 1
-        if timeline.gpu_clock and not _ranks.replicas:
-            # As under FSDP. The step's own stream then waits somewhere that no hook sees.
-            is_on_another_stream = sys.modules["torch"].cuda.current_stream() != timeline.gpu_clock.stream
-            probe.books.exchange_is_hidden |= is_on_another_stream
-        if not probe.watches_this_thread:
-            return None
+        if not _ranks.replicas:  # DDP waits for all its streams at the end of the backward pass.
+            note_collective()
+        return super().before(args, kwargs)
+
+
+class _BroadcastOfBuffers(Timed):
+    """A model with buffers, such as batch norm's, makes the ranks meet before each forward pass too."""
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if probe.timeline.gpu_clock:  # The call returns at once, so only the count shows that the rank got here.
+            probe.collectives_begun += 1
         return super().before(args, kwargs)
 
 
@@ -232,7 +236,7 @@ def _hook_collectives(module: Any) -> None:
     # These are below `dist.all_reduce` and the like, which torch.compile knows by their identity.
     for name, share_of_allreduce in _SHARE_OF_ALLREDUCE.items():
         wrap(module, f"ProcessGroup.{name}", _Collective(share_of_allreduce))
-    wrap(module, "Work.wait", Timed(Kind.WAIT))
+    wrap(module, "Work.wait", Wait())
     wrap(module, "init_process_group", _Init(Kind.WAIT))
     wrap(module, "new_group", Timed(Kind.WAIT))
 
@@ -242,8 +246,7 @@ def _hook_ddp(module: Any) -> None:
     wrap(ddp, "__init__", _MakeReplica(Kind.WAIT))
     wrap(ddp, "forward", _ReplicaForward())
     wrap(ddp, "register_comm_hook", Noted(_note_comm_hook))
-    # A model with buffers, such as batch norm's, makes the ranks meet before each forward pass too.
-    wrap(ddp, "_distributed_broadcast_coalesced", Timed(Kind.WAIT))
+    wrap(ddp, "_distributed_broadcast_coalesced", _BroadcastOfBuffers(Kind.WAIT))
 
 
 HOOKS = {

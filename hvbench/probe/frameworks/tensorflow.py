@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import deque
 from typing import Any
 
 from ..gpu_clock import pci_bus_id
@@ -117,19 +118,28 @@ def _loss_in(result: Any) -> Any:
     return None
 
 
-class _Losses:
-    """On a GPU, a loss is read only after the next pass, so that reading it waits for nothing."""
+class _Losses(Hook):
+    """Reading even an old tensor waits for all that a GPU was given. So there, a loss is seen when the job reads it."""
+
+    is_for_any_thread = True
 
     def __init__(self) -> None:
-        self._earlier: Any = None
+        self._on_gpu: deque[Any] = deque(maxlen=8)
 
     def note(self, loss: Any) -> None:
-        readable = loss
+        if loss is None:
+            return
         if probe.program.device == "gpu":
-            readable = self._earlier
-            self._earlier = loss
-        if readable is not None:
-            probe.timeline.work.losses.append(readable)
+            self._on_gpu.append(loss)
+        else:
+            probe.timeline.work.losses.append(loss)
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return True if any(loss is args[0] for loss in tuple(self._on_gpu)) else None
+
+    def after(self, state: Any, result: Any, has_failed: bool) -> None:
+        if not has_failed:
+            probe.timeline.work.losses.append(float(result))
 
 
 _losses = _Losses()
@@ -174,6 +184,7 @@ def _describe_program(weights: Any) -> None:
     if gpus:
         program.gpu_pci_bus_id = pci_bus_id(tf.config.list_physical_devices("GPU").index(gpus[0]))
         probe.books.namer.loop_waits_for_gpu = True
+        wrap(sys.modules["tensorflow.python.framework.ops"], "_EagerTensorBase._numpy", _losses)
 
 
 class _NextBatch(Hook):
@@ -187,7 +198,7 @@ class _NextBatch(Hook):
         if state == "timed":
             probe.timeline.leave(has_failed)
         elif not has_failed and len(graphs.being_traced) == 1:  # In a loop, the mark would take in the last pass too.
-            mark_when_ready(tensors_in(result), RunningGraph.note_batch_is_ready)
+            mark_when_ready(tensors_in(result), RunningGraph.note_batch_is_ready, is_on_host=True)
 
 
 def _hook_iterators(module: Any) -> None:
