@@ -1,17 +1,21 @@
 """Whether a job's ranks have stopped making progress, and which of them the others wait for."""
 
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hvbench.host.activity import LONGEST_WORK_S
 from hvbench.probe.messages import WARM_UP_STEPS, Site
+from hvbench.probe.segments import Kind
 from hvbench.watching.protocol import RankReport
 
 _PATIENCE_IN_LONGEST_STEPS = 3
 # An idle start-up, evaluation or save may be waiting for a disk, a download or a compiler on another host.
 _PATIENCE_WITH_A_PAUSE = 10
 _LEAST_PATIENCE_WITH_A_PAUSE_S = 120.0
+# A line at which the host waits until its GPU has done all that it was given.
+_READS_FROM_GPU = re.compile(r"\.(item|cpu|tolist|numpy|synchronize)\(")
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def standstill_of(views: Sequence[RankView], size: int, now_s: float) -> Standst
         return None
     since_ends_s = [now_s - view.report.ended_s for view in views if view.report.ended_s is not None]
     quiet_s = min([*(view.report.quiet_s for view in heard), *since_ends_s])
-    waiting = _waiting_ranks(heard)
+    waiting = _waiting_ranks(views, heard)
     missing_ranks = sorted(set(range(size)) - {view.rank for view in views})
     reason, at_fault = _blame(views, heard, waiting, bool(missing_ranks))
 
@@ -124,17 +128,40 @@ def grouped_by_place(views: Sequence[RankView]) -> list[list[RankView]]:
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def _waiting_ranks(heard: list[RankView]) -> list[RankView]:
-    fewest_collectives = min(view.report.status.collectives_begun for view in heard)
+def _are_several_gpus(views: Sequence[RankView]) -> bool:
+    return len(views) > 1 and any(view.report.program.device == "gpu" for view in views)
+
+
+def _reads_from_gpu(view: RankView) -> bool:
+    status = view.report.status
+    is_on_the_host = status.phase == Kind.INPUT.value or status.is_pausing
+    return not is_on_the_host and bool(status.stack and _READS_FROM_GPU.search(status.stack[0].text))
+
+
+def _waiting_ranks(views: Sequence[RankView], heard: list[RankView]) -> list[RankView]:
+    fewest_collectives = min(view.report.status.collectives_begun for view in views)
     waiting = []
     for view in heard:
         report = view.report
         # A collective on a GPU returns at once, and the rank blocks later, wherever it needs a result.
-        is_ahead_on_gpu = report.program.device == "gpu" and report.status.collectives_begun > fewest_collectives
+        is_ahead = report.status.collectives_begun > fewest_collectives
+        waits_on_gpu = _are_several_gpus(views) and (is_ahead or _reads_from_gpu(view))
         # The status of an unresponsive rank is from before it stuck. Waiting for others leaves the probe running.
-        if not report.is_unresponsive and (report.status.is_waiting or is_ahead_on_gpu):
+        if not report.is_unresponsive and (report.status.is_waiting or waits_on_gpu):
             waiting.append(view)
     return waiting
+
+
+def _stuck_on_gpus(views: Sequence[RankView], not_waiting: list[RankView]) -> list[RankView]:
+    """Those known to be stuck by themselves. One that is behind in no collective may be waiting for its GPU."""
+    most_collectives = max(view.report.status.collectives_begun for view in views)
+    stuck = []
+    for view in not_waiting:
+        status = view.report.status
+        is_on_the_host = view.report.is_unresponsive or status.phase == Kind.INPUT.value or status.is_pausing
+        if is_on_the_host or status.collectives_begun < most_collectives:
+            stuck.append(view)
+    return stuck
 
 
 def _blame(
@@ -144,10 +171,11 @@ def _blame(
     if stopped:
         return Reason.STOPPED, stopped
     not_waiting = [view for view in heard if view not in waiting]
-    if not_waiting:
-        if not waiting and len(heard) > 1 and heard[0].report.program.device == "gpu":
-            return Reason.NOT_KNOWN, []  # All have begun the same collectives, and any of them may be stuck in one.
-        return Reason.STUCK, not_waiting
+    stuck = not_waiting
+    if _are_several_gpus(views) and len(heard) > 1:
+        stuck = _stuck_on_gpus(views, not_waiting)
+    if stuck:
+        return Reason.STUCK, stuck
     silent = [view for view in views if view.is_silent and view.report.is_live]
     if silent:
         return Reason.SILENT, silent
@@ -157,7 +185,7 @@ def _blame(
     if has_missing_ranks:
         has_trained = any(view.steps_done for view in heard)
         return (Reason.NOT_KNOWN if has_trained else Reason.NEVER_CAME), []
-    return _blame_among_waiting(waiting)
+    return _blame_among_waiting(heard)
 
 
 def _blame_among_waiting(waiting: list[RankView]) -> tuple[Reason, list[RankView]]:
@@ -166,7 +194,8 @@ def _blame_among_waiting(waiting: list[RankView]) -> tuple[Reason, list[RankView
     if 0 < len(outside) < len(waiting):
         return Reason.LEFT_THE_LOOP, outside
     groups = grouped_by_place(waiting)
-    if len(groups) == 1:
+    # A host that waits for its GPU may stand anywhere after the collective.
+    if len(groups) == 1 or not all(view.report.status.is_waiting for view in waiting):
         return Reason.NOT_KNOWN, []
     if len(groups[0]) > len(waiting) / 2:
         return Reason.IN_ANOTHER_COLLECTIVE, [view for view in waiting if view not in groups[0]]
