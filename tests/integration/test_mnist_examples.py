@@ -28,7 +28,7 @@ def train(example, *arguments, env=None):
     return accuracy
 
 
-@pytest.mark.parametrize("legacy", ["0", "1"], ids=["keras3", "tf_keras"])
+@pytest.mark.parametrize("legacy", ["0", pytest.param("1", marks=pytest.mark.exhaustive)], ids=["keras3", "tf_keras"])
 def test_keras_fit_learns_and_is_recorded(tmp_path, shared, cli, legacy):
     accuracy = train("keras_mnist.py", shared / "data/mnist", tmp_path, env={"TF_USE_LEGACY_KERAS": legacy})
 
@@ -43,6 +43,7 @@ def test_keras_fit_learns_and_is_recorded(tmp_path, shared, cli, legacy):
 
 
 @needs_torch
+@pytest.mark.exhaustive
 def test_a_torch_loop_learns(shared):
     train("torch_mnist.py", shared / "data/mnist")
 

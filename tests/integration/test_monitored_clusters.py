@@ -1,5 +1,6 @@
 """`hvbench monitor` on two hosts that share no run directory, around a launcher and inside one."""
 
+import os
 import sys
 
 import pytest
@@ -54,8 +55,8 @@ def assert_is_one_whole_run(run_dir, cli):
     ("name", "launcher"),
     [
         ("gloo", on_hosts("a:1,b:1")),
-        pytest.param("mpi", on_hosts("a:1,b:1", "--mpi"), marks=needs_mpi),
-        pytest.param("mpirun", MPIRUN, marks=needs_mpi),
+        pytest.param("mpi", on_hosts("a:1,b:1", "--mpi"), marks=[needs_mpi, pytest.mark.exhaustive]),
+        pytest.param("mpirun", MPIRUN, marks=[needs_mpi, pytest.mark.exhaustive]),
     ],
 )
 def test_around_a_launcher(shell, private, cli, name, launcher):
@@ -66,8 +67,8 @@ def test_around_a_launcher(shell, private, cli, name, launcher):
 @pytest.mark.parametrize(
     ("name", "launcher", "job"),
     [
-        ("in-gloo", on_hosts("a:1,b:1"), HOROVOD_JOB),
-        pytest.param("in-mpirun", MPIRUN, HOROVOD_JOB, marks=needs_mpi),
+        pytest.param("in-gloo", on_hosts("a:1,b:1"), HOROVOD_JOB, marks=pytest.mark.exhaustive),
+        pytest.param("in-mpirun", MPIRUN, HOROVOD_JOB, marks=[needs_mpi, pytest.mark.exhaustive]),
         ("in-srun", SRUN, [sys.executable, PLAIN_JOB]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -77,10 +78,12 @@ def test_inside_a_launcher(shell, private, cli, name, launcher, job):
     assert_is_one_whole_run(private / name, cli)
 
 
+@pytest.mark.exhaustive
 def test_around_each_nodes_torchrun(shell, private, cli):
     def node(number):
         torchrun = ["torchrun", "--nnodes", 2, "--node-rank", number, "--master-addr", "a", "--master-port", 29501]
-        return ["env", "GLOO_SOCKET_IFNAME=eth0", *monitor(private / "torchrun"), *torchrun, PLAIN_JOB]
+        environment = ["env", f"PATH={os.environ['PATH']}", "GLOO_SOCKET_IFNAME=eth0"]
+        return [*environment, "timeout", 120, *monitor(private / "torchrun"), *torchrun, PLAIN_JOB]
 
     wait_for_b = shell.start("ssh", "b", shell_words(*node(1)))
     shell.run(*node(0))

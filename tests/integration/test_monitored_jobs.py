@@ -51,12 +51,12 @@ def test_slow_input_is_followed_into_the_loaders_worker(tmp_path, cli):
     ("launcher", "program", "ranks", "gradient_copies"),
     [
         (TORCHRUN, "lightning_fit.py --accumulate 2 --evaluate-every 5", 2, 1),
-        (TORCHRUN, "hf_trainer.py --accumulate 2 --evaluate-every 5", 2, 1),
+        pytest.param(TORCHRUN, "hf_trainer.py --accumulate 2 --evaluate-every 5", 2, 1, marks=pytest.mark.exhaustive),
         (TORCHRUN, "fsdp.py --evaluate-every 5", 2, None),
-        (gloo(2), "horovod_torch.py --accumulate 2 --evaluate-every 5", 2, 1),
+        pytest.param(gloo(2), "horovod_torch.py --accumulate 2 --evaluate-every 5", 2, 1, marks=pytest.mark.exhaustive),
         (gloo(2), "horovod_tape.py --evaluate-every 5", 2, 1),
         pytest.param(MPIRUN, "horovod_fit.py --evaluate-every 6", 2, 1, marks=needs_mpi),
-        ([], "keras_fit.py --evaluate-every 6", 1, 0),
+        pytest.param([], "keras_fit.py --evaluate-every 6", 1, 0, marks=pytest.mark.exhaustive),
     ],
     ids=lambda value: value.split()[0] if isinstance(value, str) else "",
 )
@@ -83,13 +83,13 @@ def test_each_frameworks_steps_phases_and_bytes_are_found(tmp_path, cli, launche
 @pytest.mark.parametrize(
     ("mishap", "kind", "line"),
     [
-        ("deadlock", "hang", "lock.acquire(blocking=True)"),
+        pytest.param("deadlock", "hang", "lock.acquire(blocking=True)", marks=pytest.mark.exhaustive),
         ("dead storage", "hang", "threading.Event().wait()"),
         ("spin", "hang", "sum(range(10**14))"),
-        ("stop", "hang", "os.kill(os.getpid(), signal.SIGSTOP)"),
+        pytest.param("stop", "hang", "os.kill(os.getpid(), signal.SIGSTOP)", marks=pytest.mark.exhaustive),
         ("skip", "hang", "dist.barrier()"),
         ("die", "rank_died", "os.kill(os.getpid(), signal.SIGKILL)"),
-        ("raise", "rank_died", 'raise KeyError("label")'),
+        pytest.param("raise", "rank_died", 'raise KeyError("label")', marks=pytest.mark.exhaustive),
     ],
 )
 def test_the_rank_and_line_that_stop_a_job_are_named(tmp_path, cli, mishap, kind, line):

@@ -101,6 +101,7 @@ def test_a_pre_empted_job_saves_and_resumes_and_a_cancelled_one_too(shell, tmp_p
     assert only_run(folder).last.status == "stopped"
 
 
+@pytest.mark.exhaustive
 def test_a_job_near_its_time_limit_saves_and_is_requeued(shell, tmp_path):
     """Slurm looks at the limit every 30 s. It is brought near once the job trains, however long that takes."""
     folder = tmp_path / "sweep"

@@ -94,7 +94,7 @@ def test_a_run_saves_and_continues_after_a_stop_and_after_ctrl_c(tmp_path, cli):
     assert resumed[tables.STEPS]["step"].tolist() == list(range(1500))
 
 
-@pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=needs_mpi)])
+@pytest.mark.parametrize("controller", ["gloo", pytest.param("mpi", marks=[needs_mpi, pytest.mark.exhaustive])])
 def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller):
     root = dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], 1)
     file = write_sweep(tmp_path / "s.json", {"ranks": 2, "steps": 30}, controller=controller, environment=root)

@@ -99,6 +99,7 @@ def test_a_killed_tuning_resumes_and_a_diverged_trial_is_a_miss(toy_digits, tmp_
 
 
 @pytest.mark.launch
+@pytest.mark.exhaustive
 def test_targets_are_set_from_reruns_of_the_best_trial(toy_digits, tmp_path, cli):
     options = ["--search-space", write_points(tmp_path / "space.json", 1e-7, 0.01), "--studies", 1, "--reruns", 3]
     options += ["--set-targets", "--set=target.metric=cross_entropy", "--json"]
@@ -131,6 +132,7 @@ def test_a_submission_that_was_edited_meanwhile_is_not_run(toy_digits, tmp_path)
 
 @needs_slurm
 @pytest.mark.cluster
+@pytest.mark.exhaustive
 def test_self_tuning_on_two_nodes_through_slurm(toy_digits, tmp_path, cli):
     options = ["--ruleset", "self", "--studies", 2, "--ranks", 2, "--set=ranks_per_host=1", "--slurm"]
     with lab_shell(tmp_path, "--slurm") as shell:

@@ -34,6 +34,7 @@ def assert_everything_came_from_b(path, ranks_on_b, steps):
     return stored
 
 
+@pytest.mark.exhaustive
 def test_transformer_base_on_multi30k(shared, tmp_path, cli):
     path = tmp_path / "run"
     train = ["hvbench", "train", "transformer-base", "--data", shared / "data/multi30k", "--run-dir", path]
@@ -101,6 +102,7 @@ def test_a_rank_that_hangs_on_b_is_named_with_its_phase_while_samples_still_arri
 
 
 @needs_mpi
+@pytest.mark.exhaustive
 def test_under_mpi_with_uneven_hosts(tmp_path, cli):
     train = ["hvbench", "train", "deep-mnist", "--run-dir", tmp_path / "run", "--steps", 8, "--benchmark"]
     launched = on_two_hosts(tmp_path, "horovodrun", "--start-timeout", 120, "-np", 3, "-H", "a:1,b:2", *train)
