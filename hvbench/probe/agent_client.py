@@ -62,18 +62,31 @@ class AgentClient:
         self._unsent = self._unsent[sent_bytes:]
 
     def _connect(self) -> socket.socket | None:
-        connection = socket.socket(socket.AF_UNIX)
-        connection.setblocking(False)
-        try:
-            connection.connect(agent_address(self._settings.agent_name))
-            peer_pid(connection)
-        except OSError:
-            connection.close()
-            if not self._has_started_agent:
-                self._has_started_agent = True
-                start_agent(self._settings)
-            return None
+        connection = _call_agent(self._settings)
+        if connection is None and not self._has_started_agent:
+            self._has_started_agent = True
+            start_agent(self._settings)
         return connection
+
+
+def _call_agent(settings: Settings) -> socket.socket | None:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(False)
+    try:
+        connection.connect(agent_address(settings.agent_name))
+        peer_pid(connection)
+    except OSError:
+        connection.close()
+        return None
+    return connection
+
+
+def start_agent_if_missing(settings: Settings) -> None:
+    connection = _call_agent(settings)
+    if connection is None:
+        start_agent(settings)
+    else:
+        connection.close()
 
 
 def start_agent(settings: Settings) -> None:

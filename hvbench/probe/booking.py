@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict, deque
 from typing import Any, Mapping
 
-from .messages import WARM_UP_STEPS, Site
+from .messages import LOADER_PHASE, WARM_UP_STEPS, Site
 from .phases import Phase, PhaseNamer, Piece
 from .segments import Kind, Work
 from .step_timer import StepTimer
@@ -91,9 +91,12 @@ class Books:
             self._overlap_window_s += seconds
         if self._steps_done < WARM_UP_STEPS:
             return
+        # The sampler tends to get its turn just when the training thread pauses, so a short piece gets too many.
+        sampled_s = sum(sample.seconds for sample in piece.samples)
         for sample in piece.samples:
             if sample.site is not None:
-                self.lines.append((piece.phase.value, sample.site, sample.seconds))
+                phase = LOADER_PHASE if sample.is_of_a_loader and piece.phase is Phase.INPUT else piece.phase.value
+                self.lines.append((phase, sample.site, sample.seconds * min(1.0, seconds / max(sampled_s, 1e-9))))
 
     def _end_step(self, work: Work) -> None:
         if any(not math.isfinite(float(loss)) for loss in work.losses):

@@ -10,10 +10,8 @@ from typing import Any
 
 from . import sites
 from .agent_client import AgentClient
-from .messages import Settings, Site
+from .messages import LOADER_PHASE, Settings, Site
 from .reporter import Reporter, drained, summed
-
-LOADER_PHASE = "loader"
 
 
 class LoaderWorker:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 SETTINGS_VARIABLE = "HVBENCH_PROBE"
+LOADER_PHASE = "loader"
+"""The phase of the lines at which another thread or process makes the batches."""
 WARM_UP_STEPS = 2
 """These first steps build graphs and fill caches, so they may take any time, and their lines are not counted."""
 

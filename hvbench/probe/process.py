@@ -14,7 +14,7 @@ import traceback
 from typing import Any, Callable, NamedTuple
 
 from . import samples, sites
-from .agent_client import AgentClient, AgentGone
+from .agent_client import AgentClient, AgentGone, start_agent_if_missing
 from .booking import Books
 from .gpu_clock import never_free
 from .identity import Identity, launched_as
@@ -233,3 +233,6 @@ class Probe:
 
 
 probe = Probe()
+# While the framework loads, the agent has time to start. A rank that sticks in its first second is then heard too.
+if probe.settings is not None and launched_as().size > 1:
+    probe.safely(start_agent_if_missing, probe.settings)

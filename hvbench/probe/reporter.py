@@ -101,10 +101,11 @@ def sample_training(timeline: Timeline, elapsed_s: float) -> None:
     clues = samples.Clues()
     if segment.kind in (Kind.GAP, Kind.FORWARD):
         clues = samples.clues_in(frame, timeline.stack_of_a_step)
+    loaders_site = None
     if (segment.kind is Kind.INPUT or clues.is_loading) and not sites.is_users(frame):  # It may wait for a thread.
-        site = samples.loading_site(frames.values()) or site
+        loaders_site = samples.loading_site(frames.values())
     if segment is timeline.current:
-        segment.add(samples.Sample(now_s, seconds, site, clues))
+        segment.add(samples.Sample(now_s, seconds, loaders_site or site, clues, loaders_site is not None))
 
 
 def drained(queue: deque[Any]) -> list[Any]:

@@ -53,6 +53,8 @@ class Sample(NamedTuple):
     """The time that the sample stands for."""
     site: Site | None
     clues: Clues = Clues()
+    is_of_a_loader: bool = False
+    """Whether the site is in another thread, which makes the batch that the training thread waits for."""
 
 
 def clues_in(frame: FrameType, stack_of_a_step: list[Site]) -> Clues:

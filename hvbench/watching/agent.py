@@ -7,6 +7,7 @@ when the last of them has.
 import contextlib
 import logging
 import selectors
+import signal
 import socket
 import sys
 import threading
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from hvbench.launch.signals import STOP_SIGNALS
 from hvbench.monitors.agent import LAST_RECORDS_S
 from hvbench.monitors.link.channel import Channel, Message
 from hvbench.monitors.sampler import Guard
@@ -301,6 +303,8 @@ def _log_into(recorder: HostRecorder) -> None:
 
 
 def main() -> None:
+    for number in STOP_SIGNALS:  # A scheduler signals every process, and the agent must see the job's end.
+        signal.signal(number, signal.SIG_IGN)
     settings = Settings.from_environment()
     if settings is None:
         sys.exit("Only `hvbench monitor` and its probe start this.")

@@ -1,7 +1,9 @@
 """The manifests of a monitored run. A command may start its ranks several times, and each time is a launch."""
 
 import contextlib
+import os
 import socket
+import tempfile
 from collections.abc import Callable
 
 from hvbench.config.load import flatten
@@ -16,6 +18,7 @@ from hvbench.watching.protocol import Placement, RankReport
 from hvbench.watching.roster import Member, Process, Roster
 
 _UNSEEN_HOST = "(not seen)"
+_RESERVE_BYTES = 1 << 20
 
 
 class Launches:
@@ -44,6 +47,13 @@ class Launches:
         self._written = self.launch.model_copy(deep=True)
         self._has_warned = False
         write_launch(run, self.number, self.launch)
+        self._reserve = tempfile.TemporaryFile(dir=run.path)  # noqa: SIM115
+        with contextlib.suppress(OSError):
+            os.posix_fallocate(self._reserve.fileno(), 0, _RESERVE_BYTES)
+
+    def free_reserve(self) -> None:
+        """Gives back the room that was kept for the last manifest, which must be written also on a full disk."""
+        self._reserve.close()
 
     def place_if_monitored(self, member: Member) -> None:
         """Until the ranks are known, the launch has the hosts with a `monitor`, and the leader's is the first."""
@@ -103,7 +113,7 @@ class Launches:
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
-                self._warn(f"Records are being lost, and the job goes on. {explain(error)}")
+                self.note(f"Records are being lost, and the job goes on. {explain(error)}")
             return
         self._written = self.launch.model_copy(deep=True)
 

@@ -141,10 +141,12 @@ class Leader:
             elif failures and status == "complete":
                 launch.status = "failed"
                 launch.message = f"A command on {failures[0].facts.name} ended with status {failures[0].failed_status}."
+            self._launches.free_reserve()
             self._launches.write_if_changed()
         self._announcer.wait()
 
     def close(self) -> None:
+        self._launches.free_reserve()
         for server in self._servers:
             server.close()
         self._for_other_hosts.close()

@@ -1,5 +1,6 @@
 """`hvbench monitor` on two hosts that share no run directory, around a launcher and inside one."""
 
+import json
 import os
 import sys
 
@@ -103,9 +104,13 @@ def test_a_hang_on_another_host_is_named_and_ended_from_around_srun(shell, priva
 
 
 def test_a_full_disk_does_not_stop_the_job(shell, tmp_path):
-    shell.run("mount", "-t", "tmpfs", "-o", "size=64k", "small", tmp_path)
-    job = [sys.executable, PLAIN_JOB, "--fork", 2, "--steps", 200]
-    output = shell.run(*monitor(tmp_path / "run"), *job)
+    shell.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", tmp_path)
+    job = shell_words(sys.executable, PLAIN_JOB, "--fork", 2, "--steps", 60)
+    output = shell.run(*monitor(tmp_path / "run"), "sh", "-c", f"cat /dev/zero > {tmp_path}/ballast; {job}")
+
     assert output.count("weights") == 2
     assert output.count("Alert (disk)") == 1
     assert "Traceback" not in output
+    launch = json.loads(shell.run("cat", tmp_path / "run/launch-0/launch.json"))
+    assert (launch["status"], launch["end_step"]) == ("complete", 60)
+    assert "Records are being lost" in launch["notes"][0]

@@ -36,7 +36,7 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     removal = InputInTime()
     return Suspicion(
         cause="input",
-        facts=InputWait(wait_s, _workers_needed(evidence, wait_s), _lacks_cores(evidence, ranks[0], wait_s)),
+        facts=InputWait(wait_s, _workers_needed(evidence, ranks, wait_s), _lacks_cores(evidence, ranks[0], wait_s)),
         ranks=ranks,
         location=_line(evidence, ranks),
         removal=removal,
@@ -44,9 +44,11 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     )
 
 
-def _workers_needed(evidence: Evidence, wait_s: float) -> int:
+def _workers_needed(evidence: Evidence, ranks: list[int], wait_s: float) -> int:
     program = evidence.launch.program
     workers = (program.loader_workers or 0) if program else 0
+    if _waits_for_a_worker(evidence, ranks):
+        workers = max(1, workers)
     step_s = evidence.step_s.mean
     preparing_s = workers * step_s if workers else wait_s
     rest_s = max(step_s - wait_s, 0.01 * step_s)
@@ -68,7 +70,10 @@ def _lacks_cores(evidence: Evidence, rank: int, wait_s: float) -> bool:
 
 def _line(evidence: Evidence, ranks: list[int]) -> Location | None:
     """A rank that waits for a worker stands at its loop's first line, so the worker's line says more."""
+    return dearest_line(evidence, "loader" if _waits_for_a_worker(evidence, ranks) else "input", ranks=ranks)
+
+
+def _waits_for_a_worker(evidence: Evidence, ranks: list[int]) -> bool:
     in_workers_s = sum(seconds_at_lines(evidence, ["loader"], ranks).values())
     waiting_s = sum(seconds_at_lines(evidence, ["input"], ranks).values())
-    phase = "loader" if in_workers_s > _LEAST_LOADER_SHARE * waiting_s else "input"
-    return dearest_line(evidence, phase, ranks=ranks)
+    return in_workers_s > _LEAST_LOADER_SHARE * waiting_s

@@ -113,7 +113,7 @@ def _with_a_local_cache(workers: int, launch: Launch) -> str:
 
 def _with_tf_data(workers: int, launch: Launch) -> str:
     return (
-        "Load ahead of the step and in parallel, from a local disk: "
+        "Load several examples at once, and ahead of the step: do that work in "
         f"`dataset.map(load, num_parallel_calls={workers}).prefetch(tf.data.AUTOTUNE)`."
     )
 
