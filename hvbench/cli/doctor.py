@@ -13,9 +13,20 @@ def doctor(
     hosts: Hosts = None,
     data: Annotated[Path | None, typer.Option(help="With -H: must be the same on every host.")] = None,
     interface: Annotated[str | None, typer.Option(help="With -H: default is the one that leads to the hosts.")] = None,
+    probe_on_gpu: Annotated[
+        str | None,
+        typer.Option(metavar="PYTHON", help="Instead, check the probe on a GPU, with this Python's PyTorch."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that this host can train, or with -H a cluster, and say what to fix. Exits with 1 on a problem."""
+    if probe_on_gpu is not None:
+        from hvbench.doctor import gpu_check
+
+        if hosts or as_json:
+            raise UserError("--probe-on-gpu checks this host alone, and prints a table. Leave out -H and --json.")
+        raise typer.Exit(gpu_check.main([probe_on_gpu]))
+
     from hvbench.doctor.cluster_checks import ClusterDoctor
     from hvbench.doctor.local_checks import check_host
     from hvbench.units import host_slots

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
+import time
 from collections import deque
 from typing import Any
 
@@ -18,6 +19,7 @@ class LoaderWorker:
     def __init__(self, settings: Settings) -> None:
         self._thread_id = threading.get_ident()
         self._lines: deque[tuple[str, Site, float]] = deque()
+        self._cpu_s = time.process_time()
         client = AgentClient(settings)
         self._reporter = Reporter(client, self._sample, self._message, on_error=client.close)
 
@@ -42,4 +44,10 @@ class LoaderWorker:
         return stack
 
     def _message(self) -> dict[str, Any]:
-        return {"worker_lines": summed(drained(self._lines)), "worker_stack": self._stack()}
+        cpu_before_s = self._cpu_s
+        self._cpu_s = time.process_time()
+        return {
+            "worker_lines": summed(drained(self._lines)),
+            "worker_stack": self._stack(),
+            "worker_cpu_s": self._cpu_s - cpu_before_s,
+        }

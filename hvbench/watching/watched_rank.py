@@ -79,6 +79,7 @@ class WatchedRank:
         self._look: _Look | None = None
         self._is_looking = False
         self._busy_worker = _BusyWorker(-math.inf, [])
+        self._workers_cpu_s: float | None = None
 
     @property
     def is_live(self) -> bool:
@@ -92,12 +93,21 @@ class WatchedRank:
             return
         self.program = Program(**message["program"])
         self.status = Status.from_json(message["status"])
-        self.backlog.steps += message["steps"]
+        self.backlog.steps += self._with_loader_cpu(message["steps"])
         self.backlog.pauses += message["pauses"]
         self._recent_steps += [row for row in message["steps"] if row["step"] >= WARM_UP_STEPS]
         self._add_lines(message["lines"])
 
+    def _with_loader_cpu(self, rows: list[Message]) -> list[Message]:
+        """The rows, with the CPU time that workers have reported since the rows before shared out among them."""
+        if not rows or self._workers_cpu_s is None:
+            return rows
+        loader_cpu_s = self._workers_cpu_s / sum(map(_steps_in, rows))
+        self._workers_cpu_s = 0.0
+        return [{**row, "loader_cpu_s": loader_cpu_s} for row in rows]
+
     def hear_worker(self, message: Message) -> None:
+        self._workers_cpu_s = (self._workers_cpu_s or 0.0) + message["worker_cpu_s"]
         self._add_lines(message["worker_lines"])
         if message["worker_stack"]:
             self._busy_worker = _BusyWorker(time.monotonic(), [Site(*site) for site in message["worker_stack"]])
@@ -143,7 +153,7 @@ class WatchedRank:
         if not rows:
             return None
         return Pace(
-            steps=sum((row.get("span_steps") or 1) * (row.get("sampled_from") or 1) for row in rows),
+            steps=sum(map(_steps_in, rows)),
             step_s=statistics.median(row["step_s"] for row in rows),
             busy_s=statistics.median(row["step_s"] - (row.get("wait_s") or 0.0) for row in rows),
         )
@@ -181,6 +191,10 @@ class WatchedRank:
                 self._look = _Look(time.monotonic(), stack)
         finally:
             self._is_looking = False
+
+
+def _steps_in(row: Message) -> int:
+    return (row.get("span_steps") or 1) * (row.get("sampled_from") or 1)
 
 
 def location_of(site: Site) -> Location:

@@ -128,6 +128,20 @@ def test_the_cost_is_what_predict_gains(tmp_path, cli, name):
     assert speedup == pytest.approx(2.1 / 1.6 if "batches" in name else 1.5 / 1.1)
 
 
+def test_cores_that_the_jobs_own_workers_take_are_a_cost_of_the_input(tmp_path):
+    folder = write_launch(tmp_path, input_s=(0.01,) * 4, foreign_cores=1.0) / "launch-0"
+    assert bottleneck_of(tmp_path)["cause"] == "cpu_contention"
+    share = bottleneck_of(tmp_path)["share"]
+    for path in folder.glob("*/steps-rank-*.csv"):
+        pd.read_csv(path).assign(loader_cpu_s=0.5 * 1.11).to_csv(path, index=False)
+
+    found = bottleneck_of(tmp_path)
+
+    assert (found["cause"], found["ranks"]) == ("input", [])
+    assert found["share"] == pytest.approx(share, abs=0.02)
+    assert found["remedies"][0]["change"].startswith("Make each batch cheaper")
+
+
 def test_no_sync_saves_all_exchanges_but_one(tmp_path):
     remedy = bottleneck_of(probed(tmp_path, **CASES["an exchange after every pass"][0]))["remedies"][0]
     assert remedy["speedup"] == pytest.approx(3.0 / 1.5)

@@ -41,14 +41,10 @@ def suspect(evidence: Evidence) -> Suspicion | None:
             removal=never_stopped,
             remedies=(never_stopped,),
         )
-    if not shares.max() > 0:
+    if not shares.max() > 0 or loses_cores_to_loaders(evidence):
         return None
 
-    # What only some ranks lose is the straggler's, unless it could have been any of them.
-    typical = evidence.typical_ranks
-    removal = _without_losing(evidence, float(shares[typical].mean()), float(evidence.work_s.means[typical].mean()))
-    if evidence.slow_ranks and are_merely_unlucky(evidence, evidence.slow_ranks):
-        removal = Together((SlowRanksKeepUp(), removal))
+    removal = with_cores_to_themselves(evidence)
     ranks = indices(shares >= min(SIGNIFICANT_SHARE, shares.max() / 2))
     machine = crowding_around(evidence, int(shares.argmax()))
     remedies = [removal]
@@ -63,6 +59,23 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         # Ranks that only crowd each other still keep the cores at useful work, and other faults leave them idle.
         is_inherent=machine.is_oversubscribed,
     )
+
+
+def loses_cores_to_loaders(evidence: Evidence) -> bool:
+    """Whether the ranks wait for cores that their own input takes. That is a cost of the input."""
+    if not evidence.has_phases or not evidence.lost_shares.max() > 0:
+        return False
+    return crowding_around(evidence, int(evidence.lost_shares.argmax())).has_hungry_loaders
+
+
+def with_cores_to_themselves(evidence: Evidence) -> Change:
+    # What only some ranks lose is the straggler's, unless it could have been any of them.
+    typical = evidence.typical_ranks
+    lost_share = float(evidence.lost_shares[typical].mean())
+    change = _without_losing(evidence, lost_share, float(evidence.work_s.means[typical].mean()))
+    if evidence.slow_ranks and are_merely_unlucky(evidence, evidence.slow_ranks):
+        return Together((SlowRanksKeepUp(), change))
+    return change
 
 
 def _without_losing(evidence: Evidence, share: float, work_s: float) -> Change:

@@ -1,14 +1,17 @@
 """Waiting for the next batch."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from hvbench.analysis.causes.cpu_contention import loses_cores_to_loaders, with_cores_to_themselves
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import dearest_line, seconds_at_lines
 from hvbench.analysis.evidence.readings import among_the_largest
+from hvbench.analysis.model.change import Change, Together
 from hvbench.analysis.model.work_changes import InputInTime
 from hvbench.rundir.manifest import Location
 
@@ -26,6 +29,8 @@ class InputWait:
     """How many batches a rank must prepare at once to have each in time."""
     lacks_cores: bool
     """Whether the host's cores are so busy that most of the wait would stay with any number of workers."""
+    lost_core_share: float | None = None
+    """The share of their work's time for which the ranks wait for a core, if their own workers have those."""
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
@@ -33,10 +38,15 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         return None
     ranks = among_the_largest(evidence.input_s.means)
     wait_s = float(evidence.input_s.means[ranks].max())
-    removal = InputInTime()
+    facts = InputWait(wait_s, _workers_needed(evidence, ranks, wait_s), _lacks_cores(evidence, ranks[0], wait_s))
+    removal: Change = InputInTime()
+    if loses_cores_to_loaders(evidence):
+        ranks = among_the_largest(evidence.loader_cpu_s.means)
+        facts = dataclasses.replace(facts, lacks_cores=True, lost_core_share=float(evidence.lost_shares.mean()))
+        removal = Together((removal, with_cores_to_themselves(evidence)))
     return Suspicion(
         cause="input",
-        facts=InputWait(wait_s, _workers_needed(evidence, ranks, wait_s), _lacks_cores(evidence, ranks[0], wait_s)),
+        facts=facts,
         ranks=ranks,
         location=_line(evidence, ranks),
         removal=removal,

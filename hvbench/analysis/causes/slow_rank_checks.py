@@ -39,7 +39,7 @@ def crowding_around(evidence: Evidence, rank: int) -> Crowding:
     machine = next(machine for machine in evidence.crowding if rank in machine.ranks)
     # Programs that kept a rank waiting ran meanwhile. If they ran for much less than it waited, a quota did it.
     waited_cores = np.nan_to_num(evidence.queued_s.means[rank]) / evidence.step_s.mean
-    if machine.others_cores >= _NEIGHBOURS_SHARE_OF_WAIT * waited_cores:
+    if machine.others_cores + machine.loader_cores >= _NEIGHBOURS_SHARE_OF_WAIT * waited_cores:
         return machine
     return dataclasses.replace(machine, foreign_cores=0.0, stolen_cores=0.0)
 
@@ -53,7 +53,7 @@ def wait_for_cores(evidence: Evidence, slow: SlowRanks) -> bool:
 def are_merely_unlucky(evidence: Evidence, slow: SlowRanks) -> bool:
     """Whether the slow ranks share crowded cores with the others, where the scheduler picks who is slow."""
     machine = crowding_around(evidence, slow.ranks[0])
-    if not (machine.is_oversubscribed or machine.has_neighbours):
+    if not (machine.is_oversubscribed or machine.has_neighbours or machine.has_hungry_loaders):
         return False
     if evidence.confined_s.means[slow.ranks].max() > evidence.step_s.mean / 2:
         return False

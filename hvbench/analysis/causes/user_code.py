@@ -48,6 +48,9 @@ def suspect(evidence: Evidence) -> Suspicion | None:
 def _share_that_holds_training_up(evidence: Evidence, in_step_s: float) -> float:
     # A GPU goes on with the work that it was given, and loses only the time for which it stands idle.
     busy_share = evidence.gpu_busy_share
+    program = evidence.launch.program
+    if program and program.framework == "pytorch":  # Its times are the GPU's own, without what the queue hid.
+        return 1.0
     if not evidence.on_gpus or busy_share is None or not in_step_s:
         return 1.0
     return min(1.0, (1 - busy_share) * evidence.step_s.mean / in_step_s)

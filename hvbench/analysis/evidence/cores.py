@@ -20,6 +20,8 @@ class Crowding:
     """The cores that the ranks may use."""
     foreign_cores: float
     """The cores that other programs keep busy."""
+    loader_cores: float
+    """The cores that the ranks' own loader workers keep busy."""
     stolen_cores: float
     """The cores that a hypervisor gives to other machines."""
     spare_cores: float
@@ -35,6 +37,12 @@ class Crowding:
         return self.others_cores - self.spare_cores > _NOTICEABLE_CORES
 
     @property
+    def has_hungry_loaders(self) -> bool:
+        """Whether it is mostly the job's own loader workers that take cores which the ranks need."""
+        takes_needed_cores = self.loader_cores - self.spare_cores > _NOTICEABLE_CORES
+        return takes_needed_cores and self.loader_cores > self.others_cores and not self.is_oversubscribed
+
+    @property
     def is_oversubscribed(self) -> bool:
         return len(self.ranks) > self.cores
 
@@ -46,13 +54,15 @@ def crowding(records: StepRecords) -> list[Crowding]:
     for number, machine in enumerate(records.measured.machines):
         cores = machine.usable_cores or math.inf
         needed_cores = min(cores, machine.threads or 0)
-        foreign_s = records.busy_s.means[number] - records.cpu_s.means[machine.ranks].sum()
+        loaders_s = np.nansum(records.loader_cpu_s.means[machine.ranks])
+        foreign_s = records.busy_s.means[number] - records.cpu_s.means[machine.ranks].sum() - loaders_s
         machines.append(
             Crowding(
                 hosts=machine.hosts,
                 ranks=machine.ranks,
                 cores=cores,
                 foreign_cores=_at_least_zero(foreign_s / step_s),
+                loader_cores=_at_least_zero(loaders_s / step_s),
                 stolen_cores=_at_least_zero(records.stolen_s.means[number] / step_s),
                 spare_cores=max(0.0, (machine.cores or cores) - needed_cores),
             )
@@ -92,7 +102,7 @@ def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
     # Where the kernel's queue was not read, the cores that are left for the ranks give an estimate.
     estimated = 0.0
     if not records.on_gpus:
-        taken_cores = max(0.0, machine.foreign_cores - machine.spare_cores)
+        taken_cores = max(0.0, machine.foreign_cores + machine.loader_cores - machine.spare_cores)
         estimated = 1 - float(np.clip((machine.cores - taken_cores) / cores_each.sum(), 0, 1))
     return np.where(np.isnan(measured), estimated, measured)
 

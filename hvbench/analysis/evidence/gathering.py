@@ -81,6 +81,7 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         work_done=of_ranks(_unit_of_work(timed)),
         exchanges=of_ranks("exchanges"),
         cpu_s=Readings(rises(processes, "user_s").values + rises(processes, "system_s").values),
+        loader_cpu_s=of_ranks("loader_cpu_s"),
         running_s=rises(processes, "thread_running_s"),
         queued_s=rises(processes, "thread_queued_s"),
         stopped_s=time_in_state("stopped"),

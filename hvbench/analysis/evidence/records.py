@@ -62,6 +62,8 @@ class StepRecords:
     exchanges: Readings
     """How often the gradients were exchanged in the step."""
     cpu_s: Readings
+    loader_cpu_s: Readings
+    """The CPU time of the processes that make the rank's batches. `cpu_s` does not hold it."""
     running_s: Readings
     """The time that the rank's busiest thread spent on a core."""
     queued_s: Readings

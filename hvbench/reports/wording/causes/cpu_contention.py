@@ -34,6 +34,8 @@ def crowding_text(machine: Crowding) -> str:
         if machine.has_neighbours:
             text += f", and other programs take {machine.foreign_cores:.1f}"
         return text
+    if machine.has_hungry_loaders:
+        return f"the loaders' workers keep {machine.loader_cores:.1f} cores busy on {place}, which has {cores}"
     if not machine.has_neighbours:
         return f"cores on {place} stand idle meanwhile, so a CPU quota or an affinity mask is in the way"
     if machine.stolen_cores > machine.foreign_cores:
