@@ -18,7 +18,7 @@ from benchmarks.common import hvbench_json
 from benchmarks.large_corpus import HVBENCH
 from benchmarks.verdicts.programs.jobs import SCRIPTS, Job, launch_command
 
-_LIMIT_S = 90
+_LIMIT_S = 180
 _BULKY_FILES = "checkpoint.*"
 
 
