@@ -118,7 +118,8 @@ def section(outcomes: list[HangOutcome]) -> list[str]:
     header = ["Case", "Launcher", "Alerts", "Ranks", "Line", "Alert after", "Job ended after"]
     return [
         "## Hangs",
-        f"Each job runs under `--stall {_STALL_S} --end-on hang`. Times count from the hang's start, which it prints.",
+        f"Each job runs under `--stall {_STALL_S} --end-on hang`. Times count from the hang's start, which it prints. "
+        "The line that is expected is the one on which the rank at fault stands, also where it skipped a collective.",
         markdown_table(header, map(_row, outcomes)),
     ]
 

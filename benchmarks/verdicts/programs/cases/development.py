@@ -30,7 +30,7 @@ def _fewer_exchanges(passes_now: int, options: str = "") -> Change:
 
 
 WORKERS = {r"num_workers=(\d+)": adding(r"--workers \1")}
-PREFETCH = {"prefetch": adding("--prefetch")}
+PREFETCH = {r"num_parallel_calls=(\d+)": adding(r"--parallel-reads \1"), "prefetch": adding("--prefetch")}
 LOG_IN_THREAD = {"in another thread": adding("--log-in-thread")}
 SAVE_SELDOM = {r"[Ss]ave only every ([\d,]+) steps": adding(r"--save-every \1")}
 FREEZE = {r"gc\.freeze\(\)": adding("--freeze")}

@@ -67,10 +67,14 @@ class Clips:
             clip = np.fft.irfft(np.fft.rfft(clip) * 0.99).astype(np.float32)
         return clip, index % CLASSES
 
+    def batch(self, number):
+        start = number * self.batch_size
+        clips, labels = zip(*(self[index] for index in range(start, start + self.batch_size)), strict=True)
+        return np.stack(clips), np.array(labels)
+
     def batches(self):
-        for start in range(0, len(self), self.batch_size):
-            clips, labels = zip(*(self[index] for index in range(start, start + self.batch_size)), strict=True)
-            yield np.stack(clips), np.array(labels)
+        for number in range(len(self.lengths)):
+            yield self.batch(number)
 
 
 def test_batches(count=8, batch_size=32):

@@ -5,11 +5,12 @@ import keras
 import tensorflow as tf
 from chores import is_due
 from clips import Clips, option_parser, test_batches
-from keras_model import BATCH_SIGNATURE, as_dataset, classifier, use_one_thread
+from keras_model import BATCH_SIGNATURE, as_dataset, classifier, read_in_parallel, use_one_thread
 from pace import Pace
 
 parser = option_parser(__doc__)
 parser.add_argument("--prefetch", action="store_true")
+parser.add_argument("--parallel-reads", type=int, default=0)
 parser.add_argument("--signature", action="store_true", help="trace the step once, for clips of any length")
 options = parser.parse_args()
 
@@ -36,7 +37,12 @@ def test_step(clips, labels):
 
 
 pace = Pace(options.batch_size)
-for step, (clips, labels) in enumerate(as_dataset(Clips(options, hvd.rank()).batches, options.prefetch), 1):
+if options.parallel_reads:
+    dataset = read_in_parallel(Clips(options, hvd.rank()), options.parallel_reads)
+else:
+    dataset = as_dataset(Clips(options, hvd.rank()).batches, options.prefetch)
+
+for step, (clips, labels) in enumerate(dataset, 1):
     loss = train_step(clips, labels)
     if is_due(step, options.evaluate_every):
         test_loss = hvd.allreduce(sum(test_step(*batch) for batch in test_batches()))

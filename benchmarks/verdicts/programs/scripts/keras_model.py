@@ -26,6 +26,15 @@ def as_dataset(batches, prefetch=False):
     return dataset
 
 
+def read_in_parallel(clips, calls):
+    def load(number):
+        parts = tf.numpy_function(clips.batch, [number], [spec.dtype for spec in BATCH_SIGNATURE])
+        return tuple(tf.ensure_shape(part, spec.shape) for part, spec in zip(parts, BATCH_SIGNATURE, strict=True))
+
+    numbers = tf.data.Dataset.range(len(clips.lengths))
+    return numbers.map(load, num_parallel_calls=calls).prefetch(tf.data.AUTOTUNE)
+
+
 class Stopwatch(keras.callbacks.Callback):
     def __init__(self, pace):
         super().__init__()
