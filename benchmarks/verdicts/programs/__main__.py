@@ -6,6 +6,7 @@ The exit status says whether the targets were met. Without --only, the result is
 """
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -18,7 +19,7 @@ from benchmarks.common import markdown_table
 from benchmarks.verdicts.programs import growth, hangs, overhead, peer, remedies, verdicts
 from benchmarks.verdicts.programs.case import Case
 from benchmarks.verdicts.programs.cases import case_sets
-from benchmarks.verdicts.programs.launches import unwatched
+from benchmarks.verdicts.programs.launches import NotRun, may_launch, unwatched
 from benchmarks.verdicts.programs.outcomes import cost, outcome_of
 from benchmarks.verdicts.programs.tables import target_table
 from benchmarks.verdicts.targets import Target
@@ -35,6 +36,14 @@ Item = TypeVar("Item")
 class Page:
     targets: list[Target] = field(default_factory=list)
     sections: list[str] = field(default_factory=list)
+    not_run: dict[str, list[str]] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def noting_gaps(self, part: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except NotRun:
+            self.not_run.setdefault(part, []).append(name)
 
     def markdown(self) -> str:
         opening = [
@@ -46,7 +55,8 @@ class Page:
         ]
         if self.targets:
             opening.append(target_table(self.targets))
-        return "\n\n".join(opening + self.sections) + "\n"
+        gaps = [f"**Not run, and not counted ({part}):** {'; '.join(names)}." for part, names in self.not_run.items()]
+        return "\n\n".join(opening + gaps + self.sections) + "\n"
 
 
 def with_progress(label: str, items: Sequence[Item], name: Callable[[Item], str] = str) -> Iterator[Item]:
@@ -61,14 +71,17 @@ def add_cases(page: Page, case_set: str, cases: list[Case], parts: list[str], fo
     trials = []
     comparisons = []
     for case in with_progress(case_set, cases, lambda case: case.name):
-        outcome = outcome_of(case, folder)
-        outcomes.append(outcome)
-        # A remedy runs right after its fault, so that the machine's drift in speed has little time.
-        if "remedies" in parts and outcome.counts:
-            trials.append(remedies.try_first_remedy(outcome, folder))
-        if "traceml" in parts and peer.can_watch(case.job):
-            comparisons.append(peer.compare(outcome, folder))
-    if "verdicts" in parts:
+        with page.noting_gaps("verdicts", case.name):
+            outcome = outcome_of(case, folder)
+            outcomes.append(outcome)
+            # A remedy runs right after its fault, so that the machine's drift in speed has little time.
+            if "remedies" in parts and outcome.counts:
+                with page.noting_gaps("remedies", case.name):
+                    trials.append(remedies.try_first_remedy(outcome, folder))
+            if "traceml" in parts and peer.can_watch(case.job):
+                with page.noting_gaps("TraceML", case.name):
+                    comparisons.append(peer.compare(outcome, folder))
+    if "verdicts" in parts and outcomes:
         page.targets += verdicts.targets(case_set, outcomes)
         page.sections += verdicts.section(case_set, outcomes)
     if trials:
@@ -89,27 +102,37 @@ def add_costs(page: Page, case_set: str, cases: list[Case], folder: Path) -> Non
     page.sections += [f"## Costs without hvbench, {case_set}", markdown_table(["Case", "Step", "Cost"], rows)]
 
 
+def add_hangs(page: Page, chosen: list[hangs.Hang], folder: Path) -> None:
+    outcomes = []
+    for hang in with_progress("hang", chosen, lambda hang: hang.name):
+        with page.noting_gaps("hangs", hang.name):
+            outcomes.append(hangs.outcome_of(hang, folder))
+    page.targets += hangs.targets(outcomes)
+    page.sections += hangs.section(outcomes)
+
+
 def measure(folder: Path, parts: list[str], only: str) -> Page:
     page = Page()
     for case_set, all_cases in case_sets().items():
         cases = [case for case in all_cases if re.search(only, f"{case_set} {case.name}")]
         if cases and "costs" in parts:
-            add_costs(page, case_set, cases, folder)
+            with page.noting_gaps("costs", case_set):
+                add_costs(page, case_set, cases, folder)
         if cases and {"verdicts", "remedies", "traceml"} & set(parts):
             add_cases(page, case_set, cases, parts, folder)
     chosen_hangs = [hang for hang in hangs.HANGS if re.search(only, f"hang {hang.name}")]
     if "hangs" in parts and chosen_hangs:
-        hung = [hangs.outcome_of(hang, folder) for hang in with_progress("hang", chosen_hangs, lambda hang: hang.name)]
-        page.targets += hangs.targets(hung)
-        page.sections += hangs.section(hung)
+        add_hangs(page, chosen_hangs, folder)
     if "overhead" in parts and re.search(only, "overhead in turns"):
-        pairs = [overhead.measure_pair(number, folder) for number in with_progress("pair", range(overhead.PAIRS))]
-        page.targets += overhead.targets(pairs)
-        page.sections += overhead.section(pairs)
+        with page.noting_gaps("overhead", "steps in turns"):
+            pairs = [overhead.measure_pair(number, folder) for number in with_progress("pair", range(overhead.PAIRS))]
+            page.targets += overhead.targets(pairs)
+            page.sections += overhead.section(pairs)
     if "overhead" in parts and re.search(only, "overhead of a million steps"):
-        readings = growth.measure(folder)
-        page.targets += growth.targets(readings)
-        page.sections += growth.section(readings)
+        with page.noting_gaps("overhead", "a million steps"):
+            readings = growth.measure(folder)
+            page.targets += growth.targets(readings)
+            page.sections += growth.section(readings)
     return page
 
 
@@ -128,7 +151,9 @@ def main() -> bool:
         choices=[*PARTS, "costs"],
         help="may be repeated; the default is all but costs, which runs the cases without hvbench and gives no verdict",
     )
+    parser.add_argument("--no-run", action="store_true", help="score the runs that FOLDER has, and list the others")
     options = parser.parse_args()
+    may_launch.set(not options.no_run)
     # The faults' strengths are chosen for one core a rank.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     page = measure(options.folder.resolve(), options.part or PARTS, options.only)
@@ -137,7 +162,7 @@ def main() -> bool:
     print(page.markdown())
     if not options.only:
         (options.folder / f"{'-'.join(['programs', *(options.part or [])])}.md").write_text(page.markdown())
-    return all(target.result_meets_it for target in page.targets)
+    return not page.not_run and all(target.result_meets_it for target in page.targets)
 
 
 if __name__ == "__main__":

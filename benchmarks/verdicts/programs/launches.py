@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,12 @@ from benchmarks.verdicts.programs.jobs import SCRIPTS, Job, launch_command
 
 _LIMIT_S = 180
 _BULKY_FILES = "checkpoint.*"
+
+may_launch = ContextVar("may_launch", default=True)
+
+
+class NotRun(Exception):
+    """A run is not in the folder, and `may_launch` forbids making it."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ def kept(folder: Path) -> Launch | None:
 
 def copy_program(job: Job, folder: Path) -> None:
     """The copy keeps a report's line numbers true when the scripts are edited later."""
+    if not may_launch.get():
+        raise NotRun
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for file in [*SCRIPTS.glob("*.py"), *job.script.parent.glob("*.py")]:

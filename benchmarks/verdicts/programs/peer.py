@@ -87,8 +87,8 @@ def _launch(job: Job, parent: Path) -> Launch:
     folder = parent / job.name
     if launch := kept(folder):
         return launch
-    traceml = _install(parent / "venv")
     copy_program(job, folder)
+    traceml = _install(parent / "venv")
     if job.training_loop:
         (folder / job.script.name).write_text(with_marked_steps(job.script.read_text(), job.training_loop))
 
