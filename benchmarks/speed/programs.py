@@ -8,16 +8,20 @@ from pathlib import Path
 from benchmarks.large_corpus import HVBENCH
 from benchmarks.speed.matmul import WIDTH
 from benchmarks.speed.turns import Program
+from hvbench.baselines import MODULES
 from hvbench.baselines.task import open_dataset
 from hvbench.config.load import assignments, load_config
 from hvbench.data.batching import BatchStream
 from hvbench.host.hardware import usable_cores
 from hvbench.launch.commands import local_launch
+from hvbench.launch.loopback import loopback_variables
 
 RANKS = 2
 # Frozen programs must not give up on each other.
 _PATIENT = {"HOROVOD_GLOO_TIMEOUT_SECONDS": "3600", "HOROVOD_STALL_CHECK_DISABLE": "1"}
 _ON_CPUS = {"CUDA_VISIBLE_DEVICES": ""}
+# `monitor` and its agent are never frozen, so what little they use is taken from both programs alike.
+_LIGHT_WATCH = ("--period", "10", "--stall", "3600")
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,19 @@ class Workload:
         if link_mbit:
             hosts = ["--network-interfaces", "eth0", "--start-timeout", "120", "-np", str(RANKS), "-H", "a:1,b:1"]
             command = [*HVBENCH, "lab", "--link", f"{link_mbit}mbit", "--", "horovodrun", "--gloo", *hosts, *train]
-        return self._program("hvbench", command, environment, folder)
+        log = folder / "launch-0/host-0/steps-rank-0.csv"
+        return Program("hvbench", command, environment | _PATIENT | _ON_CPUS, log, self.work_in_step, rb"\d")
 
     def peer(self, folder: Path, name: str, our_batches: bool, precision: str) -> Program:
-        settings = self.settings | {"threads": threads(), "precision": precision, "monitor.enabled": False}
-        arguments = ["plain_horovod" if name == "horovod" else name, self.preset, "--run-dir", str(folder)]
-        arguments += [*assignments(settings), *["--our-batches"] * our_batches]
-        return self._program(name, *local_launch(RANKS, ["hvbench.baselines", *arguments]), folder)
-
-    def _program(self, name: str, command: list[str], environment: dict[str, str], folder: Path) -> Program:
-        log = folder / "launch-0/host-0/steps-rank-0.csv"
-        return Program(name, command, environment | _PATIENT | _ON_CPUS, log, self.work_in_step, header_lines=1)
+        """A baseline's script under `monitor`. Its steps are counted as it prints them; the records come later."""
+        settings = self.settings | {"threads": threads(), "precision": precision}
+        script = [MODULES["plain_horovod" if name == "horovod" else name], self.preset, *assignments(settings)]
+        if our_batches:
+            script.append("--our-batches")
+        launch, environment = local_launch(RANKS, script)
+        command = [*HVBENCH, "monitor", "--run-dir", str(folder), *_LIGHT_WATCH, "--", *launch]
+        environment |= _PATIENT | _ON_CPUS | loopback_variables(environment)
+        return Program(name, command, environment, None, self.work_in_step, rb"\[0\]<stdout>:step \d")
 
 
 def matmul(folder: Path, precision: str) -> Program:

@@ -5,6 +5,7 @@ and they change places about twice a second. Each is timed from outside, on a cl
 """
 
 import contextlib
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -24,17 +25,20 @@ class Program:
     name: str
     command: list[str]
     environment: dict[str, str]
-    log: Path
-    """It gains a line with each step."""
+    log: Path | None
+    """It gains a line with each step. None stands for what the program prints."""
     work_in_step: Callable[[int], float]
-    header_lines: int = 0
+    step_line: bytes = rb""
+    """The pattern with which a step's line begins."""
 
 
 class Running:
     def __init__(self, program: Program, process: subprocess.Popen, output: Path) -> None:
         self.program, self._process, self._output = program, process, output
         self._family: list[psutil.Process] = []
-        self._lines, self._read_bytes = 0, 0
+        self._log = program.log or output
+        self._steps = 0
+        self._read_bytes = 0
 
     def steps_done(self) -> int:
         if self._process.poll() is not None:
@@ -42,12 +46,19 @@ class Running:
         if psutil.virtual_memory().available < _SPARE_BYTES:  # Before the kernel ends somebody else's process.
             raise SystemExit(f"Stopped, because the machine's memory was nearly full while {self.program.name} ran.")
         with contextlib.suppress(FileNotFoundError):
-            if self.program.log.stat().st_size > self._read_bytes:
-                with self.program.log.open("rb") as log:
-                    log.seek(self._read_bytes)
-                    self._lines += log.read().count(b"\n")
-                    self._read_bytes = log.tell()
-        return max(0, self._lines - self.program.header_lines)
+            if self._log.stat().st_size > self._read_bytes:
+                self._read_new_lines()
+        return self._steps
+
+    def _read_new_lines(self) -> None:
+        with self._log.open("rb") as log:
+            log.seek(self._read_bytes)
+            for line in log:
+                if not line.endswith(b"\n"):  # It is still being written.
+                    return
+                self._read_bytes += len(line)
+                if re.match(self.program.step_line, line):
+                    self._steps += 1
 
     def warm_up(self, steps: int) -> None:
         while self.steps_done() < steps:

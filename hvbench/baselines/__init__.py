@@ -2,7 +2,12 @@
 
 from hvbench.config.run import RunConfig
 
-MODULES = {"plain_horovod": "horovod_keras", "multi_worker": "multi_worker", "ddp": "torch_ddp"}
+MODULES = {
+    "plain_horovod": "hvbench.baselines.horovod_keras",
+    "multi_worker": "hvbench.baselines.multi_worker",
+    "ddp": "hvbench.baselines.torch_ddp",
+}
+"""The script of each engine. `python -m` runs it as one rank, under `horovodrun --gloo`."""
 
 
 def why_no_baseline(config: RunConfig) -> str | None:

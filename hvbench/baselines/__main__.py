@@ -1,56 +1,89 @@
-"""One rank of a baseline. Start it with `horovodrun --gloo`."""
+"""One rank of a baseline in a sweep. Start it with `horovodrun --gloo`.
 
+A sweep needs what `monitor` cannot see in a script: the target tokens, the precision and the data's fingerprint.
+So here the script's steps are taken under hvbench's recorder.
+"""
+
+import argparse
+import functools
 import importlib
-import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from hvbench.baselines import MODULES, why_no_baseline
-from hvbench.baselines.loop import train
-from hvbench.config.load import load_config, parse_assignments
-from hvbench.errors import UserError
+from hvbench.baselines import MODULES
+from hvbench.baselines.loop import Trainer, parse_command_line, prefetched_steps
+from hvbench.baselines.task import Step, open_dataset
+from hvbench.config.load import flatten, parse_assignments
+from hvbench.config.run import RunConfig
+from hvbench.host.placement import uses_tf32
+from hvbench.probe.step_timer import StepTimer
+from hvbench.recording.launch import recorded_launch
+from hvbench.recording.recorder import Recorder
+from hvbench.rundir import tables
 from hvbench.rundir.manifest import Stated
-from hvbench.terminal import exit_on_user_error
+from hvbench.terminal import Progress, exit_on_user_error
 from hvbench.units import link_bits_per_s
 
+_KEYS_FOLLOWED = ("steps", "seed", "model.", "batch.", "optimizer.", "schedule.", "data.", "monitor.")
 
-def baseline(
-    engine: Annotated[str, typer.Argument(help=", ".join(MODULES))],
-    preset: str,
-    run_dir: Path | None = None,
-    assignments: Annotated[list[str] | None, typer.Option("--set")] = None,
-    our_batches: Annotated[bool, typer.Option("--our-batches", help="On CPUs, passes of similar sentences.")] = False,
-    link: Annotated[str | None, typer.Option(help="The link's rate, for the report's verdict.")] = None,
-) -> None:
+
+def main() -> None:
     started_s = time.time()
-    overrides = parse_assignments(assignments or [])
-    config = load_config(preset, overrides)
-    obstacle = why_no_baseline(config)
-    if obstacle:
-        raise UserError(obstacle)
-    # The default on recent CPUs, and faster on the others too.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    trainer = importlib.import_module(f"hvbench.baselines.{MODULES[engine]}").start(config)
-    train(
-        config,
-        trainer,
-        run_dir,
-        our_batches,
+    parser = argparse.ArgumentParser("python -m hvbench.baselines")
+    parser.add_argument("engine", choices=MODULES)
+    parser.add_argument("--run-dir", type=Path)
+    parser.add_argument("--link", help="The link's rate, for the report's verdict.")
+    config, arguments = parse_command_line(parser)
+    trainer = importlib.import_module(MODULES[arguments.engine]).start(config)
+    group = trainer.group
+    dataset = group.run_on_all_ranks(lambda: open_dataset(config))
+    with recorded_launch(
+        group,
+        arguments.run_dir,
+        config.monitor,
         command=["python", "-m", "hvbench.baselines", *sys.argv[1:]],
-        stated=Stated(link_bits_per_s=link_bits_per_s(link) if link else None),
-        engine=engine,
-        preset=preset,
-        overrides=overrides,
+        engine=arguments.engine,
+        preset=arguments.preset,
+        overrides=parse_assignments(arguments.set),
+        config={key: value for key, value in flatten(config.model_dump()).items() if key.startswith(_KEYS_FOLLOWED)},
+        data=dataset.facts,
+        precision=trainer.precision,
+        tf32=uses_tf32(group.devices),
+        parameters=trainer.parameters,
+        stated=Stated(link_bits_per_s=link_bits_per_s(arguments.link) if arguments.link else None),
         started_s=started_s,
+    ) as recorder:
+        _record_steps(config, trainer, prefetched_steps(config, dataset, group, arguments.our_batches), recorder)
+
+
+def _record_steps(config: RunConfig, trainer: Trainer, steps: Iterator[Step], recorder: Recorder) -> None:
+    group = trainer.group
+    timer = StepTimer(
+        now_s=recorder.clock.now_s,
+        write_row=functools.partial(recorder.record, tables.STEPS),
+        sample_hosts=recorder.sample_now,
+        rank=group.rank,
+        ranks=group.size,
     )
+    with Progress("step", config.steps, every_s=config.log_every_s, shown=group.is_chief) as progress:
+        for number in range(1, config.steps + 1):
+            timer.begin()
+            timer.lap("other_s")
+            step = next(steps)
+            timer.lap("input_s")
+            loss = trainer.take_step(step) / step.share_of_loss_terms
+            timer.lap("compute_s")  # With the exchange and the update, which the framework does out of sight.
+            timer.end(
+                examples=step.examples,
+                target_tokens=step.loss_terms if config.is_text else None,
+                loss=tables.stored_loss(loss),
+                learning_rate=step.learning_rate,
+            )
+            progress.update(number, f"loss {loss:.4g}", always_print=number in (1, config.steps))
 
 
 if __name__ == "__main__":
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-    app.command()(baseline)
     with exit_on_user_error():
-        app()
+        main()

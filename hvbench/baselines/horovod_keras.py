@@ -1,10 +1,15 @@
 """Plain Horovod and Keras, as Horovod's guide for TensorFlow 2 teaches."""
 
+import os
+
+# The default on recent CPUs, and faster on the others too. TensorFlow reads it when it is imported.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
 import horovod.tensorflow as hvd
 import tensorflow as tf
 
 from hvbench.baselines import keras_models
-from hvbench.baselines.loop import Trainer, precision_for
+from hvbench.baselines.loop import Trainer, main, precision_for
 from hvbench.baselines.task import Step
 from hvbench.config.run import RunConfig
 from hvbench.training.exchange.horovod_threads import noting_new_threads
@@ -38,3 +43,7 @@ def start(config: RunConfig) -> Trainer:
         return float(training_step(list(arrays), float(step.global_loss_terms)))
 
     return Trainer(group, precision, model.count_params(), take_step)
+
+
+if __name__ == "__main__":
+    main(start)

@@ -4,11 +4,14 @@ import json
 import os
 import pickle
 
+# The default on recent CPUs, and faster on the others too. TensorFlow reads it when it is imported.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
 import numpy as np
 import tensorflow as tf
 
 from hvbench.baselines import keras_models
-from hvbench.baselines.loop import Trainer, precision_for
+from hvbench.baselines.loop import Trainer, main, precision_for
 from hvbench.baselines.rendezvous import addresses
 from hvbench.baselines.task import Step
 from hvbench.config.run import RunConfig
@@ -83,3 +86,7 @@ def start(config: RunConfig) -> Trainer:
         return float(loss)
 
     return Trainer(group, precision, model.count_params(), take_step)
+
+
+if __name__ == "__main__":
+    main(start)

@@ -42,6 +42,10 @@ class Step:
     global_loss_terms: int
     learning_rate: float
 
+    @property
+    def share_of_loss_terms(self) -> float:
+        return self.loss_terms / self.global_loss_terms
+
 
 def steps_of(config: RunConfig, split: Split, rank: int, ranks: int, our_batches: bool) -> Iterator[Step]:
     """A rank's steps. Each is one pass, or with `our_batches` several passes of sentences of similar length."""

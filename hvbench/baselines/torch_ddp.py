@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from hvbench.baselines.loop import Trainer, precision_for
+from hvbench.baselines.loop import Trainer, main, precision_for
 from hvbench.baselines.rendezvous import addresses, interface, place_on_host
 from hvbench.baselines.task import Step, position_signal
 from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
@@ -165,3 +165,7 @@ def start(config: RunConfig) -> Trainer:
         return sum(loss.item() for loss in losses)
 
     return Trainer(group, precision, sum(weights.numel() for weights in model.parameters()), take_step)
+
+
+if __name__ == "__main__":
+    main(start)

@@ -1,6 +1,7 @@
 """The baselines train the same models on the same examples."""
 
 import itertools
+import re
 import sys
 
 import numpy as np
@@ -8,12 +9,13 @@ import psutil
 import pytest
 
 from benchmarks.speed.programs import Workload
-from benchmarks.speed.turns import Program, race, warmed_up
+from benchmarks.speed.turns import Program, Running, race, warmed_up
 from hvbench.baselines import keras_models
 from hvbench.baselines.loop import precision_for
 from hvbench.baselines.task import open_dataset, steps_of
-from hvbench.config.load import load_config
+from hvbench.config.load import assignments, load_config
 from hvbench.data.vocabulary import PAD
+from hvbench.launch.commands import local_launch
 from hvbench.recording.rank_group import Device, SingleRank
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
@@ -26,6 +28,7 @@ SETTINGS = MICRO_TRANSFORMER | {
     "batch.size": 80,
     "schedule.warmup_steps": 10,
     "schedule.learning_rate": 0.3,
+    "optimizer.clip_norm": None,
     "steps": 30,
 }
 
@@ -68,33 +71,55 @@ def test_every_step_has_hvbenchs_tokens(our_batches):
         assert len(labels) == (4 if our_batches else 2)
 
 
-@pytest.mark.parametrize(
-    ("name", "our_batches", "precision"),
-    [
-        ("horovod", False, "float32"),
-        ("multi_worker", True, "float16"),
-        pytest.param("ddp", True, "bfloat16", marks=needs_torch),
-    ],
-)
-@pytest.mark.launch
-def test_each_peer_learns_on_two_ranks_and_its_servers_stay_on_loopback(tmp_path, name, our_batches, precision):
-    # Under float16 the first steps overflow, and all ranks must skip them together.
-    settings = SETTINGS | {"optimizer.clip_norm": None, "loss_scale.initial": 2**22}
-    program = Workload("transformer-tiny", settings).peer(tmp_path / name, name, our_batches, precision)
-    log_path = tmp_path / "log"
-    with log_path.open("w") as log, started(*program.command, env=program.environment, output=log) as job:
+def output_of_a_job_on_loopback(command, environment, log_path):
+    with log_path.open("w") as log, started(*command, env=environment, output=log) as job:
         exposure = exposure_of(job)
         assert job.wait() == 0, log_path.read_text()
     assert exposure.addresses == {"127.0.0.1"}
-    recorded = read_run(tmp_path / name)
-    steps = recorded[tables.STEPS]
-    assert (recorded.last.status, recorded.last.precision) == ("complete", precision)
-    assert steps["wait_s"].isna().all()
-    assert steps["examples"].sum() == 30 * 2 * 80
-    losses = steps.loc[steps["rank"] == 0, "global_loss"].to_numpy()
+    return log_path.read_bytes()
+
+
+def assert_learns(losses):
     assert len(losses) == 30
     assert losses[0] == pytest.approx(np.log(128), abs=1.5)
     assert losses[-1] < losses[0] - 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "our_batches", "precision"),
+    [("horovod", False, "float32"), pytest.param("ddp", True, "bfloat16", marks=needs_torch)],
+)
+@pytest.mark.launch
+def test_a_peers_script_learns_and_monitor_records_its_steps(tmp_path, name, our_batches, precision):
+    program = Workload("transformer-tiny", SETTINGS).peer(tmp_path / name, name, our_batches, precision)
+    output = output_of_a_job_on_loopback(program.command, program.environment, tmp_path / "log")
+    assert_learns([float(line.split()[-1]) for line in output.splitlines() if re.match(program.step_line, line)])
+    recorded = read_run(tmp_path / name)
+    assert (recorded.last.source, recorded.last.status) == ("monitor", "complete")
+    assert recorded[tables.STEPS]["examples"].sum() == 30 * 2 * 80
+
+
+@pytest.mark.launch
+def test_a_peer_in_a_sweep_learns_and_records_what_monitor_cannot_see(tmp_path):
+    # Under float16 the first steps overflow, and all ranks must skip them together.
+    settings = SETTINGS | {"precision": "float16", "loss_scale.initial": 2**22}
+    arguments = [
+        "multi_worker",
+        "transformer-tiny",
+        "--run-dir",
+        tmp_path / "run",
+        "--our-batches",
+        *assignments(settings),
+    ]
+    output_of_a_job_on_loopback(*local_launch(2, ["hvbench.baselines", *arguments]), tmp_path / "log")
+    recorded = read_run(tmp_path / "run")
+    launch = recorded.last
+    assert (launch.status, launch.engine, launch.precision) == ("complete", "multi_worker", "float16")
+    assert launch.data.synthetic
+    steps = recorded[tables.STEPS]
+    assert steps["wait_s"].isna().all()
+    assert steps["target_tokens"].sum() == sum(map(Workload("transformer-tiny", settings).work_in_step, range(30)))
+    assert_learns(steps.loc[steps["rank"] == 0, "global_loss"].to_numpy())
 
 
 @pytest.mark.parametrize("whole_steps", [False, True])
@@ -110,6 +135,17 @@ def test_a_race_counts_each_programs_work_and_runs_one_at_a_time(tmp_path, whole
     assert np.log10(result.ratio) == pytest.approx(6, abs=1)
     order = (tmp_path / "order").read_text().splitlines()
     assert len(list(itertools.groupby(order))) < len(order) / 2
+
+
+def test_only_whole_lines_of_steps_count(tmp_path):
+    output = tmp_path / "output"
+    with started("sleep", 60) as process:
+        running = Running(Program("sleeper", [], {}, None, lambda _: 1, rb"step \d"), process, output)
+        output.write_text("Starting\nstep 1\nA warning in step 2\nst")
+        assert running.steps_done() == 1
+        with output.open("a") as file:
+            file.write("ep 2\n")
+        assert running.steps_done() == 2
 
 
 def test_a_full_memory_stops_the_benchmark_and_its_program(tmp_path, monkeypatch):
