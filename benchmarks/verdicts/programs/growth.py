@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.common import markdown_table
 from benchmarks.verdicts.programs.jobs import SCRIPTS, Job, launch_command
-from benchmarks.verdicts.programs.launches import announcements, copy_program, family, monitor, started
+from benchmarks.verdicts.programs.launches import announcements, copy_program, monitor, started, with_agents
 from benchmarks.verdicts.targets import Target
 from hvbench import units
 
@@ -36,7 +36,7 @@ def measure(folder: Path) -> list[Reading]:
     readings = []
     with started(launch_command(_JOB, monitor(own)), own, stdout=subprocess.PIPE) as process:
         for progress in announcements(process, "STEP"):
-            resident = {member.pid: member.memory_info().rss for member in family(process)}
+            resident = {member.pid: member.memory_info().rss for member in with_agents(process, own)}
             rank_bytes = resident.pop(progress["pid"])
             files_bytes = sum(file.stat().st_size for file in (own / "run").rglob("*"))
             elapsed_s = time.monotonic() - started_s

@@ -154,6 +154,17 @@ def family(process: subprocess.Popen) -> list[psutil.Process]:
     return [root, *root.children(recursive=True)]
 
 
+def with_agents(process: subprocess.Popen, folder: Path) -> list[psutil.Process]:
+    """A command's processes and the agents of its run, which are not its descendants as they detach themselves."""
+    members = family(process)
+    for other in psutil.process_iter(["cmdline"]):
+        if other not in members and "hvbench.watching.agent" in (other.info["cmdline"] or []):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if any(Path(file.path).is_relative_to(folder) for file in other.open_files()):
+                    members.append(other)
+    return members
+
+
 def announcements(process: subprocess.Popen, kind: str) -> Iterator[dict]:
     """The values that a running program prints with `announce(kind, ...)`, as they come."""
     return _values(map(bytes.decode, process.stdout), kind)

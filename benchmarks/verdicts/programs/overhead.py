@@ -20,7 +20,7 @@ from scipy import stats
 
 from benchmarks.common import markdown_table
 from benchmarks.verdicts.programs.jobs import SCRIPTS, Job, launch_command
-from benchmarks.verdicts.programs.launches import announcements, copy_program, family, monitor, started
+from benchmarks.verdicts.programs.launches import announcements, copy_program, monitor, started, with_agents
 from benchmarks.verdicts.targets import Target
 from hvbench import units
 
@@ -51,7 +51,7 @@ class _Player:
 
     def take_turn(self) -> float:
         step_s = self._train()
-        self._frozen = family(self._process)
+        self._frozen = with_agents(self._process, self._pipe.parent)
         for process in self._frozen:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.suspend()
