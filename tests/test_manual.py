@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 EXAMPLE = Path("reports/slow-link")
+MONITORED_EXAMPLE = Path("reports/slow-line")
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *DOCS, *sorted((ROOT / "reports").rglob("*.md"))]
 IS_RENEWING = bool(os.environ.get("HVBENCH_RENEW_PINS"))
@@ -63,8 +64,9 @@ def test_a_missing_file_and_a_missing_heading_are_found(tmp_path):
 
 @pytest.fixture
 def example(tmp_path, monkeypatch):
-    """A copy of the example's records, at the same relative path as in a clone."""
-    shutil.copytree(ROOT / EXAMPLE, tmp_path / EXAMPLE, ignore=shutil.ignore_patterns("report*"))
+    """A copy of the examples' records, at the same relative paths as in a clone."""
+    for run in (EXAMPLE, MONITORED_EXAMPLE):
+        shutil.copytree(ROOT / run, tmp_path / run, ignore=shutil.ignore_patterns("report*"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "100")
     return EXAMPLE
