@@ -84,6 +84,13 @@ CASES = {
         },
         ("straggler", [1], 7, "at that line"),
     ),
+    "a rank that is slower at every line": (
+        {
+            "columns": {1: {"compute_s": 1.5}},
+            "lines": {rank: [("compute", at(6), 40 + 20 * rank), ("compute", at(7), 10 + 5 * rank)] for rank in (0, 1)},
+        },
+        ("straggler", [1], None, "lscpu"),
+    ),
     "input without workers": (
         {"columns": on_both({"input_s": 3.0}), "lines": on_both([("input", at(8), 150)])},
         ("input", [], 8, "num_workers=4"),
@@ -140,6 +147,15 @@ def test_cores_that_the_jobs_own_workers_take_are_a_cost_of_the_input(tmp_path):
     assert (found["cause"], found["ranks"]) == ("input", [])
     assert found["share"] == pytest.approx(share, abs=0.02)
     assert found["remedies"][0]["change"].startswith("Make each batch cheaper")
+
+
+@pytest.mark.parametrize(("parallelism", "cause"), [("ddp", "communication"), ("horovod", "link")])
+def test_spinning_on_a_full_link_is_not_taken_for_copying(tmp_path, parallelism, cause):
+    def with_program(launch):
+        launch.program = ProgramFacts(framework="pytorch", parallelism=parallelism)
+
+    write_launch(tmp_path, exchange_s=1.3, exchange_cpu_s=1.2, link_bits_per_s=1e9, facts=with_program)
+    assert bottleneck_of(tmp_path)["cause"] == cause
 
 
 def test_no_sync_saves_all_exchanges_but_one(tmp_path):

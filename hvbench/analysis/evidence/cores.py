@@ -87,7 +87,7 @@ def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
     running_s = records.running_s.means[ranks]
     queued_s = records.queued_s.means[ranks]
     cpu_s = records.cpu_s.means[ranks]
-    if records.launch.collectives == "gloo":
+    if records.waits_without_spinning:
         # Gloo's threads work only while the others rest.
         cpu_s = cpu_s - np.nan_to_num(records.wait_cpu_s.means[ranks])
     threads = np.array([records.launch.ranks[rank].threads or 1 for rank in ranks])

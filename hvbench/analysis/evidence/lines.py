@@ -29,10 +29,15 @@ def dearest_line(records: StepRecords, *phases: str, ranks: Iterable[int] = ()) 
 
 
 def line_of_difference(records: StepRecords, slow_ranks: Iterable[int], others: Iterable[int]) -> Location | None:
-    """The line at which the slow ranks work longer than the others."""
+    """The line at which the slow ranks work longer than the others. None if they are as much slower at every line."""
     of_the_slow = seconds_at_lines(records, WORK_PHASES, slow_ranks)
     of_the_others = seconds_at_lines(records, WORK_PHASES, others)
-    return _standing_out({line: max(0.0, seconds - of_the_others[line]) for line, seconds in of_the_slow.items()})
+    excess_s = {line: max(0.0, seconds - of_the_others[line]) for line, seconds in of_the_slow.items()}
+    line = _standing_out(excess_s)
+    if line is None:
+        return None
+    usual_share = of_the_others[line] / (sum(of_the_others.values()) or 1.0)
+    return line if excess_s[line] / sum(excess_s.values()) >= usual_share + _LEAST_SHARE else None
 
 
 def _standing_out(seconds: dict[Location, float]) -> Location | None:

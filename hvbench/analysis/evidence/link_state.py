@@ -76,13 +76,13 @@ def _idles_after_overlap(records: StepRecords) -> bool:
 
 
 def copying_s(records: StepRecords) -> float:
-    """The CPU time of copying and adding the gradients. It is NaN under MPI and NCCL, which spin while they wait."""
+    """The CPU time of copying and adding the gradients. It is NaN where a rank spins while it waits."""
     return exposed_copying_s(records) + records.overlap_cpu_s.mean
 
 
 def exposed_copying_s(records: StepRecords) -> float:
     """The part of `copying_s` that comes after the backward pass."""
-    if records.launch.collectives != "gloo" or records.on_gpus:
+    if not records.waits_without_spinning or records.on_gpus:
         return math.nan
     return min(float(records.wait_cpu_s.means.min()), records.exchange_s.mean)
 

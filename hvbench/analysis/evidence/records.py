@@ -128,6 +128,13 @@ class StepRecords:
         return bool(self.launch.ranks) and self.launch.ranks[0].device == "gpu"
 
     @property
+    def waits_without_spinning(self) -> bool:
+        """Whether CPU time during a wait is work. MPI and NCCL spin, and so does horovod.torch with any backend."""
+        program = self.launch.program
+        is_horovod_torch = program is not None and (program.framework, program.parallelism) == ("pytorch", "horovod")
+        return self.launch.collectives == "gloo" and not is_horovod_torch
+
+    @property
     def gpus_in_use(self) -> list[GpuUse]:
         """The job's GPUs. A host's other GPUs are sampled too."""
         return [gpu for gpu in self.measured.gpus if not gpu.spare]
