@@ -106,8 +106,8 @@ class Probe:
         if self.timeline.steps_done == 0 and self.timeline.work.passes == 0:
             sites.adopt_training_package(sys._getframe())
             self.become_rank()
-        if self.timeline.steps_done == WARM_UP_STEPS and self._reporter is not None:
-            self._reporter.send_soon()  # From here on, a rank that sticks is not just slow to start.
+        if self.timeline.steps_done <= WARM_UP_STEPS and self._reporter is not None:
+            self._reporter.start_over()  # After these steps, a rank that sticks is not just slow to start.
         self.timeline.work.passes += 1
 
     def _stand_down_after_error(self) -> None:

@@ -17,7 +17,10 @@ from .messages import Site
 from .segments import Kind
 from .timeline import BLAMED_ON_THE_CALLER, Timeline
 
+# A short job needs frequent samples to show its lines. A long one has enough, and would only pay for more.
 SAMPLE_EVERY_S = 0.025
+_SAMPLE_AT_LEAST_EVERY_S = 0.2
+_FREQUENT_SAMPLES = 120
 _SEND_EVERY_S = 0.5
 # Adding this again and again spreads the pauses evenly, so that the samples keep no time with the steps.
 _GOLDEN_RATIO = 0.6180339887
@@ -40,6 +43,7 @@ class Reporter:
         self._on_error = on_error
         self._is_stopped = False
         self._is_message_due = False
+        self._samples = 0
         self._sending = threading.RLock()
         # A thread of `threading` would show in the job's own lists of threads.
         _thread.start_new_thread(self._run, ())
@@ -52,9 +56,10 @@ class Reporter:
             finally:
                 self._sending.release()
 
-    def send_soon(self) -> None:
-        """Has the next message sent with the next sample."""
+    def start_over(self) -> None:
+        """Has the next message sent with the next sample, and samples as often as at the start."""
         self._is_message_due = True
+        self._samples = 0
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -80,7 +85,9 @@ class Reporter:
                     if not self._is_stopped:
                         self.client.send(self._message())
             jitter = (jitter + _GOLDEN_RATIO) % 1
-            time.sleep(SAMPLE_EVERY_S * (0.5 + jitter))
+            self._samples += 1
+            slowing = max(1.0, self._samples / _FREQUENT_SAMPLES) ** 2
+            time.sleep(min(slowing * SAMPLE_EVERY_S, _SAMPLE_AT_LEAST_EVERY_S) * (0.5 + jitter))
             now_s = time.monotonic()
             self._sample(now_s - sampled_s)
             sampled_s = now_s

@@ -81,6 +81,20 @@ def wrapped(function: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
     return wrapper
 
 
+def _hide_wrapper_from_warnings() -> None:
+    """A warning's `stacklevel` skips the frames of files with such a name, and so still finds the user's line."""
+    constants = tuple(
+        constant.replace(co_filename=f"{__file__} (passed over like importlib._bootstrap)")
+        if isinstance(constant, CodeType)
+        else constant
+        for constant in wrapped.__code__.co_consts
+    )
+    wrapped.__code__ = wrapped.__code__.replace(co_consts=constants)
+
+
+_hide_wrapper_from_warnings()
+
+
 def wrap(module: Any, path: str, hook: Hook) -> None:
     """Wraps the function at a dotted path in a module. A version of the framework that lacks it stays as it is."""
     *owners, name = path.split(".")

@@ -131,8 +131,9 @@ class _Watcher:
         self._agent.tell({"command_pid": job.pid})
         kill_due_s = math.inf
         with job.signals_passed_on() as signals:
-            while (status := job.wait(_LOOK_EVERY_S)) is None:
-                self._agent.listen(0.0)
+            # Waiting for the job with a timeout would wake up thirty times a second, on cores that the job needs.
+            while (status := job.status) is None:
+                self._agent.listen(_LOOK_EVERY_S)
                 if self._run.stop_request.exists():
                     job.stop()
                 if self._is_ending_job and kill_due_s == math.inf:

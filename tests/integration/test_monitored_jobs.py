@@ -152,3 +152,24 @@ def test_the_job_outlives_its_agent(tmp_path, cli):
     report = cli.json("report", run_dir)
     assert (report["run"]["status"], report["alerts"]) == ("complete", [])
     assert "died or was cut off" in report["run"]["notes"][0]
+
+
+COMPILED = """
+import torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
+compiled = torch.compile(lambda batch: model(batch).sum(), backend="eager", dynamic=False, fullgraph=True)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(14):
+    loss = compiled(torch.ones(1 + step // 2, 8))
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def test_torch_compile_sees_through_the_probe_and_its_recompiling_is_named(tmp_path, cli):
+    (tmp_path / "job.py").write_text(COMPILED)
+    run(*monitor(tmp_path / "run"), sys.executable, tmp_path / "job.py")
+    found = finding(cli.json("report", tmp_path / "run"), "recompilation")
+    assert text_at(found["location"]) == "loss = compiled(torch.ones(1 + step // 2, 8))"
+    assert "dynamic=True" in found["remedies"][0]["change"]

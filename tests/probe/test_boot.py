@@ -51,3 +51,17 @@ def test_the_probe_is_loaded_unless_it_is_refused(tmp_path, options, is_loaded):
 def test_options_that_cannot_work_are_refused_before_anything_starts(tmp_path, cli, options, words):
     assert words in cli.error("monitor", "--run-dir", tmp_path / "run", *options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_warning_from_a_hooked_function_names_the_same_line(tmp_path):
+    (tmp_path / "safetensors").mkdir()  # A stand-in that loads in no time, for a function that the probe wraps.
+    library = "import warnings\ndef save_file():\n    warnings.warn('old', stacklevel=2)\n"
+    (tmp_path / "safetensors/torch.py").write_text(library)
+    (tmp_path / "safetensors/__init__.py").touch()
+    program = "from safetensors.torch import save_file\nsave_file()\nprint(hasattr(save_file, '__wrapped__'))\n"
+    (tmp_path / "job.py").write_text(program)
+
+    watched = run(*monitor(tmp_path / "run"), sys.executable, tmp_path / "job.py")
+
+    assert watched.stdout == "True\n"
+    assert watched.stderr.startswith(f"{tmp_path}/job.py:2: UserWarning: old")
