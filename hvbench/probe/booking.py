@@ -43,6 +43,7 @@ class Books:
         self._cpu_s: dict[Phase, float] = defaultdict(float)
         self._pause_starts_s: dict[Phase, float] = {}
         self._overlap_window_s = 0.0
+        self._small_wait_s = 0.0
 
     def open(self, rank: int, ranks: int) -> None:
         """Begins to write rows. Steps before this were not those of a rank."""
@@ -89,6 +90,8 @@ class Books:
             self._pause_starts_s.setdefault(piece.phase, segment.started_s)
         if segment.kind is Kind.OVERLAP:
             self._overlap_window_s += seconds
+        if segment.is_small_wait and piece.phase is Phase.WAIT:
+            self._small_wait_s += seconds
         if self._steps_done < WARM_UP_STEPS:
             return
         # The sampler tends to get its turn just when the training thread pauses, so a short piece gets too many.
@@ -112,6 +115,7 @@ class Books:
         self._seconds.clear()
         self._cpu_s.clear()
         self._overlap_window_s = 0.0
+        self._small_wait_s = 0.0
 
     def _write_row(self, timer: StepTimer, work: Work) -> None:
         """Replays the step's phases, one after another, on the timer's clock."""
@@ -135,6 +139,8 @@ class Books:
             "input_cpu_s": self._cpu_s[Phase.INPUT],
             "overlap_window_s": self._overlap_window_s or None,
             "exchanged_bytes": work.exchanged_bytes,
+            "small_collectives": work.small_collectives or None,
+            "small_wait_s": self._small_wait_s or None,
             "examples": work.examples,
             "input_values": work.input_values,
         }

@@ -42,6 +42,7 @@ class Segment:
         "event",
         "gpu_work_share",
         "has_failed",
+        "is_small_wait",
         "kind",
         "samples",
         "seconds",
@@ -57,6 +58,8 @@ class Segment:
         """A CUDA event, which tells later when the GPU got to this point."""
         self.has_failed = False
         """Whether an exception ended it, such as the StopIteration at an epoch's end."""
+        self.is_small_wait = False
+        """Whether it is the wait for a small collective of the loop's own, as for a metric."""
         self.samples: list[Sample] = []
         # These are known once the segment has ended, and the GPU has got through it.
         self.seconds = 0.0
@@ -81,6 +84,7 @@ class Work:
     passes: int = 0
     exchanges: int = 0
     """How often all gradients were exchanged."""
+    small_collectives: int = 0
     exchanged_bytes: float | None = 0.0
     """The size of an allreduce that sends as much. None if some of it is not known."""
     examples: int | None = None

@@ -20,6 +20,8 @@ _OPAQUE = (Kind.EVALUATION, Kind.SAVING, Kind.COMPILING, Kind.INPUT)
 BLAMED_ON_THE_CALLER = (Kind.COLLECTING, Kind.COMPILING)
 # A long evaluation is handed on in parts.
 _MAX_SEGMENTS = 2_000
+_SMALL_COLLECTIVE_BYTES = 16_000
+_AROUND_SMALL_COLLECTIVES = (Kind.GAP, Kind.FORWARD)
 
 
 class Stretch(NamedTuple):
@@ -47,6 +49,7 @@ class Timeline:
         self.has_failed_waiting = False
         self.is_changing = False
         """Keeps the garbage collector's callback, which may run at any allocation, from meddling."""
+        self._is_in_small_collective = False
         self._ended: list[Segment] = []
         self._unread: deque[Stretch] = deque()
 
@@ -70,6 +73,12 @@ class Timeline:
         """The innermost call goes on as another kind, as a backward pass does when it begins to wait."""
         self.calls[-1] = kind
         self._move_on(is_progress=True)
+
+    def note_collective(self, size_bytes: float | None) -> None:
+        """Call it before the wait. It tells the loop's own small collectives from those of gradients and weights."""
+        is_small = size_bytes is not None and size_bytes <= _SMALL_COLLECTIVE_BYTES
+        self._is_in_small_collective = is_small and self.innermost in _AROUND_SMALL_COLLECTIVES
+        self.work.small_collectives += self._is_in_small_collective
 
     def end_step(self, steps: int = 1) -> None:
         self.is_changing = True
@@ -114,6 +123,10 @@ class Timeline:
         if self.gpu_clock and has_event:
             self.current.event = self.gpu_clock.record()
         self._ended.append(ended)
+        if kind is Kind.WAIT:
+            self.current.is_small_wait = self._is_in_small_collective
+        elif kind not in (*_AROUND_SMALL_COLLECTIVES, Kind.COLLECTING):
+            self._is_in_small_collective = False
         if ended.kind in BLAMED_ON_THE_CALLER:
             now_s = self.current.started_s
             ended.add(Sample(now_s, now_s - ended.started_s, sites.innermost_site(sys._getframe())))

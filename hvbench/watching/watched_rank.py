@@ -24,6 +24,7 @@ from hvbench.watching.stacks import Stack, stack_of
 
 # The probe reports twice a second.
 _UNRESPONSIVE_AFTER_S = 2.0
+_WORKERS_MESSAGE_S = 0.5
 _LOOK_AGAIN_AFTER_S = 5.0
 _MEASURE_ACTIVITY_AFTER_S = 2.0
 _MAX_KEPT_ROWS = 20_000
@@ -80,6 +81,7 @@ class WatchedRank:
         self._is_looking = False
         self._busy_worker = _BusyWorker(-math.inf, [])
         self._workers_cpu_s: float | None = None
+        self._warm_since_s = math.inf
 
     @property
     def is_live(self) -> bool:
@@ -93,6 +95,8 @@ class WatchedRank:
             return
         self.program = Program(**message["program"])
         self.status = Status.from_json(message["status"])
+        if self.status.steps_done >= WARM_UP_STEPS:
+            self._warm_since_s = min(self._warm_since_s, self._heard_s)
         self.backlog.steps += self._with_loader_cpu(message["steps"])
         self.backlog.pauses += message["pauses"]
         self._recent_steps += [row for row in message["steps"] if row["step"] >= WARM_UP_STEPS]
@@ -107,8 +111,10 @@ class WatchedRank:
         return [{**row, "loader_cpu_s": loader_cpu_s} for row in rows]
 
     def hear_worker(self, message: Message) -> None:
-        self._workers_cpu_s = (self._workers_cpu_s or 0.0) + message["worker_cpu_s"]
-        self._add_lines(message["worker_lines"])
+        # A worker's message covers the half second before it, and what the first batches need is start-up.
+        if time.monotonic() - self._warm_since_s >= _WORKERS_MESSAGE_S:
+            self._workers_cpu_s = (self._workers_cpu_s or 0.0) + message["worker_cpu_s"]
+            self._add_lines(message["worker_lines"])
         if message["worker_stack"]:
             self._busy_worker = _BusyWorker(time.monotonic(), [Site(*site) for site in message["worker_stack"]])
 

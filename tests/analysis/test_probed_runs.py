@@ -111,6 +111,10 @@ CASES = {
         {"columns": on_both({"exchanges": 2}), "exchange_s": 2.0},
         ("communication", [], None, "4 times as many examples"),
     ),
+    "a collective for each metric": (
+        {"columns": on_both({"small_collectives": 50, "small_wait_s": 0.5}), "exchange_s": 0.6},
+        ("communication", [], None, "into one tensor"),
+    ),
     "one late compilation": (
         {"columns": on_both({"compile_s": 60.0 * (STEPS == 30)})},
         ("compute", [], None, ""),
@@ -156,6 +160,13 @@ def test_spinning_on_a_full_link_is_not_taken_for_copying(tmp_path, parallelism,
 
     write_launch(tmp_path, exchange_s=1.3, exchange_cpu_s=1.2, link_bits_per_s=1e9, facts=with_program)
     assert bottleneck_of(tmp_path)["cause"] == cause
+
+
+def test_work_that_is_dealt_out_evenly_takes_the_mean_time(tmp_path):
+    probed(tmp_path, {0: {"input_values": 100}, 1: {"input_values": 300, "compute_s": 3.0}})
+    found = bottleneck_of(tmp_path)
+    assert (found["cause"], found["ranks"]) == ("straggler", [1])
+    assert found["remedies"][0]["speedup"] == pytest.approx(3.1 / 2.1)
 
 
 def test_no_sync_saves_all_exchanges_but_one(tmp_path):

@@ -101,6 +101,7 @@ def test_the_rank_and_line_that_stop_a_job_are_named(tmp_path, cli, mishap, kind
     assert [(alert["kind"], alert["ranks"]) for alert in report["alerts"]] == [(kind, [1])]
     assert report["run"]["fault"]["ranks"] == [1]
     assert text_at(report["run"]["fault"]["location"]) == line
+    assert read_run(tmp_path)[tables.STEPS]["small_wait_s"].notna().any() == (mishap == "skip")
     assert not any(psutil.pid_exists(rank.pid) and not is_gone(psutil.Process(rank.pid)) for rank in _ranks(tmp_path))
 
 

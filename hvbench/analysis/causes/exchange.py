@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvbench.analysis.causes.exchange_remedies import (
+    joining_small_collectives,
     remedies_for_a_full_link,
     remedies_for_a_slow_exchange,
     repeated_exchanges,
@@ -16,7 +17,7 @@ from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import dearest_line
 from hvbench.analysis.evidence.readings import among_the_largest
 from hvbench.analysis.measures.missing import known
-from hvbench.analysis.model.exchange_changes import USUAL_LATENCY_S, NoExchange, SetLink
+from hvbench.analysis.model.exchange_changes import USUAL_LATENCY_S, JoinCollectives, NoExchange, SetLink
 from hvbench.analysis.model.step_model import StepModel
 
 # A full link is to blame only if an unlimited one would save this share of the exchange.
@@ -60,6 +61,8 @@ class SlowExchange:
     """How much longer the backward pass takes because its cores also copy and add."""
     latency_s: float | None
     """The time to exchange one number, if that is much of the exchange."""
+    small_collectives: JoinCollectives | None
+    """The number and time of the loop's own small collectives, if they are much of the exchange."""
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
@@ -103,6 +106,7 @@ def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
         copying_s=known(link_state.exposed_copying_s(evidence)),
         displaced_s=link_state.displaced_compute_s(evidence),
         latency_s=latency_s if latency_s > time.exposed_s / 4 else None,
+        small_collectives=joining_small_collectives(evidence),
     )
     return Suspicion(
         cause="communication",
@@ -119,6 +123,9 @@ def _abnormal_s(evidence: Evidence, facts: SlowExchange) -> float:
     whole_s = facts.time.exposed_s + facts.displaced_s
     if evidence.on_gpus:
         return whole_s
+    joining = joining_small_collectives(evidence)
+    if joining:
+        return joining.seconds
     unstretched_share = _unstretched_share(evidence)
     # CPUs must copy and add the gradients themselves. That is a fault only once it outweighs the rest of the step.
     if whole_s > evidence.step_s.mean / 2:

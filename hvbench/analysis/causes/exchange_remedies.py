@@ -14,6 +14,7 @@ _LINKS_FOR_SALE_BITS_PER_S = (1e9, 10e9, 25e9, 100e9, 200e9, 400e9, 800e9)
 _WORTH_BUYING_FACTOR = 1.8
 # On a faster link, converting and adding in float16 takes a slow CPU longer than the halved bytes save.
 _FP16_PAYS_ON_CPUS_BITS_PER_S = 500e6
+_MANY_COLLECTIVES = 4
 _SLOW_CYCLE_MS = 10.0
 _LEAST_FUSION_BYTES = 1 << 20
 # An epoch's last step may have fewer passes.
@@ -46,6 +47,9 @@ def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
     environment = launch.hosts[0].environment
     cycle_ms = _number(environment, "HOROVOD_CYCLE_TIME")
     # A wrong setting is mended, and not lived with.
+    joining = joining_small_collectives(evidence)
+    if joining:
+        return (joining,)
     if cycle_ms > _SLOW_CYCLE_MS and cycle_ms / 1000 > evidence.exchange_s.mean / 4:
         return (changes.ShorterCycle(cycle_ms),)
     if _number(environment, "HOROVOD_FUSION_THRESHOLD") < _LEAST_FUSION_BYTES:
@@ -53,6 +57,16 @@ def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
     if evidence.on_gpus and launch.collectives in ("gloo", "mpi"):
         return (changes.UseNccl(), _less_often(evidence))
     return (_less_often(evidence),)
+
+
+def joining_small_collectives(evidence: Evidence) -> changes.JoinCollectives | None:
+    """The change for a loop whose own small collectives are many, and take a third of its exchange or more."""
+    count = float(evidence.small_collectives.or_zero.mean())
+    # On all ranks but the last, they also hold the wait for that rank.
+    seconds = min(float(evidence.small_wait_s.or_zero.min(axis=1).mean()), evidence.exchange_s.mean)
+    if count < _MANY_COLLECTIVES or seconds < evidence.exchange_s.mean / 3:
+        return None
+    return changes.JoinCollectives(count, seconds)
 
 
 def repeated_exchanges(evidence: Evidence) -> int:

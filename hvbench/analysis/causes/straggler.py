@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.causes.slow_rank_checks import is_always_the_same, is_another_causes
-from hvbench.analysis.causes.straggler_reasons import Reason, reason_for
+from hvbench.analysis.causes.straggler_reasons import MoreWork, Reason, reason_for
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import line_of_difference
 from hvbench.analysis.evidence.slow_ranks import SlowRanks
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.resize import DropHosts
-from hvbench.analysis.model.work_changes import SlowRanksKeepUp
+from hvbench.analysis.model.work_changes import EvenWork, SlowRanksKeepUp
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,16 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     slow = evidence.slow_ranks
     if slow is None or is_another_causes(evidence, slow) or not is_always_the_same(evidence, slow):
         return None
-    removal = SlowRanksKeepUp()
+    reason = reason_for(evidence, slow)
+    # Work that is taken from one rank must be done by the others.
+    removal = EvenWork() if isinstance(reason, MoreWork) else SlowRanksKeepUp()
     remedies: list[Change] = [removal]
     kept_slots = _slots_without_the_hosts_of(evidence, slow.ranks)
     if kept_slots:
         remedies.append(DropHosts(kept_slots))
     return Suspicion(
         cause="straggler",
-        facts=Straggler(slow, reason_for(evidence, slow)),
+        facts=Straggler(slow, reason),
         ranks=slow.ranks,
         location=line_of_difference(evidence, slow.ranks, evidence.typical_ranks),
         removal=removal,

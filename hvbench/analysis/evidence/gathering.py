@@ -80,6 +80,8 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         other_s=of_ranks("other_s"),
         work_done=of_ranks(_unit_of_work(timed)),
         exchanges=of_ranks("exchanges"),
+        small_collectives=of_ranks("small_collectives"),
+        small_wait_s=of_ranks("small_wait_s"),
         cpu_s=Readings(rises(processes, "user_s").values + rises(processes, "system_s").values),
         loader_cpu_s=of_ranks("loader_cpu_s"),
         running_s=rises(processes, "thread_running_s"),

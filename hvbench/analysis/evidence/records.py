@@ -61,6 +61,9 @@ class StepRecords:
     """Operations if they were counted, and otherwise tokens, the values in the model's input, or examples."""
     exchanges: Readings
     """How often the gradients were exchanged in the step."""
+    small_collectives: Readings
+    small_wait_s: Readings
+    """The part of the wait that was for the loop's own small collectives."""
     cpu_s: Readings
     loader_cpu_s: Readings
     """The CPU time of the processes that make the rank's batches. `cpu_s` does not hold it."""

@@ -122,6 +122,18 @@ class ExchangeOncePerStep(Change):
 
 
 @dataclass(frozen=True)
+class JoinCollectives(Change):
+    """The loop's many small collectives become one. At worst, half of their time remains."""
+
+    count: float
+    seconds: float
+
+    def apply(self, terms: Terms) -> Terms:
+        saved_s = self.seconds * (1 - 1 / self.count) * terms.lean.choose(best=1.0, likely=1.0, worst=0.5)
+        return dataclasses.replace(terms, unmodelled_exchange_s=terms.unmodelled_exchange_s - saved_s)
+
+
+@dataclass(frozen=True)
 class NoExchange(Change):
     """The exchange takes no time, neither after the backward pass nor from the cores during it."""
 

@@ -93,6 +93,7 @@ def count_exchange(size_bytes: int | None, is_of_gradients: bool) -> None:
     probe.collectives_begun += 1
     probe.is_in_gradient_exchange = is_of_gradients
     probe.timeline.work.add_exchanged(size_bytes)
+    probe.timeline.note_collective(None if is_of_gradients else size_bytes)
     if is_of_gradients:
         probe.timeline.work.exchanges += 1
 

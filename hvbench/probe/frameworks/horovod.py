@@ -128,6 +128,7 @@ def _note_torch_allreduce(args: tuple[Any, ...]) -> None:
     if probe.identity is None or probe.identity.size == 1:
         return
     probe.timeline.work.add_exchanged(tensor_bytes(args[0]))
+    probe.timeline.note_collective(tensor_bytes(args[0]))
     if probe.timeline.innermost is Kind.BACKWARD:
         # Each gradient leaves when it is ready. How much the last one holds back is not known.
         probe.program.early_share = 1.0

@@ -14,9 +14,11 @@ from .updates import Update, note_optimizer, steps
 
 
 class KerasUpdate(Update):
+    is_for_any_thread = True
+
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not graphs.being_traced:
-            return super().before(args, kwargs)
+            return super().before(args, kwargs) if probe.watches_this_thread else None
         # An optimizer that another one calls, as under loss scaling, is not a second one.
         if not any(traits.updates for traits in graphs.being_traced[:-1]):
             graphs.being_traced[-1].updates[id(args[0])] = self.calls_per_step(args[0])

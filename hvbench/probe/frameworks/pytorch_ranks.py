@@ -122,6 +122,7 @@ class _Collective(Wait):
         size_bytes = max(map(tensor_bytes, args))
         if timeline.current.kind not in (Kind.EVALUATION, Kind.SAVING):
             timeline.work.add_exchanged(self._share_of_allreduce * size_bytes)
+        timeline.note_collective(size_bytes)
         if group.size() == probe.identity.size:
             probe.collectives_begun += 1
         if not _ranks.replicas:  # DDP waits for all its streams at the end of the backward pass.

@@ -11,7 +11,7 @@ from ..gpu_clock import pci_bus_id
 from ..messages import WARM_UP_STEPS
 from ..process import probe
 from ..segments import Kind
-from ..wrapping import Hook, Timed, timing, wrap
+from ..wrapping import Hook, Noted, Timed, timing, wrap
 from .graphs import RunningGraph, Traits, graphs, mark_when_ready, tensors_in, traits_by_graph
 from .updates import steps
 
@@ -146,7 +146,11 @@ _losses = _Losses()
 
 
 class _Gradient(Timed):
+    is_for_any_thread = True
+
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not graphs.being_traced and not probe.watches_this_thread:
+            return None
         target = args[1] if len(args) > 1 else kwargs.get("target")
         _describe_program(args[2] if len(args) > 2 else kwargs.get("sources"))
         if graphs.being_traced:
@@ -201,6 +205,19 @@ class _NextBatch(Hook):
             mark_when_ready(tensors_in(result), RunningGraph.note_batch_is_ready, is_on_host=True)
 
 
+def _hook_replica_threads(module: Any) -> None:
+    """tf.distribute traces each replica's part of a graph on a thread of its own, one thread at a time."""
+
+    def hand_over(args: tuple[Any, ...]) -> None:
+        args[0]._hvbench_being_traced = graphs.being_traced
+
+    def take_over(args: tuple[Any, ...]) -> None:
+        graphs.being_traced = args[0]._hvbench_being_traced
+
+    wrap(module, "_MirroredReplicaThread.__init__", Noted(hand_over))
+    wrap(module, "_MirroredReplicaThread.run", Noted(take_over))
+
+
 def _hook_iterators(module: Any) -> None:
     wrap(module, "OwnedIterator._next_internal", _NextBatch())
     wrap(module, "OwnedIterator.get_next_as_optional", _NextBatch())
@@ -217,6 +234,7 @@ HOOKS = {
         module, "ConcreteFunction._call_flat", _GraphCall()
     ),
     "tensorflow.python.eager.backprop": lambda module: wrap(module, "GradientTape.gradient", _Gradient(Kind.BACKWARD)),
+    "tensorflow.python.distribute.mirrored_run": _hook_replica_threads,
     "tensorflow.python.data.ops.iterator_ops": _hook_iterators,
     "tensorflow.python.checkpoint.checkpoint": timing(Kind.SAVING, "Checkpoint.save", "Checkpoint.write"),
     "tensorflow.python.checkpoint.checkpoint_management": timing(Kind.SAVING, "CheckpointManager.save"),

@@ -49,6 +49,8 @@ def _within_the_program(change: Change, measured: MeasuredRun) -> Advice | None:
             prediction = ("--accumulation", round(change.factor * passes))
         case exchange.ExchangeOncePerStep():
             aim = f"Exchange only after the last of a step's {change.exchanges} passes"
+        case exchange.JoinCollectives():
+            aim = "Put those values into one tensor for a single collective, or sum them over the ranks less often"
         case exchange.Compress():
             aim = "Halve the bytes"
             caveat = "The gradients are rounded to float16."

@@ -22,6 +22,12 @@ def full_link(facts: FullLink, scene: Scene) -> Words:
 
 
 def slow_exchange(facts: SlowExchange, scene: Scene) -> Words:
+    small = facts.small_collectives
+    if small:
+        return Words(
+            f"Collectives take {scene.of_a_step(facts.time.exposed_s)}. Of that, {units.duration(small.seconds)} go to "
+            f"{small.count:.0f} small ones that your loop makes besides exchanging the gradients."
+        )
     parts = [_time_text(facts.time, scene), _room_text(facts, scene)]
     if facts.copying_s is not None:
         parts.append(f"Copying and adding the gradients accounts for {units.duration(facts.copying_s)}.")
