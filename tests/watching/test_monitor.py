@@ -56,7 +56,7 @@ def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, numbe
     # A shell's background jobs, which may be these tests, hand SIGINT down as ignored.
     as_in_a_terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
     with started("hvbench", "monitor", "--run-dir", tmp_path, "sleep", 600, **as_in_a_terminal) as monitor:
-        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
+        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/processes.csv") > 1)
         children = [*psutil.Process(monitor.pid).children(), agent_of(tmp_path)]
         monitor.send_signal(number)
         assert monitor.wait(60) == 128 + number
@@ -68,7 +68,7 @@ def test_a_signal_reaches_the_command_and_leaves_nothing_running(tmp_path, numbe
 def test_a_command_that_ends_cleanly_when_told_to_is_recorded_as_stopped(tmp_path):
     script = 'trap "exit 0" TERM; while :; do sleep 0.1; done'
     with started("hvbench", "monitor", "--run-dir", tmp_path, "sh", "-c", script) as monitor:
-        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/cpu.csv") > 1)
+        wait_until(lambda: line_count(tmp_path / "launch-0/host-0/processes.csv") > 1)
         monitor.terminate()
         assert monitor.wait(60) == 0
     assert read_run(tmp_path).last.status == "stopped"
