@@ -52,7 +52,7 @@ def test_slow_input_is_followed_into_the_loaders_worker(tmp_path, cli):
     [
         (TORCHRUN, "lightning_fit.py --accumulate 2 --evaluate-every 5", 2, 1),
         pytest.param(TORCHRUN, "hf_trainer.py --accumulate 2 --evaluate-every 5", 2, 1, marks=pytest.mark.exhaustive),
-        (TORCHRUN, "fsdp.py --evaluate-every 5", 2, None),
+        (TORCHRUN, "fsdp.py", 2, None),
         pytest.param(gloo(2), "horovod_torch.py --accumulate 2 --evaluate-every 5", 2, 1, marks=pytest.mark.exhaustive),
         (gloo(2), "horovod_tape.py --evaluate-every 5", 2, 1),
         pytest.param(MPIRUN, "horovod_fit.py --evaluate-every 6", 2, 1, marks=needs_mpi),
@@ -69,7 +69,7 @@ def test_each_frameworks_steps_phases_and_bytes_are_found(tmp_path, cli, launche
     report = cli.json("report", tmp_path / "run")
     assert [report["run"][key] for key in ("status", "steps", "ranks", "notes")] == ["complete", 12, ranks, []]
     assert report["alerts"] == []
-    assert report["time_account"]["evaluation_s"] > 0
+    assert (report["time_account"]["evaluation_s"] > 0) == ("--evaluate-every" in options)
     for rank in report["ranks"]:
         assert rank["compute_s"] > 0
         assert (rank["wait_s"] > 0) == (ranks > 1)
