@@ -49,8 +49,10 @@ class Page:
         opening = [
             "# Unmodified programs, diagnosed",
             f"Written by `python -m benchmarks.verdicts.programs` on two cores of this CPU: {hardware.cpu_name()}. "
-            "The programs train on synthetic data, on CPUs. Held-out cases were written without sight of the report's "
-            "rules, after those were fixed. A target is 'not shown' where the result meets it and its interval does "
+            "The programs train on synthetic data, on CPUs. The second set was written without sight of the report's "
+            "rules, but those were mended after its first run. **So its figures here are not held out**; "
+            "[the first run's are](../docs/measurements.md#unmodified-programs). "
+            "The expected answers are model-labelled. A target is 'not shown' where the result meets it and its interval does "
             "not. The intervals of shares are Wilson's.",
         ]
         if self.targets:
@@ -143,7 +145,7 @@ def main() -> bool:
         "--only",
         default="",
         metavar="PATTERN",
-        help="a regular expression for the names of cases, which begin with development, held-out, hang or overhead",
+        help="a regular expression for the names of cases, which begin with their set, hang or overhead",
     )
     parser.add_argument(
         "--part",

@@ -1,5 +1,6 @@
 """Every module here has a list `CASES`. Those of `development` were in view while the report's rules were written.
 
+Those of `tagging` are the second set. They were held out for their first run, and the rules were mended after it.
 Any other module is held out. To add one, write only new files:
 
 1. Scripts in a new folder beside `scripts`. They may import the modules in `scripts`, and must not import hvbench.
@@ -16,11 +17,12 @@ from benchmarks.verdicts.programs.case import Case
 
 DEVELOPMENT = "development"
 HELD_OUT = "held-out"
+_SET_OF_MODULE = {"development": DEVELOPMENT, "tagging": "second set"}
 
 
 def case_sets() -> dict[str, list[Case]]:
-    sets: dict[str, list[Case]] = {DEVELOPMENT: [], HELD_OUT: []}
+    sets: dict[str, list[Case]] = {name: [] for name in (*_SET_OF_MODULE.values(), HELD_OUT)}
     for module in pkgutil.iter_modules(__path__):
         cases = importlib.import_module(f"{__name__}.{module.name}").CASES
-        sets[DEVELOPMENT if module.name == DEVELOPMENT else HELD_OUT] += cases
+        sets[_SET_OF_MODULE.get(module.name, HELD_OUT)] += cases
     return sets

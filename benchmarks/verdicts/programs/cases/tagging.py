@@ -1,4 +1,4 @@
-"""Held-out cases on a tagger of topics. A model that had not read the report's rules wrote them and their answers."""
+"""Cases on a tagger of topics. A model that had not read the report's rules wrote them and their answers."""
 
 import re
 from dataclasses import replace
