@@ -9,6 +9,7 @@ from typing import Any, Mapping
 
 from .messages import LOADER_PHASE, WARM_UP_STEPS, Site
 from .phases import Phase, PhaseNamer, Piece
+from .samples import Sample
 from .segments import Kind, Work
 from .step_timer import StepTimer
 from .timeline import Stretch
@@ -98,8 +99,8 @@ class Books:
         sampled_s = sum(sample.seconds for sample in piece.samples)
         for sample in piece.samples:
             if sample.site is not None:
-                phase = LOADER_PHASE if sample.is_of_a_loader and piece.phase is Phase.INPUT else piece.phase.value
-                self.lines.append((phase, sample.site, sample.seconds * min(1.0, seconds / max(sampled_s, 1e-9))))
+                at_line_s = sample.seconds * min(1.0, seconds / max(sampled_s, 1e-9))
+                self.lines.append((_phase_of_line(piece, sample), sample.site, at_line_s))
 
     def _end_step(self, work: Work) -> None:
         if any(not math.isfinite(float(loss)) for loss in work.losses):
@@ -163,6 +164,14 @@ class Books:
             self.rows.append(row)
         elif is_sampled(number):
             self.rows.append({**row, "sampled_from": one_in})
+
+
+def _phase_of_line(piece: Piece, sample: Sample) -> str:
+    if piece.phase is Phase.INPUT and sample.is_of_a_loader:
+        return LOADER_PHASE
+    if piece.phase is Phase.WAIT and piece.segment.is_small_wait:
+        return "small_wait"
+    return piece.phase.value
 
 
 def rows_in_sample(number: int) -> int:

@@ -112,8 +112,12 @@ CASES = {
         ("communication", [], None, "4 times as many examples"),
     ),
     "a collective for each metric": (
-        {"columns": on_both({"small_collectives": 50, "small_wait_s": 0.5}), "exchange_s": 0.6},
-        ("communication", [], None, "into one tensor"),
+        {
+            "columns": on_both({"small_collectives": 50, "small_wait_s": 0.5}),
+            "lines": on_both([("wait", at(2), 5), ("small_wait", at(3), 1)]),
+            "exchange_s": 0.6,
+        },
+        ("communication", [], 3, "into one tensor"),
     ),
     "one late compilation": (
         {"columns": on_both({"compile_s": 60.0 * (STEPS == 30)})},

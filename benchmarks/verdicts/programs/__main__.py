@@ -52,8 +52,8 @@ class Page:
             "The programs train on synthetic data, on CPUs. The second set was written without sight of the report's "
             "rules, but those were mended after its first run. **So its figures here are not held out**; "
             "[the first run's are](../docs/measurements.md#unmodified-programs). "
-            "The expected answers are model-labelled. A target is 'not shown' where the result meets it and its interval does "
-            "not. The intervals of shares are Wilson's.",
+            "The expected answers are model-labelled. A target is 'not shown' where the result meets it and its "
+            "interval does not. The intervals of shares are Wilson's.",
         ]
         if self.targets:
             opening.append(target_table(self.targets))

@@ -111,7 +111,7 @@ def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
     return Suspicion(
         cause="communication",
         facts=facts,
-        location=dearest_line(evidence, "wait"),
+        location=dearest_line(evidence, "small_wait" if facts.small_collectives else "wait"),
         removal=NoExchange(),
         remedies=remedies_for_a_slow_exchange(evidence),
         ordinary_s=time.exposed_s + facts.displaced_s - _abnormal_s(evidence, facts),
