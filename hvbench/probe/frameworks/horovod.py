@@ -144,6 +144,10 @@ class _TorchWait(Timed):
         probe.is_in_gradient_exchange = Kind.UPDATE in probe.timeline.calls
         return super().before(args, kwargs)
 
+    def after(self, state: Any, result: Any, has_failed: bool) -> None:
+        super().after(state, result, has_failed)
+        probe.timeline.note_collective(None)  # The next wait may be for gradients that left long ago.
+
 
 class _AllWaitsOnGpu(Timed):
     """Makes one wait of those for each gradient, which would cost two events each."""
