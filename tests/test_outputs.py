@@ -239,6 +239,7 @@ def test_a_folder_that_is_no_run_is_called_that(cli, tmp_path):
 WRITERS_OF_OUR_OWN_FOLDERS = (
     *("files.py", "outputs/", "rundir/", "recording/", "monitors/", "training/", "tracking/", "install/"),
     *("sweeps/", "lab/", "data/", "checkpoints/bundle.py", "host/activity.py", "launch/", "cli/stop.py"),
+    *("watching/leadership.py", "doctor/gpu_check_job.py"),
 )
 WRITING_CALLS = {
     *("write_text", "write_bytes", "write_atomically", "write_manifest", "replacing"),
