@@ -8,7 +8,7 @@ from typing import Any
 from ..identity import Identity, launched_as
 from ..process import probe
 from ..segments import Kind
-from ..sites import outwards
+from ..sites import module_name_of, outwards
 from ..wrapping import Hook, Noted, Timed, wrap, wrapped
 from .graphs import RunningGraph, count_exchange, graphs, mark_when_ready, tensors_in
 from .pytorch_ranks import note_first_gradients_left, tensor_bytes
@@ -129,9 +129,9 @@ def _note_torch_allreduce(args: tuple[Any, ...]) -> None:
     if probe.identity is None or probe.identity.size == 1:
         return
     probe.timeline.work.add_exchanged(tensor_bytes(args[0]))
-    # The optimizer sends the gradients of unused weights from its `step`, outside the backward pass.
-    callers = (frame.f_code.co_name for frame in outwards(sys._getframe()))
-    probe.timeline.note_collective(None if "_allreduce_grad_async" in callers else tensor_bytes(args[0]))
+    # What the optimizer sends from its `step`, outside the backward pass, belongs to the gradients' exchange.
+    callers = map(module_name_of, outwards(sys._getframe()))
+    probe.timeline.note_collective(None if "horovod.torch.optimizer" in callers else tensor_bytes(args[0]))
     if probe.timeline.innermost is Kind.BACKWARD:
         # Each gradient leaves when it is ready. How much the last one holds back is not known.
         probe.program.early_share = 1.0
