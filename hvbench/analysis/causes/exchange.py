@@ -123,9 +123,8 @@ def _abnormal_s(evidence: Evidence, facts: SlowExchange) -> float:
     whole_s = facts.time.exposed_s + facts.displaced_s
     if evidence.on_gpus:
         return whole_s
-    joining = joining_small_collectives(evidence)
-    if joining:
-        return joining.seconds
+    if facts.small_collectives:
+        return facts.small_collectives.seconds
     unstretched_share = _unstretched_share(evidence)
     # CPUs must copy and add the gradients themselves. That is a fault only once it outweighs the rest of the step.
     if whole_s > evidence.step_s.mean / 2:

@@ -23,7 +23,10 @@ class UnevenWork:
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
-    if not evidence.has_phases or not wait_for_the_last_s(evidence) > 0:
+    if not evidence.has_phases:
+        return None
+    wait_s = wait_for_the_last_s(evidence)
+    if not wait_s > 0:
         return None
     slow = evidence.slow_ranks
     if slow and (is_another_causes(evidence, slow) or is_always_the_same(evidence, slow)):
@@ -32,7 +35,7 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     ratio = _largest_input_ratio(evidence)
     return Suspicion(
         cause="uneven_work",
-        facts=UnevenWork(wait_for_the_last_s(evidence), ratio),
+        facts=UnevenWork(wait_s, ratio),
         location=dearest_line(evidence, *WORK_PHASES),
         removal=removal,
         remedies=(removal, Accumulate(_EVENING_PASSES)),

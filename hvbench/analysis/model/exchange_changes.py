@@ -129,7 +129,7 @@ class JoinCollectives(Change):
     seconds: float
 
     def apply(self, terms: Terms) -> Terms:
-        saved_s = self.seconds * (1 - 1 / self.count) * terms.lean.choose(best=1.0, likely=1.0, worst=0.5)
+        saved_s = self.seconds * (1 - 1 / self.count) * (1 - terms.lean.share_left)
         return dataclasses.replace(terms, unmodelled_exchange_s=terms.unmodelled_exchange_s - saved_s)
 
 

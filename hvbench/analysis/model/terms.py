@@ -34,6 +34,11 @@ class Lean(enum.IntEnum):
     def choose(self, *, best: float, likely: float, worst: float) -> float:
         return {Lean.BEST: best, Lean.LIKELY: likely, Lean.WORST: worst}[self]
 
+    @property
+    def share_left(self) -> float:
+        """The share of a cause's time that remains when the user mends it."""
+        return self.choose(best=0.0, likely=0.0, worst=0.5)
+
     def stretch(self, doubt: float) -> float:
         """The factor on a time that is uncertain by the factor `doubt`."""
         return doubt**self.value

@@ -85,7 +85,7 @@ class EvenWork(Change):
 
     def apply(self, terms: Terms) -> Terms:
         mean_s = terms.work_s.mean(axis=1, keepdims=True)
-        return dataclasses.replace(terms, work_s=mean_s + _share_left(terms) * (terms.work_s - mean_s))
+        return dataclasses.replace(terms, work_s=mean_s + terms.lean.share_left * (terms.work_s - mean_s))
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class InputInTime(Change):
     """Each batch is ready when its rank asks for it. At worst, half of the wait remains."""
 
     def apply(self, terms: Terms) -> Terms:
-        return dataclasses.replace(terms, input_s=terms.input_s * _share_left(terms))
+        return dataclasses.replace(terms, input_s=terms.input_s * terms.lean.share_left)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class NoCollections(Change):
     """Python no longer stops the training to collect garbage. At worst, half of that time remains."""
 
     def apply(self, terms: Terms) -> Terms:
-        return dataclasses.replace(terms, gc_s=terms.gc_s * _share_left(terms))
+        return dataclasses.replace(terms, gc_s=terms.gc_s * terms.lean.share_left)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class CompileOnce(Change):
     """Nothing is compiled after warm-up. One graph for all shapes may be slower, and at worst half the gain is lost."""
 
     def apply(self, terms: Terms) -> Terms:
-        return dataclasses.replace(terms, compile_s=terms.compile_s * _share_left(terms))
+        return dataclasses.replace(terms, compile_s=terms.compile_s * terms.lean.share_left)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class UserCodeAside(Change):
     """The share of that code's time within the steps that does hold training up."""
 
     def apply(self, terms: Terms) -> Terms:
-        gone = 1 - _share_left(terms)
+        gone = 1 - terms.lean.share_left
         hidden_s = terms.user_code_s * (1 - gone * self.in_step_share)
         return dataclasses.replace(terms, user_code_s=hidden_s, between_steps_s=terms.between_steps_s * (1 - gone))
 
@@ -181,11 +181,6 @@ class ScaleBatch(Change):
     def apply(self, terms: Terms) -> Terms:
         overlap = dataclasses.replace(terms.overlap, window_s=terms.overlap.window_s * self.factor)
         return dataclasses.replace(terms, passes=terms.passes * self.factor, overlap=overlap)
-
-
-def _share_left(terms: Terms) -> float:
-    """The share of a cause's time that remains when the user mends it."""
-    return terms.lean.choose(best=0.0, likely=0.0, worst=0.5)
 
 
 def _evened(seconds: np.ndarray) -> np.ndarray:
