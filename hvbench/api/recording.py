@@ -1,7 +1,6 @@
 """Recording a training loop that the user wrote."""
 
 import contextlib
-import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,6 @@ from hvbench.api.ranks import count_ranks, join_ranks
 from hvbench.api.tensorflow_phases import TensorFlowPhases
 from hvbench.config.load import monitor_profile
 from hvbench.errors import UserError
-from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
@@ -42,13 +40,7 @@ class Recording:
     def __init__(self, group: RankGroup, recorder: Recorder) -> None:
         self._group = group
         self._recorder = recorder
-        self._timer = StepTimer(
-            now_s=recorder.clock.now_s,
-            write_row=functools.partial(recorder.record, tables.STEPS),
-            sample_hosts=recorder.sample_now,
-            rank=group.rank,
-            ranks=group.size,
-        )
+        self._timer = recorder.step_timer()
         self._phases = TensorFlowPhases(self._timer, group.size)
         self._figures: dict[str, float | None] | None = None
         """The current step's columns that are not timed. None unless a step has its batch."""

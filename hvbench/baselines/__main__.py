@@ -5,7 +5,6 @@ So here the script's steps are taken under hvbench's recorder.
 """
 
 import argparse
-import functools
 import importlib
 import sys
 import time
@@ -18,7 +17,6 @@ from hvbench.baselines.task import Step, open_dataset
 from hvbench.config.load import flatten, parse_assignments
 from hvbench.config.run import RunConfig
 from hvbench.host.placement import uses_tf32
-from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.launch import recorded_launch
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
@@ -60,13 +58,7 @@ def main() -> None:
 
 def _record_steps(config: RunConfig, trainer: Trainer, steps: Iterator[Step], recorder: Recorder) -> None:
     group = trainer.group
-    timer = StepTimer(
-        now_s=recorder.clock.now_s,
-        write_row=functools.partial(recorder.record, tables.STEPS),
-        sample_hosts=recorder.sample_now,
-        rank=group.rank,
-        ranks=group.size,
-    )
+    timer = recorder.step_timer()
     with Progress("step", config.steps, every_s=config.log_every_s, shown=group.is_chief) as progress:
         for number in range(1, config.steps + 1):
             timer.begin()

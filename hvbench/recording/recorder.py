@@ -1,6 +1,7 @@
 """What one rank writes of a launch: its tables, its log and, on rank 0, the manifest."""
 
 import contextlib
+import functools
 import secrets
 import threading
 import traceback
@@ -13,6 +14,7 @@ from hvbench.config.load import flatten
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import ContactLost, Diverged, RunFailed, UserError, explain
 from hvbench.monitors.sampler import Watch
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.hosts import allreduce_latency_s, describe_hosts
 from hvbench.recording.launch_link import LaunchLink
 from hvbench.recording.meeting import network_name
@@ -103,6 +105,17 @@ class Recorder:
         if self._group.is_chief:
             self.log(text)
             say(text)
+
+    def step_timer(self, first_step: int = 0) -> StepTimer:
+        """A timer on the run's clock, whose rows go into this rank's table of steps."""
+        return StepTimer(
+            now_s=self.clock.now_s,
+            write_row=functools.partial(self.record, tables.STEPS),
+            sample_hosts=self.sample_now,
+            rank=self._group.rank,
+            ranks=self._group.size,
+            first_step=first_step,
+        )
 
     def sample_now(self) -> None:
         """Has the host's network sampled once more, at the edge of a phase."""

@@ -14,12 +14,10 @@ from hvbench.errors import ContactLost, RunFailed
 from hvbench.files import write_atomically
 from hvbench.host.placement import uses_tf32
 from hvbench.probe.identity import is_elastic
-from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.gpu_warnings import gpu_warnings
 from hvbench.recording.heartbeat import Heartbeat
 from hvbench.recording.recorder import Recorder
 from hvbench.recording.sender import sending
-from hvbench.rundir import tables
 from hvbench.rundir.layout import bolt_config
 from hvbench.rundir.manifest import Fault, Launch
 from hvbench.terminal import say
@@ -145,14 +143,7 @@ def _run_launch(training: Training, recorder: Recorder, membership: Membership |
     """Runs the loop while the hosts are sampled, and faults and requests to stop are watched for."""
     group = training.group
     launch = recorder.launch
-    timer = StepTimer(
-        now_s=recorder.clock.now_s,
-        write_row=functools.partial(recorder.record, tables.STEPS),
-        sample_hosts=recorder.sample_now,
-        rank=group.rank,
-        ranks=group.size,
-        first_step=launch.start_step,
-    )
+    timer = recorder.step_timer(first_step=launch.start_step)
     with (
         StopRequest(training.plan.run, group.is_chief, lambda: bool(membership and membership.is_changing)) as stop,
         recorder.recording(lambda error: _known_failure(error, group.rank, launch.fault)),
