@@ -5,7 +5,6 @@ talked to the others from a callback could then wait for ever for one that waits
 thread talks, and the training thread never waits for a rank that needs it to go on.
 """
 
-import sys
 import threading
 import time
 import traceback
@@ -19,6 +18,7 @@ from hvbench.api.fit_progress import FitFollower, FitProgress, State
 from hvbench.api.ranks import join_ranks
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
+from hvbench.probe.thread_frames import frames_by_thread
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
@@ -60,7 +60,7 @@ class _FitCall:
         return self._misses > 1
 
     def _stack(self) -> list[CodeType]:
-        innermost = sys._current_frames().get(self._thread_id)
+        innermost = frames_by_thread().get(self._thread_id)
         if innermost is None:
             return []
         return [frame.f_code for frame, _ in traceback.walk_stack(innermost)]

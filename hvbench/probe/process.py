@@ -21,6 +21,7 @@ from .identity import Identity, launched_as
 from .messages import WARM_UP_STEPS, Program, Settings, Site, Status
 from .reporter import Reporter, drained, sample_training, summed
 from .segments import Kind
+from .thread_frames import frames_by_thread
 from .timeline import Timeline
 
 _PAUSES = (Kind.EVALUATION, Kind.SAVING, Kind.COMPILING, Kind.INFERENCE, Kind.SCORING)
@@ -201,7 +202,7 @@ class Probe:
 
     def _status(self) -> Status:
         timeline = self.timeline
-        stack = sites.users_stack(sys._current_frames().get(timeline.thread_id))
+        stack = sites.users_stack(frames_by_thread().get(timeline.thread_id))
         error = getattr(sys, "last_value", None)
         if error is not None:
             stack = sites.users_traceback(error)

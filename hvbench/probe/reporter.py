@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import contextlib
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from . import samples, sites
 from .agent_client import AgentClient
 from .messages import Site
 from .segments import Kind
+from .thread_frames import frames_by_thread
 from .timeline import BLAMED_ON_THE_CALLER, Timeline
 
 # A short job needs frequent samples to show its lines. A long one has enough, and would only pay for more.
@@ -96,7 +96,7 @@ class Reporter:
 def sample_training(timeline: Timeline, elapsed_s: float) -> None:
     """Adds a sample to the current segment."""
     segment = timeline.current
-    frames = sys._current_frames()
+    frames = frames_by_thread()
     frame = frames.pop(timeline.thread_id, None)
     frames.pop(threading.get_ident())  # A frame that holds itself would keep the job's frames and tensors alive.
     if frame is None or segment.kind in BLAMED_ON_THE_CALLER:

@@ -65,3 +65,33 @@ def test_a_warning_from_a_hooked_function_names_the_same_line(tmp_path):
 
     assert watched.stdout == "True\n"
     assert watched.stderr.startswith(f"{tmp_path}/job.py:2: UserWarning: old")
+
+
+def test_a_collection_that_falls_due_during_a_look_at_the_stacks_deadlocks_nothing():
+    program = """
+import gc, threading
+from hvbench.probe.thread_frames import frames_by_thread
+
+def look():
+    return frames_by_thread()
+
+for allocations in range(1, 20):
+    gc.collect()
+    garbage = [threading.local()]
+    garbage.append(garbage)
+    del garbage
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    look()
+    gc.set_threshold(700)
+print(gc.isenabled())
+gc.disable()
+look()
+print(gc.isenabled())
+"""
+    assert run(sys.executable, "-c", program, timeout_s=60).stdout.split() == ["True", "False"]
+
+
+def test_nothing_else_looks_at_the_stacks():
+    package = Path(hvbench.__file__).parent
+    callers = [path.name for path in package.rglob("*.py") if "_current_frames" in path.read_text()]
+    assert callers == ["thread_frames.py"]
