@@ -25,6 +25,9 @@ def import_logs(
     parameters: Annotated[str | None, typer.Option(metavar="N", help="The model's size: 60880896 or 61M.")] = None,
     link: Annotated[str | None, typer.Option(metavar="RATE", help="The network's speed, such as 10gbit.")] = None,
     step_time: Annotated[float | None, typer.Option(metavar="SECONDS", help="The mean time of a step.")] = None,
+    baseline_step_time: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="The step on one host, with the same batch for each rank.")
+    ] = None,
     columns: Annotated[
         str | None, typer.Option(metavar="FIELDS", help="The --query-gpu list of an nvidia-smi CSV without a header.")
     ] = None,
@@ -53,6 +56,7 @@ def import_logs(
         parameters=None if parameters is None else parameter_count(parameters),
         link_bits_per_s=None if link is None else link_bits_per_s(link),
         step_s=step_time,
+        baseline_step_s=baseline_step_time,
         columns=tuple(name.strip().lower() for name in columns.split(",")) if columns else (),
         interval_s=interval,
         steps_per_epoch=steps_per_epoch,

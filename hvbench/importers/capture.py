@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from hvbench.importers.series import Series
-from hvbench.rundir.manifest import HostFacts, Status
+from hvbench.rundir.manifest import HostFacts, Status, Transport
 from hvbench.rundir.tables import Table
 
 Record = dict[str, Any]
@@ -141,6 +141,10 @@ class Capture:
     """The name of every rank's host. Empty if the file does not show them all."""
     parameters: int | None = None
     collectives: str | None = None
+    transport: Transport | None = None
+    interfaces: list[str] = field(default_factory=list)
+    rdma_fault: str | None = None
+    allreduce_bytes_per_s: float | None = None
     precision: str | None = None
     on_gpus: bool = False
     config: dict[str, Any] = field(default_factory=dict)

@@ -30,12 +30,18 @@ class Options:
     parameters: int | None = None
     link_bits_per_s: float | None = None
     step_s: float | None = None
+    baseline_step_s: float | None = None
     columns: tuple[str, ...] = ()
     interval_s: float | None = None
     steps_per_epoch: int | None = None
 
     def __post_init__(self) -> None:
-        for flag, seconds in (("--step-time", self.step_s), ("--interval", self.interval_s)):
+        times_s = {
+            "--step-time": self.step_s,
+            "--baseline-step-time": self.baseline_step_s,
+            "--interval": self.interval_s,
+        }
+        for flag, seconds in times_s.items():
             if seconds is not None and not 1e-6 <= seconds <= 1e6:
                 raise UserError(f"{flag} {seconds:g} is outside 0.000001 to 1,000,000 seconds.")
         if self.ranks is not None and not 1 <= self.ranks <= MAX_RANKS:

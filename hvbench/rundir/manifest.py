@@ -14,6 +14,7 @@ from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, 
 Status = Literal["running", "complete", "stopped", "failed"]
 DataKind = Literal["images", "text", "features"]
 Source = Literal["train", "api", "monitor", "import"]
+Transport = Literal["tcp", "rdma"]
 AlertName = Literal["hang", "not_finite", "slowdown", "memory", "disk", "rank_died"]
 # Seconds since 1970, within the years that a date can show.
 Timestamp = Annotated[float, Field(gt=-1e10, lt=2e11)]
@@ -137,6 +138,8 @@ class Stated(BaseModel):
     """What the user said, and nothing measured."""
 
     step_s: float | None = None
+    baseline_step_s: float | None = None
+    """The step of the same job on one host, with the same batch for each rank."""
     link_bits_per_s: float | None = None
 
 
@@ -247,6 +250,14 @@ class Launch(BaseModel):
     """Whether gradients travelled as float16."""
     controller: str | None = None
     collectives: str | None = None
+    transport: Transport | None = None
+    """What carries the gradients between hosts, where the library's log says so."""
+    interfaces: list[str] = []
+    """The interfaces or ports that the library's log names for that."""
+    rdma_fault: str | None = None
+    """The log's own words on why the library does not use RDMA."""
+    allreduce_bytes_per_s: float | None = None
+    """The bus bandwidth that a benchmark such as nccl-tests measured for large messages."""
     parameters: int | None = None
     data: DataFacts | None = None
     hosts: list[HostFacts] = Field(min_length=1)

@@ -65,7 +65,9 @@ def _launch(
         dated=clock.dated,
         gpu_times_known=clock.gpu_times_known,
         step_unit=history.step_unit,
-        stated=Stated(step_s=options.step_s, link_bits_per_s=options.link_bits_per_s),
+        stated=Stated(
+            step_s=options.step_s, baseline_step_s=options.baseline_step_s, link_bits_per_s=options.link_bits_per_s
+        ),
         imported=[_imported_file(capture) for capture in captures],
         status="complete",
     )
@@ -73,6 +75,10 @@ def _launch(
     for capture in captures:
         launch.precision = launch.precision or capture.precision
         launch.collectives = launch.collectives or capture.collectives
+        launch.transport = launch.transport or capture.transport
+        launch.interfaces = list(dict.fromkeys(launch.interfaces + capture.interfaces))
+        launch.rdma_fault = launch.rdma_fault or capture.rdma_fault
+        launch.allreduce_bytes_per_s = launch.allreduce_bytes_per_s or capture.allreduce_bytes_per_s
         if capture.ending:
             launch.status = capture.ending.status
             launch.message = capture.ending.message
