@@ -90,6 +90,8 @@ class GpuFacts(BaseModel):
     memory_total_bytes: int | None = None
     power_limit_w: float | None = None
     max_sm_clock_mhz: float | None = None
+    has_nvlink: bool | None = None
+    """Whether NVLink joins it to the job's other GPUs on its host or, if it is the only one, to the host's others."""
     ranks: list[int] = []
     """The ranks that train on this GPU; empty when the run is on CPUs."""
 
