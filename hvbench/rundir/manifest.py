@@ -89,9 +89,15 @@ class GpuFacts(BaseModel):
     uuid: str | None = None
     memory_total_bytes: int | None = None
     power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+    """The limit that the card starts with."""
     max_sm_clock_mhz: float | None = None
     has_nvlink: bool | None = None
     """Whether NVLink joins it to the job's other GPUs on its host or, if it is the only one, to the host's others."""
+    has_mig: bool | None = None
+    """Whether the card is split into MIG slices. Its power, temperature and clocks are then shared by all tenants."""
+    mig_slices: list[str] = []
+    """The UUIDs of the job's slices, where they are known. Memory, utilisation and activity are then theirs."""
     ranks: list[int] = []
     """The ranks that train on this GPU; empty when the run is on CPUs."""
 
