@@ -137,6 +137,7 @@ BY_FORMAT = {
     "nmon": NMON,
     "openseq2seq": OPENSEQ2SEQ,
     "nccl": "".join(f"left:1:2 [{rank}] NCCL INFO rank {rank} nranks 4 - Init COMPLETE\n" for rank in range(4)),
+    "nccl-tests": (INPUTS / "nccl-tests.txt").read_text(),
     "nvidia-smi-table": table(40, 41, date="Fri Mar 15 12:00:00 2024"),
     "nvidia-smi-csv": QUERY,
     "nvidia-smi-dmon": DMON,

@@ -7,6 +7,7 @@ from hvbench.importers.format import Format
 _MODULES = (
     "openseq2seq",
     "nccl",
+    "nccl_tests",
     "smi_table",
     "smi_query",
     "smi_dmon",
