@@ -4,6 +4,7 @@ import enum
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,16 +24,27 @@ _QUIET_SHARE_OF_PEAK = 0.01
 # A shorter stretch of a capture may be a download or a save, and not the training.
 _LEAST_ACTIVE_SHARE = 0.25
 _LEAST_ACTIVE_SAMPLES = 3
+# A host in NCCL's double tree sends up to this many copies of the gradients.
+_MOST_TREE_COPIES = 2
+# NCCL may send gradients up to this size by its protocol LL, in which half of the bytes are flags.
+_SMALL_GRADIENT_BYTES = 8_000_000
+# Of a float32 ring's bytes, float16 gradients in a tree send about a quarter. Far less than that is not gradients.
+FEWEST_GRADIENT_SHARE = 0.1
 
 
 class Reconciliation(enum.StrEnum):
-    """How the bytes on the busiest interface compare with those of a ring allreduce."""
+    """How the bytes on the busiest interface compare with those that the allreduce is expected to send."""
 
     MATCHES = "matches"
     FOREIGN_TRAFFIC = "foreign_traffic"
     OTHER_ALGORITHM = "other_algorithm"
     OTHER_PATH = "other_path"
     """Too few bytes: the gradients are compressed, or take an interface that was not sampled."""
+
+
+class ByteRange(NamedTuple):
+    least: float
+    most: float
 
 
 @dataclass(frozen=True)
@@ -68,8 +80,15 @@ class Network:
     gradient_bytes_assumed: bool
     """Whether `gradient_bytes` is four bytes for each parameter, because the run recorded none."""
     expected_bytes_per_step: float | None
+    """What a ring sends."""
+    least_bytes_per_step: float | None
+    """The low end of what the job's library may send, which is below a ring's where it may take a tree."""
+    most_bytes_per_step: float | None
     measured_bytes_per_step: float | None
     needed_bytes_per_s: float | None
+    """The mean rate at which a ring keeps up with the steps."""
+    least_needed_bytes_per_s: float | None
+    most_needed_bytes_per_s: float | None
     host: str | None
     interface: str | None
     advertised_bits_per_s: float | None
@@ -105,6 +124,17 @@ def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:
     return most_exits * ring_share(len(hosts)) * gradient_bytes
 
 
+def expected_range(launch: Launch, gradient_bytes: float) -> ByteRange:
+    """The least and the most that the busiest host sends in a step, by whatever algorithm the library may choose."""
+    ring_bytes = expected_bytes_per_step(launch, gradient_bytes)
+    if not ring_bytes > 0 or not _may_be_tree(launch):
+        return ByteRange(ring_bytes, ring_bytes)
+    most_bytes = max(ring_bytes, _MOST_TREE_COPIES * gradient_bytes)
+    if gradient_bytes <= _SMALL_GRADIENT_BYTES:
+        most_bytes *= 2
+    return ByteRange(gradient_bytes, most_bytes)
+
+
 def gradient_bytes_of(run: Run) -> float:
     """The gradients' size in a mean step as recorded, or else a float32 for each parameter, or else NaN."""
     steps = run[tables.STEPS]
@@ -135,13 +165,20 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
     exchange_s = mean_of(timed.exchange_s)
     transfer_s = mean_of(timed.transfer_s)
     job_bytes = traffic.own_bytes_per_step or traffic.sent_bytes_per_step
-    foreign_bytes = _foreign_bytes_per_step(launch, expected_bytes, traffic)
+    expected = expected_range(launch, gradient_bytes)
+    if job_bytes and job_bytes < FEWEST_GRADIENT_SHARE * expected_bytes:
+        job_bytes = None  # That is the ranks' coordination, and the gradients go a way that was not sampled.
+    step_s = timed.mean_s or math.nan
     return Network(
         gradient_bytes=gradient_bytes if math.isfinite(gradient_bytes) else None,
         gradient_bytes_assumed=bool(run[tables.STEPS]["exchanged_bytes"].isna().all()),
         expected_bytes_per_step=known(expected_bytes),
+        least_bytes_per_step=known(expected.least),
+        most_bytes_per_step=known(expected.most),
         measured_bytes_per_step=traffic.sent_bytes_per_step,
         needed_bytes_per_s=known(needed_bytes_per_s(run, timed)),
+        least_needed_bytes_per_s=known(expected.least / step_s),
+        most_needed_bytes_per_s=known(expected.most / step_s),
         host=busiest.host if busiest else None,
         interface=traffic.interface,
         advertised_bits_per_s=traffic.advertised_bits_per_s,
@@ -152,8 +189,8 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
         exchange_bytes_per_s=known(job_bytes / transfer_s) if job_bytes and transfer_s > 0 else None,
         allreduce_s=known_mean(timed.chief["allreduce_s"].to_numpy()),
         allreduce_latency_s=launch.allreduce_latency_s,
-        reconciliation=_reconciliation(launch, expected_bytes, traffic),
-        foreign_bytes_per_step=foreign_bytes,
+        reconciliation=_reconciliation(launch, expected, traffic),
+        foreign_bytes_per_step=_foreign_bytes_per_step(launch, expected, traffic),
         hosts=hosts,
         correlation=correlation(timed, links[busiest.host].samples) if busiest else None,
     )
@@ -200,34 +237,38 @@ def _active_rate(rates: np.ndarray) -> float | None:
     return known_mean(active)
 
 
-def _is_ring(launch: Launch) -> bool:
-    """Whether the allreduce is known to be a ring. MPI chooses among several algorithms."""
-    return launch.collectives != "mpi"
+def _may_be_tree(launch: Launch) -> bool:
+    """Whether the library is NCCL, or is not known and may be."""
+    if launch.collectives is None:
+        return not any(rank.device == "cpu" for rank in launch.ranks)
+    return launch.collectives == "nccl"
 
 
-def _foreign_bytes_per_step(launch: Launch, expected_bytes: float, traffic: HostTraffic) -> float | None:
+def _foreign_bytes_per_step(launch: Launch, expected: ByteRange, traffic: HostTraffic) -> float | None:
     """What other programs sent on the interface, or None unless that is clearly more than nothing."""
-    if traffic.sent_bytes_per_step is None or not expected_bytes > 0:
+    if traffic.sent_bytes_per_step is None or not expected.most > 0:
         return None
     job_bytes = traffic.own_bytes_per_step
-    if job_bytes is None and _is_ring(launch):
-        job_bytes = expected_bytes
+    # Only a ring's bytes are known well enough to call the rest another program's.
+    if job_bytes is None and launch.collectives != "mpi" and not _may_be_tree(launch):
+        job_bytes = expected.most
     if job_bytes is None or traffic.sent_bytes_per_step <= (1 + _BYTES_TOLERANCE) * job_bytes:
         return None
     return traffic.sent_bytes_per_step - job_bytes
 
 
-def _reconciliation(launch: Launch, expected_bytes: float, traffic: HostTraffic) -> Reconciliation | None:
+def _reconciliation(launch: Launch, expected: ByteRange, traffic: HostTraffic) -> Reconciliation | None:
     sent_bytes = traffic.sent_bytes_per_step
-    if sent_bytes is None or not expected_bytes > 0:
+    if sent_bytes is None or not expected.most > 0:
         return None
-    if _foreign_bytes_per_step(launch, expected_bytes, traffic) is not None:
+    if _foreign_bytes_per_step(launch, expected, traffic) is not None:
         return Reconciliation.FOREIGN_TRAFFIC
-    if abs(sent_bytes / expected_bytes - 1) <= _BYTES_TOLERANCE:
+    if sent_bytes > (1 + _BYTES_TOLERANCE) * expected.most:
+        return Reconciliation.OTHER_ALGORITHM
+    if sent_bytes >= (1 - _BYTES_TOLERANCE) * expected.least:
         return Reconciliation.MATCHES
-    # No algorithm gets by with less than one copy of the gradients, and a ring sends under two.
-    may_be_leaner_algorithm = not _is_ring(launch) and sent_bytes >= expected_bytes / 2
-    if sent_bytes > expected_bytes or may_be_leaner_algorithm:
+    # No algorithm of MPI's gets by with less than one copy of the gradients, and a ring sends under two.
+    if launch.collectives == "mpi" and sent_bytes >= expected.least / 2:
         return Reconciliation.OTHER_ALGORITHM
     return Reconciliation.OTHER_PATH
 

@@ -90,14 +90,25 @@ def bottleneck(subject: Subject) -> Reply | None:
 
 
 def _bytes_on_the_wire(network: Network) -> str:
-    ring = f"A ring allreduce sends {units.size(network.expected_bytes_per_step)} a step from the busiest host"
+    expected = f"A ring allreduce sends {units.size(network.expected_bytes_per_step)} a step from the busiest host"
+    if network.least_bytes_per_step != network.most_bytes_per_step:
+        least = units.size(network.least_bytes_per_step)
+        most = units.size(network.most_bytes_per_step)
+        expected = f"As a tree or a ring, NCCL sends {least} to {most} a step from the busiest host"
     if network.measured_bytes_per_step is None:
-        return f"{ring}. {NO_SAMPLES}"
+        return f"{expected}. {NO_SAMPLES}"
     sent = f"{network.host} sent {units.size(network.measured_bytes_per_step)} on {network.interface}"
-    rate = f"The gradients flowed at {units.bit_rate(network.exchange_bytes_per_s)}"
+    return joined(f"{expected}; {sent}.", _rate_text(network), _why_not_a_ring(network), _faster_interface(network))
+
+
+def _rate_text(network: Network) -> str:
+    """How fast the gradients flowed. Empty if the interface carried too little for them to have been on it."""
+    if network.exchange_bytes_per_s is None:
+        return ""
+    text = f"The gradients flowed at {units.bit_rate(network.exchange_bytes_per_s)}"
     if network.advertised_bits_per_s:
-        rate += f", of an advertised {units.bit_rate(network.advertised_bits_per_s / 8)}"
-    return joined(f"{ring}; {sent}.", f"{rate}.", _why_not_a_ring(network), _faster_interface(network))
+        text += f", of an advertised {units.bit_rate(network.advertised_bits_per_s / 8)}"
+    return f"{text}."
 
 
 def _why_not_a_ring(network: Network) -> str:
@@ -108,6 +119,8 @@ def _why_not_a_ring(network: Network) -> str:
             if any(host.own_bytes_per_step for host in network.hosts):
                 return f"{foreign}."
             return f"{foreign}, if the ranks send only a ring's bytes."
+        case Reconciliation.OTHER_ALGORITHM if not any(host.own_bytes_per_step for host in network.hosts):
+            return "The allreduce is not a ring, or the interface carries more than gradients."
         case Reconciliation.OTHER_ALGORITHM:
             return "The ranks' allreduce is not a ring, or they send more than gradients."
         case Reconciliation.OTHER_PATH:
