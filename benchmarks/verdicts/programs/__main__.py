@@ -113,6 +113,15 @@ def add_hangs(page: Page, chosen: list[hangs.Hang], folder: Path) -> None:
     page.sections += hangs.section(outcomes)
 
 
+def add_overhead(page: Page, folder: Path) -> None:
+    pairs_by_ranks = {}
+    for ranks in overhead.SETUPS:
+        numbers = with_progress("pair", range(overhead.PAIRS))
+        pairs_by_ranks[ranks] = [overhead.measure_pair(ranks, number, folder) for number in numbers]
+        page.targets.append(overhead.target(ranks, pairs_by_ranks[ranks]))
+    page.sections += overhead.section(pairs_by_ranks)
+
+
 def measure(folder: Path, parts: list[str], only: str) -> Page:
     page = Page()
     for case_set, all_cases in case_sets().items():
@@ -127,9 +136,7 @@ def measure(folder: Path, parts: list[str], only: str) -> Page:
         add_hangs(page, chosen_hangs, folder)
     if "overhead" in parts and re.search(only, "overhead in turns"):
         with page.noting_gaps("overhead", "steps in turns"):
-            pairs = [overhead.measure_pair(number, folder) for number in with_progress("pair", range(overhead.PAIRS))]
-            page.targets += overhead.targets(pairs)
-            page.sections += overhead.section(pairs)
+            add_overhead(page, folder)
     if "overhead" in parts and re.search(only, "overhead of a million steps"):
         with page.noting_gaps("overhead", "a million steps"):
             readings = growth.measure(folder)
