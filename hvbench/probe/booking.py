@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import zlib
 from collections import defaultdict, deque
 from typing import Any, Mapping
@@ -17,6 +18,7 @@ from .timeline import Stretch
 ROWS_PER_DOUBLING = 4_096
 """Twice this many first steps all get a row. Each time that the steps have doubled, this many more rows are written."""
 _MAX_UNSENT = 20_000
+_MAX_UNBOOKED = 100
 # Less than this is a loss or a counter, and shows nothing about where the gradients travel.
 _LEAST_GRADIENT_BYTES = 1_000
 _PAUSES = (Phase.EVALUATION, Phase.SAVING)
@@ -25,7 +27,11 @@ _PARTS_OF_OTHER = (Phase.USER_CODE, Phase.GC, Phase.COMPILE)
 
 
 class Books:
-    """Collects what the reporter sends. The training thread adds to the queues, and the reporter takes from them."""
+    """Collects what the reporter sends.
+
+    The training thread hands its steps in, and the reporter books several at a time. Right after a step, the
+    processor's caches hold the model, and booking that one step alone would cost several times as much.
+    """
 
     def __init__(self) -> None:
         self.namer = PhaseNamer()
@@ -36,6 +42,8 @@ class Books:
         self.not_finite_from_step: int | None = None
         self.exchange_is_hidden = False
         """Whether gradients are known to travel where no hook can time the wait for them."""
+        self._unbooked: deque[Stretch] = deque()
+        self._booking = threading.Lock()
         self._timer: StepTimer | None = None
         self._steps_done = 0
         self._clock_s = 0.0
@@ -57,6 +65,24 @@ class Books:
             rank=rank,
             ranks=ranks,
         )
+
+    def hand_in(self, stretch: Stretch) -> None:
+        """Takes a stretch from the training thread, which alone may read or free a tensor or a CUDA event."""
+        if stretch.work is not None:
+            stretch.work.losses = list(map(float, stretch.work.losses))
+        self._unbooked.append(stretch)
+        if stretch.is_on_a_gpu or len(self._unbooked) >= _MAX_UNBOOKED:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Books what has been handed in, unless another thread is doing so."""
+        if not self._booking.acquire(blocking=False):
+            return
+        try:
+            for _ in range(len(self._unbooked)):
+                self.book(self._unbooked.popleft())
+        finally:
+            self._booking.release()
 
     def book(self, stretch: Stretch) -> None:
         segments = stretch.segments[:-1]
@@ -103,7 +129,7 @@ class Books:
                 self.lines.append((_phase_of_line(piece, sample), sample.site, at_line_s))
 
     def _end_step(self, work: Work) -> None:
-        if any(not math.isfinite(float(loss)) for loss in work.losses):
+        if not all(map(math.isfinite, work.losses)):
             if self.not_finite_from_step is None:
                 self.not_finite_from_step = self._steps_done
         elif work.losses:
@@ -142,6 +168,7 @@ class Books:
             "exchanged_bytes": work.exchanged_bytes,
             "small_collectives": work.small_collectives or None,
             "small_wait_s": self._small_wait_s or None,
+            "loader_starts": work.loader_starts or None,
             "examples": work.examples,
             "input_values": work.input_values,
         }

@@ -48,7 +48,7 @@ class Probe:
 
     def _start_afresh(self) -> None:
         self.books = Books()
-        self.timeline = Timeline(self.books.book)
+        self.timeline = Timeline(self.books.hand_in)
         self.identity: Identity | None = None
         self.collectives_begun = 0
         self.is_in_gradient_exchange = False
@@ -180,14 +180,19 @@ class Probe:
         self._is_ending = not exit_status
         with contextlib.suppress(Exception):  # After a CUDA error, even an event fails.
             self.timeline.finish()
-            self.books.end_pauses()
-        reporter.send_now(self._message)
+        reporter.send_now(self._last_message)
         with contextlib.suppress(OSError):
             reporter.client.wait_until_delivered(_LAST_RECORDS_S)
         reporter.client.close()
 
+    def _last_message(self) -> dict[str, Any]:
+        self.books.catch_up()
+        self.books.end_pauses()
+        return self._message()
+
     def _message(self) -> dict[str, Any]:
         books = self.books
+        books.catch_up()
         message = {
             "hello": self._hello,
             "program": vars(self.program).copy(),

@@ -19,6 +19,10 @@ _REPORTING_WORDS |= {"histograms", "upload", "print", "summary", "summarize", "s
 # Such as `log_prob`, where the word means a logarithm.
 _MATHEMATICAL_WORDS = {"prob", "probs", "softmax", "likelihood", "loss", "sum", "det", "var"}
 _SAVING_NAME = re.compile(r"checkpoint|ckpt|save_?(model|state|weights)", re.IGNORECASE)
+# Such as `np.savez("checkpoint.npz", ...)`, which no hook sees.
+_SAVING_LINE = re.compile(
+    r"(?=.*(checkpoint|ckpt|state_dict|get_weights)).*\b(save\w*|dump|write\w*|copyfile|copytree)\(", re.IGNORECASE
+)
 _EVALUATING_NAME = re.compile(r"eval|validat|(^|_)(val|valid|test)(_|$)", re.IGNORECASE)
 _LOGGING_LIBRARY = re.compile(r"tensorboard|wandb|mlflow|comet|neptune|clearml|/loggers/|csv_logger")
 # A line of the loop that gets the next batch.
@@ -79,13 +83,15 @@ def clues_in(frame: FrameType, stack_of_a_step: list[Site]) -> Clues:
     is_at_step = not stack_of_a_step or loop_site == stack_of_a_step[0]
     is_fetching_line = loop_site is not None and bool(_FETCHING_LINE.match(loop_site.text))
     is_reporting = is_in_logger or any(map(_is_reporting, codes))
+    innermost_site = sites.site_of(called_by_loop[0]) if called_by_loop else loop_site
+    is_saving_line = innermost_site is not None and bool(_SAVING_LINE.match(innermost_site.text))
     return Clues(
         is_trainers_own=is_at_step and not codes and not is_in_logger,
         is_tensor_work=_is_tensor_work(in_libraries, called_by_loop, loop_site),
         is_in_model=any(code.co_name in ("forward", "call") for code in codes),
         is_loading=not is_reporting and (is_fetching_line or any(map(_is_loading, codes))),
         is_reporting=is_reporting,
-        is_saving=any(_SAVING_NAME.search(code.co_name) for code in codes),
+        is_saving=is_saving_line or any(_SAVING_NAME.search(code.co_name) for code in codes),
         is_housekeeping=not codes and any(_is_housekeeping(outer) for outer in in_libraries),
     )
 

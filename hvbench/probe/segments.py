@@ -85,6 +85,8 @@ class Work:
     exchanges: int = 0
     """How often all gradients were exchanged."""
     small_collectives: int = 0
+    loader_starts: int = 0
+    """How often the loader's workers were started anew, as for an epoch."""
     exchanged_bytes: float | None = 0.0
     """The size of an allreduce that sends as much. None if some of it is not known."""
     examples: int | None = None

@@ -30,6 +30,7 @@ class Stretch(NamedTuple):
     segments: list[Segment]
     work: Work | None
     """None unless the stretch ends a step."""
+    is_on_a_gpu: bool = False
 
 
 class Timeline:
@@ -135,7 +136,7 @@ class Timeline:
         """Books the stretches that the GPU has got through. The others stay for a later step, so nothing waits."""
         if not self._ended:
             self._cut(self.current.kind)
-        self._unread.append(Stretch([*self._ended, self.current], work))
+        self._unread.append(Stretch([*self._ended, self.current], work, is_on_a_gpu=self.gpu_clock is not None))
         self._ended = []
         while self._unread:
             segments = self._unread[0].segments

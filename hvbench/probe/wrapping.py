@@ -15,6 +15,8 @@ class Hook:
     """What the probe does around each call of a function."""
 
     is_for_any_thread = False
+    idle_in: Kind | None = None
+    """The kind of segment in which the hook has nothing to do, for a function that is called very often."""
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Gives what `after` needs, or None if `after` has nothing to do for this call."""
@@ -62,7 +64,8 @@ def wrapped(function: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
         if _is_traced():
             return function(*args, **kwargs)
         state = None
-        if hook.is_for_any_thread or probe.watches_this_thread:
+        is_idle = probe.timeline.current.kind is hook.idle_in
+        if not is_idle and (hook.is_for_any_thread or probe.watches_this_thread):
             state = probe.safely(hook.before, args, kwargs)
         try:
             result = function(*args, **kwargs)

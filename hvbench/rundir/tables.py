@@ -51,7 +51,8 @@ STEPS = _events(
     f"""time_s step rank step_s {" ".join(PHASES)} examples target_tokens exchanged_bytes flops
     loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s
     overlap_s overlap_window_s overlap_cpu_s update_cpu_s user_code_s user_code_cpu_s xla_compiled gc_s compile_s
-    input_cpu_s loader_cpu_s input_values passes exchanges small_collectives small_wait_s sampled_from""",
+    input_cpu_s loader_cpu_s input_values passes exchanges small_collectives small_wait_s sampled_from
+    loader_starts""",
 )
 EVALUATIONS = _events(
     "evaluations",

@@ -68,6 +68,13 @@ CASES = {
         {"columns": on_both({"gc_s": 0.5}), "lines": on_both([("gc", at(4, "gc.collect()"), 9)])},
         ("garbage_collection", [], 4, "Take `gc.collect()` out of the loop"),
     ),
+    "workers that start anew": (
+        {
+            "columns": on_both({"input_s": EVERY_FIFTH, "loader_starts": EVERY_FIFTH / 2}),
+            "lines": on_both([("input", at(2), 9)]),
+        },
+        ("input", [], 2, "Keep the workers from one epoch to the next"),
+    ),
     "torch.compile": (
         {"columns": on_both({"compile_s": EVERY_FIFTH}), "lines": on_both([("compile", at(5), 9)])},
         ("recompilation", [], 5, "dynamic=True"),

@@ -1,10 +1,13 @@
 """From the segments that the hooks cut to the rows of the steps."""
 
+import sys
+
 import pytest
 
+from hvbench.probe import sites
 from hvbench.probe.booking import ROWS_PER_DOUBLING, Books, is_sampled, rows_in_sample
 from hvbench.probe.messages import Site
-from hvbench.probe.samples import Clues, Sample
+from hvbench.probe.samples import Clues, Sample, clues_in
 from hvbench.probe.segments import Kind, Segment, Work
 from hvbench.probe.timeline import Stretch
 
@@ -13,7 +16,7 @@ PASS = [(Kind.INPUT, 1), (Kind.FORWARD, 2), (Kind.BACKWARD, 4)]
 ENDING = [(Kind.WAIT, 8), (Kind.UPDATE, 16)]
 
 
-def booked(*steps):
+def handed_in(*steps):
     """Each step is a list of a kind, its seconds, and perhaps the clues of a sample in it."""
     books = Books()
     books.namer.has_optimizer = True
@@ -27,12 +30,38 @@ def booked(*steps):
             segment.samples = [Sample(now_s, seconds, LINE, found) for found in clues]
             segments.append(segment)
             now_s += seconds
-        books.book(Stretch(segments, Work(passes=1, exchanged_bytes=1e6)))
+        books.hand_in(Stretch(segments, Work(passes=1, exchanged_bytes=1e6)))
+    return books
+
+
+def booked(*steps):
+    books = handed_in(*steps)
+    books.catch_up()
     return books
 
 
 def phases_of(row):
     return {name: row[f"{name}_s"] for name in ("input", "compute", "wait", "update", "user_code", "gc", "compile")}
+
+
+def test_steps_are_booked_later_and_never_pile_up():
+    assert not handed_in([*PASS, *ENDING]).rows
+    assert [row["step"] for row in handed_in(*[[*PASS, *ENDING]] * 250).rows] == list(range(200))
+
+
+@pytest.mark.parametrize(
+    ("line", "is_saving"),
+    [
+        ('np.savez_compressed("checkpoint.npz", **arrays)', True),
+        ("pickle.dump(model.state_dict(), file)", True),
+        ("json.dump(metrics, file)", False),
+        ("hidden = checkpoint(layer, hidden)", False),
+        ("best = copy.deepcopy(model.state_dict())", False),
+    ],
+)
+def test_a_line_that_writes_the_weights_is_saving(monkeypatch, line, is_saving):
+    monkeypatch.setattr(sites, "site_of", lambda frame: LINE._replace(text=line))
+    assert clues_in(sys._getframe(), [LINE]).is_saving == is_saving
 
 
 def test_accumulated_passes_are_one_step():

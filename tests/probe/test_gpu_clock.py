@@ -35,7 +35,7 @@ class Rank:
         self.books = Books()
         self.books.open(0, ranks)
         self.books.namer.has_optimizer = True
-        self.timeline = timeline.Timeline(self.books.book)
+        self.timeline = timeline.Timeline(self.books.hand_in)
         self.timeline.gpu_clock = CudaClock(self.cuda, types.SimpleNamespace(index=0))
         state = {"is_on": True, "books": self.books, "timeline": self.timeline, "identity": Identity(0, ranks)}
         monkeypatch.setattr(probe, "__dict__", vars(probe) | state)

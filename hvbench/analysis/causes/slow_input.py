@@ -29,6 +29,8 @@ class InputWait:
     """How many batches a rank must prepare at once to have each in time."""
     lacks_cores: bool
     """Whether the host's cores are so busy that most of the wait would stay with any number of workers."""
+    is_for_new_workers: bool
+    """Whether most of the wait is in the steps in which the loader's workers were started anew."""
     lost_core_share: float | None = None
     """The share of their work's time for which the ranks wait for a core, if their own workers have those."""
 
@@ -38,7 +40,12 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         return None
     ranks = among_the_largest(evidence.input_s.means)
     wait_s = float(evidence.input_s.means[ranks].max())
-    facts = InputWait(wait_s, _workers_needed(evidence, ranks, wait_s), _lacks_cores(evidence, ranks[0], wait_s))
+    facts = InputWait(
+        wait_s=wait_s,
+        workers_needed=_workers_needed(evidence, ranks, wait_s),
+        lacks_cores=_lacks_cores(evidence, ranks[0], wait_s),
+        is_for_new_workers=_is_for_new_workers(evidence),
+    )
     removal: Change = InputInTime()
     if loses_cores_to_loaders(evidence):
         ranks = among_the_largest(evidence.loader_cpu_s.means)
@@ -63,6 +70,11 @@ def _workers_needed(evidence: Evidence, ranks: list[int], wait_s: float) -> int:
     preparing_s = workers * step_s if workers else wait_s
     rest_s = max(step_s - wait_s, 0.01 * step_s)
     return max(2, workers + 1, math.ceil(_WORKER_MARGIN * preparing_s / rest_s))
+
+
+def _is_for_new_workers(evidence: Evidence) -> bool:
+    waits_s = evidence.input_s.or_zero
+    return bool(waits_s[evidence.loader_starts.or_zero > 0].sum() > waits_s.sum() / 2)
 
 
 def _lacks_cores(evidence: Evidence, rank: int, wait_s: float) -> bool:

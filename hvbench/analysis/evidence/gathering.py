@@ -84,6 +84,7 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         small_wait_s=of_ranks("small_wait_s"),
         cpu_s=Readings(rises(processes, "user_s").values + rises(processes, "system_s").values),
         loader_cpu_s=of_ranks("loader_cpu_s"),
+        loader_starts=of_ranks("loader_starts"),
         running_s=rises(processes, "thread_running_s"),
         queued_s=rises(processes, "thread_queued_s"),
         stopped_s=time_in_state("stopped"),

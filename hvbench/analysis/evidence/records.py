@@ -67,6 +67,8 @@ class StepRecords:
     cpu_s: Readings
     loader_cpu_s: Readings
     """The CPU time of the processes that make the rank's batches. `cpu_s` does not hold it."""
+    loader_starts: Readings
+    """How often the rank started its loader's workers anew."""
     running_s: Readings
     """The time that the rank's busiest thread spent on a core."""
     queued_s: Readings

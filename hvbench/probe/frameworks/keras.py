@@ -33,6 +33,8 @@ class KerasUpdate(Update):
 class _LayerCall(Hook):
     """Around the eager call of an outermost layer. On PyTorch's backend, the hook of its modules sees that."""
 
+    idle_in = Kind.FORWARD
+
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if probe.timeline.innermost is not Kind.GAP or graphs.being_traced or not _runs_on_tensorflow(args[0]):
             return None

@@ -26,6 +26,10 @@ class _Loop:
         self.last_trained: Any = lambda: None
         """A weak reference to the model of the last pass, if that was in training mode."""
         self.loader_workers: int | None = None
+        self.last_batches: Any = lambda: None
+        """A weak reference to the iterator that gave the last batch."""
+        self.trained_batches: Any = lambda: None
+        """The same for the last batch that was trained on. Workers that persist keep their iterator."""
         self.input_shape: Any = None
         """The shape of the first tensor that the current pass was given."""
 
@@ -39,6 +43,8 @@ _loop = _Loop()
 
 class _Forward(Hook):
     """Around the call of an outermost module."""
+
+    idle_in = Kind.FORWARD
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         timeline = probe.timeline
@@ -101,6 +107,9 @@ class _Backward(Hook):
             _describe_device(loss.device)
         pytorch_gpu.note_backward()
         probe.program.loader_workers = _loop.loader_workers
+        if _loop.loader_workers and _loop.last_batches() not in (None, _loop.trained_batches()):
+            _loop.trained_batches = _loop.last_batches
+            timeline.work.loader_starts += 1
         if _loop.input_shape is not None:
             timeline.work.add_input(examples=_loop.input_shape[0], values=_loop.input_shape.numel())
             _loop.input_shape = None
@@ -161,6 +170,7 @@ class _OptimizerStep(Update):
 class _NextBatch(Timed):
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _loop.loader_workers = getattr(args[0], "_num_workers", None)
+        _loop.last_batches = weakref.ref(args[0])
         _loop.input_shape = None
         return super().before(args, kwargs)
 

@@ -128,6 +128,12 @@ def _with_loader_workers(workers: int, launch: Launch) -> str:
     return f"{aim}: `DataLoader(..., num_workers={workers}, persistent_workers=True)`, where it is now {now}."
 
 
+def persistent_workers(launch: Launch) -> str:
+    if _trainer_of(launch) == "transformers":
+        return "`dataloader_persistent_workers=True`"
+    return "make one `DataLoader(..., persistent_workers=True)` before the first epoch"
+
+
 _BESIDE_TRAINING = "beside loading, computing and saving"
 
 TRAINER = Framework(spell=_in_our_trainer, faster_input=_with_a_local_cache)
