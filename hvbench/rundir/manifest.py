@@ -288,6 +288,8 @@ class Launch(BaseModel):
     allreduce_latency_s: float | None = None
     """The time of an allreduce of one number, before the first step."""
     program: ProgramFacts | None = None
+    stray_processes: int = 0
+    """The processes that trained beside the ranks, as when a command has started several jobs at once."""
     stall_s: float | None = None
     """Set if the ranks were watched for a hang while they ran: the time without progress that counted as one."""
     alerts: list[RaisedAlert] = []

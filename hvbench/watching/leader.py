@@ -273,6 +273,7 @@ class Leader:
                 self._launches.note(f"The probe stood down in rank {rank}, and the job went on. {last_line}")
                 break
         if self.records_ranks and roster.strays:
+            self._launches.launch.stray_processes = roster.strays
             self._launches.note(
                 f"{roster.strays:,} more processes trained beside the recorded ranks. Give each job its own `monitor`."
             )
