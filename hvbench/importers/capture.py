@@ -46,6 +46,9 @@ class Gpu:
     uuid: str | None = None
     memory_total_bytes: int | None = None
     power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+    max_sm_clock_mhz: float | None = None
+    has_mig: bool | None = None
 
     def differs_from(self, other: "Gpu") -> bool:
         """Whether a fact that both have shows them to be two devices."""

@@ -61,7 +61,7 @@ EVALUATIONS = _events(
 )
 SAVES = _events("saves", "time_s step duration_s name writing_s rank")
 CPU = _samples("cpu", "time_s busy_s* idle_s* iowait_s* steal_s* memory_used_bytes memory_available_bytes")
-CGROUP = _samples("cgroup", "time_s periods* throttled_periods* throttled_s* memory_bytes")
+CGROUP = _samples("cgroup", "time_s periods* throttled_periods* throttled_s* memory_bytes memory_held_bytes")
 PROCESSES = _samples(
     "processes",
     "time_s rank user_s* system_s* rss_bytes state allowed_cores thread_running_s* thread_queued_s*",

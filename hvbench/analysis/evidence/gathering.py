@@ -181,12 +181,11 @@ def _gaps_s(timed: TimedSteps) -> np.ndarray:
 def _gpu_throttled_s(measured: MeasuredRun) -> np.ndarray:
     timed = measured.timed
     seconds = np.full((len(timed.chief), len(timed.launch.ranks)), np.nan)
-    for host in timed.launch.hosts:
-        for gpu in host.gpus:
-            if gpu.ranks:
-                samples = measured.run.arrays(tables.GPUS, host.name, gpu.index)
-                is_throttled = throttled(samples, gpu).clip(max=1)
-                seconds[:, gpu.ranks] = timed.seconds_per_step(samples, is_throttled)[:, None]
+    for gpu in measured.gpus:
+        if gpu.ranks:
+            samples = measured.run.arrays(tables.GPUS, gpu.host, gpu.index)
+            is_throttled = throttled(samples, gpu).clip(max=1)
+            seconds[:, gpu.ranks] = timed.seconds_per_step(samples, is_throttled)[:, None]
     return seconds
 
 

@@ -254,6 +254,9 @@ def _series_of(machine: Machine, device: SeenGpu) -> Series:
                 uuid=gpu.uuid,
                 memory_total_bytes=gpu.memory_total_bytes,
                 power_limit_w=gpu.power_limit_w,
+                default_power_limit_w=gpu.default_power_limit_w,
+                max_sm_clock_mhz=gpu.max_sm_clock_mhz,
+                has_mig=gpu.has_mig,
             )
         )
     return machine.series(tables.GPUS, device.number, COLUMNS)
