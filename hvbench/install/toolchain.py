@@ -10,7 +10,7 @@ import subprocess
 from hvbench import __version__
 from hvbench.errors import UserError
 from hvbench.missing_libraries import MissingLibrary
-from hvbench.monitors.gpu import describe_gpus, driver_version
+from hvbench.monitors.gpu_inventory import describe_gpus, driver_version
 
 INSTALL_COMPILER = "`sudo apt-get install g++ make` (Debian, Ubuntu) or `sudo dnf install gcc-c++ make` (Red Hat)"
 INSTALL_MPI = "`sudo apt-get install openmpi-bin libopenmpi-dev`, or `module load` your cluster's MPI"

@@ -1,126 +1,71 @@
 """NVIDIA GPUs through NVML. Drivers and cards differ in what they offer, so each reading stands alone."""
 
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import pynvml
 
+from hvbench.monitors.gpu_metrics import CardMetrics, SliceMetrics
+from hvbench.monitors.gpu_nvml import Handle, first_offered, memory, mig_slices
+from hvbench.monitors.gpu_traffic import TrafficCounters
 from hvbench.monitors.sampler import Guard, Watch
 from hvbench.rundir import tables
 from hvbench.rundir.tables import Row
 
 Readings = Mapping[str, float | None]
-
-_ALL_LINKS = 0xFFFFFFFF
-# column: (field id, scope, bytes per unit). Counters, because nvmlDeviceGetPcieThroughput blocks for 20 ms a call.
-_TRAFFIC_FIELDS = {
-    "pcie_sent_bytes": (197, 0, 1),
-    "pcie_received_bytes": (198, 0, 1),
-    "nvlink_sent_bytes": (138, _ALL_LINKS, 1024),
-    "nvlink_received_bytes": (139, _ALL_LINKS, 1024),
-}
-_UNION_MEMBER_BY_VALUE_TYPE = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_ACTIVITY_METRICS = {
-    "sm_activity_pct": pynvml.NVML_GPM_METRIC_SM_UTIL,
-    "sm_occupancy_pct": pynvml.NVML_GPM_METRIC_SM_OCCUPANCY,
-    "tensor_activity_pct": pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
-}
-_ACTIVITY_MIN_INTERVAL_S = 0.1
+Readers = dict[str, Callable[[], Readings]]
 
 
-def _first_offered(*calls: Callable[[], Any]) -> Any:
-    """The result of the first call that the driver has. NVML replaces calls, and a driver may lack old or new ones."""
-    for call in calls[:-1]:
-        try:
-            return call()
-        except (pynvml.NVMLError_FunctionNotFound, AttributeError):
-            continue
-    return calls[-1]()
-
-
-def _utilization(handle: Any) -> Readings:
-    rates = pynvml.nvmlDeviceGetUtilizationRates(handle)
+def _utilization(card: Handle) -> Readings:
+    rates = pynvml.nvmlDeviceGetUtilizationRates(card)
     return {"utilization_pct": rates.gpu, "memory_activity_pct": rates.memory}
 
 
-def _memory(handle: Any) -> Any:
-    # Version 2 leaves out what the driver reserves, as nvidia-smi does.
-    return _first_offered(
-        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2),
-        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+def _temperature_c(card: Handle) -> int:
+    return first_offered(
+        lambda: pynvml.nvmlDeviceGetTemperatureV(card, pynvml.NVML_TEMPERATURE_GPU),
+        lambda: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU),
     )
 
 
-def _temperature_c(handle: Any) -> int:
-    return _first_offered(
-        lambda: pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU),
-        lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
+def _throttle_reasons(card: Handle) -> int:
+    return first_offered(
+        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(card),
+        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
     )
 
 
-def _throttle_reasons(handle: Any) -> int:
-    return _first_offered(
-        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
-        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
-    )
-
-
-def _traffic(handle: Any) -> Readings:
-    fields = pynvml.nvmlDeviceGetFieldValues(handle, [(field, scope) for field, scope, _ in _TRAFFIC_FIELDS.values()])
-    readings = {}
-    for (column, (_, _, unit_bytes)), field in zip(_TRAFFIC_FIELDS.items(), fields, strict=True):
-        if field.nvmlReturn == pynvml.NVML_SUCCESS:
-            count = getattr(field.value, _UNION_MEMBER_BY_VALUE_TYPE[field.valueType])
-            readings[column] = count * unit_bytes
-    return readings
-
-
-class _Activity:
-    """How busy the multiprocessors really are (Hopper and newer), between one sample and the next."""
-
-    def __init__(self) -> None:
-        self._request: Any = None
-        self._previous_s: float | None = None
-
-    def __call__(self, handle: Any) -> Readings:
-        now_s = time.monotonic()
-        if self._previous_s is not None and now_s - self._previous_s <= _ACTIVITY_MIN_INTERVAL_S:
-            return {}
-        if self._request is None:
-            request = pynvml.c_nvmlGpmMetricsGet_t()
-            request.version = pynvml.NVML_GPM_METRICS_GET_VERSION
-            request.numMetrics = len(_ACTIVITY_METRICS)
-            self._samples = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
-            for number, metric_id in enumerate(_ACTIVITY_METRICS.values()):
-                request.metrics[number].metricId = metric_id
-            self._request = request
-        previous_sample, new_sample = self._samples
-        pynvml.nvmlGpmSampleGet(handle, new_sample)
-        self._request.sample1 = previous_sample
-        self._request.sample2 = new_sample
-        self._samples.reverse()
-        is_first_sample = self._previous_s is None
-        self._previous_s = now_s
-        if is_first_sample:
-            return {}
-        metrics = zip(_ACTIVITY_METRICS, pynvml.nvmlGpmMetricsGet(self._request).metrics, strict=False)
-        return {column: metric.value for column, metric in metrics if metric.nvmlReturn == pynvml.NVML_SUCCESS}
-
-
-def _readers() -> dict[str, Callable[[Any], Readings]]:
+def _readers_of_any_card(card: Handle) -> Readers:
+    """What all tenants of a card share."""
     return {
-        "utilisation": _utilization,
-        "memory": lambda gpu: {"memory_used_bytes": _memory(gpu).used},
-        "power": lambda gpu: {"power_w": pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000},
-        "energy": lambda gpu: {"energy_j": pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000},
-        "temperature": lambda gpu: {"temperature_c": _temperature_c(gpu)},
-        "SM clock": lambda gpu: {"sm_clock_mhz": pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM)},
-        "memory clock": lambda gpu: {"memory_clock_mhz": pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM)},
-        "throttle reasons": lambda gpu: {"throttle_reasons": _throttle_reasons(gpu)},
-        "PCIe and NVLink traffic": _traffic,
-        "SM activity": _Activity(),
+        "power": lambda: {"power_w": pynvml.nvmlDeviceGetPowerUsage(card) / 1000},
+        "energy": lambda: {"energy_j": pynvml.nvmlDeviceGetTotalEnergyConsumption(card) / 1000},
+        "temperature": lambda: {"temperature_c": _temperature_c(card)},
+        "SM clock": lambda: {"sm_clock_mhz": pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM)},
+        "memory clock": lambda: {"memory_clock_mhz": pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM)},
+        "throttle reasons": lambda: {"throttle_reasons": _throttle_reasons(card)},
+    }
+
+
+def _readers_of_a_whole_card(card: Handle) -> Readers:
+    metrics = CardMetrics(card)
+    counters = TrafficCounters(card)
+    return {
+        "utilisation": lambda: _utilization(card),
+        "memory": lambda: {"memory_used_bytes": memory(card).used},
+        "SM activity": metrics.read,
+        # The metrics give the traffic too, and unlike the PCIe counters they do not wrap.
+        "PCIe and NVLink traffic": lambda: {} if metrics.is_offered else counters.read(),
+    }
+
+
+def _readers_of_slices(card: Handle, uuids: Sequence[str]) -> Readers:
+    """The readers of those slices that are on this card. There are none if no slice is."""
+    slices = [handle for uuid, handle in mig_slices(card).items() if uuid in uuids]
+    if not slices:
+        return {}
+    return {
+        "memory": lambda: {"memory_used_bytes": sum(memory(handle).used for handle in slices)},
+        "SM activity": SliceMetrics(card, slices).read,
     }
 
 
@@ -131,74 +76,18 @@ class GpuSampler:
         self._guard = Guard()
         if watch.gpu_indices:
             pynvml.nvmlInit()
-        self._gpus = []
+        self._readers: dict[int, Readers] = {}
         for index in watch.gpu_indices:
-            handle = self._guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
-            if handle is not None:
-                self._gpus.append((index, handle, _readers()))
+            card = self._guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
+            if card is not None:
+                of_slices = self._guard(f"GPU {index} MIG", _readers_of_slices, card, watch.mig_slices)
+                self._readers[index] = _readers_of_any_card(card) | (of_slices or _readers_of_a_whole_card(card))
 
     def sample(self) -> list[Row]:
         rows: list[Row] = []
-        for index, handle, readers in self._gpus:
+        for index, readers in self._readers.items():
             row: dict[str, float | None] = {"index": index}
             for name, read in readers.items():
-                row |= self._guard(f"GPU {index} {name}", read, handle) or {}
+                row |= self._guard(f"GPU {index} {name}", read) or {}
             rows.append(row)
         return rows
-
-
-@dataclass(frozen=True)
-class GpuDescription:
-    """What does not change about a GPU. A fact that the driver does not give is None."""
-
-    index: int
-    ranks: list[int]
-    name: str | None
-    uuid: str | None
-    memory_total_bytes: int | None
-    power_limit_w: float | None
-    max_sm_clock_mhz: float | None
-
-
-def describe_gpus(pci_bus_id_by_rank: Mapping[int, str | None]) -> list[GpuDescription]:
-    """The ranks' GPUs, matched by PCI address because CUDA and NVML number them differently.
-
-    Given no ranks, every GPU: a run on CPUs beside idle GPUs is worth knowing about.
-    """
-    guard = Guard()
-    guard("NVML", pynvml.nvmlInit)
-    ranks_by_index: dict[int, list[int]] = {}
-    if not pci_bus_id_by_rank:
-        ranks_by_index = {index: [] for index in range(guard("GPU count", pynvml.nvmlDeviceGetCount) or 0)}
-    for rank, bus_id in pci_bus_id_by_rank.items():
-        index = guard(bus_id, _index_at, bus_id) if bus_id else None
-        if index is not None:
-            ranks_by_index.setdefault(index, []).append(rank)
-    gpus = []
-    for index, ranks in sorted(ranks_by_index.items()):
-        handle = guard(f"GPU {index}", pynvml.nvmlDeviceGetHandleByIndex, index)
-        if handle is not None:
-            gpus.append(_describe_gpu(handle, index, ranks, guard))
-    return gpus
-
-
-def _describe_gpu(handle: Any, index: int, ranks: list[int], guard: Guard) -> GpuDescription:
-    return GpuDescription(
-        index=index,
-        ranks=ranks,
-        name=guard("name", pynvml.nvmlDeviceGetName, handle),
-        uuid=guard("UUID", pynvml.nvmlDeviceGetUUID, handle),
-        memory_total_bytes=guard("total memory", lambda: _memory(handle).total),
-        power_limit_w=guard("power limit", lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
-        max_sm_clock_mhz=guard("highest SM clock", pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
-    )
-
-
-def driver_version() -> str | None:
-    guard = Guard()
-    guard("NVML", pynvml.nvmlInit)
-    return guard("driver", pynvml.nvmlSystemGetDriverVersion)
-
-
-def _index_at(pci_bus_id: str) -> int:
-    return pynvml.nvmlDeviceGetIndex(pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))

@@ -25,6 +25,8 @@ class Watch:
     has_other_hosts: bool = False
     command_pids: Sequence[int] = ()
     """Commands whose ranks are not known. With all that they start, they count as one rank 0."""
+    mig_slices: Sequence[str] = ()
+    """The UUIDs of the job's slices of those GPUs that MIG splits."""
 
 
 class Sampler(Protocol):

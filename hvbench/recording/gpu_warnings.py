@@ -3,7 +3,7 @@
 import os
 
 from hvbench import units
-from hvbench.monitors.gpu import describe_gpus
+from hvbench.monitors.gpu_inventory import describe_gpus
 from hvbench.recording.hosts import gpu_addresses_on_this_host
 from hvbench.recording.rank_group import RankGroup
 

@@ -5,7 +5,7 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 
@@ -13,7 +13,8 @@ from hvbench.config.credentials import is_tuning_variable
 from hvbench.host import hardware
 from hvbench.host.cgroup import Cgroup
 from hvbench.install.toolchain import software_versions
-from hvbench.monitors.gpu import describe_gpus
+from hvbench.monitors.gpu_inventory import describe_gpus
+from hvbench.monitors.gpu_visibility import VISIBLE_DEVICES
 from hvbench.monitors.network import advertised_bits_per_s
 from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir.manifest import GpuFacts, HostFacts, LinkFacts, RankFacts
@@ -50,7 +51,10 @@ def describe_hosts(group: RankGroup) -> tuple[list[HostFacts], list[RankFacts]]:
     )
     this_host = None
     if group.is_leader:
-        this_host = describe_host(group.host_names[group.host], gpu_addresses_on_this_host(group), os.environ)
+        addresses = gpu_addresses_on_this_host(group)
+        slices = [group.devices[rank].mig_slice for rank in addresses]
+        environments = [{VISIBLE_DEVICES: names} for names in slices if names]
+        this_host = describe_host(group.host_names[group.host], addresses, os.environ, environments)
     everyone = group.all_gather((this_host, this_rank))
     hosts = [host for host, _ in everyone if host]
     ranks = [rank for _, rank in everyone]
@@ -66,11 +70,19 @@ def gpu_addresses_on_this_host(group: RankGroup) -> dict[int, str | None]:
     }
 
 
-def describe_host(name: str, gpu_addresses: Mapping[int, str | None], environment: Mapping[str, str]) -> HostFacts:
-    """This host, with the GPUs of its ranks and the settings in the job's environment."""
+def describe_host(
+    name: str,
+    gpu_addresses: Mapping[int, str | None],
+    environment: Mapping[str, str],
+    gpu_environments: Sequence[Mapping[str, str]] = (),
+) -> HostFacts:
+    """This host, with the GPUs of its ranks and the settings in the job's environment.
+
+    `gpu_environments` has the environment of each of the job's processes here, which may each be shown other GPUs.
+    """
     cgroup = Cgroup()
     uname = platform.uname()
-    gpus = describe_gpus(gpu_addresses)
+    gpus = describe_gpus(gpu_addresses, gpu_environments or [environment])
     return HostFacts(
         name=name,
         kernel_id=hardware.kernel_id(),

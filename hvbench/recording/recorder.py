@@ -195,6 +195,7 @@ class Recorder:
             pids=rank_pids,
             gpu_indices=[gpu.index for gpu in launch.hosts[group.host].gpus],
             has_other_hosts=len(launch.hosts) > 1,
+            mig_slices=launch.hosts[group.host].mig_slices,
         )
         with self._never_fatal():
             self.link.start_sampling(watch)

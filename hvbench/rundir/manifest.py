@@ -129,6 +129,10 @@ class HostFacts(BaseModel):
     spool: str | None = None
     """Where this host wrote because it could not see the run directory."""
 
+    @property
+    def mig_slices(self) -> list[str]:
+        return [uuid for gpu in self.gpus for uuid in gpu.mig_slices]
+
 
 class RankFacts(BaseModel):
     rank: int

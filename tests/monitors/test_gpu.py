@@ -28,21 +28,23 @@ def test_every_reading_arrives_in_its_unit_and_an_unsupported_one_is_empty(tmp_p
         "temperature_c": 61,
         "sm_clock_mhz": 1380,
         "memory_clock_mhz": 877,
-        "pcie_sent_bytes": 197_000,
-        "pcie_received_bytes": 198_000,
     }
-    assert full.drop(columns="energy_j").median().dropna().to_dict() == everywhere | {
+    counters = ["energy_j", "pcie_sent_bytes", "pcie_received_bytes", "nvlink_sent_bytes", "nvlink_received_bytes"]
+    assert full[counters].iloc[-1].gt(0).all()
+    assert full.drop(columns=counters).median().dropna().to_dict() == everywhere | {
         "utilization_pct": 97,
         "power_w": 43.5,
         "throttle_reasons": 0x20,
-        "nvlink_sent_bytes": 138 * 1024,
-        "nvlink_received_bytes": 139 * 1024,
         "sm_activity_pct": 21,
         "sm_occupancy_pct": 31.5,
     }
     assert full["energy_j"].head(2).tolist() == [5_000_001.5, 5_000_003]
     assert pd.isna(full["sm_activity_pct"].iloc[0]), "activity needs two samples"
-    assert consumer.median().dropna().to_dict() == everywhere | {"utilization_pct": 0}
+    assert consumer.median().dropna().to_dict() == everywhere | {
+        "utilization_pct": 0,
+        "pcie_sent_bytes": 197_000,
+        "pcie_received_bytes": 198_000,
+    }
     assert lost.isna().all(axis=None)
     assert (tmp_path / "sidecar.log").read_text().count("GPU 1 power was not read") == 1
 
@@ -62,7 +64,8 @@ def test_an_old_driver_is_read_through_its_older_calls(tmp_path, monkeypatch):
     ],
 )
 def test_ranks_are_matched_to_gpus_by_pci_address(tmp_path, ranks, expected):
-    script = f"import json; from hvbench.monitors.gpu import *; print(json.dumps(describe_gpus({ranks}), default=vars))"
+    imports = "import json; from hvbench.monitors.gpu_inventory import describe_gpus"
+    script = f"{imports}; print(json.dumps(describe_gpus({ranks}), default=vars))"
     gpus = json.loads(run(sys.executable, "-c", script, env=fake_nvidia.build(tmp_path)).stdout)
     assert [(gpu["index"], gpu["ranks"], gpu["power_limit_w"]) for gpu in gpus] == expected
     assert [gpu["max_sm_clock_mhz"] for gpu in gpus[:1]] == [1530] * bool(gpus)

@@ -1,6 +1,7 @@
 /* Stands in for libnvidia-ml.so.1 and libcuda.so.1, so that the real nvidia-ml-py calls run without a GPU.
  * GPU 0 offers everything. GPU 1 is an old consumer card. GPU 2 has fallen off the bus.
- * With -DOLD_DRIVER the newer functions are missing and the older ones are there. */
+ * With -DOLD_DRIVER the newer functions are missing and the older ones are there.
+ * fake_gpu_node.c stands in for a node of eight like cards. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,8 @@ int nvmlDeviceGetIndex(gpu g, unsigned *index) { *index = *g; return OK; }
 int nvmlDeviceGetName(gpu g, char *name, unsigned n) { ANY_CARD; snprintf(name, n, "Test GPU %d", *g); return OK; }
 int nvmlDeviceGetUUID(gpu g, char *uuid, unsigned n) { ANY_CARD; snprintf(uuid, n, "GPU-test-%d", *g); return OK; }
 int nvmlDeviceGetEnforcedPowerLimit(gpu g, unsigned *mw) { NEW_CARD; *mw = 250000; return OK; }
+int nvmlDeviceGetPowerManagementDefaultLimit(gpu g, unsigned *mw) { NEW_CARD; *mw = 300000; return OK; }
+int nvmlDeviceGetNvLinkState(gpu g, unsigned link, unsigned *is_up) { ANY_CARD; return NOT_SUPPORTED; }
 int nvmlDeviceGetPowerUsage(gpu g, unsigned *mw) { NEW_CARD; *mw = 43500; return OK; }
 int nvmlDeviceGetClockInfo(gpu g, unsigned kind, unsigned *mhz) { ANY_CARD; *mhz = kind == 1 ? 1380 : 877; return OK; }
 int nvmlDeviceGetMaxClockInfo(gpu g, unsigned kind, unsigned *mhz) { NEW_CARD; *mhz = kind == 1 ? 1530 : 877; return OK; }
