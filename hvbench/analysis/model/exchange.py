@@ -1,4 +1,4 @@
-"""How long an allreduce takes: latency, copying and adding, and the wire. docs/predict.md has the reasoning."""
+"""How long an allreduce takes: latency, copying and adding, and the wire. docs/step-model.md has the reasoning."""
 
 import dataclasses
 import math
@@ -7,26 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from hvbench.analysis.evidence.link_state import ASSUMED_BYTES_PER_S, CPU_SHARE_WHEN_FULL
+from hvbench.analysis.model.backends import Backend, Figure, Stack
 from hvbench.rundir.allreduce_traffic import ring_share
-from hvbench.rundir.netbench_result import NetbenchResult
 
-# TCP's payload in an Ethernet frame of the usual size.
-_GOODPUT = 1448 / 1538
-# Open MPI does not keep both directions of a link busy all the time. Measured with two ranks.
-_MPI_LINK_USE = 0.7
-# Filling and emptying Horovod's fusion buffer. The rest of the copying and adding overlaps the wire.
-_SERIAL_SHARE = 0.4
 # A rank that is woken for a few packets at a time spends more CPU on each byte.
 _UNHINDERED_CPU_SHARE = 0.8
-_HOP_S = 1e-4
-
-
-def payload_share(collectives: str | None) -> float:
-    """The share of a full link's rate that carries gradients."""
-    if collectives == "mpi":
-        return _GOODPUT * _MPI_LINK_USE
-    return _GOODPUT
+# A full link is not held up by what feeds it, so that is taken to need at most this share of the time.
+_MOST_PARALLEL_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,8 +35,8 @@ class MeasuredExchange:
 
     seconds: float
     ranks: int
-    device: str
-    collectives: str | None
+    hosts: int
+    stack: Stack
     gradient_bytes: float
     sent_bytes: float
     latency_s: float
@@ -64,6 +51,8 @@ class Exchange:
     """The parts of one allreduce."""
 
     ranks: int
+    hosts: int
+    backend: Backend
     gradient_bytes: float = 0.0
     sent_bytes: float = 0.0
     """What the busiest host sends over its link."""
@@ -73,13 +62,27 @@ class Exchange:
     software_is_measured: bool = False
     payload_bytes_per_s: float = math.nan
     """The rate at which the link carries gradients. It is NaN if it is not known."""
-    payload_share: float = _GOODPUT
+
+    @classmethod
+    def among(cls, ranks: Figure, hosts: Figure, backend: Backend, gradient_bytes: Figure) -> Self:
+        """The exchange that the backend's constants give, on a link without limit."""
+        return cls(
+            ranks=ranks,
+            hosts=hosts,
+            backend=backend,
+            gradient_bytes=gradient_bytes,
+            sent_bytes=(hosts > 1) * ring_share(ranks) * gradient_bytes,
+            latency_s=backend.hops_s(ranks, hosts),
+            software_s=backend.software_s(ranks, hosts, gradient_bytes),
+        )
+
+    @property
+    def payload_share(self) -> float:
+        return self.backend.payload_share
 
     @property
     def wire_s(self) -> float:
-        if self.sent_bytes and self.payload_bytes_per_s > 0:
-            return self.sent_bytes / self.payload_bytes_per_s
-        return 0.0
+        return self.sent_bytes / np.where(self.payload_bytes_per_s > 0, self.payload_bytes_per_s, math.inf)[()]
 
     @property
     def link_bits_per_s(self) -> float:
@@ -88,101 +91,96 @@ class Exchange:
 
     @property
     def seconds(self) -> float:
-        serial_s = _SERIAL_SHARE * self.software_s
-        return self.latency_s + serial_s + max(self.wire_s, self.software_s - serial_s)
+        serial_s = self.backend.serial_share * self.software_s
+        return self.latency_s + serial_s + np.fmax(self.wire_s, self.software_s - serial_s)
+
+    @property
+    def assumed_software_s(self) -> float:
+        """The time to copy and add the gradients, where nothing measured it."""
+        return self.backend.software_s(self.ranks, self.hosts, self.gradient_bytes)
 
     def exposed_s(self, overlap: Overlap) -> float:
         """The part of the exchange that is left after the backward pass."""
-        if not overlap.early_share:
-            return self.seconds
-        after_the_window_s = self.seconds - overlap.window_s
-        last_bucket_s = (1 - overlap.early_share) * self.seconds
-        on_the_cores_s = 0.0
-        if overlap.shares_cores:
-            on_the_cores_s = self.latency_s + self.software_s - overlap.cpu_s
-        return max(after_the_window_s, last_bucket_s, on_the_cores_s)
+        seconds = self.seconds
+        after_the_window_s = seconds - overlap.window_s
+        last_bucket_s = (1 - overlap.early_share) * seconds
+        on_the_cores_s = overlap.shares_cores * (self.latency_s + self.software_s - overlap.cpu_s)
+        return np.fmax(np.fmax(after_the_window_s, last_bucket_s), on_the_cores_s)
 
-    def assumed_software_s(self, device: str) -> float:
-        """The time to copy and add the gradients, where nothing measured it."""
-        return ring_share(self.ranks) * self.gradient_bytes / ASSUMED_BYTES_PER_S[device]
+    def on_a_link_of(self, bits_per_s: Figure) -> Self:
+        return dataclasses.replace(self, payload_bytes_per_s=self.payload_share * bits_per_s / 8)
+
+    def compressed(self, byte_factor: Figure, software_factor: Figure) -> Self:
+        return dataclasses.replace(
+            self, sent_bytes=self.sent_bytes * byte_factor, software_s=self.software_s * software_factor
+        )
 
     @classmethod
     def explaining(cls, measured: MeasuredExchange) -> Self:
         """The parts that add up to a measured exchange."""
         exchange = cls(
             ranks=measured.ranks,
+            hosts=measured.hosts,
+            backend=Backend.of(measured.stack),
             gradient_bytes=measured.gradient_bytes,
             sent_bytes=measured.sent_bytes,
             latency_s=min(measured.latency_s, measured.seconds),
-            payload_share=payload_share(measured.collectives),
         )
+        serial_share = exchange.backend.serial_share
         rest_s = measured.seconds - exchange.latency_s
         if measured.link_is_full:
             software_is_measured = not math.isnan(measured.cpu_s)
             if software_is_measured:
                 software_s = min(rest_s, _UNHINDERED_CPU_SHARE * measured.cpu_s)
             else:
-                software_s = min(exchange.assumed_software_s(measured.device), _most_software_s(measured, rest_s))
-            rate = measured.sent_bytes / max(rest_s - _SERIAL_SHARE * software_s, 1e-9)
+                software_s = min(exchange.assumed_software_s, _most_software_s(measured, rest_s, serial_share))
+            rate = measured.sent_bytes / max(rest_s - serial_share * software_s, 1e-9)
         else:
             software_is_measured = measured.ranks > 1
             software_s = rest_s
             rate = exchange.payload_share * measured.advertised_bytes_per_s
             # The link was not full, so whatever it advertises, it carries at least this.
-            least_rate = measured.sent_bytes / max((1 - _SERIAL_SHARE) * rest_s, 1e-9)
+            least_rate = measured.sent_bytes / max((1 - serial_share) * rest_s, 1e-9)
             if least_rate > rate:
                 rate = least_rate
         return dataclasses.replace(
             exchange, software_s=software_s, software_is_measured=software_is_measured, payload_bytes_per_s=rate
         )
 
-    @classmethod
-    def of_netbench(cls, result: NetbenchResult, gradient_bytes: float) -> Self:
-        """The exchange of this many bytes on the cluster that `netbench` measured."""
-        sizes = [size.bytes for size in result.sizes]
-        beyond_the_largest = max(1.0, gradient_bytes / sizes[-1])
-        time_s = beyond_the_largest * float(np.interp(gradient_bytes, sizes, [size.time_s for size in result.sizes]))
-        cpu_s = math.nan
-        if result.collectives == "gloo" and result.device == "cpu":
-            cpu_s = beyond_the_largest * float(np.interp(gradient_bytes, sizes, [size.cpu_s for size in result.sizes]))
-        uses_a_link = len(result.hosts) > 1
-        measured = MeasuredExchange(
-            seconds=time_s,
-            ranks=result.ranks,
-            device=result.device,
-            collectives=result.collectives,
-            gradient_bytes=gradient_bytes,
-            sent_bytes=ring_share(result.ranks) * gradient_bytes if uses_a_link else 0.0,
-            latency_s=result.latency_s,
-            cpu_s=cpu_s,
-            link_is_full=uses_a_link and not cpu_s > CPU_SHARE_WHEN_FULL * time_s,
-        )
-        return cls.explaining(measured)
-
-    def resized(self, ranks: int, hosts: int, device: str, hop_factor: float) -> Self:
-        """The exchange of the same gradients among another number of ranks and hosts."""
-        resized = dataclasses.replace(self, ranks=ranks)
-        if ranks == 1:
-            return dataclasses.replace(resized, sent_bytes=0.0, latency_s=0.0, software_s=0.0)
-        if self.ranks == 1:
-            software_s = resized.assumed_software_s(device)
-        else:
+    def resized(self, ranks: int, hosts: int, hop_factor: float = 1.0, backend: Backend | None = None) -> Self:
+        """The exchange of the same gradients among another number of ranks and hosts, or over another backend."""
+        was = self.among(self.ranks, self.hosts, self.backend, self.gradient_bytes)
+        assumed = self.among(ranks, hosts, backend or self.backend, self.gradient_bytes)
+        software_s = assumed.software_s
+        if self.ranks > 1:
             software_s = self.software_s * ring_share(ranks) / ring_share(self.ranks)
-        if hosts == 1:
-            sent_bytes = 0.0
-        elif ranks == self.ranks and self.sent_bytes:
-            # What was measured holds for this number of ranks, whatever algorithm MPI chose.
+            # A cheaper path takes a share of the measured time away. A dearer one adds a time of its own.
+            cost_factor = assumed.backend.s_per_byte(hosts) / self.backend.s_per_byte(self.hosts)
+            if cost_factor < 1:
+                software_s *= cost_factor
+            else:
+                software_s += assumed.software_s * (1 - 1 / cost_factor)
+        sent_bytes = assumed.sent_bytes
+        is_the_same_size = ranks == self.ranks and (hosts == self.hosts or not self.backend.tree_share)
+        if hosts > 1 and is_the_same_size and self.sent_bytes:
+            # What was measured holds for this size, whatever algorithm the library chose.
             sent_bytes = self.sent_bytes
-        else:
-            sent_bytes = ring_share(ranks) * self.gradient_bytes
-        added_hops = 2 * max(0, ranks - self.ranks)
-        latency_s = self.latency_s + added_hops * _HOP_S * hop_factor
-        return dataclasses.replace(resized, sent_bytes=sent_bytes, latency_s=latency_s, software_s=software_s)
+        latency_s = self.latency_s + max(0.0, assumed.latency_s - was.latency_s) * hop_factor
+        return dataclasses.replace(
+            assumed,
+            sent_bytes=sent_bytes,
+            latency_s=latency_s if ranks > 1 else 0.0,
+            software_s=software_s,
+            software_is_measured=self.software_is_measured,
+            payload_bytes_per_s=self.payload_bytes_per_s,
+        )
 
 
-def _most_software_s(measured: MeasuredExchange, rest_s: float) -> float:
+def _most_software_s(measured: MeasuredExchange, rest_s: float, serial_share: float) -> float:
     """The most copying and adding that leaves a full link the time it needs at its advertised rate."""
+    if not serial_share:
+        return _MOST_PARALLEL_SHARE * rest_s
     least_wire_s = measured.sent_bytes / measured.advertised_bytes_per_s
     if least_wire_s < rest_s:
-        return min(rest_s, (rest_s - least_wire_s) / _SERIAL_SHARE)
+        return min(rest_s, (rest_s - least_wire_s) / serial_share)
     return rest_s

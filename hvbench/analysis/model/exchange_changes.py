@@ -5,17 +5,18 @@ import math
 from dataclasses import dataclass
 
 from hvbench.analysis.evidence.link_state import copying_s, send_rates
+from hvbench.analysis.model.backends import Backend
+from hvbench.analysis.model.calibration import calibrated_stack, measured_exchange
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.exchange import Exchange, Overlap
 from hvbench.analysis.model.fitting import assumed_window_s
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, MODELLED_DOUBT, Lean, Terms
+from hvbench.rundir.manifest import Transport
 from hvbench.rundir.netbench_result import NetbenchResult
 
-# On CPUs, Gloo adds float16 values one by one. Measured with two ranks.
-FP16_SOFTWARE_FACTOR = 3.0
 USUAL_LATENCY_S = 0.005
 # The share of the gradients' bytes that can leave before the backward pass ends, where no run showed it.
-_ASSUMED_EARLY_SHARE = 0.8
+ASSUMED_EARLY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,9 @@ class SetLink(Change):
     bits_per_s: float
 
     def apply(self, terms: Terms) -> Terms:
-        rate = terms.exchange.payload_share * self.bits_per_s / 8
         return dataclasses.replace(
             terms,
-            exchange=dataclasses.replace(terms.exchange, payload_bytes_per_s=rate),
+            exchange=terms.exchange.on_a_link_of(self.bits_per_s),
             software_doubt=max(terms.software_doubt, MODELLED_DOUBT),
         )
 
@@ -78,14 +78,11 @@ class Compress(Change):
     to_fp16: bool = True
 
     def apply(self, terms: Terms) -> Terms:
-        software_factor = FP16_SOFTWARE_FACTOR if terms.device == "cpu" else 1.0
+        software_factor = terms.exchange.backend.fp16_software_factor
         if self.to_fp16:
-            sent_bytes = terms.exchange.sent_bytes / 2
-            software_s = terms.exchange.software_s * software_factor
+            exchange = terms.exchange.compressed(1 / 2, software_factor)
         else:
-            sent_bytes = terms.exchange.sent_bytes * 2
-            software_s = terms.exchange.software_s / software_factor
-        exchange = dataclasses.replace(terms.exchange, sent_bytes=sent_bytes, software_s=software_s)
+            exchange = terms.exchange.compressed(2, 1 / software_factor)
         return dataclasses.replace(terms, exchange=exchange, software_doubt=ASSUMED_DOUBT)
 
 
@@ -95,7 +92,7 @@ class WaitFree(Change):
 
     def apply(self, terms: Terms) -> Terms:
         window_s = assumed_window_s(terms.evidence) * terms.lean.choose(best=1.5, likely=1.0, worst=0.0)
-        overlap = Overlap(_ASSUMED_EARLY_SHARE, window_s, shares_cores=terms.device == "cpu")
+        overlap = Overlap(ASSUMED_EARLY_SHARE, window_s, shares_cores=terms.device == "cpu")
         return dataclasses.replace(terms, overlap=overlap)
 
 
@@ -156,7 +153,7 @@ class OrdinaryExchange(Change):
         software_s = copying_s(terms.evidence)
         doubt = MODELLED_DOUBT
         if math.isnan(software_s):
-            software_s = exchange.assumed_software_s(terms.device)
+            software_s = exchange.assumed_software_s
             doubt = ASSUMED_DOUBT
         software_s = min(exchange.software_s, software_s * terms.lean.stretch(doubt))
         latency_s = min(exchange.latency_s, USUAL_LATENCY_S)
@@ -186,12 +183,31 @@ class UseNccl(OrdinaryExchange):
 
 
 @dataclass(frozen=True)
+class SetTransport(Change):
+    """The gradients cross between hosts over TCP, or by RDMA."""
+
+    transport: Transport
+
+    def apply(self, terms: Terms) -> Terms:
+        if self.transport == terms.stack.transport:
+            return terms
+        stack = dataclasses.replace(terms.stack, transport=self.transport)
+        exchange = terms.exchange.resized(terms.exchange.ranks, terms.exchange.hosts, backend=Backend.of(stack))
+        if exchange.backend == terms.exchange.backend:
+            return dataclasses.replace(terms, stack=stack)
+        return dataclasses.replace(terms, stack=stack, exchange=exchange, software_doubt=ASSUMED_DOUBT)
+
+
+@dataclass(frozen=True)
 class Calibrate(Change):
-    """The exchange is the one that `netbench` measured. `Resize` must follow, to say among how many ranks."""
+    """The exchange is the one that a benchmark measured. `Resize` must follow, to say among how many ranks."""
 
     result: NetbenchResult
 
     def apply(self, terms: Terms) -> Terms:
-        exchange = Exchange.of_netbench(self.result, terms.exchange.gradient_bytes)
+        stack = calibrated_stack(self.result, terms.stack)
+        exchange = Exchange.explaining(measured_exchange(self.result, stack, terms.exchange.gradient_bytes))
         doubt = MODELLED_DOUBT if exchange.software_is_measured else ASSUMED_DOUBT
-        return dataclasses.replace(terms, exchange=exchange, unmodelled_exchange_s=0.0, software_doubt=doubt)
+        return dataclasses.replace(
+            terms, stack=stack, exchange=exchange, unmodelled_exchange_s=0.0, software_doubt=doubt
+        )

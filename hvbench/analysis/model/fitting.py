@@ -8,6 +8,7 @@ import numpy as np
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.link_state import copying_s, displaced_compute_s, send_rates
+from hvbench.analysis.model.backends import Backend, Stack
 from hvbench.analysis.model.exchange import Exchange, MeasuredExchange, Overlap
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, LEAST_DRIFT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
@@ -45,7 +46,8 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
     last_s = (evidence.beside_work_s + work_s).max(axis=1)
 
     overlap = _overlap(evidence)
-    exchange = _exchange(evidence, overlap)
+    measured_exchange = _measured_exchange(evidence, overlap)
+    exchange = Exchange.explaining(measured_exchange)
     # Nothing says whether the user's code, and the collecting and compiling that come with it, follow each pass.
     with_each_pass_s = np.nansum([evidence.user_code_s.mean, evidence.gc_s.mean, evidence.compile_s.mean])
     once_s = np.nansum([evidence.update_s.mean, evidence.other_s.mean - with_each_pass_s, overlap.cpu_s])
@@ -59,6 +61,7 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
         gc_s=evidence.gc_s.or_zero,
         compile_s=evidence.compile_s.or_zero,
         work_s=work_s,
+        stack=measured_exchange.stack,
         exchange=exchange,
         overlap=overlap,
         saving_s=evidence.saving_s.mean,
@@ -90,7 +93,7 @@ def _overlap(evidence: Evidence) -> Overlap:
     )
 
 
-def _exchange(evidence: Evidence, overlap: Overlap) -> Exchange:
+def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange:
     launch = evidence.launch
     network = evidence.measured.network
     value_bytes = FLOAT32_BYTES // 2 if launch.is_compressed else FLOAT32_BYTES
@@ -103,19 +106,22 @@ def _exchange(evidence: Evidence, overlap: Overlap) -> Exchange:
     if overlap.shares_cores and not evidence.link_is_full:
         # Then a bucket in flight mostly waits for its turn on a core.
         seconds = min(seconds, evidence.exchange_s.mean + overlap.cpu_s)
-    measured = MeasuredExchange(
+    gradient_bytes = network.gradient_bytes or value_bytes * (launch.parameters or 0)
+    stack = Stack.of_run(evidence.measured)
+    if len(launch.hosts) > 1 and seconds > 0:
+        stack = stack.able_to_reach(sent_bytes / seconds)
+    return MeasuredExchange(
         seconds=seconds,
         ranks=len(launch.ranks),
-        device="gpu" if evidence.on_gpus else "cpu",
-        collectives=launch.collectives,
-        gradient_bytes=network.gradient_bytes or value_bytes * (launch.parameters or 0),
+        hosts=len(launch.hosts),
+        stack=stack,
+        gradient_bytes=gradient_bytes,
         sent_bytes=sent_bytes,
         latency_s=launch.allreduce_latency_s or 0.0,
         cpu_s=copying_s(evidence),
         link_is_full=evidence.link_is_full,
         advertised_bytes_per_s=(network.advertised_bits_per_s or math.nan) / 8,
     )
-    return Exchange.explaining(measured)
 
 
 def _fit_to_whole_steps(evidence: Evidence) -> Terms:
@@ -133,6 +139,7 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         input_s = user_code_s = gc_s = compile_s = np.zeros((1, 1))
         work_s = np.full((1, 1), np.nan_to_num(evidence.measured.timed.mean_s, nan=1.0))
     ranks = max(1, len(evidence.launch.ranks))
+    stack = Stack.of_run(evidence.measured)
     return Terms(
         evidence=evidence,
         lean=Lean.LIKELY,
@@ -143,7 +150,8 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         gc_s=gc_s,
         compile_s=compile_s,
         work_s=work_s,
-        exchange=Exchange(ranks),
+        stack=stack,
+        exchange=Exchange(ranks, len(evidence.launch.hosts), Backend.of(stack)),
         overlap=Overlap(),
         saving_s=float(np.nan_to_num(evidence.saving_s.mean)),
         between_steps_s=float(np.nan_to_num(evidence.between_steps_s.mean)),

@@ -45,7 +45,7 @@ class Resize(Change):
             terms,
             ranks=self.ranks,
             hosts=self.hosts,
-            exchange=terms.exchange.resized(self.ranks, self.hosts, terms.device, terms.lean.stretch(ASSUMED_DOUBT)),
+            exchange=terms.exchange.resized(self.ranks, self.hosts, terms.lean.stretch(ASSUMED_DOUBT)),
             later_s=self._later_s(terms),
             core_factor=_cores_of_a_rank(terms, terms.ranks, terms.hosts)
             / _cores_of_a_rank(terms, self.ranks, self.hosts),

@@ -13,6 +13,7 @@ import numpy as np
 
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.measures.uncertainty import estimate, margin
+from hvbench.analysis.model.backends import Stack
 from hvbench.analysis.model.exchange import Exchange, Overlap
 
 # One run cannot show how much the next will differ from it.
@@ -61,6 +62,7 @@ class Terms:
     compile_s: np.ndarray
     work_s: np.ndarray
 
+    stack: Stack
     exchange: Exchange
     overlap: Overlap
     saving_s: float

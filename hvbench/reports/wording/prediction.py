@@ -6,7 +6,7 @@ from typing import Any, assert_never
 
 from hvbench import units
 from hvbench.analysis.measures.measured_run import MeasuredRun
-from hvbench.analysis.model.exchange_changes import FP16_SOFTWARE_FACTOR
+from hvbench.analysis.model.backends import FP16_SOFTWARE_FACTOR
 from hvbench.analysis.model.fitting import ASSUMED_WINDOW_SHARE
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, MAX_RANKS
 from hvbench.analysis.prediction import Assumption, CannotPredict, Obstacle, Prediction, WhatIf
