@@ -8,6 +8,13 @@ def lab(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run on host a.")],
     hosts: Annotated[int, typer.Option(min=1, max=26, help="How many; they are named a, b, c and so on.")] = 2,
     link: Annotated[str | None, typer.Option(metavar="RATE", help="Cap each host's link, as in 200mbit.")] = None,
+    loss: Annotated[str | None, typer.Option(metavar="SHARE", help="Drop packets between hosts, as in 2%.")] = None,
+    delay: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Delay packets between hosts, each way, as in 10ms.")
+    ] = None,
+    slow_host: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give only this host's link the cap, loss and delay.")
+    ] = None,
     share_cores: Annotated[
         bool, typer.Option("--share-cores", help="Let every host use every core. Default: divide them.")
     ] = False,
@@ -26,7 +33,8 @@ def lab(
     Example: hvbench lab --hosts 2 --link 200mbit -- horovodrun -np 2 -H a:1,b:1 hvbench train deep-mnist
     """
     from hvbench.lab.cluster import Lab, run_in_lab
-    from hvbench.units import link_bits_per_s
+    from hvbench.lab.options import delay_seconds
+    from hvbench.units import link_bits_per_s, share
 
     cluster = Lab(
         hosts=hosts,
@@ -37,5 +45,8 @@ def lab(
         command=command,
         slurm=slurm or slurm_gpus > 0,
         slurm_gpus=slurm_gpus,
+        loss_share=0.0 if loss is None else share(loss, "--loss"),
+        delay_s=0.0 if delay is None else delay_seconds(delay),
+        slow_host=slow_host,
     )
     raise typer.Exit(run_in_lab(cluster))

@@ -37,6 +37,7 @@ _PACKAGE_BY_PROGRAM = {
     "setpriv": "util-linux",
 }
 _SLURM_PACKAGE_BY_PROGRAM = {"munged": "munge", "slurmctld": "slurmctld", "slurmd": "slurmd", "sinfo": "slurm-client"}
+_LOSS_PACKAGE_BY_PROGRAM = {"nft": "nftables"}
 _NAMESPACES = ("--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--mount")
 
 
@@ -52,10 +53,22 @@ class Lab:
     command: list[str]
     slurm: bool = False
     slurm_gpus: int = 0
+    loss_share: float = 0.0
+    delay_s: float = 0.0
+    slow_host: str | None = None
+    """The one host whose link has the cap, the loss and the delay. Without one, all links have them."""
 
     @property
     def names(self) -> list[str]:
         return list(HOST_NAMES[: self.hosts])
+
+    @property
+    def slow_names(self) -> list[str]:
+        return [self.slow_host] if self.slow_host else self.names
+
+    def cap_of(self, host: str) -> float | None:
+        """The rate of a host's link in bits a second, or None if it has no cap."""
+        return self.link_bits_per_s if host in self.slow_names else None
 
 
 def program(name: str) -> str:
@@ -63,15 +76,17 @@ def program(name: str) -> str:
     path = shutil.which(name, path=f"{os.environ.get('PATH', '')}:{_SYSTEM_PATH}")
     if path:
         return path
-    package = (_PACKAGE_BY_PROGRAM | _SLURM_PACKAGE_BY_PROGRAM)[name]
+    package = (_PACKAGE_BY_PROGRAM | _SLURM_PACKAGE_BY_PROGRAM | _LOSS_PACKAGE_BY_PROGRAM)[name]
     raise UserError(f"The lab needs {name}. On Debian or Ubuntu: apt-get install {package}")
 
 
-def require_lab(slurm: bool = False) -> None:
+def require_lab(slurm: bool = False, loss: bool = False) -> None:
     """Refuses a machine that lacks the programs or the privileges for a lab."""
     needed = list(_PACKAGE_BY_PROGRAM)
     if slurm:
         needed += _SLURM_PACKAGE_BY_PROGRAM
+    if loss:
+        needed += _LOSS_PACKAGE_BY_PROGRAM
     for name in needed:
         program(name)
     if os.geteuid() != 0:
@@ -87,9 +102,19 @@ def require_lab(slurm: bool = False) -> None:
         )
 
 
+def _require_sound_slow_host(lab: Lab) -> None:
+    if lab.slow_host is None:
+        return
+    if lab.slow_host not in lab.names:
+        raise UserError(f"--slow-host {lab.slow_host} is not one of the lab's hosts, which are {', '.join(lab.names)}.")
+    if not (lab.link_bits_per_s or lab.loss_share or lab.delay_s):
+        raise UserError("--slow-host says whose link is slow. Say how, with --link, --loss or --delay.")
+
+
 def run_in_lab(lab: Lab) -> int:
     """Builds the lab, runs its command there, and returns that command's exit status."""
-    require_lab(lab.slurm)
+    _require_sound_slow_host(lab)
+    require_lab(lab.slurm, loss=lab.loss_share > 0)
     require_program(lab.command)
     inside = python_module("hvbench.lab.hosts")
     environment = os.environ | {LAB_VARIABLE: json.dumps(dataclasses.asdict(lab))}
@@ -127,12 +152,12 @@ def links_capped(hosts: list[str], bits_per_s: float | None) -> Iterator[None]:
         return
     lab_hosts = [host for host in hosts if host in lab.names]
     for host in lab_hosts:
-        cap_link(host, bits_per_s or lab.link_bits_per_s)
+        cap_link(host, bits_per_s or lab.cap_of(host))
     try:
         yield
     finally:
         for host in lab_hosts:
-            cap_link(host, lab.link_bits_per_s)
+            cap_link(host, lab.cap_of(host))
 
 
 def cap_link(host: str, bits_per_s: float | None) -> None:

@@ -13,15 +13,12 @@ from pathlib import Path
 
 from hvbench.errors import UserError, explain
 from hvbench.lab import slurm as lab_slurm
-from hvbench.lab.cluster import DESCRIPTION, FILES, LAB_VARIABLE, Lab, cap_link, must_run, program
+from hvbench.lab.cluster import DESCRIPTION, FILES, LAB_VARIABLE, Lab, must_run, program
+from hvbench.lab.network import address, build_network
 from hvbench.launch.processes import shell_status
 from hvbench.launch.signals import passed_on_to
 
 _SSH_WAIT_S = 20.0
-
-
-def _address(number: int) -> str:
-    return f"10.99.0.{number + 1}"
 
 
 def _write_settings(lab: Lab) -> None:
@@ -36,7 +33,7 @@ def _write_settings(lab: Lab) -> None:
     DESCRIPTION.write_text(json.dumps(dataclasses.asdict(without_command)))
     Path("/run/sshd").mkdir()
     must_run(program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", f"{FILES}/id")
-    addresses = [f"{_address(number)} {name}" for number, name in enumerate(lab.names)]
+    addresses = [f"{address(number)} {name}" for number, name in enumerate(lab.names)]
     files = {
         "hosts": ["127.0.0.1 localhost", *addresses],
         "known_hosts": [f"* {(FILES / 'id.pub').read_text()}"],
@@ -55,22 +52,6 @@ def _write_settings(lab: Lab) -> None:
         (FILES / name).write_text("\n".join(lines) + "\n")
     must_run("mount", "--bind", f"{FILES}/hosts", "/etc/hosts")
     must_run("mount", "--bind", f"{FILES}/client", "/etc/ssh/ssh_config")
-
-
-def _build_network(lab: Lab) -> None:
-    def ip(line: str) -> None:
-        must_run(program("ip"), *line.split())
-
-    ip("netns add switch")
-    ip("-n switch link add bridge up type bridge")
-    for number, name in enumerate(lab.names):
-        ip(f"netns add {name}")
-        ip(f"-n switch link add port-{name} up master bridge type veth peer name eth0 netns {name}")
-        ip(f"-n {name} address add {_address(number)}/24 dev eth0")
-        ip(f"-n {name} link set lo up")
-        ip(f"-n {name} link set eth0 up")
-        if lab.link_bits_per_s:
-            cap_link(name, lab.link_bits_per_s)
 
 
 def _cores_of(lab: Lab, number: int) -> list[int]:
@@ -160,7 +141,7 @@ def main(lab: Lab) -> int:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         _write_settings(lab)
-        _build_network(lab)
+        build_network(lab)
         _start_ssh_servers(lab)
         if lab.slurm:
             _start_slurm(lab)
