@@ -142,6 +142,12 @@ class Capture:
     ranks: int | None = None
     rank_hosts: list[str] = field(default_factory=list)
     """The name of every rank's host. Empty if the file does not show them all."""
+    host_of_rank: dict[int, str] = field(default_factory=dict)
+    """The hosts of the ranks that it does show. Those of several files are joined into `rank_hosts`."""
+    host_total: int | None = None
+    """The number of the job's hosts, where a file that does not show them all tells it."""
+    is_benchmark: bool = False
+    """Whether the file is of a test of the network, and not of the job."""
     parameters: int | None = None
     collectives: str | None = None
     transport: Transport | None = None

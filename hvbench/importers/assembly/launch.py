@@ -12,6 +12,7 @@ from hvbench.importers.assembly.placement import Placement, place_ranks, place_s
 from hvbench.importers.assembly.records import write_records
 from hvbench.importers.capture import Capture, History
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.rank_hosts import join_rank_hosts
 from hvbench.rundir.creation import claimed, next_launch_number, require_unused, write_launch
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import ImportedFile, Launch, Stated
@@ -25,6 +26,7 @@ def import_files(arguments: list[str], run: RunDirectory, options: Options, comm
     captures = of_last_attempt(captures, notes)
     for capture in captures:
         notes += [f"{capture.path}: {note}" for note in capture.notes]
+    join_rank_hosts(captures, options, notes)
     placement = place_samples(captures, options, notes)
     history = merged_history(captures, notes)
     launch = _launch(captures, history, placement, options, command, notes)
