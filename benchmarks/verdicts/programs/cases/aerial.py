@@ -148,7 +148,7 @@ CASES = [
     ),
     Case(
         "Horovod tiles: rank 0 has photographs at full size",
-        HOROVOD.adding("--photo-sides 384 32"),
+        HOROVOD.adding("--photo-sides 448 32"),
         HOROVOD,
         "input",
         [0],
