@@ -1,7 +1,9 @@
 """Each network interface, and each InfiniBand port, whose RDMA traffic the interface counters never see."""
 
 import os
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -11,13 +13,27 @@ from hvbench.rundir import tables
 from hvbench.rundir.tables import Row
 
 _INFINIBAND = Path("/sys/class/infiniband")
-# column: (counter file, multiplier). The data counters count words of four bytes.
+# Each read is a query to the card, so counters other than bytes are read only this often.
+_SLOW_PERIOD_S = 1.0
+
+
+class _Counter(NamedTuple):
+    file: str
+    multiplier: int = 1
+    top: int | None = None
+    """The value at which it sticks."""
+    is_slow: bool = False
+
+
+# The data counters count words of four bytes. Old cards have only 32 bits for them.
 _PORT_COUNTERS = {
-    "sent_bytes": ("port_xmit_data", 4),
-    "received_bytes": ("port_rcv_data", 4),
-    "errors": ("port_rcv_errors", 1),
-    "send_wait_ticks": ("port_xmit_wait", 1),
+    "sent_bytes": _Counter("counters/port_xmit_data", multiplier=4, top=2**32 - 1),
+    "received_bytes": _Counter("counters/port_rcv_data", multiplier=4, top=2**32 - 1),
+    "errors": _Counter("counters/port_rcv_errors", top=2**16 - 1, is_slow=True),
+    "send_wait_ticks": _Counter("counters/port_xmit_wait", top=2**32 - 1, is_slow=True),
 }
+# A driver that answers no management datagrams, such as that of AWS's EFA, has no folder `counters`.
+_DRIVER_COUNTERS = {"sent_bytes": _Counter("hw_counters/tx_bytes"), "received_bytes": _Counter("hw_counters/rx_bytes")}
 
 
 class NicSampler:
@@ -49,7 +65,16 @@ class NicSampler:
 
 
 def infiniband_ports(root: Path = _INFINIBAND) -> dict[str, Path]:
-    return {f"{port.parents[1].name}:{port.name}": port for port in sorted(root.glob("*/ports/*"))}
+    """The active ports. One that is down has a rate too."""
+    ports = filter(_is_active, sorted(root.glob("*/ports/*")))
+    return {f"{port.parents[1].name}:{port.name}": port for port in ports}
+
+
+def _is_active(port: Path) -> bool:
+    try:
+        return "ACTIVE" in (port / "state").read_text()  # As in "4: ACTIVE".
+    except OSError:
+        return True
 
 
 class InfinibandSampler:
@@ -58,19 +83,28 @@ class InfinibandSampler:
     def __init__(self, watch: Watch, root: Path = _INFINIBAND) -> None:
         self._guard = Guard()
         self._ports = infiniband_ports(root)
+        self._counters = {
+            name: _PORT_COUNTERS if (port / "counters").is_dir() else _DRIVER_COUNTERS
+            for name, port in self._ports.items()
+        }
+        self._slow_due_s = time.monotonic()
+        self._latest: dict[str, dict[str, float | str | None]] = {name: {"name": name} for name in self._ports}
 
     def sample(self) -> list[Row]:
-        rows: list[Row] = []
+        """A counter that is not due keeps its last value."""
+        are_all_due = time.monotonic() >= self._slow_due_s
+        if are_all_due:
+            self._slow_due_s = time.monotonic() + _SLOW_PERIOD_S
         for name, port in self._ports.items():
-            row: dict[str, float | str | None] = {"name": name}
-            for column, (file, multiplier) in _PORT_COUNTERS.items():
-                row[column] = self._guard(f"{name} {file}", _counter, port / "counters" / file, multiplier)
-            rows.append(row)
-        return rows
+            for column, counter in self._counters[name].items():
+                if are_all_due or not counter.is_slow:
+                    self._latest[name][column] = self._guard(f"{name} {counter.file}", _count, port, counter)
+        return [dict(row) for row in self._latest.values()]
 
 
-def _counter(path: Path, multiplier: int) -> int:
-    return int(path.read_bytes()) * multiplier
+def _count(port: Path, counter: _Counter) -> int | None:
+    value = int((port / counter.file).read_bytes())
+    return None if value == counter.top else value * counter.multiplier
 
 
 def advertised_bits_per_s(root: Path = _INFINIBAND) -> dict[str, float | None]:
