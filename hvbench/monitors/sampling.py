@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from hvbench.monitors.connections import ConnectionSampler
+from hvbench.monitors.connections import ConnectionSampler, PeerSampler
 from hvbench.monitors.energy import CpuEnergySampler
 from hvbench.monitors.gpu import GpuSampler
 from hvbench.monitors.network import InfinibandSampler, NicSampler
@@ -16,6 +16,7 @@ _NETWORK_SAMPLERS = (NicSampler, InfinibandSampler)
 SAMPLERS: tuple[type[Sampler], ...] = (
     *_NETWORK_SAMPLERS,
     ConnectionSampler,
+    PeerSampler,
     CpuSampler,
     ProcessSampler,
     CgroupSampler,

@@ -19,7 +19,9 @@ _HEADER = struct.Struct("=IH10x")  # nlmsghdr: length, type
 _REQUEST = struct.Struct("=IHH8xBBBxI48s")  # nlmsghdr, inet_diag_req_v2
 _SOCKET = struct.Struct("=B3x48s8xI4xI")  # inet_diag_msg: family, id, wqueue, inode
 _ATTRIBUTE = struct.Struct("=HH")
-_TCP_INFO = struct.Struct("=100xI16xQ20xI24xQ")  # total_retrans, bytes_acked, min_rtt, rwnd_limited
+# tcp_info: rtt, total_retrans, bytes_acked, min_rtt, data_segs_out, delivery_rate, busy_time, rwnd_limited
+_TCP_INFO = struct.Struct("=68xI28xI16xQ20xI4xIQQQ")
+_DSACK_DUPS = struct.Struct("=216xI")  # Since Linux 4.19.
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 
 
@@ -30,10 +32,16 @@ class Connection:
     queued_bytes: int
     """Written by the program, and not yet acknowledged by the other end."""
     inode: int
+    recent_round_trip_us: int
     retransmissions: int
     sent_bytes: int
     round_trip_us: int
+    """The least of the last minutes."""
+    packets: int
+    delivery_bytes_per_s: int
+    busy_us: int
     receiver_limited_us: int
+    needless_retransmissions: int | None = None
 
     @property
     def source(self) -> bytes:
@@ -82,7 +90,9 @@ def _parse(message: memoryview) -> Iterator[Connection]:
     while offset < len(message):
         length, kind = _ATTRIBUTE.unpack_from(message, offset)
         if kind == _INET_DIAG_INFO:
-            yield Connection(*_SOCKET.unpack_from(message), *_TCP_INFO.unpack_from(message, offset + _ATTRIBUTE.size))
+            info = message[offset + _ATTRIBUTE.size : offset + length]
+            newer = _DSACK_DUPS.unpack_from(info) if len(info) >= _DSACK_DUPS.size else ()
+            yield Connection(*_SOCKET.unpack_from(message), *_TCP_INFO.unpack_from(info), *newer)
         offset += _aligned(length)
 
 

@@ -12,7 +12,7 @@ Row = Mapping[str, float | str | None]
 
 PHASES = ("input_s", "compute_s", "wait_s", "update_s", "other_s")
 PARTS_OF_OTHER = ("user_code_s", "gc_s", "compile_s")
-TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state", "through_tables"})
+TEXT_COLUMNS = frozenset({"split", "name", "bleu_signature", "state", "through_tables", "own_address"})
 # Analysis leaves out at most this many first steps of a launch; the agent samples at the end of each.
 MAX_WARMUP_STEPS = 10
 
@@ -75,6 +75,12 @@ CONNECTIONS = _samples(
     "time_s name sent_bytes* queued_bytes round_trip_s receiver_limited_s* retransmissions*",
     key="name",
 )
+PEERS = _samples(
+    "peers",
+    """time_s name own_address sent_bytes* queued_bytes round_trip_s receiver_limited_s* retransmissions* packets*
+    needless_retransmissions* recent_round_trip_s delivery_bytes_per_s busy_s*""",
+    key="name",
+)
 GPUS = _samples(
     "gpus",
     """time_s index utilization_pct memory_activity_pct memory_used_bytes power_w energy_j* temperature_c
@@ -85,7 +91,22 @@ GPUS = _samples(
 ENERGY = _samples("energy", "time_s name energy_j*", key="name")
 SIDECAR = _samples("sidecar", "time_s cpu_s* rss_bytes")
 
-TABLES = (STEPS, EVALUATIONS, SAVES, CPU, CGROUP, PROCESSES, DISK, NICS, INFINIBAND, CONNECTIONS, GPUS, ENERGY, SIDECAR)
+TABLES = (
+    STEPS,
+    EVALUATIONS,
+    SAVES,
+    CPU,
+    CGROUP,
+    PROCESSES,
+    DISK,
+    NICS,
+    INFINIBAND,
+    CONNECTIONS,
+    PEERS,
+    GPUS,
+    ENERGY,
+    SIDECAR,
+)
 
 
 def stored_loss(loss: float | None) -> float | None:

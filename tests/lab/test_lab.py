@@ -29,6 +29,25 @@ with socket.create_connection(("b", 9000)) as connection:
 print(json.dumps([busy, rows[0], time.monotonic() - started_s]))
 """
 
+SEND_TO_B_AND_C = """
+import json, os, socket, subprocess, sys, time
+from hvbench.monitors.connections import PeerSampler
+from hvbench.monitors.sampler import Watch
+
+listen = "import socket; s = socket.create_server(('', 9000)); print(flush=True); s.accept()[0].makefile('rb').read()"
+connections = []
+for host in "bc":
+    server = subprocess.Popen(["ssh", host, f'{sys.executable} -c "{listen}"'], stdout=subprocess.PIPE)
+    server.stdout.readline()
+    connections.append(socket.create_connection((host, 9000)))
+sampler = PeerSampler(Watch("", 1, 0, [(0, os.getpid())], [], has_other_hosts=True))
+for connection in connections:
+    connection.sendall(bytes(int(sys.argv[1])))
+while not (rows := sampler.sample()) or any(row["queued_bytes"] for row in rows):
+    time.sleep(0.05)
+print(json.dumps(sorted(rows, key=lambda row: row["name"])))
+"""
+
 
 def test_hosts_have_names_and_real_ssh_and_the_command_keeps_its_status(tmp_path):
     (tmp_path / "only on a").touch()
@@ -43,6 +62,34 @@ def test_a_capped_link_holds_its_rate_and_the_sampler_sees_the_queue():
     assert busy["queued_bytes"] > 0
     # The handshake counts as one byte. The ssh client's connection is another process's.
     assert (drained["name"], drained["sent_bytes"]) == ("eth0", 5_000_001)
+
+
+def peers_of_a(sent_bytes, *options):
+    """What the sampler of peers sees once host a has sent so much to b, and to c."""
+    return json.loads(run(*lab("--hosts", 3, *options), sys.executable, "-c", SEND_TO_B_AND_C, sent_bytes).stdout)
+
+
+def test_a_slow_host_alone_has_the_delay_and_the_cap():
+    to_b, to_c = peers_of_a(2_000_000, "--delay", "10ms", "--link", "40mbit", "--slow-host", "c")
+    assert [(row["own_address"], row["name"]) for row in (to_b, to_c)] == [
+        ("10.99.0.1", "10.99.0.2"),
+        ("10.99.0.1", "10.99.0.3"),
+    ]
+    assert to_b["round_trip_s"] < 0.01 < 0.02 <= to_c["round_trip_s"] <= to_c["recent_round_trip_s"]
+    assert to_c["busy_s"] > 0.35
+    assert to_c["sent_bytes"] == 2_000_001
+
+
+def test_without_a_slow_host_every_path_has_the_delay():
+    assert all(0.02 <= row["round_trip_s"] < 0.04 for row in peers_of_a(200_000, "--delay", "10ms"))
+
+
+def test_a_slow_host_alone_loses_packets():
+    def loss_share(row):
+        return (row["retransmissions"] - row["needless_retransmissions"]) / row["packets"]
+
+    to_b, to_c = peers_of_a(100_000_000, "--loss", "2%", "--slow-host", "c")
+    assert loss_share(to_b) < 0.003 < loss_share(to_c) < 0.08
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

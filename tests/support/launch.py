@@ -22,7 +22,7 @@ needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="
 
 def _why_no_lab(slurm=False):
     try:
-        return require_lab(slurm)
+        return require_lab(slurm, loss=True)
     except UserError as error:
         return str(error)
 
