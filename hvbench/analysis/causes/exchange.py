@@ -1,4 +1,4 @@
-"""The gradient exchange: behind a full link, or slow although the link has room."""
+"""The gradient exchange: behind a link that is full, lossy or long, or slow for another reason."""
 
 import math
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 
 from hvbench.analysis.causes.exchange_remedies import (
     joining_small_collectives,
+    remedies_for_a_bad_path,
     remedies_for_a_full_link,
     remedies_for_a_slow_exchange,
     repeated_exchanges,
@@ -15,15 +16,18 @@ from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence import link_state
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import dearest_line
+from hvbench.analysis.evidence.link_fault import LinkFault
 from hvbench.analysis.evidence.readings import among_the_largest
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.model.exchange_changes import USUAL_LATENCY_S, JoinCollectives, NoExchange, SetLink
+from hvbench.analysis.model.link_changes import SoundPaths
 from hvbench.analysis.model.step_model import StepModel
 
-# A full link is to blame only if an unlimited one would save this share of the exchange.
+# A link is to blame only if a perfect one would save this share of the exchange.
 _LEAST_LINK_SHARE = 1 / 3
 _NOTICEABLE_TRAFFIC_SHARE = 0.1
 _UNLIMITED_LINK = SetLink(math.inf)
+_SOUND_PATHS = SoundPaths()
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,18 @@ class ExchangeTime:
 @dataclass(frozen=True)
 class FullLink:
     time: ExchangeTime
-    is_at_advertised_rate: bool
+    fault: LinkFault
     queueing_hosts: list[str]
     foreign_bytes_per_s: float | None
     """What other programs send on the link, if it is enough to matter."""
+
+
+@dataclass(frozen=True)
+class BadPath:
+    """A link with room, on which packets are lost or take long."""
+
+    time: ExchangeTime
+    fault: LinkFault
 
 
 @dataclass(frozen=True)
@@ -55,6 +67,8 @@ class SlowExchange:
     time: ExchangeTime
     link_is_full: bool
     """Whether the link is full too, although a faster one would save little."""
+    link_may_be_full: bool
+    """Whether the hidden part of the exchange was timed too roughly to rule that out."""
     copying_s: float | None
     """The part of the exposed exchange that is the CPUs' copying and adding."""
     displaced_s: float
@@ -76,26 +90,44 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         queued_share=link_state.queued_share(evidence),
         repeats=repeated_exchanges(evidence),
     )
-    if evidence.link_is_full:
+    fault = evidence.link_fault
+    if fault:
         model = StepModel.fit([evidence])
-        if model.changed(_UNLIMITED_LINK).seconds_saved_over(model) >= _LEAST_LINK_SHARE * exposed_s:
-            return _full_link(evidence, time, model.normal_terms().exchange.link_bits_per_s)
+        removal = _UNLIMITED_LINK if fault.is_full else _SOUND_PATHS
+        if model.changed(removal).seconds_saved_over(model) >= _LEAST_LINK_SHARE * exposed_s:
+            return _link(evidence, fault, time, model.normal_terms().exchange.link_bits_per_s)
     return _slow_exchange(evidence, time)
 
 
-def _full_link(evidence: Evidence, time: ExchangeTime, link_bits_per_s: float) -> Suspicion:
-    job_rate, foreign_rate = link_state.send_rates(evidence)
-    is_shared = foreign_rate > _NOTICEABLE_TRAFFIC_SHARE * job_rate
-    advertised_bits_per_s = evidence.measured.network.advertised_bits_per_s or math.inf
-    facts = FullLink(
-        time=time,
-        is_at_advertised_rate=8 * job_rate >= link_state.NEAR_LINK_RATE * advertised_bits_per_s,
-        queueing_hosts=[evidence.launch.hosts[host].name for host in among_the_largest(evidence.link_queued_s.means)],
-        foreign_bytes_per_s=foreign_rate if is_shared else None,
+def _link(evidence: Evidence, fault: LinkFault, time: ExchangeTime, link_bits_per_s: float) -> Suspicion:
+    facts: FullLink | BadPath
+    if fault.is_full:
+        facts = _full_link(evidence, fault, time)
+        remedies = remedies_for_a_full_link(evidence, link_bits_per_s, is_shared=facts.foreign_bytes_per_s is not None)
+    else:
+        facts = BadPath(time, fault)
+        remedies = remedies_for_a_bad_path(evidence, _SOUND_PATHS)
+    launch = evidence.launch
+    return Suspicion(
+        cause="link",
+        facts=facts,
+        reason=fault.reason,
+        hosts=fault.hosts,
+        ranks=[rank.rank for rank in launch.ranks if launch.hosts[rank.host].name in fault.hosts],
+        location=dearest_line(evidence, "wait"),
+        removal=_UNLIMITED_LINK if fault.is_full else _SOUND_PATHS,
+        remedies=remedies,
     )
-    remedies = remedies_for_a_full_link(evidence, link_bits_per_s, is_shared=is_shared)
-    location = dearest_line(evidence, "wait")
-    return Suspicion(cause="link", facts=facts, location=location, removal=_UNLIMITED_LINK, remedies=remedies)
+
+
+def _full_link(evidence: Evidence, fault: LinkFault, time: ExchangeTime) -> FullLink:
+    job_rate, foreign_rate = link_state.send_rates(evidence)
+    return FullLink(
+        time=time,
+        fault=fault,
+        queueing_hosts=[evidence.launch.hosts[host].name for host in among_the_largest(evidence.link_queued_s.means)],
+        foreign_bytes_per_s=foreign_rate if foreign_rate > _NOTICEABLE_TRAFFIC_SHARE * job_rate else None,
+    )
 
 
 def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
@@ -103,6 +135,7 @@ def _slow_exchange(evidence: Evidence, time: ExchangeTime) -> Suspicion:
     facts = SlowExchange(
         time=time,
         link_is_full=evidence.link_is_full,
+        link_may_be_full=link_state.may_be_full(evidence),
         copying_s=known(link_state.exposed_copying_s(evidence)),
         displaced_s=link_state.displaced_compute_s(evidence),
         latency_s=latency_s if latency_s > time.exposed_s / 4 else None,

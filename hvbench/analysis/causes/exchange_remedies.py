@@ -1,10 +1,13 @@
 """The changes that are worth pricing for a slow exchange."""
 
 import math
+import statistics
+from collections import Counter
 
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.model import exchange_changes as changes
 from hvbench.analysis.model.change import Change
+from hvbench.analysis.model.link_changes import DropBadLinks, LinkLikeTheOthers, UseFabric
 from hvbench.analysis.model.work_changes import Accumulate
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
@@ -30,7 +33,13 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
         remedies.append(changes.StopOtherTraffic())
     interface = evidence.measured.network.faster_interface
     faster_links = [rate for rate in _LINKS_FOR_SALE_BITS_PER_S if rate >= _WORTH_BUYING_FACTOR * link_bits_per_s]
-    if interface:
+    like_the_others = _link_like_the_others(evidence)
+    fabric = _using_the_fabric(evidence)
+    if fabric:
+        remedies += fabric
+    elif like_the_others:
+        remedies += [like_the_others, *_without_bad_links(evidence, like_the_others)]
+    elif interface:
         remedies.append(changes.FasterInterface(interface.advertised_bits_per_s, interface.name))
     elif faster_links and not is_shared:
         remedies.append(changes.FasterLink(faster_links[0]))
@@ -40,6 +49,38 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     if not launch.is_compressed and (not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S):
         remedies.append(changes.Compress())
     return (*remedies, _LESS_OFTEN)
+
+
+def remedies_for_a_bad_path(evidence: Evidence, mending: Change) -> tuple[Change, ...]:
+    """For loss and latency. Neither a faster link nor fewer bytes make a round trip or a timeout shorter."""
+    remedies = [mending, *_using_the_fabric(evidence), *_without_bad_links(evidence, mending)]
+    return (*remedies, joining_small_collectives(evidence) or _less_often(evidence))
+
+
+def _link_like_the_others(evidence: Evidence) -> LinkLikeTheOthers | None:
+    """The change for hosts whose link is slower than the rest, at the rate that the rest advertise or deliver."""
+    fault = evidence.link_fault
+    if fault is None or not fault.hosts:
+        return None
+    others = [link for host, link in evidence.measured.links.items() if host not in fault.hosts]
+    rates = [link.advertised_bits_per_s for link in others if link.advertised_bits_per_s]
+    if fault.good_paths:
+        rates.append(8 * statistics.median(path.delivery_bytes_per_s for path in fault.good_paths))
+    return LinkLikeTheOthers(tuple(fault.hosts), min(rates)) if rates else None
+
+
+def _without_bad_links(evidence: Evidence, mending: Change) -> list[Change]:
+    fault = evidence.link_fault
+    if fault is None or not fault.hosts or fault.hosts_are_alternatives:
+        return []
+    hosts = [evidence.launch.hosts[rank.host].name for rank in evidence.launch.ranks]
+    kept_slots = Counter(host for host in hosts if host not in fault.hosts)
+    return [DropBadLinks(dict(kept_slots), mending)] if kept_slots else []
+
+
+def _using_the_fabric(evidence: Evidence) -> list[Change]:
+    bits_per_s = evidence.measured.network.idle_fabric_bits_per_s
+    return [UseFabric(bits_per_s)] if bits_per_s else []
 
 
 def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
@@ -56,7 +97,7 @@ def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
         return (changes.FuseTensors(), _less_often(evidence))
     if evidence.on_gpus and launch.collectives in ("gloo", "mpi"):
         return (changes.UseNccl(), _less_often(evidence))
-    return (_less_often(evidence),)
+    return (*_using_the_fabric(evidence), _less_often(evidence))
 
 
 def joining_small_collectives(evidence: Evidence) -> changes.JoinCollectives | None:

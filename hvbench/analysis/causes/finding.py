@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from hvbench.analysis.evidence.link_fault import LinkReason
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.step_model import Range
 from hvbench.rundir.manifest import Location
@@ -24,6 +25,9 @@ class Suspicion:
     """What the user could do. `removal` is one of them if the cause can be mended outright."""
     ranks: list[int] = field(default_factory=list)
     """The ranks at fault."""
+    reason: LinkReason | None = None
+    hosts: list[str] = field(default_factory=list)
+    """The hosts whose link is at fault."""
     location: Location | None = None
     """The user's line at which the time goes."""
     is_inherent: bool = False
@@ -64,6 +68,10 @@ class Finding:
     """The mean of the steps that the facts describe. It is NaN if no step was timed."""
     ranks: list[int] = field(default_factory=list)
     """The ranks at fault. It is empty if all ranks are alike."""
+    reason: LinkReason | None = None
+    """What is wrong with the link. None for other causes, and where the run does not tell."""
+    hosts: list[str] = field(default_factory=list)
+    """The hosts whose link is at fault. It is empty if all links are alike."""
     location: Location | None = None
     share: float | None = None
     """The cause's share of the time spent on steps, between them and on saving."""

@@ -133,6 +133,8 @@ class ModelledRun:
             facts=dearest.suspicion.facts,
             step_s=step_s,
             ranks=self.whole.unless_all(ranks),
+            reason=dearest.suspicion.reason,
+            hosts=dearest.suspicion.hosts,
             location=dearest.suspicion.location,
             share=share,
             cost_s=cost_s,

@@ -8,7 +8,7 @@ from hvbench.analysis.causes.one_rank import AgainstOneRank, OneRankStep, agains
 from hvbench.analysis.causes.pricing import ModelledRun, PricedCause
 from hvbench.analysis.causes.slowdowns import Slowdown, slowdowns_of
 from hvbench.analysis.evidence.gathering import gather_evidence
-from hvbench.analysis.evidence.link_state import queued_share
+from hvbench.analysis.evidence.link_state import may_be_full, queued_share
 from hvbench.analysis.evidence.stretches import can_have_slowdowns
 from hvbench.analysis.measures.measured_run import MeasuredRun
 
@@ -23,7 +23,7 @@ class Verdict:
     slowdowns: list[Slowdown]
     judged_for_slowdowns: bool
     link_full: bool | None
-    """None unless an exchange between hosts was timed."""
+    """None unless an exchange between hosts was timed well enough to tell."""
     queued_share: float | None
 
     @property
@@ -48,12 +48,13 @@ def judge(measured: MeasuredRun, baseline: OneRankStep | None = None) -> Verdict
     least_s = _WORTH_MENTIONING_SHARE * run.model.step().cycle_s
     others = [cause for cause in run.causes if cause is not main and cause.is_measured and cause.cost_s >= least_s]
     timed_a_link = evidence.has_phases and len(evidence.launch.hosts) > 1
+    can_tell_fullness = timed_a_link and (evidence.link_fault is not None or not may_be_full(evidence))
     return Verdict(
         main=run.finding(main),
         others=[run.finding(cause) for cause in others],
         slowdowns=slowdowns_of(run),
         judged_for_slowdowns=can_have_slowdowns(evidence),
-        link_full=evidence.link_is_full if timed_a_link else None,
+        link_full=evidence.link_is_full if can_tell_fullness else None,
         queued_share=queued_share(evidence) if timed_a_link else None,
     )
 

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hvbench.analysis.evidence import cores, link_state
+from hvbench.analysis.evidence import cores
+from hvbench.analysis.evidence.link_fault import LinkFault, find_link_fault
 from hvbench.analysis.evidence.records import StepRecords
 from hvbench.analysis.evidence.slow_ranks import SlowRanks, find_slow_ranks
 
@@ -25,9 +26,20 @@ class Evidence(StepRecords):
         return cores.lost_shares(self, self.crowding)
 
     @cached_property
+    def link_fault(self) -> LinkFault | None:
+        """How the network sets the pace of the exchange, if it does."""
+        return find_link_fault(self)
+
+    @property
     def link_is_full(self) -> bool:
-        """Whether the link sets the pace of the exchange."""
-        return link_state.link_is_full(self)
+        """Whether it is the link's rate that does."""
+        return self.link_fault is not None and self.link_fault.is_full
+
+    @property
+    def exchange_latency_s(self) -> float:
+        """The part of the exchange that neither a faster link nor faster cores would shorten."""
+        waiting_s = self.link_fault.waiting_s if self.link_fault else 0.0
+        return max(waiting_s, self.launch.allreduce_latency_s or 0.0)
 
     @cached_property
     def slow_ranks(self) -> SlowRanks | None:
@@ -39,7 +51,7 @@ class Evidence(StepRecords):
     @property
     def exchange_runs_on_cores(self) -> bool:
         """Whether what slows a rank's work slows its part in the exchange too, as on CPUs whose link has room."""
-        return not self.on_gpus and not self.link_is_full
+        return not self.on_gpus and self.link_fault is None
 
     @property
     def typical_ranks(self) -> np.ndarray:

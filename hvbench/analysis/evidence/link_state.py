@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hvbench.analysis.evidence.records import StepRecords
+from hvbench.analysis.measures.network import FEWEST_GRADIENT_SHARE
 
 NEAR_LINK_RATE = 0.7
 # An exchange that keeps a core busier than this is as fast as that core allows, whatever the link does.
@@ -29,12 +30,39 @@ class SendRates(NamedTuple):
 
 def send_rates(records: StepRecords) -> SendRates:
     host = int(np.nan_to_num(records.sent_bytes.means).argmax())
-    all_bytes = float(records.sent_bytes.means[host])
-    job_bytes = float(records.job_sent_bytes.means[host])
-    if math.isnan(job_bytes):
-        job_bytes = all_bytes
-    transfer_s = records.transfer_s.mean or math.nan
-    return SendRates(job_bytes / transfer_s, max(0.0, all_bytes - job_bytes) / records.step_s.mean)
+    job_bytes = float(_job_bytes(records)[host])
+    foreign_bytes = max(0.0, float(records.sent_bytes.means[host]) - job_bytes)
+    return SendRates(job_bytes / (records.transfer_s.mean or math.nan), foreign_bytes / records.step_s.mean)
+
+
+def _job_bytes(records: StepRecords) -> np.ndarray:
+    """What the job sends from each host in a step. NaN where that is far too little to be the gradients."""
+    own_bytes = records.job_sent_bytes.means
+    job_bytes = np.where(np.isnan(own_bytes), records.sent_bytes.means, own_bytes)
+    fewest_bytes = FEWEST_GRADIENT_SHARE * (records.measured.network.expected_bytes_per_step or 0.0)
+    return np.where(job_bytes >= fewest_bytes, job_bytes, np.nan)
+
+
+def hosts_at_their_rate(records: StepRecords) -> list[str]:
+    """The hosts whose interface runs near its advertised rate during the exchange."""
+    return _hosts_that_need(records, NEAR_LINK_RATE * records.transfer_s.mean)
+
+
+def may_be_full(records: StepRecords) -> bool:
+    """Whether a link is full if less of the exchange was hidden than was recorded, which happens on GPUs."""
+    if not records.measured.network.rate_is_lower_bound:
+        return False
+    return bool(_hosts_that_need(records, NEAR_LINK_RATE * records.exchange_s.mean))
+
+
+def _hosts_that_need(records: StepRecords, seconds: float) -> list[str]:
+    """The hosts whose bytes of a step take at least this long at the rate that their interface advertises."""
+    hosts = []
+    for host, job_bytes in zip(records.launch.hosts, _job_bytes(records), strict=True):
+        link = records.measured.links.get(host.name)
+        if link and link.usable_bits_per_s and 8 * job_bytes >= seconds * link.usable_bits_per_s:
+            hosts.append(host.name)
+    return hosts
 
 
 def queued_share(records: StepRecords) -> float | None:
@@ -44,12 +72,8 @@ def queued_share(records: StepRecords) -> float | None:
     return float(np.clip(np.nanmax(records.link_queued_s.means) / records.transfer_s.mean, 0, 1))
 
 
-def link_is_full(records: StepRecords) -> bool:
-    if len(records.launch.hosts) == 1 or not records.has_phases:
-        return False
-    advertised_bits_per_s = records.measured.network.advertised_bits_per_s or math.inf
-    if 8 * send_rates(records).job_bytes_per_s >= NEAR_LINK_RATE * advertised_bits_per_s:
-        return True
+def queues_fill_the_exchange(records: StepRecords) -> bool:
+    """Whether the ranks' bytes stand in line for most of the exchange, and not because the CPUs are busy."""
     queued = queued_share(records)
     if queued is None:
         return False
@@ -57,11 +81,18 @@ def link_is_full(records: StepRecords) -> bool:
     transfer_s = records.transfer_s.mean
     if queued * transfer_s * len(records.step) < _MIN_QUEUED_SAMPLES * (records.launch.period_s or 0):
         return False
-    if copying_s(records) > CPU_SHARE_WHEN_FULL * transfer_s:
+    if is_mostly_copying(records):
         return False
+    if records.measured.network.rate_is_lower_bound:
+        # Only the exposed part of the exchange is known, so the time in the queue is held against that.
+        queued *= transfer_s / max(records.exchange_s.mean, transfer_s / 2)
     if _idles_after_overlap(records):
         return queued >= _QUEUED_SHARE_WITH_OVERLAP
     return queued >= _QUEUED_SHARE_WHEN_FULL
+
+
+def is_mostly_copying(records: StepRecords) -> bool:
+    return copying_s(records) > CPU_SHARE_WHEN_FULL * records.transfer_s.mean
 
 
 def _idles_after_overlap(records: StepRecords) -> bool:

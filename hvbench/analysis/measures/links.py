@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from hvbench.analysis.measures.counters import mean_rate
+from hvbench.analysis.measures.fabric import fabric_in_use
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import HostFacts
@@ -15,7 +15,7 @@ from hvbench.rundir.reader import Run
 from hvbench.rundir.samples import SampleArrays
 
 FABRIC = "infiniband"
-"""The name under which all of a host's InfiniBand ports count as one interface."""
+"""The name under which the RDMA ports that a job uses count as one interface."""
 
 # Less than this is the ranks' coordination, or a last packet that is not yet acknowledged.
 _MIN_QUEUE_BYTES = 65_536
@@ -38,6 +38,8 @@ class Link:
     host: str
     name: str
     advertised_bits_per_s: float | None
+    usable_bits_per_s: float | None
+    """The same, unless several ports share the bytes unevenly. Then it is their rate when the busiest is full."""
     samples: SampleArrays
     connections: SampleArrays
     """Samples of the ranks' connections on this interface. Empty if the gradients go by RDMA, or there are none."""
@@ -77,7 +79,11 @@ def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.
 
     links = {}
     for host in timed.launch.hosts:
-        candidates = _candidates(timed, interfaces[host.name], ports[host.name])
+        candidates = _candidates(timed, interfaces[host.name])
+        if ports[host.name]:
+            port_rates = {name: _sent_bytes_per_s(timed, samples) for name, samples in ports[host.name].items()}
+            fabric = fabric_in_use(host, ports[host.name], port_rates)
+            candidates[FABRIC] = fabric.samples
         if not candidates:
             continue
         ranks_bytes_per_s, name = _busiest(timed, connections[host.name])
@@ -86,10 +92,15 @@ def gradient_links(run: Run, timed: TimedSteps, expected_bytes_per_s: float = 0.
         else:
             _, name = _busiest(timed, _outward_if_any(timed, candidates))
             ranks_connections = no_connections
+        advertised_bits_per_s = usable_bits_per_s = _advertised_bits_per_s(host, name)
+        if name == FABRIC and ports[host.name]:
+            advertised_bits_per_s = fabric.advertised_bits_per_s
+            usable_bits_per_s = fabric.usable_bits_per_s
         links[host.name] = Link(
             host=host.name,
             name=name,
-            advertised_bits_per_s=_advertised_bits_per_s(host, name),
+            advertised_bits_per_s=advertised_bits_per_s,
+            usable_bits_per_s=usable_bits_per_s,
             samples=candidates[name],
             connections=ranks_connections,
         )
@@ -103,17 +114,11 @@ def _by_host_and_name(run: Run, table: tables.Table) -> defaultdict[str, _Sample
     return by_host
 
 
-def _candidates(timed: TimedSteps, interfaces: _SamplesByName, ports: _SamplesByName) -> _SamplesByName:
+def _candidates(timed: TimedSteps, interfaces: _SamplesByName) -> _SamplesByName:
     """A host's interfaces that could carry gradients."""
-    candidates = dict(interfaces)
-    if ports:  # One job stripes over all of them.
-        all_ports = pd.concat(samples.to_frame() for samples in ports.values())
-        columns = [column for column in ("sent_bytes", "received_bytes") if column in all_ports]
-        by_time = all_ports.groupby(["launch", "time_s"], as_index=False)
-        candidates[FABRIC] = SampleArrays(by_time[columns].sum(min_count=1))
     if not may_span_hosts(timed):
-        return candidates
-    return {name: samples for name, samples in candidates.items() if not _LOOPBACK.fullmatch(name)}
+        return dict(interfaces)
+    return {name: samples for name, samples in interfaces.items() if not _LOOPBACK.fullmatch(name)}
 
 
 def _outward_if_any(timed: TimedSteps, interfaces: _SamplesByName) -> _SamplesByName:
@@ -125,19 +130,18 @@ def _outward_if_any(timed: TimedSteps, interfaces: _SamplesByName) -> _SamplesBy
 
 def _busiest(timed: TimedSteps, by_name: _SamplesByName) -> tuple[float, str]:
     """The highest rate of sending in bytes a second, and the interface's name."""
-    rates = []
-    for name, samples in by_name.items():
-        rate = timed.rate(samples, "sent_bytes")
-        if rate is None:  # No timed step was sampled, as during start-up.
-            rate = mean_rate(samples, "sent_bytes")
-        rates.append((rate or 0.0, name))
-    return max(rates, default=(0.0, ""))
+    return max(((_sent_bytes_per_s(timed, samples), name) for name, samples in by_name.items()), default=(0.0, ""))
+
+
+def _sent_bytes_per_s(timed: TimedSteps, samples: SampleArrays) -> float:
+    rate = timed.rate(samples, "sent_bytes")
+    if rate is None:  # No timed step was sampled, as during start-up.
+        rate = mean_rate(samples, "sent_bytes")
+    return rate or 0.0
 
 
 def _advertised_bits_per_s(host: HostFacts, name: str) -> float | None:
-    total_bits_per_s = 0.0
     for link in host.links:
-        is_port_of_fabric = name == FABRIC and ":" in link.name
-        if link.name == name or is_port_of_fabric:
-            total_bits_per_s += link.advertised_bits_per_s or 0
-    return total_bits_per_s or None
+        if link.name == name:
+            return link.advertised_bits_per_s or None
+    return None

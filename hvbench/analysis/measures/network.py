@@ -10,6 +10,7 @@ import numpy as np
 
 from hvbench.analysis.measures.correlation import Correlation, correlation
 from hvbench.analysis.measures.counters import sample_rates
+from hvbench.analysis.measures.fabric import port_rates
 from hvbench.analysis.measures.links import FABRIC, Link, is_local, may_span_hosts
 from hvbench.analysis.measures.missing import known, known_max, known_mean
 from hvbench.analysis.measures.steps import TimedSteps, mean_of
@@ -92,12 +93,18 @@ class Network:
     host: str | None
     interface: str | None
     advertised_bits_per_s: float | None
+    usable_bits_per_s: float | None
+    """Less than is advertised where several ports share the bytes unevenly: their rate when the busiest is full."""
     stated_bits_per_s: float | None
     faster_interface: FasterInterface | None
+    idle_fabric_bits_per_s: float | None
+    """The rate of the RDMA ports that every host has, if NCCL sends the gradients by TCP in spite of them."""
     exchange_s: float | None
     hidden_exchange_s: float | None
     """The part of the exchange that ran beside the backward pass. It is not in `exchange_s`."""
     exchange_bytes_per_s: float | None
+    rate_is_lower_bound: bool
+    """Whether `hidden_exchange_s` also holds time in which a bucket waited for its GPU to compute it."""
     allreduce_s: float | None
     allreduce_latency_s: float | None
     reconciliation: Reconciliation | None
@@ -182,11 +189,14 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
         host=busiest.host if busiest else None,
         interface=traffic.interface,
         advertised_bits_per_s=traffic.advertised_bits_per_s,
+        usable_bits_per_s=links[busiest.host].usable_bits_per_s if busiest else None,
         stated_bits_per_s=launch.stated.link_bits_per_s,
         faster_interface=_faster_interface(launch, traffic),
+        idle_fabric_bits_per_s=_idle_fabric_bits_per_s(launch, traffic, has_the_gradients=bool(job_bytes)),
         exchange_s=known(exchange_s),
         hidden_exchange_s=known(transfer_s - exchange_s),
         exchange_bytes_per_s=known(job_bytes / transfer_s) if job_bytes and transfer_s > 0 else None,
+        rate_is_lower_bound=transfer_s > exchange_s and any(rank.device == "gpu" for rank in launch.ranks),
         allreduce_s=known_mean(timed.chief["allreduce_s"].to_numpy()),
         allreduce_latency_s=launch.allreduce_latency_s,
         reconciliation=_reconciliation(launch, expected, traffic),
@@ -271,6 +281,17 @@ def _reconciliation(launch: Launch, expected: ByteRange, traffic: HostTraffic) -
     if launch.collectives == "mpi" and sent_bytes >= expected.least / 2:
         return Reconciliation.OTHER_ALGORITHM
     return Reconciliation.OTHER_PATH
+
+
+def _idle_fabric_bits_per_s(launch: Launch, in_use: HostTraffic, has_the_gradients: bool) -> float | None:
+    is_by_tcp = launch.transport == "tcp" or (has_the_gradients and in_use.interface != FABRIC)
+    if launch.collectives != "nccl" or launch.transport == "rdma" or not is_by_tcp or len(launch.hosts) == 1:
+        return None
+    # How many of a host's ports NCCL would take is not known, so only the fastest counts.
+    bits_per_s = min(max(port_rates(host).values(), default=0.0) for host in launch.hosts)
+    if not bits_per_s or bits_per_s < (in_use.advertised_bits_per_s or 0):
+        return None
+    return bits_per_s
 
 
 def _faster_interface(launch: Launch, in_use: HostTraffic) -> FasterInterface | None:

@@ -8,7 +8,9 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model import exchange_changes as exchange
 from hvbench.analysis.model import work_changes as work
 from hvbench.analysis.model.change import Change
+from hvbench.analysis.model.link_changes import LinkLikeTheOthers, UseFabric
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, DropHosts, Resize
+from hvbench.reports.advice import links
 from hvbench.reports.advice.commands import hosts_option, prediction_command, training_command
 from hvbench.reports.advice.frameworks import framework_of
 from hvbench.reports.wording.phrases import listed
@@ -112,6 +114,11 @@ def _about_the_cluster(change: Change, measured: MeasuredRun) -> Advice | None:
         case exchange.FasterLink():
             command = prediction_command(measured, "--link", _rate_option(change.bits_per_s))
             return Advice(f"Give each host a link that carries {units.bit_rate(change.bits_per_s / 8)}.", command)
+        case LinkLikeTheOthers():
+            command = prediction_command(measured, "--link", _rate_option(change.bits_per_s))
+            return Advice(links.like_the_others(change), command)
+        case UseFabric():
+            return Advice(links.use_fabric(change, measured))
         case exchange.StopOtherTraffic():
             return Advice(f"Stop the other traffic. `ss -tip` on {measured.network.host} names its programs.")
         case work.FasterDevices():

@@ -3,11 +3,13 @@
 import statistics
 
 from hvbench import units
+from hvbench.analysis.evidence.link_fault import LinkReason
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.measures.correlation import MIN_SAMPLES_PER_STEP, Correlation
 from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
+from hvbench.reports.wording.causes.exchange import idle_fabric_text
 from hvbench.reports.wording.link_load import estimate_text, measured_text
 
 _COSTLY_SHARE = 0.1
@@ -16,6 +18,12 @@ _CLOSE_CORRELATION = 0.5
 _STEADY_SHARE_OF_PEAK = 0.6
 _SHORTEST_PERIOD_S = 0.01
 _ON_ONE_HOST = "No, all ranks are on one host."
+_YES_BY_REASON = {
+    LinkReason.RATE: "Yes, the link is full.",
+    LinkReason.LOSS: "Yes, it loses packets.",
+    LinkReason.LATENCY: "Yes, its round trips take long.",
+    None: "Yes, the link is full or loses packets.",
+}
 
 
 def correlation(subject: Subject) -> Reply | None:
@@ -78,11 +86,12 @@ def bottleneck(subject: Subject) -> Reply | None:
         return Reply(_ON_ONE_HOST, cost)
 
     cause = subject.verdict.main.cause
+    is_link_costly = facts.verdict.link_full or any(other.cause == "link" for other in facts.verdict.others)
     if cause == "link":
-        answer = "Yes, the link is full."
+        answer = _YES_BY_REASON[facts.verdict.main.reason]
     elif cause == "communication":
         answer = "The exchange is, but the link is not shown to be full."
-    elif facts.verdict.link_full and share >= _COSTLY_SHARE:
+    elif is_link_costly and share >= _COSTLY_SHARE:
         answer = "Not the main one, but it costs."
     else:
         answer = "No."
@@ -106,6 +115,8 @@ def _rate_text(network: Network) -> str:
     if network.exchange_bytes_per_s is None:
         return ""
     text = f"The gradients flowed at {units.bit_rate(network.exchange_bytes_per_s)}"
+    if network.rate_is_lower_bound:
+        text += " or more"
     if network.advertised_bits_per_s:
         text += f", of an advertised {units.bit_rate(network.advertised_bits_per_s / 8)}"
     return f"{text}."
@@ -131,8 +142,8 @@ def _why_not_a_ring(network: Network) -> str:
 
 def _faster_interface(network: Network) -> str:
     faster = network.faster_interface
-    if faster is None:
-        return ""
+    if faster is None or network.idle_fabric_bits_per_s:
+        return idle_fabric_text(network)
     rate = units.bit_rate(faster.advertised_bits_per_s / 8)
     return f"This may be the wrong interface: every host also has {faster.name}, at {rate}."
 

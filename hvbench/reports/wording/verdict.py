@@ -64,7 +64,9 @@ class WordedRemedy:
 @dataclass(frozen=True, kw_only=True)
 class WordedFinding:
     cause: str
+    reason: str | None = None
     ranks: list[int]
+    hosts: list[str] = field(default_factory=list)
     location: Location | None = None
     share: float | None = None
     cost_s: float | None = None
@@ -149,7 +151,9 @@ def bottleneck_json(verdict: WordedVerdict) -> dict[str, Any]:
 def _finding_json(finding: WordedFinding) -> dict[str, Any]:
     return {
         "cause": finding.cause,
+        "reason": finding.reason,
         "ranks": finding.ranks,
+        "hosts": finding.hosts,
         "location": finding.location.model_dump() if finding.location else None,
         "share": finding.share,
         "cost_s": finding.cost_s,
@@ -186,7 +190,9 @@ def _word_finding(finding: Finding, measured: MeasuredRun) -> WordedFinding:
         evidence = f"{_when(finding.stretch)}. In that part of the run: {evidence}"
     return WordedFinding(
         cause=finding.cause,
+        reason=finding.reason.value if finding.reason else None,
         ranks=finding.ranks,
+        hosts=finding.hosts,
         location=finding.location,
         share=finding.share,
         cost_s=finding.cost_s,

@@ -1,24 +1,112 @@
-"""The words for a full link, and for an exchange that is slow for another reason."""
+"""The words for a link that is full, lossy or long, and for an exchange that is slow for another reason."""
 
 from hvbench import units
-from hvbench.analysis.causes.exchange import ExchangeTime, FullLink, SlowExchange
-from hvbench.analysis.measures.network import Network
+from hvbench.analysis.causes.exchange import BadPath, ExchangeTime, FullLink, SlowExchange
+from hvbench.analysis.evidence.link_fault import LinkFault, LinkReason
+from hvbench.analysis.evidence.paths import Path
+from hvbench.analysis.measures.links import FABRIC
+from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.wording.causes.words import Scene, Words
 from hvbench.reports.wording.phrases import listed, sentences
 
 _LOSSY_SHARE = 0.01
+_MOST_PATHS_LISTED = 4
+_EVEN_SHARE = 0.9
+_SELDOM_SHARE = 0.4
 _NOTICEABLE_SHARE_OF_STEP = 0.02
 
 
 def full_link(facts: FullLink, scene: Scene) -> Words:
     network = scene.measured.network
-    parts = [_time_text(facts.time, scene), _fullness_text(facts, network)]
+    fault = facts.fault
+    parts = [_time_text(facts.time, scene), _fullness_text(facts, scene)]
+    if fault.good_paths:
+        slowest = units.bit_rate(fault.bad_paths[0].delivery_bytes_per_s)
+        others = units.bit_rate(fault.good_paths[0].delivery_bytes_per_s)
+        parts.append(f"They arrive at {slowest} {_ways(fault.bad_paths)}, and elsewhere at {others} or more.")
+    parts.append(_whose_link(fault, scene))
     resent_share = max((host.retransmitted_share or 0 for host in network.hosts), default=0)
-    if resent_share >= _LOSSY_SHARE:
-        parts.append(f"About {resent_share:.0%} of the packets have to be sent again.")
+    if fault.reason is None:
+        parts.append(
+            f"About {resent_share:.1%} of the packets have to be sent again, and this run does not show whether that "
+            "is the cause of the queue or its effect."
+        )
+    elif resent_share >= _LOSSY_SHARE:
+        parts.append(f"About {resent_share:.0%} of the packets have to be sent again, as when a full queue overflows.")
     if facts.foreign_bytes_per_s is not None:
         parts.append(f"Other programs send {units.bit_rate(facts.foreign_bytes_per_s)} on it.")
-    return Words(sentences(*parts))
+    return Words(sentences(*parts, idle_fabric_text(network)))
+
+
+def bad_path(facts: BadPath, scene: Scene) -> Words:
+    fault = facts.fault
+    finding, mending = _loss(fault) if fault.reason is LinkReason.LOSS else _latency(fault)
+    evidence = sentences(
+        _time_text(facts.time, scene),
+        finding,
+        _whose_link(fault, scene),
+        _rate_text(fault),
+        idle_fabric_text(scene.measured.network),
+    )
+    return Words(evidence, mending=mending)
+
+
+def _rate_text(fault: LinkFault) -> str:
+    path = fault.overflowing_path
+    if path is None:
+        return "The link is not full, so more bandwidth would not help."
+    return (
+        f"TCP's bursts also overflow a queue {_ways([path])}, which adds {units.duration(path.queueing_s)} and drops "
+        f"{path.loss_share:.1%} of the packets, so that path's rate may be a limit too."
+    )
+
+
+def _loss(fault: LinkFault) -> tuple[str, str]:
+    """What shows the loss, and how to mend it."""
+    share = sum(path.lost_packets for path in fault.bad_paths) / sum(path.packets for path in fault.bad_paths)
+    finding = f"TCP waits for lost packets: {share:.1%} of those {_ways(fault.bad_paths)} have to be sent again."
+    where = f"on the link of {_either(fault)}" if fault.hosts else "between the hosts"
+    mending = (
+        f"Stop the loss {where}: `ip -s link`, `ethtool -S` and the switch's counters show a bad cable or port, and a "
+        "firewall or a rate limiter may drop packets too."
+    )
+    return finding, mending
+
+
+def _latency(fault: LinkFault) -> tuple[str, str]:
+    """What shows the latency, and how to mend it."""
+    round_trip = units.duration(fault.bad_paths[0].least_round_trip_s)
+    finding = f"It waits for the network's latency: even the quickest round trip {_ways(fault.bad_paths)} takes "
+    if fault.good_paths:
+        finding += f"{round_trip}, against {units.duration(fault.good_paths[0].least_round_trip_s)} elsewhere."
+    else:
+        finding += f"{round_trip}."
+    move = f"Move {_either(fault)} closer to the other hosts" if fault.hosts else "Move the hosts closer together"
+    return finding, f"{move}: into one zone or placement group, with no tunnel or VPN between them."
+
+
+def _ways(paths: list[Path]) -> str:
+    """Such as "from b to c, c to d"."""
+    ways = [f"{path.sender} to {path.receiver or 'another host'}" for path in paths]
+    return f"from {listed(sorted(ways), _MOST_PATHS_LISTED)}"
+
+
+def _either(fault: LinkFault) -> str:
+    return " or ".join(fault.hosts) if fault.hosts_are_alternatives else listed(fault.hosts)
+
+
+def _whose_link(fault: LinkFault, scene: Scene) -> str:
+    if fault.hosts_are_alternatives:
+        return f"The fault is in the link of host {_either(fault)}; the records do not tell which."
+    if len(fault.hosts) == 1:
+        return f"The bad link is that of host {fault.hosts[0]}."
+    if fault.hosts:
+        return f"The bad links are those of the hosts {listed(fault.hosts)}."
+    if fault.bad_paths and len(scene.launch.hosts) == 2:
+        return "With two hosts, it may be the link of either."
+    if fault.bad_paths and not fault.good_paths:
+        return "All hosts' links are alike in this."
+    return ""
 
 
 def slow_exchange(facts: SlowExchange, scene: Scene) -> Words:
@@ -28,7 +116,7 @@ def slow_exchange(facts: SlowExchange, scene: Scene) -> Words:
             f"Collectives take {scene.of_a_step(facts.time.exposed_s)}. Of that, {units.duration(small.seconds)} go to "
             f"{small.count:.0f} small ones that your loop makes besides exchanging the gradients."
         )
-    parts = [_time_text(facts.time, scene), _room_text(facts, scene)]
+    parts = [_time_text(facts.time, scene), _room_text(facts, scene), idle_fabric_text(scene.measured.network)]
     if facts.copying_s is not None:
         parts.append(f"Copying and adding the gradients accounts for {units.duration(facts.copying_s)}.")
     if facts.displaced_s >= _NOTICEABLE_SHARE_OF_STEP * scene.step_s:
@@ -36,6 +124,14 @@ def slow_exchange(facts: SlowExchange, scene: Scene) -> Words:
     if facts.latency_s is not None:
         parts.append(f"Even one number takes {units.duration(facts.latency_s)} to exchange.")
     return Words(sentences(*parts), next_step="`hvbench netbench` shows what the exchange can do alone.")
+
+
+def idle_fabric_text(network: Network) -> str:
+    """That NCCL does not use the hosts' RDMA ports, or an empty text if it does or they have none."""
+    if network.idle_fabric_bits_per_s is None:
+        return ""
+    rate = units.bit_rate(network.idle_fabric_bits_per_s / 8)
+    return f"NCCL sends by TCP, and does not use the RDMA ports of {rate} that every host has."
 
 
 def _time_text(time: ExchangeTime, scene: Scene) -> str:
@@ -49,11 +145,25 @@ def _time_text(time: ExchangeTime, scene: Scene) -> str:
     return f"{text}."
 
 
-def _fullness_text(facts: FullLink, network: Network) -> str:
+def _fullness_text(facts: FullLink, scene: Scene) -> str:
+    network = scene.measured.network
     flow = f"They flow at {units.bit_rate(facts.time.bytes_per_s)} on {network.interface}"
     advertised = _advertised(network)
-    if facts.is_at_advertised_rate:
-        return f"{flow}, which is all that its {advertised} allow."
+    fault = facts.fault
+    if fault.full_hosts:
+        link = scene.measured.links[(fault.hosts or fault.full_hosts)[0]]
+        rate = units.bit_rate((link.advertised_bits_per_s or 0) / 8)
+        if fault.hosts:
+            return f"{flow}, which is all that the {rate} of {link.host} allow. Other hosts advertise more."
+        if (link.usable_bits_per_s or 0) < _EVEN_SHARE * (link.advertised_bits_per_s or 0):
+            return f"{flow}, which fills the busiest of its ports, although all together have {rate}."
+        return f"{flow}, which is all that its {rate} allow."
+    if fault.bad_paths and (facts.time.queued_share or 0) < _SELDOM_SHARE:
+        path = fault.bad_paths[0]
+        return (
+            f"{flow}. A queue on the way adds {units.duration(path.queueing_s)} to a round trip of "
+            f"{units.duration(path.least_round_trip_s)}, so the path is full."
+        )
     text = (
         f"{flow} and queue on {listed(facts.queueing_hosts)} during {units.percent(facts.time.queued_share)} of the "
         "exchange, so the path is full"
@@ -70,13 +180,23 @@ def _room_text(facts: SlowExchange, scene: Scene) -> str:
         return "All ranks are on one host."
     if facts.link_is_full:
         return f"The link of {network.interface} is full, but a faster one would save little of that time."
+    if facts.link_may_be_full:
+        return (
+            f"They flow at {units.bit_rate(facts.time.bytes_per_s)} or more on {network.interface}, of an advertised "
+            f"{_advertised(network)}. The link may well be full, because on a GPU the time during the backward pass "
+            "includes waiting for the gradients to be computed."
+        )
     if facts.time.queued_share is not None:
         return f"The link has room: bytes queue for {network.interface} during {facts.time.queued_share:.0%} of it."
+    if facts.time.bytes_per_s is None and network.reconciliation is Reconciliation.OTHER_PATH:
+        return f"Too few bytes for that cross {network.interface}, so they take a way that was not sampled."
     if facts.time.bytes_per_s is None:
         return ""
     text = f"They flow at {units.bit_rate(facts.time.bytes_per_s)} on {network.interface}"
     if _advertised(network):
         text += f" of an advertised {_advertised(network)}"
+    if network.interface == FABRIC:
+        return f"{text}. RDMA has no sockets to read, so a slower path, lost packets and latency cannot be ruled out."
     return f"{text}; its queue was not sampled, so the path may still be slower than the interface."
 
 

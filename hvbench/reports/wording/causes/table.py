@@ -7,7 +7,7 @@ from typing import Any
 from hvbench import units
 from hvbench.analysis.causes.computing import Computing, Doubt, GpusLookBusy, SamplesSayNothing
 from hvbench.analysis.causes.cpu_contention import AllStopped, WaitForCores
-from hvbench.analysis.causes.exchange import FullLink, SlowExchange
+from hvbench.analysis.causes.exchange import BadPath, FullLink, SlowExchange
 from hvbench.analysis.causes.finding import Finding
 from hvbench.analysis.causes.garbage_collection import Collections
 from hvbench.analysis.causes.gpu_throttle import Throttled
@@ -63,6 +63,7 @@ WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     Straggler: straggler.straggler,
     UnevenWork: uneven_work.uneven_work,
     FullLink: exchange.full_link,
+    BadPath: exchange.bad_path,
     SlowExchange: exchange.slow_exchange,
     Saves: saving.saves,
     Computing: computing.computing,
