@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from benchmarks.large_corpus import HVBENCH
+from hvbench.lab.cluster import HOST_NAMES
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -23,8 +24,10 @@ class Job:
     options: str = ""
     ranks: int = 2
     in_lab: bool = False
-    """Whether the two ranks run on the lab's hosts a and b, which have a core each."""
+    """Whether each rank runs on a host of the lab. Two hosts have a core each."""
     link_mbit: float | None = None
+    lab_options: str = ""
+    """More options of `hvbench lab`, such as `--loss 2%`."""
     beside: str = ""
     """A shell command that runs from the job's launch to its end, outside it."""
     training_loop: str = ""
@@ -42,7 +45,7 @@ class Job:
         """A folder's name, which differs between jobs that differ."""
         words = [self.script.stem, self.launcher, f"x{self.ranks}", self.options, self.beside]
         if self.in_lab:
-            words.append(f"lab {self.link_mbit or ''}")
+            words.append(f"lab {self.link_mbit or ''} {self.lab_options}")
         return "-".join(re.findall(r"[\w.]+", " ".join(words)))
 
 
@@ -53,25 +56,31 @@ def launch_command(job: Job, watcher: list[str]) -> list[str]:
         return [*watcher, *_on_one_host(job), *program]
     if job.launcher == "torchrun":
         return on_each_lab_host(job, lambda node_options: [*watcher, "torchrun", *node_options, *program])
+    return [*lab_command(job), *watcher, *horovodrun_in_lab(job), "python", *program]
+
+
+def horovodrun_in_lab(job: Job) -> list[str]:
     controller = {"horovodrun-gloo": "--gloo", "horovodrun-mpi": "--mpi"}[job.launcher]
-    horovodrun = ["horovodrun", controller, "--network-interfaces", "eth0", "-np", "2", "-H", "a:1,b:1"]
-    return [*_lab(job), *watcher, *horovodrun, "python", *program]
+    hosts = ",".join(f"{name}:1" for name in HOST_NAMES[: job.ranks])
+    return ["horovodrun", controller, "--network-interfaces", "eth0", "-np", str(job.ranks), "-H", hosts]
 
 
 def on_each_lab_host(job: Job, command: Callable[[list[str]], list[str]]) -> list[str]:
-    """Starts a command on hosts a and b. It is made from the options with which torchrun joins them."""
+    """Starts a command on each host. It is made from the options with which torchrun joins them."""
 
     def on_node(node: int) -> str:
-        node_options = ["--nnodes", "2", "--node-rank", str(node), "--master-addr", "a"]
+        node_options = ["--nnodes", str(job.ranks), "--node-rank", str(node), "--master-addr", "a"]
         return shlex.join(["env", "GLOO_SOCKET_IFNAME=eth0", "OMP_NUM_THREADS=1", *command(node_options)])
 
-    on_b = f'ssh b "cd $(printf %q "$PWD") && PATH=$(printf %q "$PATH")" {shlex.quote(on_node(1))}'
-    return [*_lab(job), "bash", "-c", f"{on_b} & {on_node(0)} && wait $!"]
+    as_here = '"cd $(printf %q "$PWD") && PATH=$(printf %q "$PATH")"'
+    others = [f"ssh {HOST_NAMES[node]} {as_here} {shlex.quote(on_node(node))} &" for node in range(1, job.ranks)]
+    wait_for_others = "for other in $others; do wait $other || exit; done"
+    return [*lab_command(job), "bash", "-c", f"{' '.join(others)} others=$(jobs -p); {on_node(0)} && {wait_for_others}"]
 
 
-def _lab(job: Job) -> list[str]:
+def lab_command(job: Job) -> list[str]:
     link = ["--link", f"{job.link_mbit:g}mbit"] if job.link_mbit else []
-    return [*HVBENCH, "lab", *link, "--"]
+    return [*HVBENCH, "lab", "--hosts", str(job.ranks), *link, *shlex.split(job.lab_options), "--"]
 
 
 def _on_one_host(job: Job) -> list[str]:
