@@ -11,6 +11,7 @@ from hvbench import units
 from hvbench.importers.capture import Capture, Device, Machine, Span
 from hvbench.importers.format import Format
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.disks import whole_disks
 from hvbench.importers.parsing.local_time import SteadyClock
 from hvbench.importers.parsing.notes import uneven_notes
 from hvbench.importers.parsing.values import CLOCK, KIB, MIB, coarse_number, epoch_s, number, scaled, seconds_of_day
@@ -21,8 +22,6 @@ from hvbench.rundir import tables
 _SIGN = re.compile(r'^"?(?:AAA"?([,;\t])\s*"?(?:progname|host|interval)|ZZZZ"?([,;\t])\s*"?T\d)', re.M)
 _WANTED = re.compile(r'"?(?:AAA|ZZZZ|CPU_ALL|MEM|NET|DISK(?:READ|WRITE)\d*)\b|"?BBBP.*model name')
 _SNAPSHOT = re.compile(r"T\d{1,9}")
-_STACKED_DISK = re.compile(r"(?:dm-|md|loop|z?ram|bcache|drbd)\d.*")
-_PARTITION = re.compile(r"(.*\d)p\d+|([a-z]+)\d+")
 _MAX_LINE_CHARACTERS = 100_000
 _AIX_TOTAL = "Real total(MB)"
 _AIX_FREE = "Real free(MB)"
@@ -185,7 +184,7 @@ def _machine(recording: _Recording) -> Machine:
         facts.cores = int(cores)
     titles = recording.sections["NET"].titles if "NET" in recording.sections else []
     interfaces = [title.removesuffix("-read-KB/s") for title in titles if title.endswith("-read-KB/s")]
-    disks = {name: _whole_disks(section.titles) for name, section in recording.sections.items() if "DISK" in name}
+    disks = {name: whole_disks(section.titles) for name, section in recording.sections.items() if "DISK" in name}
     for snapshot, (start_s, end_s) in recording.intervals():
         memory = recording.at("MEM", snapshot)
         network = recording.at("NET", snapshot)
@@ -226,17 +225,6 @@ def _memory_levels(memory_mib: dict[str, float]) -> Readings:
     else:
         return {}
     return {"memory_used_bytes": (total_mib - available_mib) * MIB, "memory_available_bytes": available_mib * MIB}
-
-
-def _whole_disks(names: list[str]) -> list[str]:
-    """The disks without partitions, RAID and device-mapper volumes, which would count the same bytes again."""
-    whole = []
-    for name in names:
-        partition = _PARTITION.fullmatch(name)
-        is_partition = partition is not None and (partition[1] or partition[2]) in names
-        if not is_partition and not _STACKED_DISK.fullmatch(name):
-            whole.append(name)
-    return whole
 
 
 def _disk_rate(recording: _Recording, disks: dict[str, list[str]], prefix: str, snapshot: int) -> float | None:

@@ -1,17 +1,17 @@
 """`sar -n DEV`, alone or among sar's other reports. Its kB is 1,024 bytes."""
 
 import re
-from typing import NamedTuple
 
 from hvbench import units
 from hvbench.importers.capture import Capture, Machine
 from hvbench.importers.format import Format
 from hvbench.importers.options import Options
+from hvbench.importers.parsing.link_speed import LinkSpeeds, described
 from hvbench.importers.parsing.local_time import DayClock, SteadyClock
 from hvbench.importers.parsing.values import CLOCK, GIB, KIB, MIB, epoch_s, is_ambiguous, number, scaled
 from hvbench.importers.source import NothingUsable, Source
 from hvbench.rundir import tables
-from hvbench.rundir.manifest import HostFacts, LinkFacts
+from hvbench.rundir.manifest import HostFacts
 
 _BANNER = re.compile(r"^Linux \S+ \((?P<host>\S+)\)\s+(?P<date>.+?)\s+_\w+_\s+\((?P<cores>\d+) CPU\)", re.M)
 # Some locales print a zone after the time.
@@ -20,12 +20,6 @@ _ZONE = re.compile(r"^ [A-Z]{3,4}(?=  +| IFACE)(?<!CPU)(?<!DEV)")
 _AVERAGES = re.compile(r"[^\W\d]+[.:]+\s+\S+\s+\d+[.,]\d")
 _HEADER = re.compile(r"\brxkB/s\s+txkB/s\b")
 _HUMAN_UNITS = {"B": 1, "k": KIB, "M": MIB, "G": GIB}
-_USUAL_BITS_PER_S = [gbit * 1e9 for gbit in (0.01, 0.1, 1, 2, 2.5, 5, 10, 20, 25, 40, 50, 56, 100, 200, 400, 800)]
-
-
-class _Peak(NamedTuple):
-    used_pct: float
-    bytes_per_s: float
 
 
 class _Report:
@@ -35,12 +29,12 @@ class _Report:
         self.machine = Machine(timing="relative")
         self.notes: list[str] = []
         self.intervals = 0
+        self.speeds = LinkSpeeds()
         self.steady_clock = SteadyClock()
         self._day_clock = DayClock()
         self._header: list[str] = []
         self._start_s = 0.0
         self._end_s = 0.0
-        self._peaks: dict[str, _Peak] = {}
         if banner:
             self.machine.facts = HostFacts(name=banner["host"], cores=int(banner["cores"]))
             try:
@@ -78,21 +72,7 @@ class _Report:
         name = row["IFACE"]
         rates = {"sent_bytes": _rate(row["txkB/s"]), "received_bytes": _rate(row["rxkB/s"])}
         self.machine.series(tables.NICS, name, tuple(rates)).integrate(self._start_s, self._end_s, rates)
-        used_pct = number(row.get("%ifutil", "").rstrip("%"))
-        if used_pct:
-            peak = _Peak(used_pct, max(rate or 0 for rate in rates.values()))
-            self._peaks[name] = max(peak, self._peaks.get(name, peak))
-
-    def links(self) -> list[LinkFacts]:
-        """The interfaces whose speed follows from %ifutil, which is the busier direction's share of that speed."""
-        links = []
-        for name, peak in self._peaks.items():
-            if peak.used_pct < 1:  # It has too few digits.
-                continue
-            bits_per_s = 8 * peak.bytes_per_s * 100 / peak.used_pct
-            near = [usual for usual in _USUAL_BITS_PER_S if abs(bits_per_s / usual - 1) < 0.02]
-            links += [LinkFacts(name=name, advertised_bits_per_s=usual) for usual in near]
-        return links
+        self.speeds.take(name, rates, number(row.get("%ifutil", "").rstrip("%")))
 
 
 def recognises(source: Source) -> bool:
@@ -105,7 +85,7 @@ def read(source: Source, options: Options) -> Capture:
         raise NothingUsable(f"{source.path} is sar's output, but holds no interval of traffic. Use `sar -n DEV`.")
     notes = []
     for report in reports:
-        report.machine.facts.links = report.links()
+        report.machine.facts.links = report.speeds.links()
         notes += report.notes + report.steady_clock.notes
     return Capture(summary=_summary(reports), machines=[report.machine for report in reports], notes=notes)
 
@@ -115,8 +95,7 @@ def _summary(reports: list[_Report]) -> str:
     intervals = units.counted(sum(report.intervals for report in reports), "interval")
     parts = [f"{intervals} of {units.counted(len(names), 'interface')}"]
     for report in reports:
-        for link in report.machine.facts.links:
-            parts.append(f"{link.name} at {units.bit_rate(scaled(link.advertised_bits_per_s, 1 / 8))}")
+        parts += map(described, report.machine.facts.links)
     return ", ".join(dict.fromkeys(parts))
 
 

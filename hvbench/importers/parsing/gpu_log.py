@@ -1,4 +1,4 @@
-"""What nvidia-smi's three formats share: sorting the samples of GPUs by the hosts that they come from."""
+"""What the formats of nvidia-smi and dcgmi share: sorting the samples of GPUs by the hosts that they come from."""
 
 import math
 from collections import Counter, defaultdict
@@ -20,6 +20,7 @@ from hvbench.importers.source import NothingUsable, Source
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts, HostFacts
 
+Columns = tuple[str, ...]
 COLUMNS = (
     "utilization_pct",
     "memory_activity_pct",
@@ -55,7 +56,7 @@ class Samples:
     local_s: np.ndarray
     """NaN for a sample without a time."""
     readings: np.ndarray
-    """In the order of COLUMNS."""
+    """In the order of the log's columns."""
     follows_heading: np.ndarray
     """Whether the sample is its writer's first after a header."""
 
@@ -98,8 +99,10 @@ class _Continuation(NamedTuple):
 
 
 class GpuLog:
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, tool: str = "nvidia-smi", columns: Columns = COLUMNS) -> None:
         self.uneven_lines = 0
+        self._tool = tool
+        self._columns = columns
         self._source = source
         self._options = options
         self._writers: dict[str, _Writer] = defaultdict(_Writer)
@@ -115,7 +118,7 @@ class GpuLog:
         writer = self._writers[device.origin.writer]
         track = self._track_for(writer, device, local_s)
         time_s = math.nan if local_s is None else track.clocks[device.number](local_s)
-        _series_of(track.machine, device).add(time_s, readings)
+        _series_of(track.machine, device, self._columns).add(time_s, readings)
         self._add_to_snapshot(device, time_s, readings, is_first=not writer.sampled_since_heading)
         writer.sampled_since_heading.add(device.number)
 
@@ -142,7 +145,7 @@ class GpuLog:
             _order_samples(track.machine, dated)
             notes += [note for clock in track.clocks.values() for note in clock.notes]
         if not any(series.has_readings for track in self._tracks for series in track.machine.samples.values()):
-            cause = f"{self._source.path} looks like nvidia-smi's output, but holds no whole reading of a GPU."
+            cause = f"{self._source.path} looks like {self._tool}'s output, but holds no whole reading of a GPU."
             raise NothingUsable(" ".join([cause, *uneven_notes(self.uneven_lines)]))
         machines = grouped_by_host(self._tracks, self._options, notes)
         if len(self._tracks) == 1 and not machines[0].facts.name:
@@ -174,7 +177,7 @@ class GpuLog:
             return
         if is_first:
             self._snapshots.append(Machine())
-        series = _series_of(self._snapshots[-1], device)
+        series = _series_of(self._snapshots[-1], device, self._columns)
         series.add(time_s, readings)
         if len(self._snapshots) > _MAX_SNAPSHOTS or len(series) > 1:
             self._snapshots = None
@@ -193,7 +196,7 @@ class GpuLog:
             device = samples.devices[code]
             if follows_heading:
                 self.take_heading(device.origin.writer)
-            self.add(device, None if math.isnan(local_s) else local_s, dict(zip(COLUMNS, readings, strict=True)))
+            self.add(device, None if math.isnan(local_s) else local_s, dict(zip(self._columns, readings, strict=True)))
 
     def _continuations(self, samples: Samples) -> list[_Continuation] | None:
         """The samples by series, in the order of each series' last sample. None if one needs more than appending."""
@@ -224,7 +227,7 @@ class GpuLog:
             times_s = samples.local_s[rows]
             if not np.isnan(times_s).all():
                 times_s = track.clocks[device.number].run_through(times_s)
-            _series_of(track.machine, device).add_many(times_s, samples.readings[rows])
+            _series_of(track.machine, device, self._columns).add_many(times_s, samples.readings[rows])
             writer = device.origin.writer
             self._writers[writer].move_to_front(track)
             heading_rows = rows[samples.follows_heading[rows]]
@@ -242,7 +245,7 @@ def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
 
 
-def _series_of(machine: Machine, device: SeenGpu) -> Series:
+def _series_of(machine: Machine, device: SeenGpu, columns: Columns) -> Series:
     """The series of a GPU. A GPU that is new to the machine is added to its facts."""
     if device.number not in machine.gpus:
         gpu = device.gpu
@@ -259,7 +262,7 @@ def _series_of(machine: Machine, device: SeenGpu) -> Series:
                 has_mig=gpu.has_mig,
             )
         )
-    return machine.series(tables.GPUS, device.number, COLUMNS)
+    return machine.series(tables.GPUS, device.number, columns)
 
 
 def _order_samples(machine: Machine, dated: bool) -> None:

@@ -1,4 +1,4 @@
-"""Which host the output of nvidia-smi comes from, by the prompts, commands and announcements around it."""
+"""Which host the output of nvidia-smi or dcgmi comes from, by the prompts, commands and announcements around it."""
 
 import re
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from hvbench.importers.source import Line
 
 _COMMANDS = (
-    re.compile(r"\bssh (?:-t )?(?:[\w.-]+@)?(\w[\w.-]*) ['\"]?(?:watch .*)?nvidia-smi"),
-    re.compile(r"\w@([\w.-]+)[^#$%]*[#$%] *(?:sudo )?(?:watch .*)?nvidia-smi"),
+    re.compile(r"\bssh (?:-t )?(?:[\w.-]+@)?(\w[\w.-]*) ['\"]?(?:watch .*)?(?:nvidia-smi|dcgmi)"),
+    re.compile(r"\w@([\w.-]+)[^#$%]*[#$%] *(?:sudo )?(?:watch .*)?(?:nvidia-smi|dcgmi)"),
     re.compile(r"^Every [\d.,]+s: .*nvidia-smi.*\s([\w.-]+): \w{3} "),
 )
 _COMMAND_CHARACTERS = 300
@@ -38,7 +38,7 @@ class Origins(dict[str, Origin]):
 
     def take_prose(self, line: Line) -> None:
         """Notes the host that a command or an announcement names. Any other line changes nothing."""
-        if "nvidia-smi" in line.text:
+        if _has_command(line.text):
             matches = [command.search(line.text[:_COMMAND_CHARACTERS]) for command in _COMMANDS]
         else:
             matches = [_ANNOUNCEMENT.fullmatch(line.text)]
@@ -50,4 +50,8 @@ class Origins(dict[str, Origin]):
 
 def is_prose(text: str) -> bool:
     """Whether a line is a command or an announcement. Either may tell whose GPUs follow."""
-    return "nvidia-smi" in text or bool(_ANNOUNCEMENT.fullmatch(text))
+    return _has_command(text) or bool(_ANNOUNCEMENT.fullmatch(text))
+
+
+def _has_command(text: str) -> bool:
+    return "nvidia-smi" in text or "dcgmi" in text
