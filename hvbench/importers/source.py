@@ -25,8 +25,8 @@ _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()][0
 _RANK_PREFIX = re.compile(
     r"(?:\w{3} \w{3} [ \d:]+)?\[(?:\d+,)?(\d{1,9})\]<std(?:out|err)>:|\[(?:rank|default)(\d{1,9})\]:|(\d{1,9}):(?: |$)"
 )
-# A host, as pdsh and clush give it. Capitals alone are a logger's level.
-_HOST_PREFIX = re.compile(r"(?![A-Z]+:)([A-Za-z][\w.-]*):(?: |$)")
+# A host, as pdsh and clush give it. Capitals alone are a logger's level, and training loops print the other words.
+_HOST_PREFIX = re.compile(r"(?!(?:[A-Z]+|Epoch|Test):)([A-Za-z][\w.-]*):(?: |$)")
 _FEWEST_NUMBERED_LINES = 4
 
 

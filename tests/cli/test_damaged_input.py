@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from hvbench.config.load import shipped_folder
 from hvbench.config.submission import submission_file
-from tests.importers.logs import BY_FORMAT
+from tests.importers.logs import BY_FORMAT, INPUTS
 from tests.support import bolt_files, toy_data
 from tests.support.damage import damaged, edited
 from tests.support.made_up_run import write_launch
@@ -69,6 +69,16 @@ def folders(tmp_path_factory, toy_corpus, toy_digits):
 @given(data=st.data())
 def test_logs(attempt, kind, data):
     attempt(None, "log", data.draw(damaged(BY_FORMAT[kind])), "import log --run-dir run", "report run")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["nccl-over-sockets.txt", "keras/2-verbose-2.log", "keras/3-verbose-1.log", "sysstat/d.txt", "sysstat/p.txt"],
+)
+@seeded
+@given(data=st.data())
+def test_other_layouts_of_logs(attempt, name, data):
+    attempt(None, "log", data.draw(damaged((INPUTS / name).read_bytes())), "import log --run-dir run", "report run")
 
 
 @pytest.mark.parametrize(

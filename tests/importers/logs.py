@@ -66,6 +66,15 @@ Linux 5.4.0 (right) \t03/15/2024 \t_x86_64_\t(8 CPU)
 12:00:10 AM      eth0     10.00     10.00    200.00      0.00      0.00      0.00      0.00      0.02
 Average:         eth0     10.00     10.00    150.25  61035.16      0.00      0.00      0.00      5.01
 """
+KERAS = """\
+Trainable params: 1,200
+Epoch 1/4
+100/100 [==============================] - 9s 50ms/step - loss: 0.9000 - val_loss: 0.8000 - val_accuracy: 0.5000
+Epoch 2/4
+100/100 [==============================] - 4s 40ms/step - loss: 0.7000 - val_loss: 0.6000 - val_accuracy: 0.6000
+Epoch 3/4
+100/100 [==============================] - 4s 40ms/step - loss: 0.5000 - val_loss: 0.4000 - val_accuracy: 0.7000
+"""
 FACTS = """\
 *** Using horovod
 {'batch_size_per_gpu': 128,
@@ -142,4 +151,9 @@ BY_FORMAT = {
     "nvidia-smi-csv": QUERY,
     "nvidia-smi-dmon": DMON,
     "sar": SAR,
+    "sadf": (INPUTS / "sadf-d.txt").read_text(),
+    "dcgmi-dmon": (INPUTS / "dcgmi-dmon.txt").read_text(),
+    "keras": KERAS,
+    "pytorch-imagenet": (INPUTS / "data-time-per-step.log").read_text(),
+    "horovod-benchmark": (INPUTS / "synthetic-benchmark.txt").read_text().replace("[1,0]<stdout>:", ""),
 }

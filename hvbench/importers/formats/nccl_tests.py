@@ -15,7 +15,9 @@ _LARGE_MESSAGE_BYTES = 4_000_000
 def read(source: Source, options: Options) -> Capture:
     tables = read_tables(source)
     table = main_table(tables)
-    capture = Capture(ranks=table.ranks, rank_hosts=table.rank_hosts, collectives="nccl", on_gpus=True)
+    capture = Capture(
+        ranks=table.ranks, rank_hosts=table.rank_hosts, collectives="nccl", on_gpus=True, is_benchmark=True
+    )
     if table.gpu_name:
         capture.config["import.gpu_name"] = table.gpu_name
     objection = _why_no_rate_for_gradients(table)

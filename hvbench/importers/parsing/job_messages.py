@@ -1,13 +1,16 @@
-"""What NCCL, TensorFlow and mpirun print around a program's output: its ranks and hosts, its GPUs, and a crash."""
+"""What NCCL, the frameworks and mpirun print around a program's output: its ranks and hosts, its GPUs, and a crash."""
 
 import re
 
 from hvbench import units
 from hvbench.importers.capture import Capture, Ending
+from hvbench.importers.parsing.nccl_log import NcclLog
 
-_RANK = re.compile(r"(?P<host>[\w.-]+):\d+:\d+ \[\d+\] NCCL INFO .*\brank (?P<rank>\d{1,5}) nranks (?P<size>\d{1,5})\b")
-_GPU = re.compile(r"physical GPU \(device: \d+, name: ([^,]+),")
-_FAILURE = re.compile(r"KeyboardInterrupt|tensorflow\.\S+Error: |mpirun (?:noticed|detected) that ")
+_GPU = re.compile(r"(?:physical GPU \(| MB memory:  -> )device: \d+, name: ([^,]+),")
+_FAILURE = re.compile(
+    r"KeyboardInterrupt|(?:tensorflow|torch|horovod)\.\S*Error: |RuntimeError: (?:CUDA|NCCL) "
+    r"|mpirun (?:noticed|detected) that |\[E.{0,100}?\] Watchdog caught collective operation timeout"
+)
 _MESSAGE_CHARACTERS = 200
 
 
@@ -16,35 +19,24 @@ class JobMessages:
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
-        self._hosts_by_size: dict[int, dict[int, str]] = {}
-        """For each size of communicator, the host of each rank."""
+        self.nccl = NcclLog()
 
     def take(self, text: str) -> None:
-        capture = self._capture
-        rank = _RANK.match(text)
-        if rank:
-            hosts = self._hosts_by_size.setdefault(int(rank["size"]), {})
-            hosts[int(rank["rank"])] = rank["host"]
-            capture.collectives = "nccl"
-            capture.on_gpus = True
-            return
-        gpu = _GPU.search(text)
-        if gpu:
-            capture.on_gpus = True
-            capture.config["import.gpu_name"] = gpu[1]
-        elif capture.ending is None and _FAILURE.match(text):
-            capture.ending = Ending("stopped" if "KeyboardInterrupt" in text else "failed", text[:_MESSAGE_CHARACTERS])
+        if not self.nccl.take(text):
+            take_framework_message(text, self._capture)
 
     def finish(self) -> None:
-        """Sets the capture's ranks from the largest communicator. Smaller ones number their ranks anew."""
-        if not self._hosts_by_size:
-            return
-        capture = self._capture
-        size = max(self._hosts_by_size)
-        capture.ranks = max(capture.ranks or 0, size)
-        hosts = self._hosts_by_size[size]
-        if hosts.keys() == set(range(capture.ranks)):
-            capture.rank_hosts = [hosts[rank] for rank in range(capture.ranks)]
+        self.nccl.fill(self._capture)
+
+
+def take_framework_message(text: str, capture: Capture) -> None:
+    """Notes a GPU that the line names, or the first crash."""
+    gpu = _GPU.search(text) if "name: " in text else None
+    if gpu:
+        capture.on_gpus = True
+        capture.config["import.gpu_name"] = gpu[1]
+    elif capture.ending is None and _FAILURE.match(text):
+        capture.ending = Ending("stopped" if "KeyboardInterrupt" in text else "failed", text[:_MESSAGE_CHARACTERS])
 
 
 def ranks_summary(capture: Capture) -> str:

@@ -119,7 +119,7 @@ class Table:
 
     def times_by_size_s(self) -> dict[int, list[float]]:
         """A size has several rows if several types or cycles were asked for."""
-        times_s = defaultdict(list)
+        times_s: dict[int, list[float]] = defaultdict(list)
         for row in self.rows:
             times_s[row.size_bytes] += row.times_s
         return times_s
