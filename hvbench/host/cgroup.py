@@ -4,6 +4,9 @@ import contextlib
 from pathlib import Path
 
 _NO_LIMIT_BYTES = 1 << 60
+# What the kernel takes back before it kills anything, by the keys of memory.stat. Shared memory is not among it.
+_CACHES_IN_VERSION_2 = ("active_file", "inactive_file", "slab_reclaimable")
+_CACHES_IN_VERSION_1 = ("total_active_file", "total_inactive_file")
 
 
 class Cgroup:
@@ -17,6 +20,21 @@ class Cgroup:
         self.cpu_limit_cores, self.cpu_folder = self._tightest("cpu")
         memory_limit, self.memory_folder = self._tightest("memory")
         self.memory_limit_bytes = None if memory_limit is None else int(memory_limit)
+
+    def memory_bytes(self) -> int | None:
+        """The memory that the group is charged for. The page cache is part of it, and fills any limit."""
+        words = _words(self.memory_folder, "memory.current", "memory.usage_in_bytes") if self.memory_folder else []
+        return int(words[0]) if words else None
+
+    def memory_held_bytes(self) -> int | None:
+        """The group's memory without its caches. When this reaches the limit, the kernel kills a process."""
+        used_bytes = self.memory_bytes()
+        words = _words(self.memory_folder, "memory.stat") if self.memory_folder else []
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        caches = _CACHES_IN_VERSION_1 if "total_inactive_file" in stat else _CACHES_IN_VERSION_2
+        if used_bytes is None or stat.keys().isdisjoint(caches):
+            return None
+        return max(0, used_bytes - sum(int(stat.get(key, 0)) for key in caches))
 
     def _folders(self, controller: str) -> list[Path]:
         """The folder of this process's group, then of each group above it. In a container only the top exists."""

@@ -46,23 +46,17 @@ class CgroupSampler:
         cgroup = Cgroup(root)
         # Without a quota nothing is throttled, and the counters are not kept.
         self._cpu_stat = cgroup.cpu_folder / "cpu.stat" if cgroup.cpu_folder and cgroup.cpu_limit_cores else None
-        self._memory = _memory_file(cgroup.memory_folder) if cgroup.memory_folder else None
+        self._memory_readers = {"memory_bytes": cgroup.memory_bytes, "memory_held_bytes": cgroup.memory_held_bytes}
 
     def sample(self) -> list[Row]:
         row: dict[str, float | None] = {}
         if self._cpu_stat:
             row |= self._guard("cgroup throttling", _throttling, self._cpu_stat) or {}
-        if self._memory:
-            row["memory_bytes"] = self._guard("cgroup memory", lambda path: int(path.read_bytes()), self._memory)
+        for column, read in self._memory_readers.items():
+            used_bytes = self._guard("cgroup memory", read)
+            if used_bytes is not None:
+                row[column] = used_bytes
         return [row] if row else []
-
-
-def _memory_file(cgroup_folder: Path) -> Path | None:
-    """The file with the memory in use, by its name in version 2 or in version 1."""
-    for name in ("memory.current", "memory.usage_in_bytes"):
-        if (cgroup_folder / name).exists():
-            return cgroup_folder / name
-    return None
 
 
 def _throttling(cpu_stat: Path) -> dict[str, float]:

@@ -32,6 +32,8 @@ class Machine:
     memory_limit_bytes: int | None
     memory_peak_bytes: float | None
     rank_memory_peak_bytes: float | None
+    limited_memory_peak_bytes: float | None
+    """The most that the control group with `memory_limit_bytes` held in the last launch, without its page cache."""
 
 
 def hosts_by_machine(launch: Launch) -> list[list[HostFacts]]:
@@ -82,7 +84,15 @@ def _machine(run: Run, timed: TimedSteps, hosts: list[HostFacts]) -> Machine:
         memory_limit_bytes=first_host.memory_limit_bytes,
         memory_peak_bytes=known_max(cpu["memory_used_bytes"]),
         rank_memory_peak_bytes=max(peaks_bytes, default=None),
+        limited_memory_peak_bytes=_limited_memory_peak_bytes(run, first_host),
     )
+
+
+def _limited_memory_peak_bytes(run: Run, host: HostFacts) -> float | None:
+    if not host.memory_limit_bytes:
+        return None
+    cgroup = run.arrays(tables.CGROUP, host.name)
+    return known_max(cgroup["memory_held_bytes"][cgroup["launch"] == max(run.launches)])
 
 
 def _process_samples(run: Run, hosts: list[HostFacts], ranks: list[RankFacts]) -> list[SampleArrays]:

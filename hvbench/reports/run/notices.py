@@ -56,11 +56,21 @@ def _how_to_resume(report: WordedReport) -> str:
 
 def _full_memory(machines: list[Machine]) -> str:
     for machine in machines:
-        if not machine.memory_peak_bytes or not machine.memory_bytes:
-            continue
-        if machine.memory_peak_bytes > _FULL_MEMORY_SHARE * machine.memory_bytes:
-            return f"Memory was full on {' and '.join(machine.hosts)}: use fewer ranks there, or a smaller batch."
+        where = " and ".join(machine.hosts)
+        if _is_full(machine.limited_memory_peak_bytes, machine.memory_limit_bytes):
+            return (
+                f"Memory was full on {where}, at the job's limit of {units.size(machine.memory_limit_bytes)}: ask for "
+                "more, as with Slurm's --mem, or use fewer loader workers or a smaller batch."
+            )
+        if _is_full(machine.memory_peak_bytes, machine.memory_bytes):
+            return f"Memory was full on {where}: use fewer ranks there, or a smaller batch."
     return ""
+
+
+def _is_full(peak_bytes: float | None, room_bytes: int | None) -> bool:
+    if not peak_bytes or not room_bytes:
+        return False
+    return peak_bytes > _FULL_MEMORY_SHARE * room_bytes
 
 
 def _interruptions(launches: list[LaunchSummary]) -> list[str]:

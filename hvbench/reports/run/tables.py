@@ -83,7 +83,10 @@ def _machines(facts: RunReport) -> Table:
 
 def _peak_memory(machine: Machine) -> str:
     text = f"{units.size(machine.memory_peak_bytes)} of {units.size(machine.memory_bytes)}"
-    if machine.memory_limit_bytes:
+    if machine.limited_memory_peak_bytes:
+        held = units.size(machine.limited_memory_peak_bytes)
+        text += f" (the job: {held} of its limit of {units.size(machine.memory_limit_bytes)})"
+    elif machine.memory_limit_bytes:
         text += f" (job limit {units.size(machine.memory_limit_bytes)})"
     return text
 
