@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
+_DEVICE_ORDER = "CUDA_DEVICE_ORDER"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class ListedCard:
     uuid: str | None
     slices: Mapping[str, str] = field(default_factory=dict)
     """The UUID of each MIG slice, with its older name MIG-GPU-<the card's UUID>/<GPU instance>/<compute instance>."""
+
+
+def gpu_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """The part of an environment that decides which GPUs a process is shown."""
+    return {name: environment[name] for name in (VISIBLE_DEVICES, _DEVICE_ORDER) if name in environment}
 
 
 def visible_slices_by_card(
@@ -33,7 +39,7 @@ def _shown_by(environment: Mapping[str, str], cards: Sequence[ListedCard]) -> li
         return [(card.index, []) for card in cards]
     # CUDA numbers the fastest model first, and NVML by PCI address. Among cards of one model the two agree.
     models = {card.name for card in cards if card.name}
-    numbers_agree = len(models) <= 1 or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    numbers_agree = len(models) <= 1 or environment.get(_DEVICE_ORDER) == "PCI_BUS_ID"
     shown: list[tuple[int, list[str]]] = []
     for entry in map(str.strip, environment[VISIBLE_DEVICES].split(",")):
         named = _named_by(entry, cards, numbers_agree)

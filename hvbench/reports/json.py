@@ -92,7 +92,8 @@ def _learning_rate(report: WordedReport) -> JsonObject:
 
 
 def _gpu(gpu: GpuUse) -> JsonObject:
-    return vars(gpu) | {"throttled_by": [throttle_reason(reason) for reason in gpu.throttled_by]}
+    figures = {key: value for key, value in vars(gpu).items() if key != "low_clocks"}
+    return figures | {"throttled_by": [throttle_reason(reason) for reason in gpu.throttled_by]}
 
 
 def _memory_growth(growth: MemoryGrowth) -> JsonObject:

@@ -1,14 +1,17 @@
 """Whose fault a slow rank is: its own, chance's, the scheduler's on crowded cores, or a throttled GPU's."""
 
 import dataclasses
+import math
 
 import numpy as np
 
 from hvbench.analysis.evidence.cores import Crowding
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.gpu_state import lost_clock_share
 from hvbench.analysis.evidence.readings import indices
 from hvbench.analysis.evidence.slow_ranks import SlowRanks
 from hvbench.analysis.measures.steps import mean_of
+from hvbench.analysis.measures.throttling import FAULTS
 
 _THROTTLED_SHARE = 0.2
 _NEIGHBOURS_SHARE_OF_WAIT = 0.7
@@ -16,6 +19,46 @@ _NEIGHBOURS_SHARE_OF_WAIT = 0.7
 
 def throttled_ranks(evidence: Evidence) -> list[int]:
     return indices(evidence.gpu_throttled_s.means >= _THROTTLED_SHARE * evidence.step_s.mean)
+
+
+def throttling_losses(evidence: Evidence) -> np.ndarray:
+    """For each rank, the share of its compute time that throttling costs. NaN if the clock that tells was not read."""
+    shares = np.nan_to_num(evidence.gpu_throttled_s.means / evidence.step_s.mean)
+    lost_shares = np.zeros(len(shares))
+    for gpu in evidence.gpus_in_use:
+        lost_share = lost_clock_share(gpu)
+        lost_shares[gpu.ranks] = math.nan if lost_share is None else lost_share
+    return np.where(shares > 0, shares * lost_shares, 0.0)
+
+
+def are_the_only_throttled(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether the slow ranks' GPUs are throttled, and most of the others are not."""
+    throttled = throttled_ranks(evidence)
+    return bool(np.isin(slow.ranks, throttled).all() and np.isin(evidence.typical_ranks, throttled).mean() < 0.5)
+
+
+def are_slow_by_throttling(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether throttling explains half of what the slow ranks are behind by."""
+    if not np.isin(slow.ranks, throttled_ranks(evidence)).all() or have_more_work(evidence, slow):
+        return False
+    reasons = {reason for gpu in evidence.gpus_in_use if slow.ranks[0] in gpu.ranks for reason in gpu.throttled_by}
+    if are_the_only_throttled(evidence, slow) and not reasons.isdisjoint(FAULTS):
+        # A fault need not show in the multiprocessors' clock, as when it is the memory that is hot.
+        return True
+    speeds = 1 - throttling_losses(evidence)
+    lost_share = 1 - speeds[slow.ranks].mean() / np.median(speeds[evidence.typical_ranks])
+    return bool(np.isnan(lost_share) or lost_share * slow.slow_s >= slow.gap_s / 2)
+
+
+def extra_work_share(evidence: Evidence, slow: SlowRanks) -> float:
+    """How much more work the slow ranks are given than the others. NaN if that was not counted."""
+    usual_work = mean_of(evidence.work_done.means[evidence.typical_ranks])
+    return mean_of(evidence.work_done.means[slow.ranks]) / (usual_work or math.nan) - 1
+
+
+def have_more_work(evidence: Evidence, slow: SlowRanks) -> bool:
+    """Whether more work explains half of what the slow ranks are behind by."""
+    return extra_work_share(evidence, slow) * slow.others_s >= slow.gap_s / 2
 
 
 def wait_for_the_last_s(evidence: Evidence) -> float:
@@ -31,7 +74,7 @@ def is_always_the_same(evidence: Evidence, slow: SlowRanks) -> bool:
 
 def is_another_causes(evidence: Evidence, slow: SlowRanks) -> bool:
     """Whether throttled GPUs or crowded cores account for the slow ranks."""
-    return bool(np.isin(slow.ranks, throttled_ranks(evidence)).all()) or are_merely_unlucky(evidence, slow)
+    return are_slow_by_throttling(evidence, slow) or are_merely_unlucky(evidence, slow)
 
 
 def crowding_around(evidence: Evidence, rank: int) -> Crowding:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hvbench.analysis.causes.slow_rank_checks import crowding_around, wait_for_cores
+from hvbench.analysis.causes.slow_rank_checks import crowding_around, extra_work_share, have_more_work, wait_for_cores
 from hvbench.analysis.evidence.cores import Crowding
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.readings import Readings
 from hvbench.analysis.evidence.slow_ranks import SlowRanks
+from hvbench.analysis.measures.missing import known_mean
 from hvbench.analysis.measures.steps import mean_of
 
 
@@ -39,6 +40,8 @@ class SlowGpu:
     names: list[str]
     """The models of all the job's GPUs."""
     throttling_was_read: bool
+    clock_mhz: float | None
+    others_clock_mhz: float | None
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,8 @@ def reason_for(evidence: Evidence, slow: SlowRanks) -> Reason:
 
     enough_s = slow.gap_s / 2
     first = evidence.launch.ranks[slow.ranks[0]]
-    extra_work_share = excess(evidence.work_done) / (of_the_others(evidence.work_done) or math.nan)
-    if extra_work_share * slow.others_s >= enough_s:
-        return MoreWork(extra_work_share)
+    if have_more_work(evidence, slow):
+        return MoreWork(extra_work_share(evidence, slow))
     if wait_for_cores(evidence, slow):
         return NoCore(float(evidence.lost_shares[slow.ranks].mean()), crowding_around(evidence, first.rank))
     if excess(evidence.stopped_s) >= enough_s:
@@ -98,7 +100,12 @@ def reason_for(evidence: Evidence, slow: SlowRanks) -> Reason:
         return BlockedOnDisk(min(1.0, excess(evidence.on_disk_s) / evidence.step_s.mean))
     if evidence.on_gpus:
         names = sorted({gpu.name for gpu in evidence.gpus_in_use if gpu.name})
-        return SlowGpu(names, throttling_was_read=not np.isnan(evidence.gpu_throttled_s.means[slow.ranks]).any())
+        return SlowGpu(
+            names=names,
+            throttling_was_read=not np.isnan(evidence.gpu_throttled_s.means[slow.ranks]).any(),
+            clock_mhz=_mean_clock_mhz(evidence, set(slow.ranks)),
+            others_clock_mhz=_mean_clock_mhz(evidence, set(evidence.typical_ranks.tolist())),
+        )
 
     usual_threads = min(evidence.launch.ranks[rank].threads or 1 for rank in evidence.typical_ranks)
     if first.threads and first.threads < usual_threads:
@@ -109,3 +116,8 @@ def reason_for(evidence: Evidence, slow: SlowRanks) -> Reason:
     if math.isnan(of_the_slow(evidence.compute_cpu_s)):
         return CpuTimeNotRecorded()
     return OffItsCores()
+
+
+def _mean_clock_mhz(evidence: Evidence, ranks: set[int]) -> float | None:
+    clocks_mhz = [gpu.sm_clock_mean_mhz for gpu in evidence.gpus_in_use if not ranks.isdisjoint(gpu.ranks)]
+    return known_mean(np.array(clocks_mhz, dtype=float))

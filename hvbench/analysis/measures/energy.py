@@ -9,7 +9,7 @@ from hvbench.analysis.measures.job_gpus import has_ranks_on_cpus, spare_gpus
 from hvbench.analysis.measures.machines import hosts_by_machine
 from hvbench.analysis.measures.missing import known, sum_if_known, sum_of_known
 from hvbench.rundir import tables
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import GpuFacts, Launch
 from hvbench.rundir.reader import Run
 from hvbench.rundir.samples import SampleArrays
 
@@ -69,20 +69,23 @@ def _gpus_j(run: Run, since_s: float) -> float | None:
     for launch in run.launches.values():
         if _has_unsampled_gpu(launch):
             return None
-        used |= _gpus_used_by(run, launch)
+        for host_name, gpu in _gpus_used_by(run, launch):
+            if gpu.has_mig:  # The card's energy is that of all its tenants.
+                return None
+            used.add((host_name, gpu.index))
     parts_j = [gpu_energy_j(run, run.arrays(tables.GPUS, host, index), since_s) for host, index in sorted(used)]
     return sum_if_known(parts_j)
 
 
-def _gpus_used_by(run: Run, launch: Launch) -> set[tuple[str, int]]:
-    """Each GPU's host and index. A busy GPU beside ranks that train on CPUs is another job's."""
-    used = set()
+def _gpus_used_by(run: Run, launch: Launch) -> list[tuple[str, GpuFacts]]:
+    """Each GPU with its host's name. A busy GPU beside ranks that train on CPUs is another job's."""
+    used = []
     is_on_cpus = has_ranks_on_cpus(launch)
     for host in launch.hosts:
         spare = spare_gpus(run, host)
         for gpu in host.gpus:
             if gpu.ranks or (not is_on_cpus and gpu.index not in spare):
-                used.add((host.name, gpu.index))
+                used.append((host.name, gpu))
     return used
 
 

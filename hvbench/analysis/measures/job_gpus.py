@@ -16,6 +16,9 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
         return set()
     if any(gpu.ranks for gpu in host.gpus):
         return {gpu.index for gpu in host.gpus if not gpu.ranks}
+    if has_ranks_on_cpus(run.last):
+        # A busy GPU beside ranks that train on CPUs is another job's.
+        return {gpu.index for gpu in host.gpus}
 
     peak_bytes_of_idle = {}
     for gpu in host.gpus:
@@ -23,8 +26,6 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
         peak_pct = known_max(samples["utilization_pct"])
         if peak_pct is not None and peak_pct <= IDLE_PCT:
             peak_bytes_of_idle[gpu.index] = known_max(samples["memory_used_bytes"])
-    if has_ranks_on_cpus(run.last):
-        return set(peak_bytes_of_idle)
 
     ranks = _ranks_on(run.last, host)
     if ranks is not None:
@@ -36,6 +37,17 @@ def spare_gpus(run: Run, host: HostFacts) -> set[int]:
         if peak_bytes is not None and peak_bytes < _EMPTY_BYTES:
             empty.add(index)
     return empty if len(empty) < len(host.gpus) else set()
+
+
+def ranks_in_order(launch: Launch, host: HostFacts, spare: set[int]) -> dict[int, list[int]]:
+    """The rank of each GPU in use, where the ranks did not say and are as many: launchers deal them out in order."""
+    indices = sorted(gpu.index for gpu in host.gpus if gpu.index not in spare)
+    if not indices or any(gpu.ranks for gpu in host.gpus) or not launch.hosts_known:
+        return {}
+    ranks = [rank.rank for rank in launch.ranks if launch.hosts[rank.host].name == host.name]
+    if len(ranks) != len(indices):
+        return {}
+    return {index: [rank] for index, rank in zip(indices, ranks, strict=True)}
 
 
 def has_ranks_on_cpus(launch: Launch) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvbench.analysis.measures.counters import readings
+from hvbench.analysis.measures.job_gpus import spare_gpus
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.rundir import tables
@@ -80,14 +81,21 @@ def _host_full_in_s(run: Run, host: HostFacts, trends: list[_Trend]) -> float | 
     available_bytes = run.arrays(tables.CPU, host.name)["memory_available_bytes"]
     room_bytes = available_bytes[~np.isnan(available_bytes)][-1:].tolist()
     if host.memory_limit_bytes:
-        room_bytes.append(host.memory_limit_bytes - sum(trend.last_bytes for trend in trends))
+        # The limit is also on what the ranks have started, such as their loaders' workers.
+        held_bytes = run.arrays(tables.CGROUP, host.name)["memory_held_bytes"]
+        last_held_bytes = held_bytes[~np.isnan(held_bytes)][-1:].sum() or sum(trend.last_bytes for trend in trends)
+        room_bytes.append(host.memory_limit_bytes - last_held_bytes)
     return min(room_bytes) / bytes_per_s if room_bytes else None
 
 
 def _of_gpus(run: Run, timed: TimedSteps) -> list[MemoryGrowth]:
     found = []
     for host in timed.launch.hosts:
+        spare = spare_gpus(run, host)
         for gpu in host.gpus:
+            holds_other_tenants = gpu.has_mig and not gpu.mig_slices
+            if gpu.index in spare or holds_other_tenants:
+                continue
             trend = _trend(run.arrays(tables.GPUS, host.name, gpu.index), "memory_used_bytes", timed)
             if trend is None:
                 continue

@@ -20,6 +20,8 @@ _FIRST_ROW = re.compile(
     r"(?P<bus_id>[0-9A-Fa-f]+:\w\w:[\w.]*)"
 )
 _SECOND_ROW = re.compile(r"\|\s*(?:\d+%|N/A|ERR!)(?P<state>[^|]*)\|(?P<memory>[^|]*)\|(?P<load>[^|]*)\|")
+# A card that MIG splits has this word in place of its count of ECC errors, and no utilisation.
+_MIG_IS_ON = re.compile(r"\|\s*On\s*\|\s*$")
 _DATE = re.compile(
     r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d (?:[A-Z]+ )?\d{4}$|^\d{4}-\d\d-\d\d[ T][\d:]{8}$"
 )
@@ -96,11 +98,13 @@ def _readings(second_row: re.Match[str]) -> Readings:
 
 def _gpu(first_row: re.Match[str], second_row: re.Match[str]) -> Gpu:
     total_mib = _found(r"/\s*(\d{1,9})Mi?B", second_row["memory"])
+    has_mig = _MIG_IS_ON.search(first_row.string) and "%" not in second_row["load"]
     return Gpu(
         name=first_row["name"],
         bus_id=first_row["bus_id"].lower(),
         memory_total_bytes=None if total_mib is None else round(total_mib * MIB),
         power_limit_w=_found(r"/\s*(\d+)W", second_row["state"]),
+        has_mig=True if has_mig else None,
     )
 
 

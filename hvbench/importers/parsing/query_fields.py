@@ -24,18 +24,46 @@ READINGS = {
 }
 READING_FIELDS = frozenset(field for quantity in READINGS.values() for field in quantity.fields)
 THROTTLE_FIELDS = ("clocks_event_reasons.active", "clocks_throttle_reasons.active")
+_BIT_OF_REASON = {
+    "gpu_idle": 0x1,
+    "applications_clocks_setting": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+}
+# A query may ask for the reasons one by one instead. Their cells are "Active" or "Not Active".
+BIT_OF_REASON_FIELD = {
+    field.replace("active", reason): bit for field in THROTTLE_FIELDS for reason, bit in _BIT_OF_REASON.items()
+}
 IDENTITY_FIELDS = ("pci.bus_id", "gpu_bus_id", "uuid", "gpu_uuid", "serial", "gpu_serial")
 # Users add such a column when they gather several hosts' rows. New drivers have a hostname, mostly [N/A].
 HOST_FIELDS = ("hostname", "host", "node")
 
 _MEMORY_TOTAL = Quantity("MiB", ("memory.total",))
 _POWER_LIMIT = Quantity("W", ("enforced.power.limit", "power.limit"))
-DESCRIPTION_FIELDS = ("name", "gpu_name", *IDENTITY_FIELDS, *_MEMORY_TOTAL.fields, *_POWER_LIMIT.fields)
+_DEFAULT_POWER_LIMIT = Quantity("W", ("power.default_limit",))
+_MAX_CLOCK = Quantity("MHz", ("clocks.max.sm", "clocks.max.graphics", "clocks.max.gr"))
+_MIG_FIELD = "mig.mode.current"
+_IS_ENABLED = {"enabled": True, "disabled": False}
+DESCRIPTION_FIELDS = (
+    "name",
+    "gpu_name",
+    _MIG_FIELD,
+    *IDENTITY_FIELDS,
+    *_MEMORY_TOTAL.fields,
+    *_POWER_LIMIT.fields,
+    *_DEFAULT_POWER_LIMIT.fields,
+    *_MAX_CLOCK.fields,
+)
 
 _WORD = re.compile("[a-z]+")
 _WITH_UNIT = re.compile(r"(?P<number>.*\d)\s*(?P<unit>%|[A-Za-z]+)")
 _FIELD_OF_WORDS = {
-    tuple(_WORD.findall(field)): field for field in (*READING_FIELDS, *THROTTLE_FIELDS, *DESCRIPTION_FIELDS)
+    tuple(_WORD.findall(field)): field
+    for field in (*READING_FIELDS, *THROTTLE_FIELDS, *BIT_OF_REASON_FIELD, *DESCRIPTION_FIELDS)
 }
 
 
@@ -67,6 +95,11 @@ def throttle_reasons(cell: str) -> int | None:
     return bits
 
 
+def is_active(cell: str) -> bool | None:
+    """Whether the cell of one throttle reason says that it holds."""
+    return {"active": True, "not active": False}.get(cell.lower())
+
+
 def described_gpu(cells: dict[str, str]) -> Gpu:
     """The GPU that a row's cells for DESCRIPTION_FIELDS describe. "[N/A]" and its like stand for what is not known."""
     known = {field: cell for field, cell in cells.items() if cell and not cell.startswith("[") and "N/A" not in cell}
@@ -78,6 +111,9 @@ def described_gpu(cells: dict[str, str]) -> Gpu:
         uuid=known.get("uuid") or known.get("gpu_uuid"),
         memory_total_bytes=None if total_bytes is None else round(total_bytes),
         power_limit_w=_first_reading(_POWER_LIMIT, known),
+        default_power_limit_w=_first_reading(_DEFAULT_POWER_LIMIT, known),
+        max_sm_clock_mhz=_first_reading(_MAX_CLOCK, known),
+        has_mig=_IS_ENABLED.get(known.get(_MIG_FIELD, "").lower()),
     )
 
 

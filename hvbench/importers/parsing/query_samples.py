@@ -33,6 +33,7 @@ _PARSED_FIELDS = frozenset(
         "index",
         *query_fields.READING_FIELDS,
         *query_fields.THROTTLE_FIELDS,
+        *query_fields.BIT_OF_REASON_FIELD,
         *query_fields.DESCRIPTION_FIELDS,
     ]
 )
@@ -68,6 +69,22 @@ class _Cells:
             values = np.array(self._parsed(texts, parsers[field], is_open), float)
             found = np.where(is_open, values[texts.codes], found)
         return found
+
+    def readings(self, column: str) -> np.ndarray:
+        """A column of the gpus table."""
+        found = self.numbers(_parsers_of(column))
+        if column == "throttle_reasons":
+            return np.where(np.isnan(found), self._bits_of_single_reasons(), found)
+        return found
+
+    def _bits_of_single_reasons(self) -> np.ndarray:
+        bits = np.zeros(self.count, int)
+        was_read = np.zeros(self.count, bool)
+        for field in self.present(list(query_fields.BIT_OF_REASON_FIELD)):
+            is_active = self.numbers({field: query_fields.is_active})
+            was_read |= ~np.isnan(is_active)
+            bits[is_active == 1] |= query_fields.BIT_OF_REASON_FIELD[field]
+        return np.where(was_read, bits, np.nan)
 
     def gpus(self) -> Coded:
         descriptions = {field: self.texts(field) for field in self.present(query_fields.DESCRIPTION_FIELDS)}
@@ -127,7 +144,7 @@ class SampleParser:
         gpus = cells.gpus()
         indices = np.trunc(cells.numbers({"index": number}))
         local_s = cells.times_s()
-        readings = np.column_stack([cells.numbers(_parsers_of(column)) for column in COLUMNS])
+        readings = np.column_stack([cells.readings(column) for column in COLUMNS])
         if cells.faults:
             first = min(cells.faults, key=lambda fault: fault.row)
             raise self._source.fault(batch.line_numbers[first.row], first.cause)

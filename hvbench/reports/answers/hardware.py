@@ -11,11 +11,21 @@ from hvbench.analysis.measures.missing import sum_if_known, sum_of_known
 from hvbench.analysis.measures.timing import Phases, Throughput
 from hvbench.analysis.report import RunReport
 from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
-from hvbench.reports.wording.gpu_state import idle_text, named, single_reading_text, spare_text, waiting_text
+from hvbench.reports.wording.gpu_state import (
+    idle_text,
+    mig_text,
+    named,
+    often_throttled,
+    single_reading_text,
+    spare_text,
+    throttling_text,
+    waiting_text,
+)
 from hvbench.reports.wording.memory import holder_name
 
 _FULL_USE = 0.85
 _MOSTLY_WORKING = 0.8
+_NO_ENERGY_UNDER_MIG = "A GPU that MIG splits counts only the energy of all its tenants together."
 
 
 def use(subject: Subject) -> Reply | None:
@@ -61,7 +71,7 @@ def _gpus(all_gpus: list[GpuUse], working_share: float | None) -> Reply:
         timed = f"{working_share:.0%} of a step was timed as compute and update."
     busy_pct = _mean(gpu.utilization_mean_pct for gpu in gpus)
     if busy_pct is None:
-        detail = joined(timed, "No GPU utilisation was recorded.")
+        detail = joined(timed, "No GPU utilisation was recorded.", mig_text(gpus), throttling_text(gpus))
         if working_share is not None and working_share < _FULL_USE:
             return Reply("No.", detail)
         return cannot_tell(detail)
@@ -69,7 +79,8 @@ def _gpus(all_gpus: list[GpuUse], working_share: float | None) -> Reply:
     idle = idle_text(gpus)
     waiting = waiting_text(all_gpus)
     readings = "" if idle or waiting else _mean_readings(gpus, busy_pct)
-    detail = joined(timed, idle, waiting, readings, single_reading_text(gpus), spare_text(all_gpus))
+    caveats = joined(mig_text(gpus), single_reading_text(gpus), spare_text(all_gpus))
+    detail = joined(timed, idle, waiting, readings, throttling_text(gpus), caveats)
 
     share = busy_pct / 100 if working_share is None else min(working_share, busy_pct / 100)
     if idle:
@@ -79,6 +90,8 @@ def _gpus(all_gpus: list[GpuUse], working_share: float | None) -> Reply:
         return Reply(f"No, the GPUs worked {bound}{share:.0%} of the time.", detail)
     if waiting:
         return Reply("Probably not: they are busy, but do little.", detail)
+    if often_throttled(gpus):
+        return Reply(f"They were busy {share:.0%} of the time, but not all at full speed.", detail)
     if working_share is not None:
         return Reply(f"Yes, the GPUs worked {share:.0%} of the time.", detail)
     if all(gpu.waiting_share is None for gpu in gpus):
@@ -161,15 +174,16 @@ def memory(subject: Subject) -> Reply | None:
 def energy(subject: Subject) -> Reply | None:
     """The energy of the GPUs and the CPU packages."""
     used = subject.facts.energy
+    of_split_cards = _NO_ENERGY_UNDER_MIG if any(gpu.has_mig for gpu in of_the_job(subject.facts.gpus)) else ""
     if used.measured_j is None:
         if subject.is_imported:
             return None
         lack = "That needs a GPU's power readings, or the right to read the CPUs' counters in /sys/class/powercap."
-        return Reply("It was not measured.", lack, AnswerState.NOT_MEASURED)
+        return Reply("It was not measured.", of_split_cards or lack, AnswerState.NOT_MEASURED)
     answer = units.energy(used.measured_j)
     steps = subject.facts.run.steps
     if steps and subject.shares_clock:  # Otherwise the samples may cover other steps than the log does.
         answer += f", or {units.figure(used.measured_j / steps)} J a step"
     parts_j = {"GPUs": used.gpu_j, "CPU packages": used.cpu_j}
     parts = ", ".join(f"{name} {units.energy(joules)}" for name, joules in parts_j.items() if joules is not None)
-    return Reply(f"{answer}.", f"{parts}. The rest of the hosts is not measured.")
+    return Reply(f"{answer}.", joined(f"{parts}. The rest of the hosts is not measured.", of_split_cards))

@@ -6,9 +6,12 @@ from collections import defaultdict
 from hvbench import units
 from hvbench.analysis.evidence.gpu_state import is_busy, is_idle, is_waiting, of_the_job, some_stand_idle
 from hvbench.analysis.measures.gpus import GpuUse
+from hvbench.reports.wording.gpus import throttle_reason
 from hvbench.reports.wording.phrases import listed
 
 _NEARLY_ALWAYS = 0.9
+_OFTEN = 0.2
+SLICE_UTILIZATION = "nvidia-smi has no utilisation for a MIG slice; `dcgmi dmon -e 1001,1002` shows it."
 
 
 def named(gpus: list[GpuUse]) -> str:
@@ -75,6 +78,57 @@ def spare_text(gpus: list[GpuUse]) -> str:
     if len(spare) == 1:
         return f"{named(spare)} holds no part of the job, and is left out."
     return f"{named(spare)} hold no part of the job, and are left out."
+
+
+def often_throttled(gpus: list[GpuUse]) -> list[GpuUse]:
+    return [gpu for gpu in of_the_job(gpus) if (gpu.throttled_share or 0) >= _OFTEN]
+
+
+def throttling_text(gpus: list[GpuUse]) -> str:
+    """Which GPUs were throttled or, if none was, that a power cap in their samples is no fault."""
+    throttled = often_throttled(gpus)
+    if throttled:
+        reasons = " and ".join(dict.fromkeys(throttle_reason(why) for gpu in throttled for why in gpu.throttled_by))
+        share = statistics.fmean(gpu.throttled_share or 0.0 for gpu in throttled)
+        was_or_were = "was" if len(throttled) == 1 else "were each"
+        return f"{named(throttled)} {was_or_were} slowed by {reasons} in {share:.0%} of the samples."
+    in_use = of_the_job(gpus)
+    capped = [gpu for gpu in in_use if (gpu.power_capped_share or 0) >= _OFTEN]
+    if not capped:
+        return ""
+    share = statistics.fmean(gpu.power_capped_share or 0.0 for gpu in capped)
+    whose = "" if len(capped) == len(in_use) else f" of {named(capped)}"
+    text = f"The power limit set the clock{whose} in {share:.0%} of the samples"
+    if any(gpu.low_clocks.limit_is_lowered for gpu in capped):
+        return f"{text}. It has been lowered, but the clock stays near its top."
+    if all(gpu.default_power_limit_w for gpu in capped):
+        return f"{text}. It is the stock limit, so that is normal at full load."
+    return f"{text}. That is normal at full load, unless `nvidia-smi -q -d POWER` shows it under the default limit."
+
+
+def mig_text(gpus: list[GpuUse]) -> str:
+    split = [gpu for gpu in of_the_job(gpus) if gpu.has_mig]
+    if not split:
+        return ""
+    text = f"MIG splits {named(split)}. A card's power is that of all its tenants, and is left out."
+    if lacks_a_slices_utilization(split):
+        return f"{text} {SLICE_UTILIZATION}"
+    return text
+
+
+def lacks_a_slices_utilization(gpus: list[GpuUse]) -> bool:
+    return any(gpu.has_mig and gpu.utilization_mean_pct is None for gpu in of_the_job(gpus))
+
+
+def unclaimed_text(gpus: list[GpuUse], ranks: int) -> str:
+    """A warning that a log of a whole node may hold other jobs' GPUs."""
+    in_use = of_the_job(gpus)
+    if not 0 < ranks < len(in_use) or any(gpu.ranks for gpu in in_use):
+        return ""
+    return (
+        f"{len(in_use):,} GPUs are judged for {units.counted(ranks, 'rank')}. If some are another job's, record only "
+        "this job's, as with `nvidia-smi -i 2,3`."
+    )
 
 
 def _is_or_are(gpus: list[GpuUse]) -> str:

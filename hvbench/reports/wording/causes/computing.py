@@ -7,6 +7,7 @@ from hvbench.analysis.causes.computing import Computing, Doubt, Gap
 from hvbench.analysis.causes.one_rank import AgainstOneRank
 from hvbench.reports.advice.frameworks import framework_of
 from hvbench.reports.wording.causes.words import FIND_THE_LINE, Scene, Words
+from hvbench.reports.wording.gpu_state import SLICE_UTILIZATION, lacks_a_slices_utilization
 from hvbench.terminal import shell_words
 
 
@@ -46,7 +47,7 @@ def doubt(facts: Doubt, scene: Scene) -> Words:
             next_step = scene.find_the_line
         case Gap.GPU_NOT_READ:
             evidence = f"{timed}, but a GPU's utilisation was not recorded."
-            next_step = _how_to_sample(scene)
+            next_step = SLICE_UTILIZATION if lacks_a_slices_utilization(scene.measured.gpus) else _how_to_sample(scene)
         case Gap.GPU_DOES_LITTLE:
             evidence = f"{timed}, but a GPU does little while it is busy, as with very small kernels or one that waits."
             next_step = "A profiler tells them apart: `nsys profile` around the rank's command."

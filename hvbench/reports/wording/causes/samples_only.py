@@ -18,7 +18,8 @@ _HANG = (
 _ONE_HOST = "All ranks are on one host, so no network link is involved."
 _PIN_RANKS = "Check that each rank takes the GPU of its `hvd.local_rank()`, and that each is alive and gets input."
 _SAMPLE_GPUS = (
-    "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used,power.draw,power.limit --format=csv -l 1"
+    "nvidia-smi --query-gpu=timestamp,index,utilization.gpu,memory.used,power.draw,power.limit,"
+    "clocks.sm,clocks_throttle_reasons.active --format=csv -l 1"
 )
 _SAMPLE_TRAFFIC = "sar -n DEV 1"
 
@@ -81,7 +82,8 @@ def _evidence(samples: Samples, scene: Scene, reason: str = "") -> str:
     of_the_gpus = sentences(gpu_words.idle_text(gpus), gpu_words.waiting_text(gpus))
     if of_the_gpus:
         parts += [of_the_gpus, gpu_words.single_reading_text(gpu_state.of_the_job(gpus))]
-    return sentences(*parts, reason, gpu_words.spare_text(gpus))
+    unclaimed = gpu_words.unclaimed_text(gpus, len(scene.launch.ranks))
+    return sentences(*parts, reason, gpu_words.spare_text(gpus), unclaimed)
 
 
 def _what_would_tell(samples: Samples, scene: Scene) -> str:
@@ -113,6 +115,8 @@ def _logs_to_import(samples: Samples, scene: Scene) -> list[str]:
         if load.sent_bytes_per_s is None:
             advice.append(f"The traffic was not measured: record it with `{_SAMPLE_TRAFFIC}`.")
     gpus = gpu_state.of_the_job(scene.measured.gpus)
-    if not any(gpu.waiting_share is not None and gpu.samples > 1 for gpu in gpus):
+    if gpu_words.lacks_a_slices_utilization(gpus):
+        advice.append(gpu_words.SLICE_UTILIZATION)
+    elif not any(gpu.waiting_share is not None and gpu.samples > 1 for gpu in gpus):
         advice.append(f"The GPUs' load and power over time are missing: record them with `{_SAMPLE_GPUS}`.")
     return advice

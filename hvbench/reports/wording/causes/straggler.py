@@ -7,7 +7,9 @@ from hvbench.analysis.causes import straggler_reasons as reasons
 from hvbench.analysis.causes.straggler import Straggler
 from hvbench.reports.wording.causes.cpu_contention import crowding_text
 from hvbench.reports.wording.causes.words import FIND_THE_STOPPER, Scene, Words
-from hvbench.reports.wording.phrases import listed
+from hvbench.reports.wording.phrases import listed, sentences
+
+_SAME_CLOCK_SHARE = 0.95
 
 
 def straggler(facts: Straggler, scene: Scene) -> Words:
@@ -65,6 +67,11 @@ def _why(reason: reasons.Reason, host: str, knows_the_line: bool) -> Words:
 def _about_the_gpus(reason: reasons.SlowGpu) -> str:
     if len(reason.names) > 1:
         return f"The GPUs differ: {listed(reason.names)}."
+    clocks = ""
+    if reason.clock_mhz and reason.others_clock_mhz:
+        clocks = f"Its GPU runs at {reason.clock_mhz:,.0f} MHz against their {reason.others_clock_mhz:,.0f}."
+        if reason.clock_mhz < _SAME_CLOCK_SHARE * reason.others_clock_mhz:
+            return clocks
     if reason.throttling_was_read:
-        return "No throttling explains it."
-    return "Its throttle reasons were not read."
+        return sentences("No throttling explains it.", clocks)
+    return sentences("Its throttle reasons were not read.", clocks)
