@@ -3,8 +3,12 @@
 import os
 import sys
 from collections.abc import Sequence
+from typing import Literal
 
 from hvbench.probe.identity import IDENTITY_VARIABLES
+
+Start = Literal["per_rank", "per_host", "once"]
+"""How many copies of a user's command run: one for each rank, one on each host, or one on the first host."""
 
 
 def python_module(*words: object) -> list[str]:
