@@ -78,7 +78,8 @@ def usable_definition(definition: Settings) -> Settings:
     blocks = definition.get("matrix")
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise UserError("The sweep's sweep.json is damaged: its definition has no list of matrices.")
-    refused = {key for block in blocks for key in block if _is_unknown_key_of_a_run(key)}
+    of_workloads = [block for block in blocks if "command" not in block]  # A command's `vary` names placeholders.
+    refused = {key for block in of_workloads for key in block if _is_unknown_key_of_a_run(key)}
     if not _is_accepted(definition):
         for key, value in definition.items():
             if key != "matrix" and not _is_accepted({key: value, "matrix": [_LEAST_MATRIX]}):

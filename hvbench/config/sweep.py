@@ -12,6 +12,7 @@ from hvbench.config.environment import checked_variables
 from hvbench.config.load import Settings, checked, flatten, preset_names, read_file, shipped_files
 from hvbench.config.section import Section
 from hvbench.errors import UserError
+from hvbench.launch.commands import Start
 
 Value = TypeVar("Value")
 Scaling = Literal["weak", "strong", "strong_steps"]
@@ -24,12 +25,37 @@ _AXIS_OF_SETTING = {
     "exchange.mode": "exchange",
     "exchange.compression": "exchange",
 }
+_LONGEST_COMMAND = 10_000
+_BARE_PROGRAM = re.compile(r"(\S*/)?(python[\d.]*|torchrun|horovodrun|mpirun|srun|bash|sh)")
+_KEYS_OF_COMMANDS = ("command", "start", "folder", "duration_s")
+# With each, what to do instead.
+_KEYS_OF_WORKLOADS = {
+    "workload": "Give each its own [[matrix]].",
+    "engine": "To compare programs, list several commands.",
+    "exchange": "To compare your program's own options, list several commands.",
+    "precision": "Write vary.precision, and {precision} in the command.",
+    "data": "Write the data's path into the command.",
+    "settings": "Write the program's own options into the command, and variables as environment.NAME.",
+}
 
 
 def _one_line(text: str) -> str:
     if not text or re.search(r"[\x00-\x1f\x7f]", text):
         raise ValueError("it must be one line of text, and not empty")
     return text
+
+
+def _commands(value: object) -> list[str]:
+    """The axis `command`. No error quotes a command, which may hold a secret."""
+    commands = []
+    for given in value if isinstance(value, list) else [value]:
+        if not isinstance(given, str) or given.lstrip().startswith("-") or _BARE_PROGRAM.fullmatch(given.strip()):
+            raise ValueError('write a command as one text, like "python train.py". A list is of commands to compare')
+        command = _one_line(re.sub(r"\\\r?\n|\t", " ", given).strip())
+        if len(command) > _LONGEST_COMMAND:
+            raise ValueError(f"it may have {_LONGEST_COMMAND:,} letters. Put a longer one into a script")
+        commands.append(command)
+    return commands
 
 
 def _listed(value: object) -> object:
@@ -54,7 +80,15 @@ class Matrix(Section):
     """Every combination of its axes is a point. None leaves a setting as the workload has it."""
 
     name: Line | None = None
-    workload: TextAxis[Line]
+    workload: TextAxis[Line] = []
+    command: Annotated[list[str], BeforeValidator(_commands), Field(min_length=1)] = []
+    """Shell commands of the user's, which take the place of workloads."""
+    start: Start | None = None
+    """None leaves it to each command's text."""
+    folder: Line | None = None
+    """The working directory of the commands."""
+    duration_s: Annotated[float, Field(gt=0)] | None = None
+    """A command is stopped when it has trained for this long."""
     ranks: Axis[Ranks] = [1]
     hosts: TextAxis[Line | None] = [None]
     ranks_per_host: Axis[Ranks | None] = [None]
@@ -118,6 +152,8 @@ def read_sweep(preset_or_file: str) -> Settings:
     for key in (*SweepConfig.model_fields, *Matrix.model_fields):
         if f"environment.{key}" in settings:
             raise UserError(f"{path}: {key} stands under [environment], where it would be a variable. Move it.")
+    defaults_of_commands = {"name": path.stem, "folder": "."}
+    blocks = [defaults_of_commands | block if "command" in block else block for block in blocks]
     return settings | {"matrix": [with_whole_paths(flatten(block), path.parent) for block in blocks]}
 
 
@@ -132,7 +168,10 @@ def with_whole_paths(block: Settings, beside: Path) -> Settings:
         return str((beside / Path(value).expanduser()).resolve())
 
     paths = ("workload", "settings.data.path", "vary.data.path")
-    return {key: whole(value) if key in paths else value for key, value in block.items()}
+    made_whole = {key: whole(value) if key in paths else value for key, value in block.items()}
+    if isinstance(block.get("folder"), str):
+        made_whole["folder"] = whole(f"{block['folder']}/")  # With the slash, it is never a preset's name.
+    return made_whole
 
 
 def changed(settings: Settings, overrides: Settings, only: Collection[str] = ()) -> Settings:
@@ -158,17 +197,43 @@ def changed(settings: Settings, overrides: Settings, only: Collection[str] = ())
     if unknown:
         listed = ", ".join(str(name) for name in names if name)
         raise UserError(f"No matrix is named {unknown[0]}. The names: {listed}.")
-    blocks = [block | of_blocks for block in settings["matrix"] if not only or block.get("name") in only]
+    chosen = [block for block in settings["matrix"] if not only or block.get("name") in only]
+    blocks = [block | _meant_for(block, of_blocks, chosen) for block in chosen]
     for block in blocks:
         for key in of_blocks:
             _require_not_overruled(key, block)
     return settings | of_sweep | {"matrix": blocks}
 
 
+def _meant_for(block: Settings, overrides: Settings, all_blocks: list[Settings]) -> Settings:
+    """The overrides for one matrix. In a sweep of both commands and workloads, each takes only those of its kind."""
+    if len({"command" in other for other in all_blocks}) == 1:
+        return overrides
+    return {key: value for key, value in overrides.items() if not _is_of_the_other_kind(key, block)}
+
+
+def _is_of_the_other_kind(key: str, block: Settings) -> bool:
+    return key.partition(".")[0] in (_KEYS_OF_WORKLOADS if "command" in block else _KEYS_OF_COMMANDS)
+
+
+def _require_one_kind(block: Settings) -> None:
+    """Refuses a matrix that has neither a workload nor a command, or a key that means nothing to the one it has."""
+    if "workload" not in block and "command" not in block:
+        raise UserError('A matrix needs its workload, as in workload = "deep-mnist", or a command = "python train.py".')
+    for key in block:
+        if not _is_of_the_other_kind(key, block):
+            continue
+        if "command" not in block:
+            raise UserError(f"{key} is for a matrix with a command, and this one has a workload.")
+        name = "--data" if key == "settings.data.path" else key.removeprefix("settings.")
+        advice = _KEYS_OF_WORKLOADS["data" if name == "--data" else key.partition(".")[0]]
+        raise UserError(f"{name} is for hvbench's own workloads, and this matrix has a command. {advice}")
+
+
 def _require_not_overruled(key_of_a_matrix: str, block: Settings) -> None:
     """Refuses a --set of a setting that one of the matrix's axes decides, since it would do nothing."""
     table, _, key = key_of_a_matrix.partition(".")
-    if table != "settings":
+    if table != "settings" or "command" in block:
         return
     for axis in (f"vary.{key}", _AXIS_OF_SETTING.get(key)):
         if axis and block.get(axis) is not None:
@@ -183,12 +248,12 @@ def sweep_config(settings: Settings) -> SweepConfig:
             document[table] = _pop_table(document, table)
     document["matrix"] = [dict(block) for block in settings["matrix"]]
     for block in document["matrix"]:
+        as_written = dict(block)
         for table in ("settings", "vary", "labels"):
             if table not in block:
                 block[table] = _pop_table(block, table)
         _require_known(block, Matrix, "matrix.")
-        if "workload" not in block:
-            raise UserError('A matrix needs its workload, as in workload = "deep-mnist".')
+        _require_one_kind(as_written)
     _require_known(document, SweepConfig, "")
     if isinstance(document["slurm"], dict):
         _require_known(document["slurm"], SlurmConfig, "slurm.")

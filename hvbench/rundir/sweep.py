@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import random
 import re
 import secrets
@@ -17,6 +18,7 @@ from hvbench import units
 from hvbench.config.credentials import Secrets, argument_without_secrets
 from hvbench.config.environment import split_secrets
 from hvbench.errors import DIVERGED, UserError
+from hvbench.launch.commands import Start
 from hvbench.rundir.layout import SWEEP_MANIFEST, RunDirectory
 from hvbench.rundir.manifest import Timestamp, read_manifest, write_manifest
 
@@ -25,6 +27,7 @@ FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 RunStatus = Literal["waiting", "running", "interrupted", "complete", "failed", "hung", "skipped"]
 Ruleset = Literal["external", "self", "target_setting"]
 ENDED: tuple[RunStatus, ...] = ("complete", "failed", "hung", "skipped")
+COMMAND_ENGINE = "command"
 
 
 def digest(value: object, length: int = 8) -> str:
@@ -64,17 +67,45 @@ class TrialLabels(BaseModel):
         return self.rerun is not None and self.model_copy(update={"rerun": None}) == searched
 
 
+class PointCommand(BaseModel):
+    """The user's command that a point runs under `monitor`, as it was planned. It is the same for any ranks."""
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    """A line for the shell, with its placeholders."""
+    label: str
+    """What tells it from the commands that it is compared with. It may change when a resume adds one."""
+    start: Start
+    folder: str
+    scaling: str
+    batch: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    duration_s: float | None = None
+
+    def batch_on(self, ranks: int) -> int | None:
+        """A rank's batch in a job of so many ranks."""
+        return math.ceil(self.batch / ranks) if self.batch and self.scaling == "strong" else self.batch
+
+    def steps_on(self, ranks: int) -> int | None:
+        return math.ceil(self.steps / ranks) if self.steps and self.scaling == "strong_steps" else self.steps
+
+
 class Point(BaseModel):
     """One combination of a sweep's axes, or one trial of a tuning. Each repeat of the sweep runs it once.
 
     An axis that cannot matter to the point is None, such as the exchange of one rank. The point then belongs to
     every series along that axis.
+
+    With a `command`, `workload` is the program's name and the digest is of its scripts. The report then takes
+    `scaling`, `batch`, `work` and `unit` from the records, and a `batch` or `work` of 0 is not known.
     """
 
     id: FileName
     study: str
     workload: str
     workload_digest: str
+    command: PointCommand | None = None
     scaling: str
     ranks: PositiveInt
     slots: list[int]
@@ -87,7 +118,7 @@ class Point(BaseModel):
     device: str
     batch: int
     """The batch that one rank would have if it trained alone."""
-    precision: str
+    precision: str | None
     engine: str
     exchange: str | None = None
     link_bits_per_s: float | None = None
@@ -98,7 +129,7 @@ class Point(BaseModel):
     """Every setting that the point's runs change in the workload."""
     work: int
     """The amount of work, in `unit`, for which the report gives the point's run time."""
-    unit: Literal["examples", "target_tokens"]
+    unit: Literal["examples", "target_tokens", "batches"]
     obstacle: str | None = None
     """Why the point cannot run, if that was known when the sweep was planned."""
     chooses_rate: bool = False
@@ -141,7 +172,9 @@ class Point(BaseModel):
         if self.first_host is not None:
             words.append(f"host {self.first_host + 1}")
         words.append(units.counted(self.ranks, "rank"))
-        if self.engine != "horovod":
+        if self.command:
+            words.append(self.command.label)
+        elif self.engine != "horovod":
             words.append(self.engine)
         elif self.exchange:
             words.append(self.exchange)
@@ -151,8 +184,11 @@ class Point(BaseModel):
 
     def with_id(self) -> "Point":
         """A copy with its id, which depends only on what the point is, so that a resumed sweep finds its runs."""
-        readable = "-".join(_for_a_file_name(word) for word in self.words)
-        identity = self.model_dump(exclude={"id", "obstacle", "chooses_rate", "settled_device"}, exclude_defaults=True)
+        bare = self
+        if self.command:
+            bare = self.model_copy(update={"command": self.command.model_copy(update={"label": self.workload})})
+        readable = "-".join(_for_a_file_name(word) for word in bare.words)
+        identity = bare.model_dump(exclude={"id", "obstacle", "chooses_rate", "settled_device"}, exclude_defaults=True)
         return self.model_copy(update={"id": f"{readable}-{digest(identity)}"})
 
 
@@ -217,6 +253,11 @@ class SweepManifest(BaseModel):
     @property
     def is_tuning(self) -> bool:
         return any(point.trial for point in self.points)
+
+    @property
+    def has_workloads(self) -> bool:
+        """Whether any point trains one of hvbench's own models, and not a user's command."""
+        return any(point.command is None for point in self.points)
 
     @cached_property
     def runs(self) -> list[PlannedRun]:

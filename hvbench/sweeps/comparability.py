@@ -11,8 +11,8 @@ from hvbench.errors import UserError
 from hvbench.launch.ssh import is_local
 from hvbench.rundir.manifest import DataFacts, Launch
 from hvbench.rundir.sweep import PlannedRun, Point, RunState, SweepDirectory, SweepManifest, digest
+from hvbench.sweeps.command_points import digest_of_scripts
 from hvbench.sweeps.run_records import last_launch
-from hvbench.training.saving.same_data import split_change
 
 _ADVICE = "Undo that, or begin another sweep."
 _SPLIT_NAMES = {"train": "training", "validation": "validation", "test": "test"}
@@ -54,17 +54,25 @@ def _why_lost(lost: list[PlannedRun], manifest: SweepManifest) -> str:
             "or begin another tuning; `hvbench score` pools them."
         )
     for planned in manifest.points:
-        if planned.workload == point.workload and planned.workload_digest != point.workload_digest:
+        if _source_of(planned) == _source_of(point) and planned.workload_digest != point.workload_digest:
             runs = units.counted(len(lost), "finished run")
-            return (
-                f"{point.workload}, or a config that it extends, was edited, so {runs} would no longer belong to the "
-                f"sweep. {_ADVICE}"
-            )
+            return f"{_files_of(point)} was edited, so {runs} would no longer belong to the sweep. {_ADVICE}"
     return (
         f"With these settings {units.counted(len(lost), 'finished run')} would no longer belong to the sweep, such "
         f"as {lost[0].label}. Add values to an axis and keep the rest and the workload as they were, or begin "
         "another sweep."
     )
+
+
+def _source_of(point: Point) -> object:
+    """All that decides which files the point's digest is of."""
+    return (point.command.text, point.command.folder, point.varied) if point.command else point.workload
+
+
+def _files_of(point: Point) -> str:
+    if point.command:
+        return f"A script in the command of {point.workload}"
+    return f"{point.workload}, or a config that it extends,"
 
 
 def _code_digest(point: Point) -> str | None:
@@ -112,10 +120,12 @@ def _require_same_file_sizes(sweep: SweepDirectory, run: PlannedRun) -> None:
 
 def require_unedited_workload(point: Point) -> None:
     """Refuses a workload that has changed. A run reads it when it starts, which may be days after the planning."""
-    if digest(read_settings(point.workload)) != point.workload_digest:
-        raise UserError(
-            f"{point.workload}, or a config that it extends, was edited after the sweep was planned. {_ADVICE}"
-        )
+    if point.command:
+        digest_now = digest_of_scripts(point.command, point.varied)
+    else:
+        digest_now = digest(read_settings(point.workload))
+    if digest_now != point.workload_digest:
+        raise UserError(f"{_files_of(point)} was edited after the sweep was planned. {_ADVICE}")
 
 
 class DataCheck:
@@ -137,6 +147,8 @@ class DataCheck:
         """Refuses a launch that has read other data than a finished run of the same files did."""
         if launch.data is None or launch.data.synthetic:
             return
+        from hvbench.training.saving.same_data import split_change  # A sweep of commands lacks what this imports.
+
         key = _data_key(point)
         expected = self._expected.get(key) or self._of_a_finished_run(key)
         if expected is None:

@@ -1,5 +1,6 @@
 """Carrying out a planned sweep, here or through Slurm, and stopping it."""
 
+import importlib.util
 from pathlib import Path
 
 from hvbench import units
@@ -7,6 +8,7 @@ from hvbench.config.sweep import sweep_config
 from hvbench.errors import UserError
 from hvbench.install.status import require_matching_horovod
 from hvbench.launch.commands import launch_environment
+from hvbench.missing_libraries import MissingLibrary
 from hvbench.rundir.creation import claimed
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.manifest import write_manifest
@@ -24,13 +26,16 @@ Obstacles = dict[str, str | None]
 
 def carry_out(sweep: SweepDirectory, manifest: SweepManifest, retry: bool, wait: bool) -> bool:
     """Runs or submits what is still to do. Returns whether the user stopped that."""
+    if manifest.has_workloads and not importlib.util.find_spec("tensorflow"):
+        raise MissingLibrary("tensorflow")
     if manifest.slurm:
         return _submit(sweep, manifest, retry, wait)
     return _run_here(sweep, manifest, retry)
 
 
 def _run_here(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> bool:
-    require_matching_horovod()
+    if manifest.has_workloads:
+        require_matching_horovod()
     _require_data_of_tuning(manifest)
     obstacles = {point.id: point.obstacle for point in manifest.points}
     variables = sweep_config(manifest.definition).variables
@@ -96,6 +101,9 @@ def _announce(sweep: SweepDirectory, manifest: SweepManifest, obstacles: Obstacl
         say(f"Sweep in {sweep.path}: {points}, {units.counted(len(manifest.runs), 'run')}")
     if any(point.settled_device == "gpu" for point in manifest.points):
         say("The partition has GPUs, so device auto takes one for each rank.")
+    commands = [point.command for point in manifest.points if point.command]
+    if any(not command.steps and not command.duration_s for command in commands):
+        say("Each run lasts until its program ends. To stop them sooner, give the matrix steps or duration_s.")
     for point in manifest.points:
         if obstacles[point.id]:
             say(f"Skipped: {', '.join(point.words)}. {obstacles[point.id]}")

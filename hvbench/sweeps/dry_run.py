@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from hvbench import units
 from hvbench.config.environment import secret_names
 from hvbench.config.sweep import SweepConfig, sweep_config
 from hvbench.rundir.sweep import ENDED, PlannedRun, SweepDirectory, SweepManifest
 from hvbench.sweeps.command import command_of, hosts_for
+from hvbench.sweeps.command_runs import steps_to_stop_after
 from hvbench.sweeps.runner import gets_another_try, resumes
 from hvbench.sweeps.slurm_script import jobs_of, script_of
 from hvbench.terminal import shell_words
@@ -28,7 +30,19 @@ def dry_run(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> list
             items.append(DryRunItem(f"Skipped: {', '.join(point.words)}. {point.obstacle}", None))
     if manifest.slurm:
         return items + _scripts(sweep, manifest, config, to_do)
-    return items + [DryRunItem(run.label, _command_to_paste(sweep, manifest, config, run)) for run in to_do]
+    return items + [DryRunItem(_title_of(run), _command_to_paste(sweep, manifest, config, run)) for run in to_do]
+
+
+def _title_of(run: PlannedRun) -> str:
+    """The run's name, with the limits that only the sweep keeps and its command does not."""
+    command = run.point.command
+    limits = []
+    steps = steps_to_stop_after(run.point)
+    if steps:
+        limits.append(units.counted(steps, "step"))
+    if command and command.duration_s:
+        limits.append(f"{units.duration(command.duration_s)} of training")
+    return f"{run.label}. The sweep stops it after {' or '.join(limits)}." if limits else run.label
 
 
 def _runs_to_do(sweep: SweepDirectory, manifest: SweepManifest, retry: bool) -> list[PlannedRun]:

@@ -8,11 +8,13 @@ import psutil
 
 from hvbench.host.activity import ActivityMeter, with_workers
 from hvbench.launch.processes import processes_of_job
+from hvbench.launch.user_command import COPY_VARIABLE
 from hvbench.rundir import tables
 from hvbench.rundir.layout import RunDirectory
 
 # Slurm's are missing, because under Slurm the launcher has them too.
 _RANK_VARIABLES = {"HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"}
+_AGENT_MODULE = "hvbench.watching.agent"
 
 
 def recorded_step_bytes(run_path: str, first_launch: int) -> int:
@@ -47,15 +49,19 @@ def has_worked(token: str) -> bool:
 
 def _ranks_and_their_workers(token: str) -> list[psutil.Process]:
     """A job's processes without the launchers, which poll, and the agent, which samples while the ranks hang."""
+    found = []
     parent_pids = {}
     for process in processes_of_job(token):
         with contextlib.suppress(psutil.Error):
-            if process.environ().keys() & _RANK_VARIABLES:
+            variables = process.environ()
+            if COPY_VARIABLE in variables:  # Any process of a user's command may be the one that works.
+                if _AGENT_MODULE not in process.cmdline():
+                    found.append(process)
+            elif variables.keys() & _RANK_VARIABLES:
                 parent_pids[process] = process.ppid()
 
     # What a rank starts inherits its variables. The rank itself is the first process in its line to have them.
     pids = {process.pid for process in parent_pids}
-    found = []
     for process, parent_pid in parent_pids.items():
         if parent_pid not in pids:
             found += with_workers(process)

@@ -4,16 +4,17 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hvbench.baselines import why_no_baseline
 from hvbench.config.load import Settings, flatten, load_config, read_settings
 from hvbench.config.run import RunConfig
-from hvbench.config.sweep import Engine, Exchange, Matrix, Scaling, SweepConfig
+from hvbench.config.sweep import Exchange, Scaling, SweepConfig
 from hvbench.errors import UserError
 from hvbench.rundir.sweep import Point, digest
+from hvbench.sweeps.choices import Choice, Place, combinations
+from hvbench.sweeps.command_points import CommandPlanner
 from hvbench.sweeps.placement import place_ranks, why_ranks_do_not_fit
 from hvbench.units import host_slots, link_bits_per_s
 
@@ -28,27 +29,6 @@ _SETTINGS_BY_EXCHANGE: dict[Exchange, Settings] = {
 }
 
 
-@dataclass(frozen=True)
-class _Choice:
-    """One value from each axis of a matrix."""
-
-    workload: str
-    scaling: Scaling
-    hosts: str | None
-    ranks_per_host: int | None
-    partition: str | None
-    device: str | None
-    batch: int | None
-    precision: str | None
-    link: str | None
-    ranks: int
-    engine: Engine
-    exchange: Exchange | None
-    matrix: Matrix
-    varied: Settings
-    first_host: int | None = None
-
-
 def points_of(config: SweepConfig, hosts: str | None, on_slurm: bool) -> list[Point]:
     """All points of a sweep, each once. `hosts` is the text of -H."""
     planner = _Planner(config, hosts, on_slurm)
@@ -61,43 +41,17 @@ def points_of(config: SweepConfig, hosts: str | None, on_slurm: bool) -> list[Po
     return list(point_by_id.values())
 
 
-def _combinations(matrix: Matrix) -> Iterator[_Choice]:
-    """Every combination of a matrix's axes. The later an axis stands here, the faster it changes."""
-    axes: dict[str, list[Any]] = {
-        "workload": matrix.workload,
-        "scaling": matrix.scaling,
-        "hosts": matrix.hosts,
-        "ranks_per_host": matrix.ranks_per_host,
-        "partition": matrix.partition,
-        "device": matrix.device,
-        "batch": matrix.batch,
-        "precision": matrix.precision,
-        "link": matrix.link,
-        "ranks": matrix.ranks,
-        "engine": matrix.engine,
-        "exchange": matrix.exchange,
-    }
-    for axis_values in _every_pick(axes):
-        for varied in _every_pick(matrix.vary):
-            yield _Choice(matrix=matrix, varied=varied, **axis_values)
-
-
-def _every_pick(values_by_name: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
-    """Every way to pick one value for each name."""
-    for values in itertools.product(*values_by_name.values()):
-        yield dict(zip(values_by_name, values, strict=True))
-
-
 class _Planner:
     def __init__(self, config: SweepConfig, hosts: str | None, on_slurm: bool) -> None:
         self._config = config
         self._hosts = hosts
         self._on_slurm = on_slurm
         self._settings_by_workload: dict[str, Settings] = {}
+        self._commands = CommandPlanner(config)
 
-    def choices(self) -> Iterator[_Choice]:
+    def choices(self) -> Iterator[Choice]:
         for matrix in self._config.matrix:
-            for choice in _combinations(matrix):
+            for choice in combinations(matrix):
                 if not matrix.each_host:
                     yield choice
                     continue
@@ -105,7 +59,26 @@ class _Planner:
                 for first_host in range(host_count):
                     yield dataclasses.replace(choice, first_host=first_host)
 
-    def point(self, choice: _Choice) -> Point:
+    def point(self, choice: Choice) -> Point:
+        place = self._place(choice)
+        if choice.matrix.command:
+            return self._commands.point(choice, place)
+        return self._point_of_workload(choice, place)
+
+    def _place(self, choice: Choice) -> Place:
+        slots = place_ranks(choice.ranks, self._free_slots(choice), choice.ranks_per_host, choice.matrix.spread)
+        link = None if choice.link is None or choice.link == "none" else link_bits_per_s(choice.link, "link")
+        partition = choice.partition or self._config.slurm.partition
+        return Place(
+            slots=slots,
+            hosts=choice.hosts,
+            ranks_per_host=choice.ranks_per_host if choice.ranks > 1 else None,
+            first_host=choice.first_host,
+            partition=partition if self._on_slurm else None,
+            link_bits_per_s=None if len(slots) == 1 else link,
+        )
+
+    def _point_of_workload(self, choice: Choice, place: Place) -> Point:
         matrix = choice.matrix
         workload = self._workload_settings(choice.workload)
         settings = _settings_of_one_rank(choice, workload)
@@ -128,9 +101,6 @@ class _Planner:
         if choice.engine == "horovod":
             settings = {"checkpoint.only_on_stop": True} | settings
 
-        slots = place_ranks(choice.ranks, self._free_slots(choice), choice.ranks_per_host, matrix.spread)
-        link = None if choice.link is None or choice.link == "none" else link_bits_per_s(choice.link, "link")
-        partition = choice.partition or self._config.slurm.partition
         point = Point(
             id="unnamed",
             study=matrix.name or Path(choice.workload).stem,
@@ -138,23 +108,18 @@ class _Planner:
             workload_digest=digest(workload),
             scaling=choice.scaling,
             ranks=choice.ranks,
-            slots=slots,
-            hosts=choice.hosts,
-            ranks_per_host=choice.ranks_per_host if choice.ranks > 1 else None,
-            first_host=choice.first_host,
-            partition=partition if self._on_slurm else None,
+            **place._asdict(),
             device=alone.device,
             batch=batch,
             precision=alone.precision,
             engine=choice.engine,
             exchange=exchange,
-            link_bits_per_s=None if len(slots) == 1 else link,
             varied=_as_config_reads_them(choice.varied, alone),
             labels=matrix.labels,
             settings=settings,
             work=scaled.work,
             unit="examples" if alone.batch.size else "target_tokens",
-            obstacle=_obstacle(choice, alone, slots),
+            obstacle=_obstacle(choice, alone, place.slots),
             chooses_rate=True,
         )
         return point.with_id()
@@ -164,7 +129,7 @@ class _Planner:
             self._settings_by_workload[workload] = read_settings(workload)
         return self._settings_by_workload[workload]
 
-    def _free_slots(self, choice: _Choice) -> list[int]:
+    def _free_slots(self, choice: Choice) -> list[int]:
         """The slots of each host, from the choice's first host on. Under Slurm, the hosts' names are not used."""
         hosts = choice.hosts or self._hosts
         if hosts:
@@ -177,7 +142,7 @@ class _Planner:
         return slots[first:] + slots[:first]
 
 
-def _settings_of_one_rank(choice: _Choice, workload: Settings) -> Settings:
+def _settings_of_one_rank(choice: Choice, workload: Settings) -> Settings:
     """What the choice changes in the workload, before the work is divided among the ranks."""
     matrix = choice.matrix
     overruled = sorted(choice.varied.keys() & _keys_decided_by_axes(choice))
@@ -194,13 +159,13 @@ def _settings_of_one_rank(choice: _Choice, workload: Settings) -> Settings:
     return settings
 
 
-def _settings_from_axes(choice: _Choice) -> Settings:
+def _settings_from_axes(choice: Choice) -> Settings:
     """The config keys that the matrix gives a value under the same name."""
     values = {"steps": choice.matrix.steps, "device": choice.device, "precision": choice.precision}
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _keys_decided_by_axes(choice: _Choice) -> set[str]:
+def _keys_decided_by_axes(choice: Choice) -> set[str]:
     keys = set(_settings_from_axes(choice))
     if choice.batch:
         keys.update(["batch.size", "batch.tokens"])
@@ -215,7 +180,7 @@ def _as_config_reads_them(settings: Settings, config: RunConfig) -> Settings:
     return {key: parsed.get(key, value) for key, value in settings.items()}
 
 
-def _obstacle(choice: _Choice, alone: RunConfig, slots: list[int]) -> str | None:
+def _obstacle(choice: Choice, alone: RunConfig, slots: list[int]) -> str | None:
     """Why the point cannot run, if that is clear already."""
     if choice.matrix.data == "required" and not alone.data.path:
         return "It needs real data. Give --data PATH."

@@ -86,6 +86,8 @@ class SweepRequest:
         hosts = self.hosts or previous.hosts
         points = _with_rates_kept(points_of(config, hosts, previous.slurm), previous)
         _require_no_credentials(points, previous)
+        if self.profile and all(point.command for point in points):
+            raise UserError("--profile is for hvbench's own workloads. A command must start its own profiler.")
         return SweepManifest(
             token=previous.token,
             created_s=previous.created_s,

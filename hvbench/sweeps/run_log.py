@@ -64,7 +64,14 @@ class RunLog:
             text = _RANK_PREFIX.sub("", line).strip()
             if _ERROR.fullmatch(text):
                 return text.removeprefix("Error: ")[:_LONGEST_QUOTE]
-        return None
+        return _last_words(first_to_end["rank"], first_to_end["status"], output) if first_to_end else None
+
+
+def _last_words(rank: str, status: str, output: str) -> str:
+    """How a rank ended that raised no exception, as when its shell found no program or its options were wrong."""
+    ending = f"Rank {rank} exited with status {status}"
+    errors = re.findall(rf"^\[{rank}\]<stderr>: *(\S.*)$", output, re.MULTILINE)
+    return f"{ending}: {errors[-1][:_LONGEST_QUOTE]}" if errors else f"{ending}."
 
 
 def _crash_in_words(rank: str, crash: signal.Signals) -> str:

@@ -38,6 +38,8 @@ class RunRecords:
         self._follower = RunFollower(folder.path, Window(rows=1), only=[tables.STEPS])
         self._recent_step: str | None = None
         self._next_read_s = 0.0
+        self._counted_bytes = 0
+        self._counted_steps = 0
 
     def launch(self) -> Launch | None:
         """The job's launch, or None if it has not recorded one."""
@@ -66,6 +68,26 @@ class RunRecords:
         done = f"step {int(steps.max()) + 1:,}"
         total = run.last.stored_count("steps")
         return f"{done}/{total:,}" if total else done
+
+    def steps_of_slowest_rank(self) -> int:
+        """The number of steps that every rank that was heard has recorded in the newest launch."""
+        step_bytes = self.step_bytes()
+        if step_bytes != self._counted_bytes:
+            self._counted_steps = self._read_steps_of_slowest_rank()
+            self._counted_bytes = step_bytes if self._counted_steps else 0
+        return self._counted_steps
+
+    def _read_steps_of_slowest_rank(self) -> int:
+        try:
+            run = self._follower.read()
+        except (UserError, OSError):
+            return 0
+        steps = run[tables.STEPS]
+        steps = steps[steps["launch"] == max(run.launches)]
+        done_by_rank = (steps["step"] + steps["span_steps"].fillna(1)).groupby(steps["rank"]).max()
+        if done_by_rank.empty or len(done_by_rank) < sum(rank.pid is not None for rank in run.last.ranks):
+            return 0
+        return int(done_by_rank.min()) - run.last.start_step
 
     def recent_step(self) -> str | None:
         """The `last_step` of some seconds ago, which is cheap enough to ask for at any time."""

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import secrets
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from hvbench.config.credentials import SECRET_NAMES_VARIABLE, Secrets
@@ -21,6 +22,7 @@ from hvbench.launch.signals import StopSignals
 from hvbench.launch.ssh import is_local
 from hvbench.rundir.sweep import ENDED, PlannedRun, Point, RunState, SweepDirectory, digest
 from hvbench.sweeps.command import command_of, hosts_for
+from hvbench.sweeps.command_runs import CommandWatch, why_not_the_points_job
 from hvbench.sweeps.comparability import DataCheck, has_result, require_unedited_workload
 from hvbench.sweeps.host_questions import has_checkpoint
 from hvbench.sweeps.progress import SweepProgress
@@ -31,10 +33,18 @@ from hvbench.sweeps.watchdog import Watchdog
 from hvbench.terminal import say
 
 _POLL_S = 0.2
+# After a command has been asked to stop, its launcher and its monitor have this long to end it and close its records.
+_COMMAND_ENDS_S = 90.0
 
 
 class Runner:
-    def __init__(self, sweep: SweepDirectory, environment: dict[str, str], allocation: list[str] | None = None) -> None:
+    def __init__(
+        self,
+        sweep: SweepDirectory,
+        environment: dict[str, str],
+        allocation: list[str] | None = None,
+        on_signal: Callable[[int], None] = lambda number: None,
+    ) -> None:
         """`environment` is that of the runs, with the sweep's variables in it. `allocation` is a Slurm job's nodes."""
         self._sweep = sweep
         self._allocation = allocation
@@ -46,7 +56,7 @@ class Runner:
         self._data_check = DataCheck(sweep, self._manifest)
         self._gpus_by_host: dict[str, int] = {}
         self._was_asked_to_stop = False
-        self.signals = StopSignals()
+        self.signals = StopSignals(on_signal)
 
     def run(self, runs: list[PlannedRun]) -> None:
         """Carries out those of the runs that have not ended, until all are done or the sweep is told to stop."""
@@ -74,7 +84,8 @@ class Runner:
             return
         self._kill_leftovers(state)
         folder = self._sweep.run_directory(run, state.attempt)
-        self._sweep.set_state(run, status="complete" if is_complete(folder) else "interrupted")
+        counts = is_complete(folder) and not (run.point.command and why_not_the_points_job(run.point, folder))
+        self._sweep.set_state(run, status="complete" if counts else "interrupted")
 
     def _run_one(self, run: PlannedRun, progress: SweepProgress) -> None:
         hosts = hosts_for(run.point, self._manifest.hosts, self._allocation)
@@ -121,6 +132,8 @@ class Runner:
         folder = self._sweep.run_directory(run, state.attempt)
         records = RunRecords(folder)
         command = command_of(run, self._config, hosts, folder.path, resume)
+        users_command = run.point.command
+        watch = CommandWatch(run.point, users_command, records, self._config.stall_s) if users_command else None
         with RunLog(self._sweep.log(run), command, self._secrets) as log:
             # It starts in /, because other hosts may lack the sweep's working directory.
             job = Job(
@@ -129,10 +142,19 @@ class Runner:
             watchdog = Watchdog(records, log, hosts=hosts, token=job.token, stall_s=self._config.stall_s)
             try:
                 with job, watchdog:
-                    why_hung = self._follow(run, job, records, watchdog, progress)
+                    why_hung = self._follow(run, job, records, watchdog, watch, progress)
+                    if watch:
+                        self._end_command(job)
             finally:
                 if not is_complete(folder):
                     self._kill_leftovers(state)
+
+        failure_in_log = log.quoted_failure() or f"The launcher exited with status {job.status}."
+        if watch:
+            ending = watch.ending(is_sweep_stopping=self.is_stopping, why_hung=why_hung, failure_in_log=failure_in_log)
+            cause = self._secrets.hidden_in(ending.cause) if ending.cause else None
+            self._sweep.set_state(run, status=ending.status, cause=cause)
+            return
 
         rank_0_host = hosts[0]
         if not is_local(rank_0_host) and (state.checkpoint_host or not folder.manifest.exists()):
@@ -140,8 +162,7 @@ class Runner:
             checkpoint_host = rank_0_host if can_continue_on(rank_0_host, folder) else None
             self._sweep.set_state(run, checkpoint_host=checkpoint_host)
 
-        failure = records.failure() or log.quoted_failure() or f"The launcher exited with status {job.status}."
-        self._store_ending(run, records, why_hung, failure)
+        self._store_ending(run, records, why_hung, records.failure() or failure_in_log)
 
     def _mark_running(self, run: PlannedRun, hosts: list[str], resume: bool) -> RunState:
         before = self._sweep.state(run)
@@ -158,7 +179,13 @@ class Runner:
         )
 
     def _follow(
-        self, run: PlannedRun, job: Job, records: RunRecords, watchdog: Watchdog, progress: SweepProgress
+        self,
+        run: PlannedRun,
+        job: Job,
+        records: RunRecords,
+        watchdog: Watchdog,
+        watch: CommandWatch | None,
+        progress: SweepProgress,
     ) -> str | None:
         """Returns when the job has ended or is to be killed. If it hangs, returns what the watchdog says of that."""
         can_save = run.point.engine == "horovod" and run.repeat is not None
@@ -166,6 +193,8 @@ class Runner:
         while job.status is None and not self.signals.is_insistent:
             progress.show_running(run, records.recent_step())
             if self.is_stopping and not can_save:
+                return None
+            if watch and watch.should_stop():
                 return None
             if self.is_stopping and not job.was_asked_to_stop:
                 job.stop()
@@ -179,6 +208,13 @@ class Runner:
                 return why_hung
             time.sleep(_POLL_S)
         return None
+
+    def _end_command(self, job: Job) -> None:
+        """Ends a user's command through its `monitor`, which then still writes the last steps and any hang's stacks."""
+        deadline_s = time.monotonic() + _COMMAND_ENDS_S
+        while job.status is None and not self.signals.is_insistent and time.monotonic() < deadline_s:
+            job.stop()
+            time.sleep(_POLL_S)
 
     def _store_ending(self, run: PlannedRun, records: RunRecords, why_hung: str | None, failure: str) -> None:
         """Stores the run's status. `failure` is its cause if the run neither finished, hung nor was stopped."""

@@ -37,18 +37,20 @@ _STEP_END_S = 5.0
 
 
 def run_job(sweep: SweepDirectory, run_ids: list[str]) -> None:
-    """Carries out the job's runs. If that breaks, a mark is left behind for the next `hvbench sweep` to find."""
+    """Carries out the job's runs, and takes away the mark that its script has left for the case that it breaks.
+
+    The mark stays if this process raises an error or is killed without warning, as when memory is full.
+    """
     job = os.environ["SLURM_JOB_ID"]
     mark = breakdown_mark(sweep, os.environ["SLURM_JOB_NAME"])
-    mark.unlink(missing_ok=True)
     try:
-        _run_and_requeue(sweep, run_ids, job)
+        _run_and_requeue(sweep, run_ids, job, mark)
     except Exception:
         mark.write_text(job)
         raise
 
 
-def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str) -> None:
+def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str, mark: Path) -> None:
     nodes = ask_slurm("scontrol", "show", "hostnames").split()
     say(f"Job {job} runs on {', '.join(nodes)}")
     runs = [run for run in sweep.read().runs if run.id in run_ids]
@@ -58,9 +60,11 @@ def _run_and_requeue(sweep: SweepDirectory, run_ids: list[str], job: str) -> Non
         ssh.write_text(_SSH_THROUGH_SRUN)
         ssh.chmod(0o755)
         os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
-        runner = Runner(sweep, launch_environment(), nodes)  # The job's script has set the sweep's variables.
+        # The job's script has set the sweep's variables. A job that Slurm kills after a signal has not broken.
+        runner = Runner(sweep, launch_environment(), nodes, on_signal=lambda number: mark.unlink(missing_ok=True))
         with _listening_in_a_step(nodes[0], on_sigterm=runner.ask_to_stop):
             runner.run(runs)
+    mark.unlink(missing_ok=True)
 
     unfinished = [run for run in runs if sweep.state(run).status not in ENDED]
     if not unfinished or sweep.stop_request.exists():

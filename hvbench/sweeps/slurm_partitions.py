@@ -141,11 +141,14 @@ def with_devices_decided(sweep: SweepDirectory, manifest: SweepManifest, partiti
     for point in manifest.points:
         device = None
         if point.device == "auto" and not point.obstacle and partitions.offer_gpus_to(point):
-            needs_cpus = isinstance(load_config(point.workload, point.settings).model, NetworkConfig)
             has_begun_on_cpus = (point.partition, point.workload) in begun_on_cpus
-            device = "cpu" if needs_cpus or has_begun_on_cpus else "gpu"
+            device = "cpu" if _needs_cpus(point) or has_begun_on_cpus else "gpu"
         points.append(point.model_copy(update={"settled_device": device}))
     return manifest.with_changes(points=points)
+
+
+def _needs_cpus(point: Point) -> bool:
+    return point.command is None and isinstance(load_config(point.workload, point.settings).model, NetworkConfig)
 
 
 def _workloads_begun_on_cpus(sweep: SweepDirectory, manifest: SweepManifest) -> set[tuple[str | None, str]]:

@@ -95,7 +95,7 @@ def script_of(
     lines += [directive(option) for option in options_of(job, runs, slurm, memory_option)]
     lines.append(f"exec >> {shell_words(job.log(sweep))} 2>&1")
     lines.append("trap '' USR1")  # The warning of the time limit must not end the job before Python listens for it.
-    lines.append(f'echo "$SLURM_JOB_ID" > {shell_words(breakdown_mark(sweep, job.name))}  # Until the runs begin.')
+    lines.append(f'echo "$SLURM_JOB_ID" > {shell_words(breakdown_mark(sweep, job.name))}  # Until it ends in order.')
     if slurm.modules:
         lines.append("type module > /dev/null 2>&1 || { path=$PATH; source /etc/profile; PATH=$path; }")
     lines += [f"module load {shell_words(module)} || exit" for module in slurm.modules]

@@ -70,7 +70,7 @@ def test_watching_and_reading_work(hvbench, arguments, output):
         "netbench",
         "evaluate stored",
         "translate stored",
-        "sweep scaling",
+        "sweep wait-free",
         "tune adam -w mnist-mlp --data digits",
         "checkpoint export stored -o exported",
     ],
@@ -78,6 +78,12 @@ def test_watching_and_reading_work(hvbench, arguments, output):
 def test_what_needs_training_libraries_names_setup_in_one_line(hvbench, command):
     (line,) = hvbench(*command.split(), status=2).stderr.splitlines()
     assert line.endswith("which is not installed; run: hvbench setup")
+
+
+def test_a_sweep_starts_the_ranks_of_a_users_command(hvbench, tmp_path):
+    (tmp_path / "s.toml").write_text('repeats = 1\n[matrix]\nranks = 2\ncommand = "touch rank-$RANK-of-$HOROVOD_SIZE"')
+    assert "No steps were seen" in hvbench("sweep", "s.toml", status=1).stdout
+    assert sorted(path.name for path in tmp_path.glob("rank-*")) == ["rank-0-of-2", "rank-1-of-2"]
 
 
 def test_the_launcher_names_setup(python):

@@ -9,7 +9,7 @@ import pytest
 from hvbench.rundir.sweep import SweepDirectory
 from tests.support import fake_nvidia, launcher_without_gpus
 from tests.support.launch import lab_shell, needs_slurm, wait_until
-from tests.support.sweeps import states, statuses, write_sweep
+from tests.support.sweeps import states, statuses, write_commands, write_sweep
 
 pytestmark = [pytest.mark.cluster, needs_slurm]
 
@@ -97,6 +97,20 @@ def test_a_job_that_broke_unwatched_is_not_submitted_again(shell, tmp_path, is_f
     assert state.status == "failed"
     assert ("broke" if is_forgotten else "ended as FAILED") in state.cause
     assert "module" in state.cause
+
+
+def test_a_job_that_was_killed_without_warning_leaves_its_mark_and_a_cancelled_one_does_not(shell, tmp_path):
+    """The command is a child of the keeper, the launcher, the monitor and then the job's own process."""
+    kill_job = "p=$$; for _ in 1 2 3 4; do p=$(cut -d' ' -f4 /proc/$p/stat); done; kill -9 $p"
+    for name, command in (("killed", kill_job), ("cancelled", "touch started; sleep 600")):
+        file = write_commands(tmp_path / f"{name}.json", {"command": command, "device": "cpu"})
+        shell.run("hvbench", "sweep", file, "--slurm", "--run-dir", tmp_path / name, "--no-wait")
+    wait_until(lambda: (tmp_path / "started").exists() and len(jobs(shell, "%i")) == 1)
+    shell.run("scancel", "--me")
+    wait_until(lambda: not jobs(shell, "%i"))
+
+    assert [path.parts[-3] for path in tmp_path.glob("*/slurm/*.broken")] == ["killed"]
+    assert statuses(tmp_path / "cancelled") == ["interrupted"]
 
 
 def test_a_stored_sweep_keeps_its_finished_runs_and_their_device(shell, stand_ins, tmp_path):

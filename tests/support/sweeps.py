@@ -23,6 +23,11 @@ def write_sweep(path, *matrices, **top):
     return path
 
 
+def write_commands(path, *matrices, **top):
+    path.write_text(json.dumps({"repeats": 1, **top, "matrix": list(matrices)}))
+    return path
+
+
 def plan(file, folder, hosts=None):
     """(directory, manifest) of a sweep that has run nothing yet."""
     sweep, manifest = SweepRequest(str(file), hosts=hosts, run_dir=folder, command=["hvbench"]).plan()

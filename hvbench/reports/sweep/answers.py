@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from hvbench import units
 from hvbench.analysis.studies.speed import Interval
+from hvbench.analysis.studies.sweep.axes import method_of
 from hvbench.analysis.studies.sweep.repeats import Repeats
 from hvbench.analysis.studies.sweep.runs import ValidationLoss
-from hvbench.analysis.studies.sweep.scaling import PayingLimit, ScaledSeries, SeriesGroup
+from hvbench.analysis.studies.sweep.scaling import Lead, PayingLimit, ScaledSeries, SeriesGroup
 from hvbench.reports.intervals import interval_text
 from hvbench.reports.outline import AnsweredQuestion
 from hvbench.reports.sweep.wording import exchange_name, group_title, method_name, name_of
@@ -25,8 +26,35 @@ class _Gain(NamedTuple):
 
 
 def group_answers(group: SeriesGroup) -> list[AnsweredQuestion]:
-    answers = [_paying_answer(group), _gain_answer(group), _learning_answer(group)]
+    answers = [_fastest_answer(group), _paying_answer(group), _gain_answer(group), _learning_answer(group)]
     return [answer for answer in answers if answer is not None]
+
+
+def _fastest_answer(group: SeriesGroup) -> AnsweredQuestion | None:
+    leads = group.leads
+    if not leads:
+        return None
+    largest = leads[-1]
+    point = largest.fastest.point
+    ranks = units.counted(point.ranks, "rank")
+    answer = f"On {ranks}, none that stands out from the noise."
+    if largest.ratio.is_above(1):
+        doubt = ", in a single run" if len(largest.fastest.runs) == 1 else ""
+        answer = f"On {ranks}, {method_name(method_of(point))}{doubt}."
+    details = [_lead_text(lead) for lead in leads]
+    if point.unit == "batches":
+        details.append("This counts batches, so it holds only if the commands' batches are equally large.")
+    else:
+        details.append("This counts examples a second, and not how many of them a command needs to learn.")
+    return AnsweredQuestion(f"{group_title(group)}: which command is fastest?", answer, " ".join(details))
+
+
+def _lead_text(lead: Lead) -> str:
+    point = lead.fastest.point
+    return (
+        f"On {units.counted(point.ranks, 'rank')}, {method_name(method_of(point))} is {interval_text(lead.ratio)} "
+        f"times as fast as {method_name(method_of(lead.second.point))}."
+    )
 
 
 def _paying_answer(group: SeriesGroup) -> AnsweredQuestion | None:
@@ -35,7 +63,7 @@ def _paying_answer(group: SeriesGroup) -> AnsweredQuestion | None:
         return None
     methods_by_limit: dict[str, list[str]] = {}
     for series, pays in limits:
-        methods_by_limit.setdefault(_limit_text(pays), []).append(method_name(series.engine, series.exchange))
+        methods_by_limit.setdefault(_limit_text(pays), []).append(method_name(series.method))
     if len(methods_by_limit) == 1:
         (answer,) = methods_by_limit
     else:
@@ -69,7 +97,7 @@ def _speedups_text(series: ScaledSeries, pays: PayingLimit) -> str:
     from_the_limit = [scaled for scaled in series.points if scaled.ranks >= pays.up_to_ranks]
     shown = [scaled for scaled in from_the_limit[:2] if scaled.ranks != series.baseline_ranks]
     speedups = " and ".join(f"{interval_text(scaled.speedup)} on {scaled.ranks} ranks" for scaled in shown)
-    text = f"{method_name(series.engine, series.exchange)}: a speed-up of {speedups}"
+    text = f"{method_name(series.method)}: a speed-up of {speedups}"
     if pays.fastest_ranks not in (series.baseline_ranks, *(scaled.ranks for scaled in shown)):
         text += f", fastest on {pays.fastest_ranks}"
     if pays.within_noise_of_ranks:
@@ -81,9 +109,9 @@ def _gain_answer(group: SeriesGroup) -> AnsweredQuestion | None:
     gains = []
     for series in group.series:
         for scaled in series.points:
-            if series.exchange and scaled.gain:
+            if series.method.exchange and scaled.gain:
                 is_single_run = len(scaled.repeats.runs) == 1
-                gains.append(_Gain(exchange_name(series.exchange), scaled.ranks, scaled.gain, is_single_run))
+                gains.append(_Gain(exchange_name(series.method.exchange), scaled.ranks, scaled.gain, is_single_run))
     if not gains:
         return None
     better = [gain for gain in gains if gain.share.is_above(0)]
@@ -132,7 +160,7 @@ def _learning_text(repeats: Repeats) -> str:
     point = repeats.point
     summary = repeats.median_run.summary
     text = (
-        f"{method_name(point.engine, point.exchange)} on {units.counted(point.ranks, 'rank')}: "
+        f"{method_name(method_of(point))} on {units.counted(point.ranks, 'rank')}: "
         f"from {units.figure(summary.validation[0].loss)} to {units.figure(summary.validation[-1].loss)}"
     )
     if summary.test_accuracy is not None:

@@ -14,6 +14,7 @@ from hvbench.reports.json_text import plain
 from hvbench.reports.sweep.loading import Verdicts
 from hvbench.reports.sweep.wording import date_text, name_of
 from hvbench.reports.wording.verdict import bottleneck_json
+from hvbench.rundir.sweep import PointCommand
 
 _KEYS_OF_A_PLANNED_POINT = {
     "id",
@@ -22,12 +23,10 @@ _KEYS_OF_A_PLANNED_POINT = {
     "ranks",
     "slots",
     "partition",
-    "batch",
     "engine",
     "exchange",
     "link_bits_per_s",
     "varied",
-    "work",
     "unit",
 }
 
@@ -73,6 +72,9 @@ def _point(result: PointResult, verdicts: Verdicts) -> dict[str, Any]:
     planned = {
         "name": name_of(result.name),
         "workload": result.point.workload_name,
+        **_command(result.point.command),
+        "batch": result.point.batch or None,
+        "work": result.point.work or None,
         **result.point.model_dump(include=_KEYS_OF_A_PLANNED_POINT),
     }
     repeats = result.repeats
@@ -93,6 +95,11 @@ def _point(result: PointResult, verdicts: Verdicts) -> dict[str, Any]:
         "fewer_cores_than_ranks": repeats.lacks_cores,
         "bottleneck": _bottleneck(repeats, verdicts),
     }
+
+
+def _command(command: PointCommand | None) -> dict[str, str]:
+    """The key that only the results of a user's command have."""
+    return {"command": command.text} if command else {}
 
 
 def _bottleneck(repeats: Repeats, verdicts: Verdicts) -> dict[str, Any]:
@@ -117,8 +124,9 @@ def _group(group: SeriesGroup) -> dict[str, Any]:
 
 def _series(series: ScaledSeries) -> dict[str, Any]:
     return {
-        "engine": series.engine,
-        "exchange": series.exchange,
+        "engine": series.method.engine,
+        "exchange": series.method.exchange,
+        **_command(series.method.command),
         "baseline_ranks": series.baseline_ranks,
         "points": [_scaled_point(scaled) for scaled in series.points],
         "pays": dataclasses.asdict(series.pays) if series.pays else None,
@@ -149,6 +157,7 @@ def machine_json(row: ComparedResult) -> dict[str, Any]:
         "ranks": repeats.point.ranks,
         "engine": repeats.point.engine,
         "exchange": repeats.point.exchange,
+        **_command(repeats.point.command),
         "partition": repeats.point.partition,
         "unit": repeats.point.unit,
         "hosts": list(setup.hosts),

@@ -7,6 +7,7 @@ from pathlib import Path
 from hvbench.analysis.causes.verdict import judge
 from hvbench.analysis.measures.measured_run import UNUSED_COLUMNS, MeasuredRun, measure
 from hvbench.analysis.report import analyse
+from hvbench.analysis.studies.sweep.commands import with_commands_settled
 from hvbench.analysis.studies.sweep.curve import PredictedCurve, predicted_curve, run_to_predict_from
 from hvbench.analysis.studies.sweep.repeats import Repeats, one_rank_step, repeats_by_point
 from hvbench.analysis.studies.sweep.report import LeftOut, Sweep
@@ -18,7 +19,7 @@ from hvbench.reports.wording.alerts import word_alerts
 from hvbench.reports.wording.verdict import WordedVerdict, word_verdict
 from hvbench.rundir.lock import is_locked
 from hvbench.rundir.reader import read_run
-from hvbench.rundir.sweep import PlannedRun, SweepDirectory, SweepManifest
+from hvbench.rundir.sweep import PlannedRun, Point, SweepDirectory, SweepManifest
 from hvbench.terminal import Progress
 
 Verdicts = dict[str, WordedVerdict]
@@ -80,7 +81,7 @@ def load_sweep(directory: SweepDirectory, manifest: SweepManifest) -> LoadedSwee
     place_of_point = {point.id: place for place, point in enumerate(manifest.points)}
     in_order = sorted(runs.values(), key=lambda run: place_of_point[run.planned.point.id])
     sweep = Sweep(directory.path.resolve().name, manifest, in_order, is_running=bool(is_locked(directory)))
-    return LoadedSweep(sweep, verdicts)
+    return LoadedSweep(with_commands_settled(sweep), verdicts)
 
 
 def _read_run(
@@ -125,12 +126,17 @@ def predicted_curves(sweep: Sweep) -> dict[str, PredictedCurve]:
     for series in series_of(sweep.manifest.points):
         points = measured_points(series, measured)
         basis = run_to_predict_from(points)
-        if basis is None:
+        if basis is None or not _has_known_batches(points[0].point):
             continue
         curve = predicted_curve(points, basis, _measured(basis.path))
         if curve:
             curves[series.key] = curve
     return curves
+
+
+def _has_known_batches(point: Point) -> bool:
+    """Whether it is known which batch a rank would have on any number of ranks."""
+    return point.scaling != "other" and (point.scaling != "strong" or point.unit != "batches")
 
 
 def _measured(path: Path) -> MeasuredRun:

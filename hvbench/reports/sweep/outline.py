@@ -11,7 +11,14 @@ from hvbench.reports.sweep.answers import group_answers
 from hvbench.reports.sweep.loading import Verdicts
 from hvbench.reports.sweep.machines import fingerprint_tables, hosts_and_dates_table, peers_verdict
 from hvbench.reports.sweep.plots import MAX_PLOTTED_GROUPS
-from hvbench.reports.sweep.tables import commands_table, lost_runs_table, results_table, runs_table, verdicts_table
+from hvbench.reports.sweep.tables import (
+    commands_table,
+    lost_runs_table,
+    programs_table,
+    results_table,
+    runs_table,
+    verdicts_table,
+)
 from hvbench.reports.sweep.wording import synthetic_notice, title_in
 from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.verdict import cause_title
@@ -22,6 +29,7 @@ def sweep_outline(report: SweepReport, verdicts: Verdicts, directory: Path) -> O
     tables = [results_table(group, verdicts) for group in report.groups]
     tables.append(lost_runs_table(report))
     appendix = [
+        programs_table(report),
         verdicts_table(report, verdicts),
         runs_table(report, directory),
         *fingerprint_tables(report.machines),
@@ -96,6 +104,7 @@ def _notices(report: SweepReport) -> list[str]:
     synthetic_matrices = [repeats.point.study for repeats in points if repeats.median_run.summary.synthetic_data]
     if synthetic_matrices:
         notices.append(synthetic_notice(synthetic_matrices))
+    notices += _notices_on_commands(report)
     short_of_cores = sum(repeats.lacks_cores for repeats in points)
     if short_of_cores:
         notices.append(
@@ -110,6 +119,32 @@ def _notices(report: SweepReport) -> list[str]:
         )
     if len(report.groups) > MAX_PLOTTED_GROUPS:
         notices.append(f"The first {MAX_PLOTTED_GROUPS} groups are plotted. The tables and results.csv have all.")
+    return notices
+
+
+def _notices_on_commands(report: SweepReport) -> list[str]:
+    """What the report has assumed of a user's program, and where the program did not do as the sweep's file says."""
+    without_examples = []
+    with_other_batches = []
+    for repeats in report.measured:
+        point = repeats.point
+        if point.command is None:
+            continue
+        if point.unit == "batches":
+            without_examples.append(point.command.label)
+        elif point.scaling == "other" or (point.scaling == "strong") != (point.command.scaling == "strong"):
+            with_other_batches.append(point.command.label)
+    notices = []
+    if without_examples:
+        notices.append(
+            f"The probe could not count the examples of {listed(without_examples)}, so speed is in batches of one "
+            "rank alone. This assumes that the program shares its batch among the ranks as `scaling` says."
+        )
+    if with_other_batches:
+        notices.append(
+            f"The batch of {listed(with_other_batches)} did not change with the ranks as `scaling` says. The figures "
+            "follow the examples that the probe counted, which are the first dimension of the model's input."
+        )
     return notices
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hvbench.analysis.studies.grouping import grouped
+from hvbench.analysis.studies.sweep.axes import method_of
 from hvbench.analysis.studies.sweep.machines import ComparedResult
 from hvbench.analysis.studies.sweep.repeats import Repeats
 from hvbench.analysis.studies.sweep.scaling import SeriesGroup
@@ -54,7 +55,7 @@ def _loss_figure(points: list[Repeats]) -> Figure:
             linestyle="--" if is_odd else "-",
             marker="x" if is_odd else "o",
             markersize=4,
-            label=f"{short_method_name(point.engine, point.exchange)} on {point.ranks}",
+            label=f"{short_method_name(method_of(point))} on {point.ranks}",
         )
     axes.set(xlabel="epoch", xlim=(0, None), ylim=(0, None))
     legend_above(axes)

@@ -97,8 +97,11 @@ def _gain(group: SeriesGroup) -> Figure:
     return figure
 
 
-def _colour(series: ScaledSeries) -> str:
-    return _COLOURS.get((series.engine, series.exchange), BLUE)
+def _colour(series: ScaledSeries, place: int) -> str:
+    """An engine and exchange have one colour in every plot. Commands take theirs by their `place` in the group."""
+    if series.method.command:
+        return SERIES_COLOURS[place % len(SERIES_COLOURS)]
+    return _COLOURS.get((series.method.engine, series.method.exchange), BLUE)
 
 
 def _draw_measured(
@@ -106,7 +109,7 @@ def _draw_measured(
 ) -> None:
     """Draw a line with intervals for each series. A point that had fewer cores than ranks is hollow."""
     for place, series in enumerate(all_series):
-        colour = _colour(series)
+        colour = _colour(series, place)
         # The series stand side by side, or the intervals at one number of ranks would hide each other.
         shift = 1.02 ** (place - (len(all_series) - 1) / 2)
         positions = []
@@ -122,16 +125,16 @@ def _draw_measured(
             faces.append("white" if scaled.repeats.lacks_cores else colour)
             if interval.low is not None and interval.high is not None:
                 axes.vlines(position, interval.low / scale, interval.high / scale, colour, linewidth=1, alpha=0.55)
-        axes.plot(positions, values, color=colour, label=short_method_name(series.engine, series.exchange))
+        axes.plot(positions, values, color=colour, label=short_method_name(series.method))
         axes.scatter(positions, values, s=20, facecolors=faces, edgecolors=colour, zorder=3)
 
 
 def _draw_predicted(axes: Axes, group: SeriesGroup, figure_of: Callable[[PredictedPoint], float]) -> None:
-    for series in group.series:
+    for place, series in enumerate(group.series):
         if series.prediction:
             ranks = [predicted.ranks for predicted in series.prediction.points]
             values = [figure_of(predicted) for predicted in series.prediction.points]
-            axes.plot(ranks, values, ":", color=_colour(series), linewidth=1.1)
+            axes.plot(ranks, values, ":", color=_colour(series, place), linewidth=1.1)
     if any(series.prediction for series in group.series):
         axes.plot([], [], ":", color=SLATE, label="predicted")
 

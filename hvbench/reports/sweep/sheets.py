@@ -14,6 +14,7 @@ _RESULTS_COLUMNS = [
     "run_time_s", "run_time_low_s", "run_time_high_s", "unit", "speed", "speed_low", "speed_high", "baseline_ranks",
     "speedup", "speedup_low", "speedup_high", "efficiency", "efficiency_low", "efficiency_high",
     "gain", "gain_low", "gain_high", "waiting_share", "compute_slowdown", "predicted_run_time_s", "bottleneck", "point",
+    "command",
 ]
 _RUNS_COLUMNS = [
     "id", "point", "repeat", "status", "cause", "hosts", "started_s", "step_s", "speed", "run_time_s",
@@ -23,6 +24,7 @@ _HARDWARE_COLUMNS = [
     "test", "ranks", "engine", "exchange", "hosts", "partition", "date", "sweep", "repeats", "synthetic_data",
     "unit", "speed", "speed_low", "speed_high", "slow", "ratio_to_other_nodes", "ratio_to_other_dates",
     "test_fingerprint", "hardware_fingerprint", "software_fingerprint", "hardware", "memory_bytes", "software",
+    "command",
 ]
 # fmt: on
 

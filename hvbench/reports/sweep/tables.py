@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from hvbench import units
+from hvbench.analysis.studies.sweep.axes import method_of
 from hvbench.analysis.studies.sweep.repeats import Repeats
 from hvbench.analysis.studies.sweep.report import SweepReport
 from hvbench.analysis.studies.sweep.runs import CountedRun, SweepRun, UncountedRun, status_of
@@ -20,7 +21,7 @@ _STATUSES_OF_LOST_RUNS = ("failed", "hung", "skipped", "unusable")
 
 def results_table(group: SeriesGroup, verdicts: Verdicts) -> Table:
     speed_label = UNIT_LABELS[group.points[0].repeats.point.unit].capitalize()
-    header = ["Engine", "Ranks", "Hosts", "Run time", speed_label]
+    header = [_kind_of_method(group).capitalize(), "Ranks", "Hosts", "Run time", speed_label]
     if group.varies_ranks:
         header += ["Speed-up", "Efficiency"]
     header += ["Waiting", "Limit"]
@@ -29,7 +30,7 @@ def results_table(group: SeriesGroup, verdicts: Verdicts) -> Table:
         repeats = scaled.repeats
         point = repeats.point
         cells = [
-            method_name(point.engine, point.exchange),
+            method_name(method_of(point)),
             f"{point.ranks} †" if repeats.lacks_cores else str(point.ranks),
             str(len(point.slots)),
             interval_text(repeats.run_time_s, units.duration),
@@ -42,25 +43,45 @@ def results_table(group: SeriesGroup, verdicts: Verdicts) -> Table:
     return Table(group_title(group), header, rows, _results_note(group), is_main=True)
 
 
+def _kind_of_method(group: SeriesGroup) -> str:
+    return "command" if group.series[0].method.command else "engine"
+
+
 def _results_note(group: SeriesGroup) -> str:
     sentences = [
         "Run time is that of the training steps at their measured pace, without start-up.",
         "In brackets: 95% intervals over the repeats.",
         "Waiting is the share of a step spent in the exchange or on a slower rank.",
     ]
+    if group.series[0].method.command:
+        sentences.insert(1, _work_text(group))
     if group.varies_ranks:
         baselines = sorted({series.baseline_ranks for series in group.series})
-        sentences.append(f"Speed-up is against the same engine's fewest ranks: {listed(baselines)}.")
+        sentences.append(f"Speed-up is against the same {_kind_of_method(group)}'s fewest ranks: {listed(baselines)}.")
         summaries = [scaled.repeats.median_run.summary for scaled in group.points]
         threads = sorted({summary.threads for summary in summaries if summary.device == "cpu" and summary.threads})
         if len(threads) > 1:
+            setting = "environment.OMP_NUM_THREADS" if group.series[0].method.command else "threads"
             sentences.append(
                 f"A rank had {listed(threads)} threads, as the cores allowed, so more ranks were not "
-                "simply more hardware. --set threads=1 holds that fixed."
+                f"simply more hardware. --set {setting}=1 holds that fixed."
             )
     if any(scaled.repeats.lacks_cores for scaled in group.points):
         sentences.append("† Fewer cores than ranks.")
     return " ".join(sentences)
+
+
+def _work_text(group: SeriesGroup) -> str:
+    """The work that each command's run time is for, which the sweep's file need not say."""
+    works = []
+    for series in group.series:
+        point = series.points[0].repeats.point
+        if group.scaling == "weak":
+            amount = f"{point.work // point.ranks:,} {point.unit} a rank"
+        else:
+            amount = f"{point.work:,} {point.unit} in all"
+        works.append(f"{amount} with {method_name(series.method)}")
+    return f"It is for {listed(works)}."
 
 
 def _limit_cell(repeats: Repeats, verdicts: Verdicts) -> str:
@@ -109,6 +130,17 @@ def runs_table(report: SweepReport, directory: Path) -> Table:
         rows.append([title_in(report, run.planned.point), _repeat_name(run), status, units.duration(run_time_s), path])
     note = "`hvbench report` on a run's directory tells all about it."
     return Table("Runs", ["Point", "Repeat", "Status", "Run time", "Directory"], rows, note)
+
+
+def programs_table(report: SweepReport) -> Table:
+    """The user's commands that the labels stand for."""
+    rows = []
+    for point in report.sweep.manifest.points:
+        if point.command:
+            row = [point.study, point.command.label, point.command.text, point.command.start, point.command.folder]
+            if row not in rows:
+                rows.append(row)
+    return Table("Your commands", ["Matrix", "Name", "Command", "Start", "Folder"], rows)
 
 
 def commands_table(commands: list[list[str]]) -> Table:

@@ -4,18 +4,19 @@ import datetime
 from typing import Any
 
 from hvbench import units
-from hvbench.analysis.studies.sweep.axes import PLACE_AXES, Distinction
+from hvbench.analysis.studies.sweep.axes import PLACE_AXES, Distinction, Method, method_of
 from hvbench.analysis.studies.sweep.report import SweepReport
 from hvbench.analysis.studies.sweep.scaling import SeriesGroup
 from hvbench.reports.labels import ENGINE_LABELS
 from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.sweep import Point
 
-UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s"}
+UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s", "batches": "batches/s"}
 _SCALING_LABELS = {
     "weak": "weak scaling",
     "strong": "strong scaling, batch divided",
     "strong_steps": "strong scaling, steps divided",
+    "other": "the program changes its batch with the ranks",
 }
 
 
@@ -39,24 +40,26 @@ def _axis_text(axis: str, value: Any) -> str:
             return f"{value} per host"
         case "first_host":
             return f"host {value + 1}"
-    return f"{axis} {value}"
+    return f"{axis.strip('{}')} {value}"
 
 
 def exchange_name(exchange: str) -> str:
     return exchange.replace("_", "-")
 
 
-def method_name(engine: str, exchange: str | None) -> str:
-    """An engine with its exchange, as in "Horovod wait-free"."""
-    engine_name = ENGINE_LABELS.get(engine, engine)
-    return f"{engine_name} {exchange_name(exchange)}" if exchange else engine_name
+def method_name(method: Method) -> str:
+    """An engine with its exchange, as in "Horovod wait-free", or the label of a command."""
+    if method.command:
+        return method.command.label
+    engine_name = ENGINE_LABELS.get(method.engine, method.engine)
+    return f"{engine_name} {exchange_name(method.exchange)}" if method.exchange else engine_name
 
 
-def short_method_name(engine: str, exchange: str | None) -> str:
+def short_method_name(method: Method) -> str:
     """A method's name for a legend, where Horovod goes by its exchange alone."""
-    if engine == "horovod" and exchange:
-        return exchange_name(exchange)
-    return method_name(engine, exchange)
+    if method.engine == "horovod" and method.exchange:
+        return exchange_name(method.exchange)
+    return method_name(method)
 
 
 def group_title(group: SeriesGroup) -> str:
@@ -64,7 +67,7 @@ def group_title(group: SeriesGroup) -> str:
 
 
 def point_title(name: Distinction, point: Point) -> str:
-    return f"{name_of(name)}, {units.counted(point.ranks, 'rank')}, {method_name(point.engine, point.exchange)}"
+    return f"{name_of(name)}, {units.counted(point.ranks, 'rank')}, {method_name(method_of(point))}"
 
 
 def title_in(report: SweepReport, point: Point) -> str:

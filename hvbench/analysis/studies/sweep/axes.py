@@ -3,21 +3,21 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hvbench.analysis.studies.grouping import grouped
-from hvbench.rundir.sweep import Point
+from hvbench.rundir.sweep import Point, PointCommand
 
 Axes = dict[str, Any]
 """Values by the name of their axis, which may be any config key. A test's fingerprint is a digest of them."""
 
-METHOD_AXES = ("engine", "exchange")
+METHOD_AXES = ("engine", "exchange", "command")
 PLACE_AXES = ("hosts", "first_host", "partition", "ranks_per_host")
 # A point lacks these where they cannot matter to it.
 OPTIONAL_AXES = ("exchange", "ranks_per_host", "link_bits_per_s")
 
 _MATRIX_AXIS = "study"
-_NOT_IN_A_NAME = (_MATRIX_AXIS, "workload_digest", "scaling", *METHOD_AXES)
+_NOT_IN_A_NAME = (_MATRIX_AXIS, "workload_digest", "scaling", "unit", *METHOD_AXES)
 _AXES_THAT_DECIDE_THE_WORK = {"batch", "workload", "steps"}
 _SETTINGS_THAT_FOLLOW_FROM_AXES = (
     "steps",
@@ -39,8 +39,49 @@ class Distinction:
     values: Axes
 
 
+class Method(NamedTuple):
+    """What tells the series of a group apart."""
+
+    engine: str
+    exchange: str | None
+    command: PointCommand | None
+
+
+def method_of(point: Point) -> Method:
+    return Method(point.engine, point.exchange, point.command)
+
+
 def axes_of(point: Point) -> Axes:
     """All that defines a point, except its number of ranks and the axes that cannot matter to it."""
+    axes = _axes_of_command(point, point.command) if point.command else _axes_of_workload(point)
+    if point.ranks == 1:
+        axes = without(axes, ("exchange", "ranks_per_host"))
+    if len(point.slots) == 1:
+        axes = without(axes, ("link_bits_per_s",))
+    return axes
+
+
+def _axes_of_command(point: Point, command: PointCommand) -> Axes:
+    """The measured batch and work are no axes, so that commands with different ones can be compared."""
+    axes: Axes = {
+        _MATRIX_AXIS: point.study,
+        "scaling": point.scaling,
+        "unit": point.unit,
+        "device": point.device,
+        "batch": command.batch,
+        "steps": command.steps,
+        "duration_s": command.duration_s,
+        "folder": command.folder,
+        "link_bits_per_s": point.link_bits_per_s,
+        **point.model_dump(include=set(PLACE_AXES)),
+        "engine": point.engine,
+        "command": (command.text, command.start, command.scaling, point.workload_digest),
+    }
+    # In braces, a placeholder's name cannot be taken for another axis.
+    return axes | {f"{{{name}}}": value for name, value in point.varied.items()}
+
+
+def _axes_of_workload(point: Point) -> Axes:
     axes: Axes = {
         "workload": point.workload_name,
         _MATRIX_AXIS: point.study,
@@ -59,12 +100,7 @@ def axes_of(point: Point) -> Axes:
         "work": point.work // point.ranks if point.scaling == "weak" else point.work,
     }
     axes |= without(point.settings, _SETTINGS_THAT_FOLLOW_FROM_AXES)
-    axes |= point.varied
-    if point.ranks == 1:
-        axes = without(axes, ("exchange", "ranks_per_host"))
-    if len(point.slots) == 1:
-        axes = without(axes, ("link_bits_per_s",))
-    return axes
+    return axes | point.varied
 
 
 def without(axes: Axes, names: Collection[str]) -> Axes:

@@ -12,7 +12,15 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.uncertainty import Estimate
 from hvbench.analysis.studies.grouping import grouped
 from hvbench.analysis.studies.speed import Interval, interval_of
-from hvbench.analysis.studies.sweep.runs import CountedRun, RunSummary, SweepRun, counted_runs, lacks_cores
+from hvbench.analysis.studies.sweep.runs import (
+    CountedRun,
+    RunSummary,
+    SweepRun,
+    are_alike,
+    counted_runs,
+    examples_per_step,
+    lacks_cores,
+)
 from hvbench.rundir.sweep import Point
 
 
@@ -93,7 +101,7 @@ def repeats_by_point(runs: list[SweepRun]) -> dict[str, Repeats]:
 
 def has_same_step(point: Point, baseline: Repeats, *, threads: int | None, is_short_of_cores: bool) -> bool:
     """Whether a rank of `point` does the same work with the same means as a rank of the baseline."""
-    if point.scaling == "strong" or is_short_of_cores:
+    if point.scaling in ("strong", "other") or is_short_of_cores:
         return False
     return threads == baseline.median_run.summary.threads
 
@@ -103,6 +111,10 @@ def one_rank_step(point: Point, measured: MeasuredRun, alone: Repeats) -> OneRan
     threads = measured.run.last.ranks[0].threads
     if not has_same_step(point, alone, threads=threads, is_short_of_cores=lacks_cores(measured)):
         return None
+    examples = examples_per_step(measured)
+    examples_alone = alone.median_run.summary.examples_per_step
+    if point.command and examples and examples_alone and not are_alike(examples / point.ranks, examples_alone):
+        return None  # The program divides its batch, although the sweep's file does not say so.
     return OneRankStep(
         step_s=alone.step_s,
         cores_used=alone.mean(lambda summary: summary.cores_used),

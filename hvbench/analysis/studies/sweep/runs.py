@@ -1,8 +1,11 @@
 """Each run of a sweep in a few figures, so that only one run's tables need to be in memory at a time."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from hvbench.analysis.causes.finding import Finding
 from hvbench.analysis.measures.measured_run import MeasuredRun
@@ -13,6 +16,9 @@ from hvbench.analysis.studies.speed import speed_of
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
 from hvbench.rundir.sweep import PlannedRun, Point
+
+# Two batches or numbers of steps that differ by less than this share count as the same.
+_ALIKE_WITHIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,11 @@ class RunSummary:
     """What a sweep's report needs of a run that counts."""
 
     speed: Estimate
+    """In the point's unit."""
+    steps_per_s: Estimate
+    steps: int
+    examples_per_step: float | None
+    """The examples of all ranks in the median step, if every step of every rank has its count."""
     started_s: float
     launches: int
     hosts: list[str]
@@ -102,8 +113,17 @@ def summarise(point: Point, measured: MeasuredRun, report: RunReport) -> RunSumm
     launch = measured.run.last
     has_quality = not launch.synthetic_data
     memories_bytes = [host.memory_bytes for host in launch.hosts if host.memory_bytes]
+    steps_per_s = speed_of(measured.timed, "steps")
+    examples = examples_per_step(measured)
+    # The speed of a command without examples gets its unit once all runs of its series are known.
+    speed = steps_per_s
+    if point.unit != "batches" and (examples or not point.command):
+        speed = speed_of(measured.timed, point.unit)
     return RunSummary(
-        speed=speed_of(measured.timed, point.unit),
+        speed=speed,
+        steps_per_s=steps_per_s,
+        steps=report.run.steps or len(measured.timed.chief),
+        examples_per_step=examples,
         started_s=launch.started_s,
         launches=len(measured.run.launches),
         hosts=[host.name for host in launch.hosts],
@@ -123,6 +143,16 @@ def summarise(point: Point, measured: MeasuredRun, report: RunReport) -> RunSumm
         software=_software(launch),
         finding=report.verdict.main,
     )
+
+
+def examples_per_step(measured: MeasuredRun) -> float | None:
+    timed = measured.timed
+    all_ranks_recorded = timed.chief["step"].isin(timed.by_rank["step"]).to_numpy()
+    return known(float(np.median(timed.matrix("examples")[all_ranks_recorded].sum(axis=1))))
+
+
+def are_alike(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_ALIKE_WITHIN)
 
 
 def lacks_cores(measured: MeasuredRun) -> bool:

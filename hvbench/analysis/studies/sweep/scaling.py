@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hvbench.analysis.studies.grouping import grouped
 from hvbench.analysis.studies.speed import Interval, interval_of
-from hvbench.analysis.studies.sweep.axes import METHOD_AXES, Distinction, distinctions, key_of, without
+from hvbench.analysis.studies.sweep.axes import METHOD_AXES, Distinction, Method, distinctions, key_of, without
 from hvbench.analysis.studies.sweep.curve import PredictedCurve
 from hvbench.analysis.studies.sweep.repeats import Repeats, has_same_step
 from hvbench.analysis.studies.sweep.series import RankSeries
@@ -46,8 +46,7 @@ class PayingLimit:
 class ScaledSeries:
     """The results of the measured points of a series."""
 
-    engine: str
-    exchange: str | None
+    method: Method
     points: list[ScaledPoint]
     pays: PayingLimit | None
     """Absent for a series of one point."""
@@ -59,8 +58,17 @@ class ScaledSeries:
 
 
 @dataclass(frozen=True)
+class Lead:
+    """The fastest command on some number of ranks, against the next fastest."""
+
+    fastest: Repeats
+    second: Repeats
+    ratio: Interval
+
+
+@dataclass(frozen=True)
 class SeriesGroup:
-    """Series that differ only in engine and exchange. They share a table and plots."""
+    """Series that differ only in engine and exchange, or in their command. They share a table and plots."""
 
     name: Distinction
     scaling: str
@@ -75,6 +83,18 @@ class SeriesGroup:
         """Each point once, although the point of one rank is in several series."""
         by_id = {scaled.repeats.point.id: scaled for series in self.series for scaled in series.points}
         return list(by_id.values())
+
+    @property
+    def leads(self) -> list[Lead]:
+        """A lead for each number of ranks on which several commands ran, with the fewest ranks first."""
+        of_commands = [scaled.repeats for scaled in self.points if scaled.repeats.point.command]
+        leads = []
+        for _, rivals in sorted(grouped(of_commands, lambda repeats: repeats.point.ranks).items()):
+            if len(rivals) > 1:
+                fastest, second = sorted(rivals, key=lambda repeats: -repeats.speed.mean)[:2]
+                ratio = interval_of(fastest.speed.mean / second.speed.mean, fastest.speed, second.speed)
+                leads.append(Lead(fastest, second, ratio))
+        return leads
 
     @property
     def validated_points(self) -> list[Repeats]:
@@ -102,8 +122,7 @@ def series_groups(
             points = measured_points(series, measured)
             scaled.append(
                 ScaledSeries(
-                    engine=series.engine,
-                    exchange=series.exchange,
+                    method=series.method,
                     points=[_scaled_point(repeats, points[0], vanilla) for repeats in points],
                     pays=_paying_limit(points) if len(points) > 1 else None,
                     prediction=curves.get(series.key),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hvbench.analysis.studies.grouping import grouped
-from hvbench.analysis.studies.sweep.axes import OPTIONAL_AXES, Axes, axes_of, key_of, without
+from hvbench.analysis.studies.sweep.axes import OPTIONAL_AXES, Axes, Method, axes_of, key_of, without
 from hvbench.rundir.sweep import Point
 
 
@@ -19,12 +19,8 @@ class RankSeries:
         return key_of(self.axes)
 
     @property
-    def engine(self) -> str:
-        return self.axes["engine"]
-
-    @property
-    def exchange(self) -> str | None:
-        return self.axes.get("exchange")
+    def method(self) -> Method:
+        return Method(self.axes["engine"], self.axes.get("exchange"), self.points[0].command)
 
     @property
     def scaling(self) -> str:
