@@ -73,6 +73,21 @@ def test_examples_that_old_releases_call_steps_are_no_steps(imported):
     assert imported(f"Epoch 1/2\n{end}", "--steps-per-epoch", 450).column("steps", "step_s") == [0.02]
 
 
+@pytest.mark.parametrize(
+    ("figures", "unit"),
+    [
+        ("150s 3ms/step - loss: 0.3000 - acc: 0.5000", "epoch"),
+        ("150s - loss: 0.3000", "epoch"),
+        ("150s 3ms/step - loss: 0.3000 - accuracy: 0.5000", "step"),
+        ("15000s 300ms/step - loss: 0.3000 - acc: 0.5000", "step"),
+    ],
+)
+def test_a_large_count_is_of_examples_if_an_old_release_gets_through_it_fast(imported, figures, unit):
+    result = imported(f"Epoch 1/2\n50000/50000 [==============================] - {figures}\n")
+    assert result.launch.step_unit == unit
+    assert "--steps-per-epoch" in result.notes
+
+
 def test_a_line_without_a_count_needs_the_steps_of_an_epoch(imported):
     text = "Epoch 1/2\n - 30s - loss: 0.9000 - val_loss: 0.8000\nEpoch 2/2\n - 20s - loss: 0.7000 - val_loss: 0.6000\n"
     assert "--steps-per-epoch" in imported(text).notes

@@ -132,3 +132,5 @@ def test_a_benchmark_without_rates_or_a_batch_is_refused_with_the_cause(imported
     start, mark, rest = BENCHMARK.partition("Iter #0")
     assert "failed or hung in its warm-up" in imported.error(start)
     assert "'Batch size: 32' is missing" in imported.error(mark + rest)
+    command = "python tensorflow2_synthetic_benchmark.py --batch-size 40\n"
+    assert imported(command + mark + rest).column("steps", "step_s")[-1] == 2

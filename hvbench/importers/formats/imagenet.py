@@ -18,7 +18,7 @@ _NUMBER = r"(-?\d{1,12}\.\d+(?:e[-+]\d\d)?|nan|-?inf)"
 _TRAINING = re.compile(r"Epoch:? ?\[ *(?P<epoch>\d{1,6})(?:/\d+)?\] ?\[ *(?P<index>\d{1,9})/ *(?P<steps>\d{1,9})\]")
 _VALIDATION = re.compile(r"Test: ?\[ *\d+/ *\d+\]")
 _SIGN = re.compile(
-    rf"{_TRAINING.pattern}.*\b(?:Time|Batch(?: ?[Tt]ime)?):? +\d+\.\d+s? \(|{_VALIDATION.pattern}\s+Time "
+    rf"{_TRAINING.pattern}.{{0,200}}\b(?:Time|Batch(?: ?[Tt]ime)?):? +\d+\.\d+s? \(|{_VALIDATION.pattern}\s+Time "
 )
 _TIME = re.compile(r"(?<!Data )\b(?:Time|Batch(?: ?[Tt]ime)?):? +(\d{1,6}\.\d+)s? \( *(\d{1,6}\.\d+)s?\)")
 _DATA = re.compile(r"\bData(?: ?[Tt]ime| [Ll]oad)?:? +(\d{1,6}\.\d+)s? \( *(\d{1,6}\.\d+)s?\)")

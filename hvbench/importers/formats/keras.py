@@ -21,6 +21,7 @@ _FEWEST_TELLING_STATES = 4
 _SHORTEST_STEP_S = 250e-6
 # Few epochs have this many steps, and few data sets have fewer examples.
 _DOUBTFUL_COUNT = 5000
+_LONGEST_EXAMPLE_S = 0.02
 
 
 class _Counting(NamedTuple):
@@ -77,9 +78,19 @@ def _counting(passes: list[Pass], log: KerasLog, options: Options) -> _Counting:
     batch = stride if sum(one.states for one in passes) >= _FEWEST_TELLING_STATES else None
     counts_examples = log.counts_examples or any(bar.counts_examples for bar in bars)
     if bars[-1].style is Style.KERAS_2 and stride != 1:
-        pace = bars[-1].pace
-        counts_examples = counts_examples or bool(batch) or (pace is not None and pace.seconds < _SHORTEST_STEP_S)
+        counts_examples = counts_examples or bool(batch) or any(map(_is_too_fast_for_steps, bars))
     return _Counting(counts_examples, batch, options.steps_per_epoch)
+
+
+def _is_too_fast_for_steps(bar: Bar) -> bool:
+    pace = bar.pace
+    if pace is None or bar.is_eta:
+        return False
+    # Only the releases that count examples write `acc`, or end an epoch without a time for each step.
+    is_old = " acc: " in bar.rest or "s/step" not in bar.rest
+    if is_old and (bar.target or 0) >= _DOUBTFUL_COUNT:
+        return pace.seconds < _LONGEST_EXAMPLE_S
+    return pace.seconds < _SHORTEST_STEP_S
 
 
 def _history(epochs: list[Epoch], counting: _Counting) -> History:

@@ -17,6 +17,7 @@ _MEAN = re.compile(rf"\bImg/sec per (?P<device>[A-Z]PU): {_RATE} \+-")
 _RANKS = re.compile(r"\bNumber of (?P<device>[A-Z]PU)s: (\d{1,6})\b|\bTotal img/sec on (\d{1,6}) [A-Z]PU")
 _MODEL = re.compile(r"(?:^|[\s:])Model: (\w+)$")
 _BATCH = re.compile(r"\bBatch size: (\d{1,9})$")
+_BATCH_OPTION = re.compile(r"--batch-size[ =](\d{1,9})\b")
 _SIGN = re.compile(rf"{_ITERATION.pattern}|Img/sec per [A-Z]PU: |Batch size: \d+\nNumber of [A-Z]PUs: ")
 _STEPS_OPTION = re.compile(r"--num-batches-per-iter[ =]([1-9]\d{0,6})\b")
 _DEFAULT_STEPS_PER_ITERATION = 10
@@ -76,6 +77,8 @@ class _Benchmark:
             self.has_warmed_up = True
         elif _is_command(text):
             self.command = text
+            option = _BATCH_OPTION.search(text)
+            self.batch = int(option[1]) if option else self.batch
 
     def history(self) -> History:
         assert self.batch

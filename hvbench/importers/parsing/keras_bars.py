@@ -12,7 +12,7 @@ _CLOCK = r"\d{1,9}s|\d{1,6}(?::\d\d){1,2}"
 BAR = re.compile(
     r"(?:(?<![\d/.])(?P<done>\d{1,12})/(?P<target>\d{1,12}|Unknown) +"
     r"(?:(?P<old_bar>\[[=>.]+\]) +|(?P<new_bar>[^\x00-\x7f]{10,80}) *)?(?:- )?|^(?:- )?(?=\d+s - \w*loss: ))"
-    rf"(?P<eta>ETA: )?(?P<clock>{_CLOCK})(?= |$)(?=.*?(?:loss: |/step|/sample))",
+    rf"(?P<eta>ETA: )?(?P<clock>{_CLOCK})(?= |$)(?=.{{0,500}}?(?:loss: |/step|/sample))",
     re.MULTILINE,
 )
 _PACE = re.compile(r"\b(?P<number>\d{1,9})(?P<unit>[mu]?s)/(?P<each>step|sample)")

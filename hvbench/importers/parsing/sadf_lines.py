@@ -10,7 +10,7 @@ from hvbench.importers.parsing.local_time import SteadyClock
 from hvbench.importers.parsing.values import epoch_s, number
 from hvbench.importers.source import Line
 
-HEADER = re.compile(r'^"?#? ?hostname"?(?P<mark>[;,\t]) ?"?interval"?(?P=mark) ?"?timestamp\b', re.MULTILINE)
+HEADER = re.compile(r'^"?#? ?hostname"? *(?P<mark>[;,\t]) *"?interval"? *(?P=mark) *"?timestamp\b', re.MULTILINE)
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?: [A-Z]{3,5}| [+-]\d{2,4})?|\d{9,10}"
 ONE_READING = re.compile(
     rf"^(?P<host>[\w.-]+)[ \t]+(?P<interval>\d{{1,9}})[ \t]+(?P<time>{_TIME})[ \t]+"
