@@ -36,7 +36,7 @@ _ACROSS_BYTES_PER_S = {"tcp": 3e9, "rdma": 1000e9}
 _NVLINK_HOP_S = 3.4e-6
 _PCIE_HOP_S = 5.7e-6
 _ACROSS_HOP_S = {"tcp": 50e-6, "rdma": 14e-6}
-_USUALLY_RDMA_BITS_PER_S = 100e9
+USUALLY_RDMA_BITS_PER_S = 100e9
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Stack:
         """The stack with the transport that such a link usually has, unless its own is known."""
         if self.transport:
             return self
-        is_fabric = self.is_nccl and (link_bits_per_s or 0) >= _USUALLY_RDMA_BITS_PER_S
+        is_fabric = self.is_nccl and (link_bits_per_s or 0) >= USUALLY_RDMA_BITS_PER_S
         return dataclasses.replace(self, transport="rdma" if is_fabric else "tcp")
 
 

@@ -35,12 +35,14 @@ def calibrated_stack(calibration: NetbenchResult, job: Stack) -> Stack:
 
 def measured_exchange(calibration: NetbenchResult, stack: Stack, gradient_bytes: float) -> MeasuredExchange:
     """The allreduce of this many bytes on the cluster that was measured."""
-    sizes = [size.bytes for size in calibration.sizes]
+    # nccl-tests is often run on large messages only, so the curve starts with an empty one.
+    sizes = [0, *(size.bytes for size in calibration.sizes)]
+    times_s = [calibration.latency_s, *(size.time_s for size in calibration.sizes)]
     beyond_the_largest = max(1.0, gradient_bytes / sizes[-1])
-    time_s = beyond_the_largest * float(np.interp(gradient_bytes, sizes, [size.time_s for size in calibration.sizes]))
+    time_s = beyond_the_largest * float(np.interp(gradient_bytes, sizes, times_s))
     cpu_s = math.nan
     if calibration.collectives == "gloo" and calibration.device == "cpu":
-        cpu_times_s = [size.cpu_s for size in calibration.sizes]
+        cpu_times_s = [0.0, *(size.cpu_s for size in calibration.sizes)]
         cpu_s = beyond_the_largest * float(np.interp(gradient_bytes, sizes, cpu_times_s))
     hosts = len(calibration.hosts)
     # Nothing measured a GPU's own part. If that alone would take about as long, the link is not known to be full.

@@ -82,7 +82,8 @@ class Exchange:
 
     @property
     def wire_s(self) -> float:
-        return self.sent_bytes / np.where(self.payload_bytes_per_s > 0, self.payload_bytes_per_s, math.inf)[()]
+        bytes_per_s: Figure = np.where(self.payload_bytes_per_s > 0, self.payload_bytes_per_s, math.inf)
+        return self.sent_bytes / bytes_per_s
 
     @property
     def link_bits_per_s(self) -> float:

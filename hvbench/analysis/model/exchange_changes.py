@@ -87,6 +87,19 @@ class Compress(Change):
 
 
 @dataclass(frozen=True)
+class ScaleGradients(Change):
+    """The gradients are `factor` times as large, and take as long to compute as they did."""
+
+    needs_dense_gradients = True
+    factor: float
+
+    def apply(self, terms: Terms) -> Terms:
+        exchange = terms.exchange.compressed(self.factor, self.factor)
+        exchange = dataclasses.replace(exchange, gradient_bytes=exchange.gradient_bytes * self.factor)
+        return dataclasses.replace(terms, exchange=exchange, software_doubt=max(terms.software_doubt, MODELLED_DOUBT))
+
+
+@dataclass(frozen=True)
 class WaitFree(Change):
     """Gradients that were exchanged after the backward pass leave during it."""
 

@@ -3,12 +3,12 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.exchange_changes import SetLink
+from hvbench.analysis.model.last_rank import Cores, expected_maximum
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, MODELLED_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
 from hvbench.analysis.model.work_changes import EvenWaits, SlowRanksKeepUp
 
@@ -47,15 +47,20 @@ class Resize(Change):
             hosts=self.hosts,
             exchange=terms.exchange.resized(self.ranks, self.hosts, terms.lean.stretch(ASSUMED_DOUBT)),
             later_s=self._later_s(terms),
-            core_factor=_cores_of_a_rank(terms, terms.ranks, terms.hosts)
-            / _cores_of_a_rank(terms, self.ranks, self.hosts),
+            core_factor=self._core_factor(terms),
             software_doubt=software_doubt,
             link_doubt=link_doubt,
         )
 
+    def _core_factor(self, terms: Terms) -> float:
+        cores = Cores.of_run(terms.evidence.measured)
+        if cores is None:
+            return 1.0
+        return cores.of_a_rank(terms.ranks, terms.hosts) / cores.of_a_rank(self.ranks, self.hosts)
+
     def _later_s(self, terms: Terms) -> float:
         """How much later the last of more ranks finishes, or with fewer ranks, how much sooner."""
-        deviations = _expected_maximum(self.ranks) - _expected_maximum(terms.ranks)
+        deviations = expected_maximum(self.ranks) - expected_maximum(terms.ranks)
         if deviations > 0:
             # Real tails are heavier than normal ones.
             deviations *= terms.lean.stretch(2.0)
@@ -73,21 +78,6 @@ class DropHosts(Change):
     def apply(self, terms: Terms) -> Terms:
         terms = SlowRanksKeepUp().apply(terms)
         return Resize(sum(self.kept_slots.values()), len(self.kept_slots)).apply(terms)
-
-
-def _cores_of_a_rank(terms: Terms, ranks: int, hosts: int) -> float:
-    """The cores that a rank can use on hosts like the run's. It is 1 where cores do not set the pace."""
-    machine = terms.evidence.measured.machines[0]
-    if terms.device == "gpu" or not machine.usable_cores:
-        return 1.0
-    cores_of_a_host = machine.usable_cores / len(machine.hosts)
-    threads = terms.evidence.launch.ranks[0].threads or 1
-    return min(threads, cores_of_a_host / math.ceil(ranks / hosts))
-
-
-def _expected_maximum(count: int) -> float:
-    """The expected largest of this many standard normal values, by Blom's formula."""
-    return NormalDist().inv_cdf((count - 0.375) / (count + 0.25))
 
 
 def _jitter_s(busy_s: np.ndarray) -> float:

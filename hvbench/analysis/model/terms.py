@@ -5,7 +5,6 @@ step = the slowest rank's input, user code, collections, compiling and work + th
 
 import dataclasses
 import enum
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +14,7 @@ from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.measures.uncertainty import estimate, margin
 from hvbench.analysis.model.backends import Stack
 from hvbench.analysis.model.exchange import Exchange, Overlap
+from hvbench.analysis.model.last_rank import accumulated_s, last_rank_s
 
 # One run cannot show how much the next will differ from it.
 LEAST_DRIFT = 0.1
@@ -109,10 +109,9 @@ class Terms:
         """The mean time until the last rank is ready for the exchange."""
         means_s = self.busy_s.mean(axis=0)
         last_s = max(float(self.busy_s.max(axis=1).mean()) - self.skew_s, float(means_s.min()))
-        # Chance delays do not add up over the passes of a step: they grow with the square root.
         steady_s = min(last_s, float(means_s.max()))
         chance_s = last_s - steady_s + self.later_s
-        seconds = self.accumulated_s(steady_s) + chance_s * math.sqrt(self.passes)
+        seconds = last_rank_s(steady_s, chance_s, self.once_s, self.passes)
         if self.ranks == 1:
             seconds -= self.overlap.cpu_s
         if self.lean is Lean.LIKELY:
@@ -144,4 +143,4 @@ class Terms:
 
     def accumulated_s(self, measured_s: float) -> float:
         """The time of a step's passes, given that of the measured step's."""
-        return measured_s + (self.passes - 1) * max(0.0, measured_s - self.once_s)
+        return accumulated_s(measured_s, self.once_s, self.passes)

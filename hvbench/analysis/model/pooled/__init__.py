@@ -1,0 +1,1 @@
+"""The step model's constants, fitted to many measurements of one job at once."""
