@@ -11,12 +11,12 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.model.calibration import ends_too_early
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Calibrate, Compress, SetLink
+from hvbench.analysis.model.exchange_changes import Calibrate, Compress, ScaleGradients, SetLink, SetTransport
 from hvbench.analysis.model.resize import MAX_RANKS, Resize
 from hvbench.analysis.model.step_model import StepModel
 from hvbench.analysis.model.terms import LEAST_DRIFT, Lean
 from hvbench.analysis.model.work_changes import Accumulate, EvenWaits, ScaleBatch, SlowRanksKeepUp
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Launch, Transport
 from hvbench.rundir.netbench_result import NetbenchResult
 
 _SHARED_CORES_SHARE = 0.1
@@ -33,33 +33,45 @@ class WhatIf:
     """Each rank's batch, in the run's unit."""
     ranks: int | None = None
     hosts: int | None = None
+    transport: Transport | None = None
+    gradient_bytes: float | None = None
     calibration: NetbenchResult | None = None
     no_straggler: bool = False
     """Whether every rank keeps up with the others, whatever made it slow."""
     without: tuple[str, ...] = ()
     """Causes that are gone, by their names in report.json."""
 
+    @property
+    def removes_causes(self) -> bool:
+        return self.no_straggler or bool(self.without)
+
 
 class Obstacle(enum.Enum):
-    NO_PHASES = enum.auto()
+    NO_STEP = enum.auto()
+    SIZE_NOT_KNOWN = enum.auto()
     TOUCHED_ROWS = enum.auto()
     MORE_HOSTS_THAN_RANKS = enum.auto()
     TOO_MANY_RANKS = enum.auto()
     BATCH_NOT_KNOWN = enum.auto()
+    EXAMPLES_NOT_KNOWN = enum.auto()
+    GRADIENTS_NOT_KNOWN = enum.auto()
     CAUSE_NOT_FOUND = enum.auto()
     CALIBRATED_ON_OTHER_DEVICES = enum.auto()
     CALIBRATION_TOO_SMALL = enum.auto()
 
 
 class CannotPredict(Exception):
-    """Why there is no prediction, with the size that was asked for or the causes that the run does have."""
+    """Why there is no prediction, with the figures that its message needs."""
 
-    def __init__(self, obstacle: Obstacle, ranks: int = 0, hosts: int = 0, causes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, obstacle: Obstacle, ranks: int = 0, hosts: int = 0, causes: Sequence[str] = (), gradient_bytes: float = 0
+    ) -> None:
         super().__init__(obstacle)
         self.obstacle = obstacle
         self.ranks = ranks
         self.hosts = hosts
         self.causes = causes
+        self.gradient_bytes = gradient_bytes
 
 
 class Assumption(enum.Enum):
@@ -75,6 +87,10 @@ class Assumption(enum.Enum):
     LINK_NOT_KNOWN = enum.auto()
     NO_LINK_ON_ONE_HOST = enum.auto()
     SOFTWARE_NOT_MEASURED = enum.auto()
+    PCIE_ASSUMED = enum.auto()
+    TRANSPORT_ASSUMED = enum.auto()
+    OTHER_TRANSPORT = enum.auto()
+    OTHER_GRADIENTS = enum.auto()
     FP16 = enum.auto()
     WINDOW_ASSUMED = enum.auto()
     COMPUTE_PROPORTIONAL = enum.auto()
@@ -105,16 +121,22 @@ class Prediction:
     ranks: int
     hosts: int
     link_bits_per_s: float | None
+    transport: Transport | None
     extrapolation: bool
     synthetic_data: bool | None
     assumptions: list[Assumption]
 
 
-def predict(measured: MeasuredRun, what_if: WhatIf) -> Prediction:
+def with_phases(measured: MeasuredRun) -> ModelledRun | None:
+    """The run's own model, if its timed steps are split into work and exchange."""
     evidence = gather_evidence(measured)
     if not evidence.has_phases or not evidence.step_s.mean > 0:
-        raise CannotPredict(Obstacle.NO_PHASES)
-    run = ModelledRun.of(evidence)
+        return None
+    return ModelledRun.of(evidence)
+
+
+def predict(run: ModelledRun, what_if: WhatIf) -> Prediction:
+    evidence = run.whole
     resize = _resize(evidence.launch, what_if)
     model = _without_causes(run, what_if).changed(*_changes(run, what_if, resize))
 
@@ -146,6 +168,7 @@ def predict(measured: MeasuredRun, what_if: WhatIf) -> Prediction:
         ranks=resize.ranks,
         hosts=resize.hosts,
         link_bits_per_s=_finite(terms.exchange.link_bits_per_s) if resize.hosts > 1 else None,
+        transport=terms.stack.transport if resize.hosts > 1 else None,
         extrapolation=_is_extrapolation(evidence.launch, what_if, resize),
         synthetic_data=evidence.launch.synthetic_data,
         assumptions=_assumptions(run, model, what_if, resize),
@@ -163,7 +186,7 @@ def _finite(value: float) -> float | None:
 def _without_causes(run: ModelledRun, what_if: WhatIf) -> StepModel:
     """The model without the causes that are to be gone, each removed exactly as the report priced it."""
     gone = set(what_if.without)
-    if not gone and not what_if.no_straggler:
+    if not what_if.removes_causes:
         return run.model
     found = [cause.name for cause in run.causes]
     if not gone <= set(found):
@@ -184,9 +207,16 @@ def _without_causes(run: ModelledRun, what_if: WhatIf) -> StepModel:
 def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
     launch = run.whole.launch
     changes: list[Change] = []
+    measured_bytes = run.model.normal_terms().exchange.gradient_bytes
+    gradient_factor = _gradient_factor(run, what_if)
+    if gradient_factor != 1:
+        changes.append(ScaleGradients(gradient_factor))
     if what_if.calibration:
-        _require_fitting(run, what_if.calibration)
+        require_fitting(what_if.calibration, run.model.normal_terms().device, measured_bytes * gradient_factor)
         changes.append(Calibrate(what_if.calibration))
+    transport = what_if.transport or _assumed_transport(run, what_if, resize)
+    if transport:
+        changes.append(SetTransport(transport))
     if what_if.calibration or (resize.ranks, resize.hosts) != (len(launch.ranks), len(launch.hosts)):
         changes.append(resize)
     if what_if.link_bits_per_s:
@@ -196,31 +226,58 @@ def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
     if what_if.accumulation:
         changes.append(Accumulate(what_if.accumulation / (launch.stored_count("batch.accumulation") or 1)))
     if what_if.batch:
-        batch = _batch_of(launch)
+        batch = batch_of(run.whole.measured)
         if batch is None:
             raise CannotPredict(Obstacle.BATCH_NOT_KNOWN)
         changes.append(ScaleBatch(what_if.batch / batch))
     if launch.touched_rows:
         passes = run.model.changed(*changes).normal_terms().passes
-        if resize.ranks != len(launch.ranks) or passes != 1 or what_if.fp16 is not None:
+        if resize.ranks != len(launch.ranks) or passes != 1 or what_if.fp16 is not None or gradient_factor != 1:
             raise CannotPredict(Obstacle.TOUCHED_ROWS)
     return changes
 
 
-def _batch_of(launch: Launch) -> int | None:
-    return launch.stored_count("batch.size") or launch.stored_count("batch.tokens")
+def _gradient_factor(run: ModelledRun, what_if: WhatIf) -> float:
+    if not what_if.gradient_bytes:
+        return 1.0
+    uncompressed_bytes = run.model.normal_terms().exchange.gradient_bytes * (2 if run.whole.launch.is_compressed else 1)
+    if not uncompressed_bytes:
+        raise CannotPredict(Obstacle.GRADIENTS_NOT_KNOWN)
+    return what_if.gradient_bytes / uncompressed_bytes
+
+
+def _assumed_transport(run: ModelledRun, what_if: WhatIf, resize: Resize) -> Transport | None:
+    """That of NCCL's first link, if the user does not say."""
+    stack = run.model.normal_terms().stack
+    _, measured_hosts = _measured_size(run.whole.launch, what_if)
+    if what_if.transport or not stack.is_nccl or measured_hosts > 1 or resize.hosts == 1:
+        return None
+    return stack.usual_on(what_if.link_bits_per_s).transport
+
+
+def examples_of_a_rank(measured: MeasuredRun) -> float | None:
+    """Those of a usual step, if they were counted."""
+    examples = measured.timed.by_rank["examples"].dropna()
+    return (known(float(examples.median())) or None) if len(examples) else None
+
+
+def batch_of(measured: MeasuredRun) -> int | None:
+    """A rank's batch in one pass: as it was set, or else as it was counted."""
+    launch = measured.timed.launch
+    batch = launch.stored_count("batch.size") or launch.stored_count("batch.tokens")
+    counted = round((examples_of_a_rank(measured) or 0) / (launch.stored_count("batch.accumulation") or 1))
+    return batch or (counted if counted > 0 else None)
 
 
 def _changes_compression(launch: Launch, what_if: WhatIf) -> bool:
     return what_if.fp16 is not None and what_if.fp16 != launch.is_compressed
 
 
-def _require_fitting(run: ModelledRun, calibration: NetbenchResult) -> None:
-    terms = run.model.normal_terms()
-    if calibration.device != terms.device:
+def require_fitting(calibration: NetbenchResult, device: str, gradient_bytes: float) -> None:
+    if calibration.device != device:
         raise CannotPredict(Obstacle.CALIBRATED_ON_OTHER_DEVICES)
-    if ends_too_early(calibration, terms.exchange.gradient_bytes):
-        raise CannotPredict(Obstacle.CALIBRATION_TOO_SMALL)
+    if ends_too_early(calibration, gradient_bytes):
+        raise CannotPredict(Obstacle.CALIBRATION_TOO_SMALL, gradient_bytes=gradient_bytes)
 
 
 def _measured_size(launch: Launch, what_if: WhatIf) -> tuple[int, int]:
@@ -230,20 +287,24 @@ def _measured_size(launch: Launch, what_if: WhatIf) -> tuple[int, int]:
     return len(launch.ranks), len(launch.hosts)
 
 
-def _resize(launch: Launch, what_if: WhatIf) -> Resize:
-    """The size that is asked for. Unless both ranks and hosts are given, each host keeps its number of ranks."""
-    measured_ranks, measured_hosts = _measured_size(launch, what_if)
+def size_between(ranks: int | None, hosts: int | None, measured_ranks: int, measured_hosts: int) -> tuple[int, int]:
+    """The ranks and hosts that are asked for. Unless both are given, each host keeps its number of ranks."""
     ranks_per_host = math.ceil(measured_ranks / measured_hosts)
-    ranks = what_if.ranks or measured_ranks
-    hosts = what_if.hosts or measured_hosts
-    if what_if.ranks is None and hosts != measured_hosts:
-        ranks = hosts * ranks_per_host
-    if what_if.hosts is None and ranks != measured_ranks:
-        hosts = math.ceil(ranks / ranks_per_host)
+    if ranks is None:
+        hosts = hosts or measured_hosts
+        ranks = measured_ranks if hosts == measured_hosts else hosts * ranks_per_host
+    elif hosts is None:
+        hosts = measured_hosts if ranks == measured_ranks else math.ceil(ranks / ranks_per_host)
     if hosts > ranks:
         raise CannotPredict(Obstacle.MORE_HOSTS_THAN_RANKS, ranks, hosts)
-    if ranks > MAX_RANKS:
+    if ranks > max(MAX_RANKS, measured_ranks):
         raise CannotPredict(Obstacle.TOO_MANY_RANKS, ranks, hosts)
+    return ranks, hosts
+
+
+def _resize(launch: Launch, what_if: WhatIf) -> Resize:
+    measured_ranks, measured_hosts = _measured_size(launch, what_if)
+    ranks, hosts = size_between(what_if.ranks, what_if.hosts, measured_ranks, measured_hosts)
     return Resize(ranks, hosts, assumes_a_link=hosts > 1 and measured_hosts == 1 and not what_if.link_bits_per_s)
 
 
@@ -258,6 +319,7 @@ def _assumptions(run: ModelledRun, model: StepModel, what_if: WhatIf, resize: Re
     launch = run.whole.launch
     terms = model.normal_terms()
     ranks_now = len(launch.ranks)
+    stack = run.model.normal_terms().stack
     calibration = what_if.calibration
     applies = {
         Assumption.OTHER_CLUSTER: calibration is not None and not _is_of_the_same_cluster(calibration, launch),
@@ -271,9 +333,13 @@ def _assumptions(run: ModelledRun, model: StepModel, what_if: WhatIf, resize: Re
         Assumption.LINK_NOT_KNOWN: resize.hosts > 1 and known(terms.exchange.payload_bytes_per_s) is None,
         Assumption.NO_LINK_ON_ONE_HOST: resize.hosts == 1 and what_if.link_bits_per_s is not None,
         Assumption.SOFTWARE_NOT_MEASURED: resize.ranks > 1 and not terms.exchange.software_is_measured,
+        Assumption.PCIE_ASSUMED: stack.is_nccl and stack.has_nvlink is None and ranks_now == 1 and resize.ranks > 1,
+        Assumption.TRANSPORT_ASSUMED: _assumed_transport(run, what_if, resize) is not None,
+        Assumption.OTHER_TRANSPORT: resize.hosts > 1 and what_if.transport not in (None, stack.transport),
+        Assumption.OTHER_GRADIENTS: not math.isclose(_gradient_factor(run, what_if), 1, rel_tol=0.01),
         Assumption.FP16: _changes_compression(launch, what_if),
         Assumption.WINDOW_ASSUMED: ranks_now == 1 and resize.ranks > 1 and bool(launch.early_share),
-        Assumption.COMPUTE_PROPORTIONAL: what_if.batch not in (None, _batch_of(launch)),
+        Assumption.COMPUTE_PROPORTIONAL: what_if.batch not in (None, batch_of(run.whole.measured)),
         Assumption.MORE_RANKS_PER_HOST: math.ceil(resize.ranks / resize.hosts)
         > math.ceil(ranks_now / len(launch.hosts)),
         Assumption.GLOBAL_BATCH_CHANGES: not math.isclose(terms.passes * resize.ranks, ranks_now),

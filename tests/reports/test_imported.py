@@ -55,4 +55,4 @@ def test_real_logs_mixed_give_a_report_and_no_training_command_takes_them(cli, t
     assert "None" not in printed
     assert cli.json("trace", tmp_path / "run")["events"] > 75
     assert "needs a run of `hvbench train`" in cli.error("evaluate", tmp_path / "run")
-    assert "split into compute and exchange" in cli.error("predict", tmp_path / "run")
+    assert cli.json("predict", tmp_path / "run")["measured_points"] == 1

@@ -1,12 +1,11 @@
-"""A prediction in words and as JSON, and why one cannot be made."""
+"""The prediction for one change to a run in words, and why one cannot be made."""
 
-import dataclasses
 import math
-from typing import Any, assert_never
+from pathlib import Path
+from typing import assert_never
 
 from hvbench import units
-from hvbench.analysis.measures.measured_run import MeasuredRun
-from hvbench.analysis.model.backends import FP16_SOFTWARE_FACTOR
+from hvbench.analysis.model.backends import FP16_SOFTWARE_FACTOR, USUALLY_RDMA_BITS_PER_S
 from hvbench.analysis.model.fitting import ASSUMED_WINDOW_SHARE
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, MAX_RANKS
 from hvbench.analysis.prediction import Assumption, CannotPredict, Obstacle, Prediction, WhatIf
@@ -14,13 +13,13 @@ from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.manifest import Launch
 
 _NOTICEABLE_PAUSE_SHARE = 0.01
+LARGER_BATCH = (
+    "The global batch changes, and a larger global batch may need more examples to reach the same quality. "
+    "This predicts speed only."
+)
 
 
-def prediction_json(prediction: Prediction, what_if: WhatIf, launch: Launch) -> dict[str, Any]:
-    return dataclasses.asdict(prediction) | {"assumptions": _assumptions(prediction, what_if, launch)}
-
-
-def prediction_lines(prediction: Prediction, what_if: WhatIf, launch: Launch) -> list[str]:
+def prediction_lines(prediction: Prediction) -> list[str]:
     place = f"{units.counted(prediction.ranks, 'rank')} on {units.counted(prediction.hosts, 'host')}"
     if prediction.link_bits_per_s:
         place += f", with links of {units.bit_rate(prediction.link_bits_per_s / 8)}"
@@ -44,18 +43,20 @@ def prediction_lines(prediction: Prediction, what_if: WhatIf, launch: Launch) ->
     if prediction.measured_pause_s >= _NOTICEABLE_PAUSE_SHARE * prediction.measured_step_s:
         pauses = f"{units.duration(prediction.pause_s)} a step, against {units.duration(prediction.measured_pause_s)}"
         lines.append(f"  Saves and pauses    {pauses} in the run")
-    lines += [f"  Throughput          {throughput}", f"  Scaling efficiency  {efficiency}"]
-    return lines + _assumptions(prediction, what_if, launch)
+    return [*lines, f"  Throughput          {throughput}", f"  Scaling efficiency  {efficiency}"]
 
 
-def why_not(error: CannotPredict, what_if: WhatIf, measured: MeasuredRun) -> str:
-    path = measured.run.path
+def why_no_point(obstacle: Obstacle, path: Path) -> str:
+    """Why a run is no source."""
+    if obstacle is Obstacle.SIZE_NOT_KNOWN:
+        return f"{path} does not say how many ranks trained on how many hosts. Import it with --ranks and --hosts."
+    return f"{path} has no timed steps, and a prediction rests on those. Record more, or import it with --step-time."
+
+
+def why_not(error: CannotPredict, what_if: WhatIf, path: str) -> str:
     match error.obstacle:
-        case Obstacle.NO_PHASES:
-            return (
-                f"{path} has no timed steps that are split into compute and exchange, and a prediction rests on "
-                "those. Record some with `hvbench train`, or with `hvbench.record` and its `allreduce`."
-            )
+        case Obstacle.NO_STEP | Obstacle.SIZE_NOT_KNOWN:
+            return why_no_point(error.obstacle, Path(path))
         case Obstacle.TOUCHED_ROWS:
             return (
                 f"{path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "
@@ -66,24 +67,32 @@ def why_not(error: CannotPredict, what_if: WhatIf, measured: MeasuredRun) -> str
         case Obstacle.TOO_MANY_RANKS:
             return f"That makes {error.ranks:,} ranks, and predictions go up to {MAX_RANKS:,}."
         case Obstacle.BATCH_NOT_KNOWN:
-            return "--batch needs a run of `hvbench train`, whose batch is known."
+            return f"Another batch cannot be predicted, because the batch of {path} is not known."
+        case Obstacle.EXAMPLES_NOT_KNOWN:
+            return f"--examples needs the batch, and that of {path} is not known. Give --steps, or a table with batch."
+        case Obstacle.GRADIENTS_NOT_KNOWN:
+            return (
+                f"The size of the gradients of {path} is not known. State it in a table's column gradient_bytes, or "
+                "with `hvbench import --parameters`."
+            )
         case Obstacle.CAUSE_NOT_FOUND:
             missing = listed(cause for cause in what_if.without if cause not in error.causes)
             found = listed(error.causes) or "none"
             return f"{path} loses no time to {missing}. The causes that --without can take are: {found}."
         case Obstacle.CALIBRATED_ON_OTHER_DEVICES:
             assert what_if.calibration
+            job_device = "CPU" if what_if.calibration.device == "gpu" else "GPU"
             return (
                 f"The calibration was measured on {what_if.calibration.device.upper()}s, and the run trained on "
-                f"{_device(measured.timed.launch)}s, so its compute says nothing about that cluster. "
+                f"{job_device}s, so its compute says nothing about that cluster. "
                 "Run `hvbench netbench` and the job on one kind of device."
             )
         case Obstacle.CALIBRATION_TOO_SMALL:
             assert what_if.calibration
             return (
                 f"The calibration ends at {units.size(what_if.calibration.sizes[-1].bytes)}, whose time is largely "
-                f"latency, and the run's gradients take {units.size(measured.network.gradient_bytes)}. "
-                "Run `hvbench netbench` again with a larger --max-size."
+                f"latency, and the run's gradients take {units.size(error.gradient_bytes)}. "
+                "Run `hvbench netbench` again with a larger --max-size, or nccl-tests with a larger -e."
             )
         case _:
             assert_never(error.obstacle)
@@ -93,7 +102,7 @@ def _device(launch: Launch) -> str:
     return (launch.ranks[0].device or "cpu").upper()
 
 
-def _assumptions(prediction: Prediction, what_if: WhatIf, launch: Launch) -> list[str]:
+def assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -> list[str]:
     texts = _assumption_texts(prediction, what_if, launch)
     return [texts[assumption] for assumption in prediction.assumptions]
 
@@ -102,7 +111,7 @@ def _assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -
     run_ranks = units.counted(len(launch.ranks), "rank")
     ranks_per_host = math.ceil(prediction.ranks / prediction.hosts)
     if _device(launch) == "GPU":
-        fp16_cost = "the same"
+        fp16_cost = "half as much" if launch.collectives in ("nccl", None) else "the same"
         more_ranks_per_host = f"Each host needs {ranks_per_host} GPUs."
     else:
         fp16_cost = f"{FP16_SOFTWARE_FACTOR:g} times as much"
@@ -128,15 +137,25 @@ def _assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -
         Assumption.SOFTWARE_NOT_MEASURED: (
             "The time to copy and add the gradients was not measured. `hvbench netbench` can calibrate it."
         ),
+        Assumption.PCIE_ASSUMED: (
+            "It is not known whether NVLink joins the GPUs, so PCIe is assumed. Give nccl-tests' output as "
+            "--calibration."
+        ),
+        Assumption.TRANSPORT_ASSUMED: (
+            f"NCCL is taken to use TCP between hosts, or RDMA on {units.bit_rate(USUALLY_RDMA_BITS_PER_S / 8)} or "
+            "more. Give --transport."
+        ),
+        Assumption.OTHER_TRANSPORT: (
+            "That transport was not measured. Under NCCL it gets its usual constants, and otherwise it changes nothing."
+        ),
+        Assumption.OTHER_GRADIENTS: "Gradients of another size are taken to need as much computing as the run's.",
         Assumption.FP16: f"fp16 halves the bytes. Copying and adding them is taken to cost {fp16_cost}.",
         Assumption.WINDOW_ASSUMED: f"Gradients are taken to leave in the last {ASSUMED_WINDOW_SHARE:.0%} of a pass.",
         Assumption.COMPUTE_PROPORTIONAL: (
             "Compute is taken to be proportional to the batch. A small batch uses a device less well than that."
         ),
         Assumption.MORE_RANKS_PER_HOST: more_ranks_per_host,
-        Assumption.GLOBAL_BATCH_CHANGES: (
-            "The global batch changes, and with it the steps needed; this predicts speed only."
-        ),
+        Assumption.GLOBAL_BATCH_CHANGES: LARGER_BATCH,
     }
     calibration = what_if.calibration
     if calibration:

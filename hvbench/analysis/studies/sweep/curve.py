@@ -1,14 +1,24 @@
 """The curve that the step model predicts for a series, from one of its runs."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model.resize import MAX_RANKS
-from hvbench.analysis.prediction import CannotPredict, WhatIf, predict
+from hvbench.analysis.prediction import CannotPredict, WhatIf, predict, with_phases
+from hvbench.analysis.studies.forecast.points import MeasuredPoint
+from hvbench.analysis.studies.sweep.axes import axes_of, without
 from hvbench.analysis.studies.sweep.repeats import Repeats
 from hvbench.analysis.studies.sweep.runs import CountedRun
+from hvbench.rundir.sweep import Point
+
+# The step model covers these axes, or they make no difference to a step. Points that differ in others are other jobs.
+_AXES_OF_ONE_JOB = (
+    *("link_bits_per_s", "exchange", "batch", "batch.accumulation", "hosts", "first_host", "ranks_per_host"),
+    *("study", "scaling", "work", "unit", "steps", "duration_s", "seed", "workload_digest"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,12 +42,22 @@ class _Layout(NamedTuple):
     hosts: int
 
 
+def point_in_sweep(planned: Point, point: MeasuredPoint) -> MeasuredPoint:
+    """A run's point, with what only its sweep knows: the cap on its link, and the axes of its job."""
+    axes = without(axes_of(planned), _AXES_OF_ONE_JOB)
+    traits = {name: str(value) for name, value in axes.items() if value is not None}
+    if planned.command:
+        traits["command"] = planned.command.text
+    point = point.with_setup(link_bits_per_s=planned.link_bits_per_s or point.setup.link_bits_per_s)
+    return dataclasses.replace(point, traits=traits | point.traits)
+
+
 def run_to_predict_from(points: list[Repeats]) -> CountedRun | None:
-    """The run that a series' curve is predicted from. A single point has no curve, and nor has another engine.
+    """The run that a series' curve is predicted from. A single point has no curve, and nor has a baseline.
 
     It is the median run of the smallest point that used a link, or else of the smallest that had several ranks.
     """
-    if len(points) < 2 or points[0].point.engine != "horovod":
+    if len(points) < 2 or points[0].point.engine not in ("horovod", "command"):
         return None
     on_several_hosts = [repeats for repeats in points if len(repeats.point.slots) > 1]
     on_several_ranks = [repeats for repeats in points if repeats.point.ranks > 1]
@@ -47,6 +67,9 @@ def run_to_predict_from(points: list[Repeats]) -> CountedRun | None:
 
 def predicted_curve(points: list[Repeats], basis: CountedRun, measured: MeasuredRun) -> PredictedCurve | None:
     """Predict each point from `basis`, whose records are `measured`. The other points' results play no part."""
+    run = with_phases(measured)
+    if run is None:
+        return None
     baseline = points[0]
     first = baseline.point
     link_bits_per_s = basis.planned.point.link_bits_per_s
@@ -55,7 +78,7 @@ def predicted_curve(points: list[Repeats], basis: CountedRun, measured: Measured
         batch = math.ceil(first.batch / ranks) if first.scaling == "strong" else None
         what_if = WhatIf(link_bits_per_s=link_bits_per_s, ranks=ranks, hosts=hosts, batch=batch)
         try:
-            speed = basis.summary.speed.mean * predict(measured, what_if).step_speedup
+            speed = basis.summary.speed.mean * predict(run, what_if).step_speedup
         except CannotPredict:
             return None
         ideal_speedup = ranks / first.ranks
