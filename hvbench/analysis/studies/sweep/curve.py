@@ -59,6 +59,9 @@ def run_to_predict_from(points: list[Repeats]) -> CountedRun | None:
     """
     if len(points) < 2 or points[0].point.engine not in ("horovod", "command"):
         return None
+    first = points[0].point
+    if first.scaling == "other" or (first.scaling == "strong" and not first.batch):
+        return None  # Nothing says what batch a rank would have.
     on_several_hosts = [repeats for repeats in points if len(repeats.point.slots) > 1]
     on_several_ranks = [repeats for repeats in points if repeats.point.ranks > 1]
     candidates = on_several_hosts or on_several_ranks
