@@ -37,7 +37,7 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     fabric = _using_the_fabric(evidence)
     if fabric:
         remedies += fabric
-    elif like_the_others:
+    elif like_the_others and not is_shared:
         remedies += [like_the_others, *_without_bad_links(evidence, like_the_others)]
     elif interface:
         remedies.append(changes.FasterInterface(interface.advertised_bits_per_s, interface.name))
