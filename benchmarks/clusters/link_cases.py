@@ -111,7 +111,7 @@ HELD_OUT = [
     LinkCase(HOROVOD, 25, "rate", "--link 100mbit", "b", hosts=4, tries_remedy=True),
     LinkCase(HOROVOD, 25, "loss", "--loss 3%", "d", hosts=4),
     LinkCase(HOROVOD, 20, "latency", "--delay 5ms", "a", hosts=4),
-    LinkCase(TAGGER, 25, "rate", "--link 120mbit", hosts=4, conditions=_CUBIC),
+    LinkCase(DDP, 25, "rate", "--link 120mbit", hosts=4, conditions=_CUBIC),
     LinkCase(TRAIN, 12, "rate", "--link 150mbit", "d", hosts=4, conditions=_CUBIC),
 ]
 """These were first run after the rules were fixed."""
