@@ -66,7 +66,7 @@ def section(folder: Path) -> str:
     header = ["Program", "Hosts", "Fault", "TCP", "Cause", "Reason", "Host named", "The link's cost"]
     parts = [
         "## Bad links",
-        "Each job ran on `hvbench lab` with one rank a host. The rules were set on the development cases, and on seven "
+        "Each job ran on `hvbench lab` with one rank a host. The rules were set on the development cases, and on six "
         "like them with other emulators of the faults. The held-out cases were first run after that. A wrong answer "
         "is in bold.",
         target_table(targets),
