@@ -74,6 +74,11 @@ def test_the_figures_follow_what_the_program_did(
     assert series["points"][-1]["efficiency"] == pytest.approx(speeds[-1] / speeds[0] / 4)
     assert report["points"][0]["bottleneck"]["cause"] == "compute"
     assert (report["points"][0]["precision"], report["points"][0]["synthetic_data"]) == (None, None)
+    if scaling == "other" or speeds[-1] == 0.8:
+        assert series["prediction"] is None
+    else:
+        assert column(series["prediction"]["points"], "ranks") == [1, 2, 4, 8]
+        assert series["prediction"]["points"][2]["run_time_s"] == pytest.approx(run_times_s[-1], rel=0.05)
 
 
 @pytest.mark.parametrize(
