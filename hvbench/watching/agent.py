@@ -128,6 +128,8 @@ class HostAgent:
     def _hear_monitor(self, caller: _Caller, news: Message) -> None:
         caller.is_monitor = True
         self._has_had_monitor = True
+        if "gpu_environment" in news:
+            self._describer.gpu_environments_of_commands.append(news["gpu_environment"])
         if "join" in news:
             self._join(RunInvitation(**news["join"]))
             for member in self._memberships.values():
@@ -257,8 +259,7 @@ class HostAgent:
             if recorder is None:
                 continue
             ranks = self._placed_ranks(member)
-            gpu_indices = [gpu.index for gpu in self._describer.facts(ranks or self._ranks).gpus]
-            recorder.watch(ranks, command_pids, gpu_indices)
+            recorder.watch(ranks, command_pids, self._describer.facts(ranks or self._ranks))
             recorder.sample_if_due()
             for rank in ranks:
                 recorder.write_rows(rank)

@@ -12,6 +12,7 @@ from hvbench.monitors.sampling import Sampling
 from hvbench.recording.launch_link import choose_folder
 from hvbench.rundir import tables
 from hvbench.rundir.lines import append_totals
+from hvbench.rundir.manifest import HostFacts
 from hvbench.watching.protocol import Placement
 from hvbench.watching.watched_rank import WatchedRank
 
@@ -38,14 +39,15 @@ class HostRecorder:
         self._started_s = time.monotonic()
         self._totals_due_s = self._started_s + _FIRST_TOTALS_AFTER_S
 
-    def watch(self, ranks: Sequence[WatchedRank], command_pids: Sequence[int], gpu_indices: list[int]) -> None:
+    def watch(self, ranks: Sequence[WatchedRank], command_pids: Sequence[int], host: HostFacts) -> None:
         """Samples the ranks or, while those are not known, the commands."""
         watch = Watch(
             folder=str(self.folder),
             period_s=self.placement.period_s,
             clock_anchor_s=self._clock_anchor_s,
             pids=[(rank.rank, rank.pid) for rank in ranks],
-            gpu_indices=gpu_indices,
+            gpu_indices=[gpu.index for gpu in host.gpus],
+            mig_slices=host.mig_slices,
             has_other_hosts=self.placement.has_other_hosts,
             command_pids=() if ranks else command_pids,
         )

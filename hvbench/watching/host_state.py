@@ -23,17 +23,22 @@ class HostDescriber:
     def __init__(self) -> None:
         self._described: object = None
         self._facts: HostFacts | None = None
+        self.gpu_environments_of_commands: list[dict[str, str]] = []
+        """Under `srun`, each task's `monitor` may be shown other GPUs."""
 
     def facts(self, ranks: Sequence[WatchedRank]) -> HostFacts:
         gpu_addresses = {rank.rank: rank.program.gpu_pci_bus_id for rank in ranks if rank.program.device == "gpu"}
         environment = ranks[-1].environment if ranks else os.environ
         versions = ranks[-1].program.versions if ranks else None
-        to_describe = (gpu_addresses, ranks[-1].pid if ranks else None, versions)
+        gpu_environments = [rank.environment for rank in ranks] or self.gpu_environments_of_commands
+        to_describe = (gpu_addresses, ranks[-1].pid if ranks else None, versions, len(gpu_environments))
         if self._facts is not None and to_describe == self._described:
             return self._facts
         # Gloo tells the name that the user gave to -H.
         name = environment.get("HOROVOD_HOSTNAME", "localhost")
-        facts = describe_host(socket.gethostname() if name == "localhost" else name, gpu_addresses, environment)
+        if name == "localhost":
+            name = socket.gethostname()
+        facts = describe_host(name, gpu_addresses, environment, gpu_environments)
         if self._facts is not None:
             facts.load_average = self._facts.load_average
         if versions is not None:

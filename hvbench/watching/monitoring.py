@@ -15,6 +15,7 @@ from hvbench.errors import UserError, explain
 from hvbench.launch.job import Job
 from hvbench.launch.processes import kill_with_descendants, require_program
 from hvbench.launch.signals import STOP_SIGNALS, StopSignals
+from hvbench.monitors.gpu_visibility import gpu_variables
 from hvbench.monitors.link.server import allow_many_connections
 from hvbench.rundir.creation import new_run_folder
 from hvbench.rundir.layout import RunDirectory
@@ -70,7 +71,7 @@ def monitor(request: MonitorRequest) -> int:
         role = lead_or_follow(run_dir, command[:1], company, request.options, held)
         if request.prometheus and company and isinstance(role, Leader):
             _serve_metrics(request.prometheus, run_dir, held, may_fail=True)
-        watcher = _Watcher(role, run_dir, company)
+        watcher = _Watcher(role, run_dir, company, has_command=bool(command))
         held.callback(watcher.close)
         status = watcher.run_command(request) if command else watcher.sample_until_stopped(request.duration_s)
     if watcher.has_run:
@@ -95,7 +96,7 @@ def _serve_metrics(address: str, run_dir: Path, held: contextlib.ExitStack, may_
 class _Watcher:
     """One `monitor`, which may or may not be its run's leader."""
 
-    def __init__(self, role: Leader | RunInvitation, run_dir: Path, company: Company | None) -> None:
+    def __init__(self, role: Leader | RunInvitation, run_dir: Path, company: Company | None, has_command: bool) -> None:
         self._leader = role if isinstance(role, Leader) else None
         self._invitation = role.invitation if isinstance(role, Leader) else role
         self._run = RunDirectory(run_dir.resolve())
@@ -108,6 +109,8 @@ class _Watcher:
         if self._leader and company and company.is_on_several_hosts:
             self._leader.open_to_other_hosts()
         self._agent = AgentLine(self._settings)
+        # Without a command, the whole node is sampled.
+        self._agent.tell({"gpu_environment": gpu_variables(os.environ) if has_command else {}})
         self._join_the_run()
         self._meeting = Meeting(company, self._invitation, bool(self._leader), self._agent.join) if company else None
 
