@@ -3,9 +3,11 @@
 import datetime
 import math
 import re
+from collections.abc import Collection, Iterable
 
 from hvbench.errors import UserError
 
+_MAX_LISTED = 8
 NOT_MEASURED = "n/a"
 
 _RATE = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+) ?([kmgt]?)(bits?(?:/s|ps)?|b/s|bps|be|)", re.IGNORECASE)
@@ -76,6 +78,20 @@ def counted(count: int, noun: str) -> str:
         return f"1 {noun}"
     ending = "es" if noun.endswith("tch") else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def listed(names: Iterable[object], most: int = _MAX_LISTED) -> str:
+    """Names with commas between them, each once. A long list ends with how many more there are."""
+    unique = list(dict.fromkeys(map(str, names)))
+    text = ", ".join(unique[:most])
+    if len(unique) > most:
+        text += f" and {len(unique) - most:,} more"
+    return text
+
+
+def ranks(numbers: Collection[int]) -> str:
+    """Such as "rank 1" or "ranks 2, 3"."""
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {listed(numbers)}"
 
 
 def link_bits_per_s(text: str, flag: str = "--link") -> float:

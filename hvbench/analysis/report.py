@@ -13,6 +13,7 @@ from hvbench.analysis.learning.scores import distinct_scorings
 from hvbench.analysis.learning.target import TimeToTarget, time_to_target
 from hvbench.analysis.measures.after_best import AfterBest, after_best
 from hvbench.analysis.measures.energy import Energy, energy
+from hvbench.analysis.measures.gpu_time import GpuTime, gpu_time
 from hvbench.analysis.measures.gpus import GpuUse
 from hvbench.analysis.measures.machines import Machine
 from hvbench.analysis.measures.measured_run import MeasuredRun
@@ -29,7 +30,7 @@ from hvbench.analysis.measures.overview import (
 )
 from hvbench.analysis.measures.time_account import TimeAccount, time_account
 from hvbench.analysis.measures.timing import RankTime, StepTime, Throughput, rank_times, step_time, throughput
-from hvbench.rundir.manifest import HostFacts, ImportedFile
+from hvbench.rundir.manifest import HostFacts, ImportedFile, Profile
 from hvbench.rundir.scorings import Scoring
 
 
@@ -42,6 +43,8 @@ class RunReport:
     time_account: TimeAccount
     step_time: StepTime
     throughput: Throughput
+    gpu_time: GpuTime | None
+    profile: Profile | None
     verdict: Verdict
     """What limits the run's speed, and its slow stretches."""
     learning: Learning
@@ -81,6 +84,8 @@ def analyse(measured: MeasuredRun, *, scorings: Sequence[Scoring] = (), now_s: f
         time_account=time_account(run),
         step_time=step_time(timed),
         throughput=throughput(timed),
+        gpu_time=gpu_time(timed),
+        profile=run.last.profile,
         verdict=judge(measured),
         learning=run_learning,
         scorings=distinct_scorings(scorings),

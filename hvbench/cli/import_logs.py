@@ -11,13 +11,15 @@ from hvbench.terminal import say, shell_words
 if TYPE_CHECKING:
     from hvbench.rundir.manifest import Launch
 
+_SHOWN_FILES = 32
+
 
 def import_logs(
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="FILE...", help="Files or folders, in any order. HOST=FILE says whose a file is."),
-    ],
     run_dir: Annotated[Path, typer.Option(metavar="DIR", help="The run directory to make.")],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE...]", help="Files or folders, in any order. HOST=FILE says whose a file is."),
+    ] = None,
     ranks: Annotated[int | None, typer.Option(metavar="N", help="The job's ranks, on all hosts together.")] = None,
     hosts: Annotated[
         str | None, typer.Option("--hosts", metavar="HOSTS", help="A count (2) or names (a,b or a:2,b:2).")
@@ -39,10 +41,11 @@ def import_logs(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Read other tools' logs into a run directory.
+    """Read other tools' logs and traces into a run directory.
 
-    Takes OpenSeq2Seq's and NCCL's logs, nvidia-smi's table, CSV and dmon output, nmon files, `sar -n DEV`, TensorBoard
-    events and Horovod timelines, of up to 2 GB each. Options supply what the files lack, and win over them.
+    Takes PyTorch's profiler traces and flight-recorder dumps, tables of steps, training logs, NCCL's log, the output of
+    nccl-tests, nvidia-smi, dcgmi, nmon, sar and sadf, TensorBoard events and Horovod timelines, of up to 2 GB each.
+    Options supply what the files lack, and win over them. With --step-time and the job's size, no file is needed.
     """
     collect_garbage_seldom()
     from hvbench.importers.assembly.launch import import_files
@@ -62,7 +65,7 @@ def import_logs(
         steps_per_epoch=steps_per_epoch,
     )
     with progress_aside(as_json):
-        launch = import_files(files, RunDirectory(run_dir), options, ["hvbench", *sys.argv[1:]])
+        launch = import_files(files or [], RunDirectory(run_dir), options, ["hvbench", *sys.argv[1:]])
     if as_json:
         print_json(_as_json(launch, run_dir))
     else:
@@ -82,8 +85,10 @@ def _as_json(launch: "Launch", run_dir: Path) -> dict[str, object]:
 
 
 def _show(launch: "Launch", run_dir: Path) -> None:
-    for file in launch.imported:
+    for file in launch.imported[:_SHOWN_FILES]:
         say(f"{file.path} ({file.kind}): {file.summary}")
+    if len(launch.imported) > _SHOWN_FILES:
+        say(f"The report lists all {len(launch.imported):,} files.")
     if launch.message:
         ending = "failed" if launch.status == "failed" else "was stopped"
         say(f"The job {ending}: {launch.message}")

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import pandas as pd
+
+from hvbench.importers.parsing.dumps import RankDump
 from hvbench.importers.series import Series
-from hvbench.rundir.manifest import HostFacts, Status, Transport
+from hvbench.rundir.manifest import HostFacts, Location, Profile, ProgramFacts, Status, Transport
 from hvbench.rundir.tables import Table
 
 Record = dict[str, Any]
@@ -133,12 +136,35 @@ class History:
         return self.span.start_s if self.span else 0.0
 
 
+@dataclass(eq=False)
+class RankSteps:
+    """Rows of the steps table that each have their rank."""
+
+    frame: pd.DataFrame
+    dated: bool
+    knows_ranks: bool = True
+    """False for a trace whose rank is only that in its file's name, or 0."""
+    profile: Profile | None = None
+    loader_line: Location | None = None
+    """The user's line that asks for the next batch."""
+    is_warm: bool = False
+    """Whether warm-up is left out already."""
+
+
+class RankedDump(NamedTuple):
+    rank: int
+    content: RankDump
+
+
 @dataclass(eq=False, kw_only=True)
 class Capture:
     summary: str = ""
     """What was taken, for the user, such as "120 samples of 2 GPUs"."""
     machines: list[Machine] = field(default_factory=list)
     history: History = field(default_factory=History)
+    rank_steps: RankSteps | None = None
+    dump: RankedDump | None = None
+    program: ProgramFacts | None = None
     ranks: int | None = None
     rank_hosts: list[str] = field(default_factory=list)
     """The name of every rank's host. Empty if the file does not show them all."""

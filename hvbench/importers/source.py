@@ -1,14 +1,16 @@
 """One file to import, streamed as bytes, text or lines, with progress."""
 
+import gzip
 import io
 import itertools
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from hvbench.terminal import Progress
 
 MAX_FILE_BYTES = 2_000_000_000
 _HEAD_BYTES = 4096
+_GZIP_START = b"\x1f\x8b"
 _OPENING_CHARACTERS = 1_000_000
 _CHUNK_CHARACTERS = 1 << 23
 _INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0\x1f]")
@@ -32,6 +35,31 @@ _FEWEST_NUMBERED_LINES = 4
 
 class NothingUsable(UserError):
     """An error for a file that was named, and a reason to pass over one that only lies in a folder."""
+
+
+class DamagedPart(NothingUsable):
+    """The same for one rank's file that is damaged, so that the others of its folder are still of use."""
+
+
+class _Unpacking(io.RawIOBase):
+    """The content of a gzip file, as far as it goes."""
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._packed = gzip.GzipFile(fileobj=file)
+        self._path = path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._packed.tell() > MAX_FILE_BYTES:
+            raise UserError(f"{self._path} unpacks to over {units.size(MAX_FILE_BYTES)}, the limit for a file.")
+        try:
+            return self._packed.readinto1(buffer)
+        except EOFError:
+            return 0
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise DamagedPart(f"{self._path} is a damaged gzip file: {error}.") from None
 
 
 class Line(NamedTuple):
@@ -117,11 +145,15 @@ class Source:
         return UserError(f"{self.path}, line {line_number:,}: {cause}. Correct or delete that line.")
 
     def _as_text(self, file: IO[bytes]) -> IO[str]:
-        return io.TextIOWrapper(file, json.detect_encoding(self.head), errors="replace")
+        head = self.head
+        if head.startswith(_GZIP_START):
+            file = unpacked = io.BufferedReader(_Unpacking(file, self.path), _CHUNK_CHARACTERS)
+            head = unpacked.peek(_HEAD_BYTES)
+        return io.TextIOWrapper(file, json.detect_encoding(head), errors="replace")
 
     @cached_property
     def _first_lines(self) -> list[str]:
-        with self._as_text(self.path.open("rb")) as text:
+        with self.path.open("rb") as file, self._as_text(file) as text:
             return [line for line in _visible_lines(text.read(_OPENING_CHARACTERS)) if line]
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hvbench.analysis.measures.gpu_time import GpuTime
 from hvbench.analysis.measures.gpus import GpuUse
 from hvbench.analysis.measures.memory import MemoryGrowth
 from hvbench.analysis.measures.overview import DataUse
@@ -29,6 +30,8 @@ def report_json(report: WordedReport) -> JsonObject:
         "time_account": _time_account(facts.time_account),
         "step_time": vars(facts.step_time) | {"judged_for_slowdowns": verdict.judged_for_slowdowns},
         "throughput": facts.throughput,
+        "gpu_time": _gpu_time(facts.gpu_time) if facts.gpu_time else None,
+        "profile": facts.profile,
         "bottleneck": bottleneck_json(report.verdict),
         "slowdowns": report.verdict.slowdowns,
         "learning": vars(facts.learning) | {"reason": report.learning_reason},
@@ -75,6 +78,10 @@ def _time_account(account: TimeAccount) -> JsonObject:
         if parts_s[key] is None:
             del parts_s[key]
     return parts_s
+
+
+def _gpu_time(time: GpuTime) -> JsonObject:
+    return vars(time.mean) | {"ranks": [{"rank": rank} | vars(shares) for rank, shares in time.by_rank.items()]}
 
 
 def _learning_rate(report: WordedReport) -> JsonObject:

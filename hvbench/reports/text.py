@@ -78,6 +78,7 @@ def _print_verdict(screen: _Screen, report: Outline) -> None:
     screen.paragraph(verdict.detail, indent=_INDENT)
     if verdict.line:
         screen.line(_INDENT + verdict.line.place, "bold")
+    if verdict.line and verdict.line.text:
         screen.line(2 * _INDENT + verdict.line.text, "yellow")
     for remedy in verdict.remedies[:1]:
         screen.section("What to do")

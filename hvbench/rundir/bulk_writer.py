@@ -25,7 +25,7 @@ class SampleBlock(NamedTuple):
     """Floats by the column's name, with `time_s` among them. NaN is a reading that was not taken."""
 
 
-def append_samples(folder: Path, table: Table, block: SampleBlock) -> None:
+def append_samples(folder: Path, table: Table, block: SampleBlock, suffix: str = "") -> None:
     """Adds the samples to the table's file, which gets its header if it is new."""
     # Each piece is a text for all rows or an array of texts, one for each row. Side by side they are the lines.
     pieces: list[bytes | np.ndarray] = []
@@ -35,7 +35,7 @@ def append_samples(folder: Path, table: Table, block: SampleBlock) -> None:
         elif name in block.columns:
             pieces += _pieces_of(name, block.columns[name])
         pieces.append(b"\n" if name == table.columns[-1] else b",")
-    with (folder / f"{table.name}.csv").open("ab") as file:
+    with (folder / f"{table.name}{suffix}.csv").open("ab") as file:
         if file.tell() == 0:
             file.write(f"{','.join(table.columns)}\n".encode())
         file.write(_side_by_side(pieces))
@@ -70,9 +70,9 @@ def _as_text(values: np.ndarray, text_of: Callable[[float], str]) -> np.ndarray:
 @lru_cache(maxsize=1 << 16)
 def _reading_as_text(name: str, value: float) -> str:
     if not math.isfinite(value):
-        return ""
+        return "inf" if name == "loss" and math.isinf(value) else ""
     # As floats, large counts would be written with too few digits.
-    if name.endswith("_bytes") or name == "throttle_reasons":
+    if name.endswith("_bytes") or name in ("throttle_reasons", "step"):
         return str(round(value))
     return str(stored_cell(name, value))
 

@@ -184,7 +184,7 @@ class StackGroup(BaseModel):
     """The ranks that stood at the same place when a job hung."""
 
     ranks: list[int]
-    step: int
+    step: int | None
     phase: str
     is_waiting: bool
     frames: list[Location]
@@ -192,12 +192,39 @@ class StackGroup(BaseModel):
 
 
 class ProgramFacts(BaseModel):
-    """What the probe learned about a user's program. What it did not see is None."""
+    """What the probe or a trace showed of a user's program. What it did not show is None."""
 
     framework: str | None = None
     parallelism: str | None = None
     trainer: str | None = None
     loader_workers: int | None = None
+    has_loader_workers: bool | None = None
+    """Set where a trace shows whether there are any, but not how many."""
+
+
+class NamedTime(BaseModel):
+    """What the events of one name take in a mean step of a mean rank."""
+
+    name: str
+    seconds: float
+    calls: float
+
+
+class Profile(BaseModel):
+    """What a profiler's trace shows besides its steps. Each list has the longest first."""
+
+    kernels: list[NamedTime] = []
+    collectives: list[NamedTime] = []
+    """With the time in which nothing computes beside them."""
+    idle_in: list[NamedTime] = []
+    """The GPU's idle time by what the host was in. Annotations may be nested, so these can overlap."""
+    kernels_per_step: float | None = None
+    synchronisations_per_step: float | None = None
+
+    @property
+    def activations_s(self) -> float:
+        """The exposed time of the collectives that carry activations, and so grow with the batch."""
+        return sum(time.seconds for time in self.collectives if time.name in ("all_to_all", "send and receive"))
 
 
 class RaisedAlert(BaseModel):
@@ -219,13 +246,18 @@ class Fault(BaseModel):
     kind: str
     rank: int | None = None
     host: str | None = None
-    step: int
+    step: int | None
     phase: str
     message: str
     ranks: list[int] = []
     """All ranks at fault, of which `rank` is the first."""
     location: Location | None = None
     stacks: list[StackGroup] = []
+    group: str | None = None
+    """The process group in which the others wait, by PyTorch's name for it. Only a flight recorder tells it."""
+    group_purpose: str | None = None
+    collective: str | None = None
+    collective_number: int | None = None
 
     @model_validator(mode="after")
     def _with_its_rank(self) -> Self:
@@ -292,6 +324,9 @@ class Launch(BaseModel):
     allreduce_latency_s: float | None = None
     """The time of an allreduce of one number, before the first step."""
     program: ProgramFacts | None = None
+    profile: Profile | None = None
+    starts_warm: bool = False
+    """Whether the first recorded step already comes after warm-up, as a profiler's does."""
     stray_processes: int = 0
     """The processes that trained beside the ranks, as when a command has started several jobs at once."""
     stall_s: float | None = None

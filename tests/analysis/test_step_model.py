@@ -69,7 +69,7 @@ def test_every_finding_has_remedies_with_a_range_and_the_best_comes_first(tmp_pa
     ("settings", "words", "changed"),
     [
         ({"input_s": (0.0, 0.8, 0.0, 0.0)}, "local disk", {"input_s": (0.0,) * 4}),
-        (ONE_SLOW, "Find what slows it", {"compute_s": (1.0,) * 4}),
+        (ONE_SLOW, "Share the work out evenly", {"compute_s": (1.0,) * 4}),
         (SLOW_LINK, "1 Gbit/s", {"exchange_s": 1.275 + 0.016}),
         (SLOW_LINK, "batch.accumulation=4", {"compute_s": (4.0,) * 4}),
     ],

@@ -148,7 +148,7 @@ CASES = {
     ),
     "busy GPUs beside idle cores": ({"gpu": WORKING_GPU, "cpu_share": (0.05,) * 4}, "compute", [], "busy for 97%"),
     "busy GPUs beside a spare one": ({"gpu": WORKING_GPU, "facts": spare_gpu}, "compute", [], "busy for 97%"),
-    "GPUs that stand idle": ({"gpu": {"utilization_pct": 30}}, "unknown", [], "stands idle for 670 ms"),
+    "GPUs that stand idle": ({"gpu": {"utilization_pct": 30}}, "host", [], "nothing to run for 670 ms"),
     "GPUs that were not read": ({"gpu": {"temperature_c": 40}}, "unknown", [], "utilisation was not recorded"),
     "GPUs that do little": ({"gpu": WORKING_GPU | {"power_w": 43.0}}, "unknown", [], "does little"),
     "ranks that sleep in compute": ({"cpu_share": (0.4,) * 4}, "unknown", [], "use no core for 600 ms"),

@@ -1,11 +1,14 @@
 """Small logs of a made-up job, in each tool's format."""
 
 import json
+import pickle
 import struct
 from datetime import UTC, datetime
 from pathlib import Path
 
 import google_crc32c
+
+from tests.importers import dumps, traces
 
 INPUTS = Path(__file__).with_name("inputs")
 MIB = 2**20
@@ -143,6 +146,10 @@ def events(*scalars, as_tensors=False):
 BY_FORMAT = {
     "tensorboard": events(*(("train_loss", 10 * number, 5 * number, 4 - number) for number in range(4))),
     "horovod-timeline": timeline(),
+    "pytorch-profiler": traces.trace(),
+    "flight-recorder": pickle.dumps(dumps.dump([dumps.done(number) for number in range(4)], {"0": [0]}), protocol=2),
+    "steps": "step,rank,step_s,compute_s,wait_s,host\n"
+    + "".join(f"{step},{rank},0.5,0.4,0.1,alder\n" for step in range(8) for rank in (0, 1)),
     "nmon": NMON,
     "openseq2seq": OPENSEQ2SEQ,
     "nccl": "".join(f"left:1:2 [{rank}] NCCL INFO rank {rank} nranks 4 - Init COMPLETE\n" for rank in range(4)),

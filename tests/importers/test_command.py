@@ -1,6 +1,6 @@
 """Options, hosts, output and refusals."""
 
-import gzip
+import lzma
 from pathlib import Path
 
 import pytest
@@ -92,7 +92,7 @@ def test_output_and_a_second_import(imported, cli):
         ([b""], "file-1 is empty"),
         (["Dear diary\n"], "file-1 is not an OpenSeq2Seq log"),
         ([bytes(range(256))], "file-1 is not an OpenSeq2Seq log"),
-        ([gzip.compress(b"log", mtime=0)], "Unpack it"),
+        ([lzma.compress(b"log")], "Unpack it"),
         ([QUERY.splitlines(True)[0]], "no whole reading"),
         ([NMON.replace("100.5", "many")], "line 18: 'many' is not a number"),
         (["--ranks", 0], "--ranks 0"),

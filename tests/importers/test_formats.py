@@ -72,7 +72,7 @@ def test_a_format_is_known_by_its_content_and_makes_a_run(imported, kind):
 @pytest.mark.parametrize("kind", TEXT_KINDS)
 def test_how_a_file_was_saved_changes_nothing(tmp_path, kind):
     clean = taken(tmp_path / "log", BY_FORMAT[kind])
-    for name, save in (SAVINGS if kind == "horovod-timeline" else SAVINGS | PASTES).items():
+    for name, save in (SAVINGS if kind in ("horovod-timeline", "pytorch-profiler") else SAVINGS | PASTES).items():
         assert taken(tmp_path / "log", save(BY_FORMAT[kind])) == clean, name
 
 
@@ -83,7 +83,8 @@ def readings(result):
     return {(column, value) for row in rows for column, value in row.items() if column != "time_s"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# Nothing of a pickle can be read without its end.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "flight-recorder"])
 def test_a_file_cut_off_anywhere_near_its_end_gives_no_wrong_reading(tmp_path, kind):
     content = BY_FORMAT[kind]
     right = readings(taken(tmp_path / "log", content))

@@ -8,10 +8,12 @@ import numpy as np
 
 from hvbench.analysis.causes import samples_only
 from hvbench.analysis.causes.finding import SIGNIFICANT_SHARE, Suspicion
+from hvbench.analysis.causes.host import MOST_IDLE_GPU_SHARE, sampled_idle_s
 from hvbench.analysis.causes.samples_only import Samples
 from hvbench.analysis.evidence import gpu_state
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import WORK_PHASES, dearest_line
+from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.resize import MAX_RANKS, Resize
@@ -19,8 +21,6 @@ from hvbench.analysis.model.work_changes import FasterDevices, LessWork, MixedPr
 from hvbench.rundir.manifest import Location
 
 _LEAST_COMPUTING_SHARE = 0.5
-# Even a GPU at full load stands idle between its kernels, and while Python starts the next step.
-_MOST_IDLE_GPU_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,7 @@ class Gap(enum.Enum):
     CPU_TIME_NOT_READ = enum.auto()
     CORES_IDLE_IN_COMPUTE = enum.auto()
     CORES_IDLE_IN_UPDATE = enum.auto()
+    BETWEEN_OPERATORS = enum.auto()
     GPU_NOT_READ = enum.auto()
     GPU_DOES_LITTLE = enum.auto()
     GPU_IDLE = enum.auto()
@@ -94,13 +95,17 @@ def computing_or_unknown(evidence: Evidence) -> Suspicion:
     exchange_share = evidence.exchange_s.mean / evidence.step_s.mean
     facts = Computing(
         computing_s=computing_s,
-        gpu_busy_share=evidence.gpu_busy_share if evidence.on_gpus else None,
-        cores_per_rank=None if evidence.on_gpus else sum(_cpu_times_s(evidence)) / computing_s,
+        gpu_busy_share=_gpu_busy_share(evidence) if evidence.on_gpus else None,
+        cores_per_rank=None if evidence.on_gpus else known(sum(_cpu_times_s(evidence)) / computing_s),
         exchange_share=exchange_share if exchange_share >= SIGNIFICANT_SHARE else None,
     )
     return Suspicion(
         cause="compute", facts=facts, location=location, removal=LessWork(computing_s), remedies=_remedies(evidence)
     )
+
+
+def _gpu_busy_share(evidence: Evidence) -> float | None:
+    return known(evidence.kernel_s.mean / evidence.step_s.mean) or evidence.gpu_busy_share
 
 
 def _unknown(facts: Doubt | SamplesSayNothing, location: Location | None = None) -> Suspicion:
@@ -137,16 +142,14 @@ def _doubt(evidence: Evidence, gap: Gap, doubtful_s: float = math.nan) -> Doubt:
 
 
 def _doubt_about_gpus(evidence: Evidence) -> Doubt | None:
+    if evidence.kernel_s.is_known:
+        return None
     if evidence.gpu_busy_share is None:
         return _doubt(evidence, Gap.GPU_NOT_READ)
     if any(map(gpu_state.is_waiting, evidence.gpus_in_use)):
         return _doubt(evidence, Gap.GPU_DOES_LITTLE)
-    busy_s = evidence.gpu_busy_share * evidence.step_s.mean
-    if evidence.launch.collectives == "nccl":
-        # NCCL's kernels count as utilisation too.
-        busy_s -= evidence.exchange_s.mean
-    idle_s = _computing_s(evidence) - max(0.0, busy_s)
-    if idle_s >= _MOST_IDLE_GPU_SHARE * evidence.step_s.mean:
+    idle_s = sampled_idle_s(evidence)
+    if idle_s >= MOST_IDLE_GPU_SHARE * evidence.step_s.mean:
         return _doubt(evidence, Gap.GPU_IDLE, idle_s)
     return None
 
@@ -155,6 +158,10 @@ def _doubt_about_cores(evidence: Evidence) -> Doubt | None:
     # Preparing input keeps cores as busy as computing does.
     if not evidence.input_s.is_known:
         return _doubt(evidence, Gap.INPUT_NOT_TIMED)
+    if evidence.kernel_s.is_known:
+        between_s = _computing_s(evidence) - evidence.kernel_s.mean
+        is_much = between_s >= MOST_IDLE_GPU_SHARE * evidence.step_s.mean
+        return _doubt(evidence, Gap.BETWEEN_OPERATORS, between_s) if is_much else None
     compute_cpu_s, update_cpu_s = _cpu_times_s(evidence)
     if math.isnan(compute_cpu_s + update_cpu_s):
         return _doubt(evidence, Gap.CPU_TIME_NOT_READ)

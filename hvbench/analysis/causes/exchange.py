@@ -13,6 +13,7 @@ from hvbench.analysis.causes.exchange_remedies import (
     repeated_exchanges,
 )
 from hvbench.analysis.causes.finding import Suspicion
+from hvbench.analysis.causes.other_waits import other_wait
 from hvbench.analysis.evidence import link_state
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import dearest_line
@@ -83,6 +84,9 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     exposed_s = evidence.exchange_s.mean
     if len(evidence.launch.ranks) < 2 or not exposed_s > 0:
         return None
+    other = other_wait(evidence)
+    if other:
+        return other
     time = ExchangeTime(
         exposed_s=exposed_s,
         hidden_s=evidence.transfer_s.mean - exposed_s,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.causes.slow_rank_checks import is_always_the_same, is_another_causes
-from hvbench.analysis.causes.straggler_reasons import MoreWork, Reason, reason_for
+from hvbench.analysis.causes.straggler_reasons import CpuTimeNotRecorded, MoreWork, Reason, SlowGpu, reason_for
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import line_of_difference
 from hvbench.analysis.evidence.slow_ranks import SlowRanks
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.resize import DropHosts
-from hvbench.analysis.model.work_changes import EvenWork, SlowRanksKeepUp
+from hvbench.analysis.model.work_changes import EvenWork, KeepUpOrShare, SlowRanksKeepUp
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ def suspect(evidence: Evidence) -> Suspicion | None:
     if slow is None or is_another_causes(evidence, slow) or not is_always_the_same(evidence, slow):
         return None
     reason = reason_for(evidence, slow)
-    # Work that is taken from one rank must be done by the others.
-    removal = EvenWork() if isinstance(reason, MoreWork) else SlowRanksKeepUp()
+    removal = _removal(reason)
     remedies: list[Change] = [removal]
     kept_slots = _slots_without_the_hosts_of(evidence, slow.ranks)
     if kept_slots:
@@ -39,6 +38,14 @@ def suspect(evidence: Evidence) -> Suspicion | None:
         removal=removal,
         remedies=tuple(remedies),
     )
+
+
+def _removal(reason: Reason) -> Change:
+    if isinstance(reason, MoreWork):  # Work that is taken from one rank must be done by the others.
+        return EvenWork()
+    if isinstance(reason, CpuTimeNotRecorded) or (isinstance(reason, SlowGpu) and not reason.throttling_was_read):
+        return KeepUpOrShare()
+    return SlowRanksKeepUp()
 
 
 def _slots_without_the_hosts_of(evidence: Evidence, ranks: list[int]) -> dict[str, int]:

@@ -19,6 +19,7 @@ CAUSES = _causes(
     "user_code:suspect",
     "garbage_collection:suspect",
     "recompilation:suspect",
+    "host:suspect",
     "gpu_throttle:suspect",
     "cpu_contention:suspect",
     "straggler:suspect",
@@ -30,6 +31,7 @@ CAUSES = _causes(
 CAUSES_OF_THE_WHOLE_RUN = _causes(
     "saving:suspect",
     "samples_only:full_link",
+    "samples_only:hosts_add_time",
     "samples_only:throttled_gpu",
     "samples_only:waiting",
 )

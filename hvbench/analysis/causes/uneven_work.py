@@ -23,7 +23,7 @@ class UnevenWork:
 
 
 def suspect(evidence: Evidence) -> Suspicion | None:
-    if not evidence.has_phases:
+    if not evidence.has_phases or not evidence.has_most_ranks:
         return None
     wait_s = wait_for_the_last_s(evidence)
     if not wait_s > 0:

@@ -44,7 +44,7 @@ class Evidence(StepRecords):
     @cached_property
     def slow_ranks(self) -> SlowRanks | None:
         """The ranks whose work takes longer than that of the others, however slightly."""
-        if not self.has_phases:
+        if not self.has_phases or not self.has_most_ranks:
             return None
         return find_slow_ranks(self, self.exchange_runs_on_cores)
 

@@ -78,6 +78,8 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         update_cpu_s=of_ranks("update_cpu_s"),
         wait_cpu_s=of_ranks("wait_cpu_s"),
         other_s=of_ranks("other_s"),
+        kernel_s=of_ranks("kernel_s"),
+        launch_idle_s=of_ranks("launch_idle_s"),
         work_done=of_ranks(_unit_of_work(timed)),
         exchanges=of_ranks("exchanges"),
         small_collectives=of_ranks("small_collectives"),

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from hvbench.analysis.evidence import link_state
+from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.paths import Path, carrying_gradients, paths_of
 from hvbench.analysis.evidence.records import StepRecords
 from hvbench.analysis.evidence.slow_hosts import Badness, ends_to_blame, hosts_behind
@@ -51,6 +52,8 @@ class LinkFault:
     bad_paths: list[Path] = field(default_factory=list)
     """The worst first. It is empty if the fault was not found from the paths."""
     good_paths: list[Path] = field(default_factory=list)
+    is_estimate: bool = False
+    """Whether no traffic was measured, so that this rests on the size of the gradients."""
     waiting_s: float = 0.0
     """The part of the exchange that goes to lost packets or to round trips."""
     overflowing_path: Path | None = None
@@ -69,6 +72,8 @@ def find_link_fault(records: StepRecords) -> LinkFault | None:
     full_hosts = link_state.hosts_at_their_rate(records)
     if full_hosts:
         return _at_advertised_rate(records, full_hosts)
+    if LinkLoad.of(records.measured.network).would_fill(records.transfer_s.mean):
+        return LinkFault(reason=LinkReason.RATE, is_estimate=True)
     all_paths = paths_of(records)
     paths = carrying_gradients(all_paths)
     # A full queue drops packets and lengthens round trips too, so it is looked for first.

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from hvbench.analysis.evidence.link_state import NEAR_LINK_RATE
-from hvbench.analysis.measures.network import Network
+from hvbench.analysis.measures.network import FEWEST_GRADIENT_SHARE, Network
 
 # A counter's period is not exact, so a full link can measure a little over its rate.
 _OVER_FULL = 1.1
-# Of a float32 ring's bytes, float16 gradients in a tree send about a quarter. Far less than that is not gradients.
-_FEWEST_GRADIENT_SHARE = 0.1
+# With this much of a step for a ring's bytes, a tree's still take a third of it.
+_LIKELY_FULL_SHARE = 0.6
+# The same share makes any cause a run's limit.
+_COSTLY_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,40 @@ class LinkLoad:
     @property
     def is_estimated_full(self) -> bool:
         """Whether the gradients would fill a link whose traffic was not measured. A measurement outweighs this."""
-        return self.sent_bytes_per_s is None and self.is_filled_by(self.network.needed_bytes_per_s)
+        if self.sent_bytes_per_s is not None or self.ring_s is None or self.scales_well:
+            return False
+        if self.network.added_by_hosts_s is not None:
+            return self.ring_s >= self.network.added_by_hosts_s / 2
+        return (self.network.needed_bytes_per_s or 0.0) >= _LIKELY_FULL_SHARE * (self.bytes_per_s or 0.0)
+
+    @property
+    def ring_s(self) -> float | None:
+        """The time that a ring's bytes of one step need on the link."""
+        if not self.bytes_per_s or not self.network.expected_bytes_per_step:
+            return None
+        return self.network.expected_bytes_per_step / self.bytes_per_s
+
+    @property
+    def tree_s(self) -> float | None:
+        """The same for the fewest bytes that the job's library may send."""
+        if not self.bytes_per_s or not self.network.least_bytes_per_step:
+            return None
+        return self.network.least_bytes_per_step / self.bytes_per_s
+
+    def would_fill(self, exchange_s: float) -> bool:
+        """Whether the gradients need most of a timed exchange on a link whose traffic was not measured."""
+        if self.sent_bytes_per_s is not None or self.ring_s is None or self.tree_s is None:
+            return False
+        return self.ring_s >= NEAR_LINK_RATE * exchange_s and self.tree_s / 2 <= _OVER_FULL * exchange_s
+
+    @property
+    def scales_well(self) -> bool:
+        """Whether a step is known to take little longer than on one host. Then even a full link costs little."""
+        return self.network.added_by_hosts_share is not None and not self.scales_badly
+
+    @property
+    def scales_badly(self) -> bool:
+        return (self.network.added_by_hosts_share or 0.0) >= _COSTLY_SHARE
 
     @property
     def full_share(self) -> float | None:
@@ -55,6 +90,9 @@ class LinkLoad:
         needed_share = (self.network.needed_bytes_per_s or 0.0) / self.bytes_per_s
         if self.is_estimated_full and needed_share <= 1:
             return needed_share
+        least_share = (self.network.least_needed_bytes_per_s or 0.0) / self.bytes_per_s
+        if self.is_estimated_full and least_share <= 1:
+            return 1.0
         return None
 
     @property
@@ -66,12 +104,13 @@ class LinkLoad:
 
     @property
     def can_have_carried_gradients(self) -> bool:
-        return (self.sent_bytes_per_s or 0) > _FEWEST_GRADIENT_SHARE * (self.network.needed_bytes_per_s or 0)
+        return (self.sent_bytes_per_s or 0) > FEWEST_GRADIENT_SHARE * (self.network.needed_bytes_per_s or 0)
 
 
 def _credible_speed(network: Network, sent_bytes_per_s: float) -> float | None:
-    """The stated speed, or else the advertised one, as long as the traffic did not exceed it."""
-    for bits_per_s in (network.stated_bits_per_s, network.advertised_bits_per_s):
+    """The benchmarked speed, or else the stated or the advertised one, as long as the traffic did not exceed it."""
+    benchmarked_bits_per_s = 8 * (network.benchmarked_bytes_per_s or 0.0)
+    for bits_per_s in (benchmarked_bits_per_s, network.stated_bits_per_s, network.usable_bits_per_s):
         if bits_per_s and sent_bytes_per_s <= _OVER_FULL * bits_per_s / 8:
             return bits_per_s / 8
     return None

@@ -57,6 +57,10 @@ class StepRecords:
     update_cpu_s: Readings
     wait_cpu_s: Readings
     other_s: Readings
+    kernel_s: Readings
+    """The time in which a trace shows a kernel computing or, on CPUs, an operator."""
+    launch_idle_s: Readings
+    """The time in which a trace shows the GPU idle, while the host waits neither for a batch nor for other ranks."""
     work_done: Readings
     """Operations if they were counted, and otherwise tokens, the values in the model's input, or examples."""
     exchanges: Readings
@@ -125,8 +129,14 @@ class StepRecords:
 
     def unless_all(self, ranks: Iterable[int]) -> list[int]:
         """The ranks at fault in order, or none if these are all ranks, because then no rank differs."""
-        ordered = sorted(ranks)
-        return [] if len(ordered) == len(self.launch.ranks) else ordered
+        unrecorded = self.measured.timed.unrecorded_ranks
+        ordered = sorted(set(ranks).difference(unrecorded))
+        return [] if len(ordered) + len(unrecorded) == len(self.launch.ranks) else ordered
+
+    @property
+    def has_most_ranks(self) -> bool:
+        """Whether enough ranks were recorded to tell which of them the others wait for."""
+        return 2 * len(self.measured.timed.unrecorded_ranks) < len(self.launch.ranks)
 
     @property
     def on_gpus(self) -> bool:

@@ -96,6 +96,11 @@ class Network:
     usable_bits_per_s: float | None
     """Less than is advertised where several ports share the bytes unevenly: their rate when the busiest is full."""
     stated_bits_per_s: float | None
+    benchmarked_bytes_per_s: float | None
+    """The bus bandwidth that a test of the network measured."""
+    added_by_hosts_s: float | None
+    """How much longer a step takes than the stated step on one host."""
+    added_by_hosts_share: float | None
     faster_interface: FasterInterface | None
     idle_fabric_bits_per_s: float | None
     """The rate of the RDMA ports that every host has, if NCCL sends the gradients by TCP in spite of them."""
@@ -176,6 +181,7 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
     if job_bytes and job_bytes < FEWEST_GRADIENT_SHARE * expected_bytes:
         job_bytes = None  # That is the ranks' coordination, and the gradients go a way that was not sampled.
     step_s = timed.mean_s or math.nan
+    added_s = step_s - (launch.stated.baseline_step_s or math.nan)
     return Network(
         gradient_bytes=gradient_bytes if math.isfinite(gradient_bytes) else None,
         gradient_bytes_assumed=bool(run[tables.STEPS]["exchanged_bytes"].isna().all()),
@@ -191,6 +197,9 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
         advertised_bits_per_s=traffic.advertised_bits_per_s,
         usable_bits_per_s=links[busiest.host].usable_bits_per_s if busiest else None,
         stated_bits_per_s=launch.stated.link_bits_per_s,
+        benchmarked_bytes_per_s=launch.allreduce_bytes_per_s,
+        added_by_hosts_s=known(added_s),
+        added_by_hosts_share=known(added_s / step_s),
         faster_interface=_faster_interface(launch, traffic),
         idle_fabric_bits_per_s=_idle_fabric_bits_per_s(launch, traffic, has_the_gradients=bool(job_bytes)),
         exchange_s=known(exchange_s),

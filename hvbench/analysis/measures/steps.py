@@ -37,7 +37,7 @@ def shares_clock(launch: Launch) -> bool:
     if not launch.ranks:
         return False
     clocks_were_compared = all(host.clock_offset_s is not None for host in launch.hosts)
-    return clocks_were_compared or not launch.imported
+    return clocks_were_compared or not (launch.imported or launch.stated.step_s)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class TimedSteps:
     by_rank: pd.DataFrame
     """One row for each step and rank, of the steps that every rank recorded."""
     chief: pd.DataFrame
-    """Rank 0's rows. The exchange makes every rank's step equally long."""
+    """The rows of rank 0, or of the first rank that was recorded. The exchange makes every rank's step equally long."""
 
     @cached_property
     def shares_clock(self) -> bool:
@@ -80,10 +80,22 @@ class TimedSteps:
         return bool(self.by_rank["wait_s"].notna().any())
 
     def matrix(self, column: str) -> np.ndarray:
-        """A column of the table of steps, with one row for each step and one column for each rank."""
+        """A column of the table of steps, with one row for each step and one column for each rank.
+
+        Where only some ranks' phases were imported, each of the others is taken to be like their mean.
+        """
         values = np.full((len(self.chief), max(1, len(self.launch.ranks))), np.nan)
         values[self._cells] = self.by_rank[column].to_numpy()
+        if self.unrecorded_ranks:
+            values[:, self.unrecorded_ranks] = np.delete(values, self.unrecorded_ranks, axis=1).mean(axis=1)[:, None]
         return values
+
+    @cached_property
+    def unrecorded_ranks(self) -> list[int]:
+        """The ranks without steps, in a run that has the phases of the others."""
+        if self.shares_clock or self.by_rank[["wait_s", "input_s"]].isna().all(axis=None):
+            return []
+        return sorted(set(range(len(self.launch.ranks))) - set(self.by_rank["rank"].astype(int)))
 
     @cached_property
     def exchange_s(self) -> np.ndarray:
@@ -242,9 +254,14 @@ def is_compiling(steps: pd.DataFrame) -> pd.Series:
 
 
 def chief_steps(run: Run, *columns: str) -> pd.DataFrame:
-    """Some columns of rank 0's rows in the table of steps, warm-up included."""
+    """Some columns of the chief's rows in the table of steps, warm-up included."""
     steps = run[tables.STEPS]
-    return steps.loc[steps["rank"].to_numpy() == 0, list(columns)]
+    return steps.loc[steps["rank"].to_numpy() == _chief_rank(run), list(columns)]
+
+
+def _chief_rank(run: Run) -> float:
+    """Rank 0, unless only other ranks were imported."""
+    return 0 if shares_clock(run.last) else run[tables.STEPS]["rank"].min()
 
 
 def timed_steps(run: Run) -> TimedSteps:
@@ -256,12 +273,12 @@ def timed_steps(run: Run) -> TimedSteps:
         ranks_per_step = len(launch.ranks)
     else:
         # A log of step times alone gives no time to its warm-up, and often holds only some of the job's ranks.
-        if steps["wait_s"].notna().any():
+        if steps["wait_s"].notna().any() and not launch.starts_warm:
             steps = _without_warmup(run)
         steps = steps[steps["step_s"].notna()].drop_duplicates(["step", "rank"], keep="last")
         ranks_per_step = steps["rank"].nunique()
 
-    chief = steps[steps["rank"] == 0]
+    chief = steps[steps["rank"] == _chief_rank(run)]
     rows_per_step = steps["step"].value_counts()
     complete_steps = chief["step"][chief["step"].map(rows_per_step) == ranks_per_step]
     if len(complete_steps) < len(rows_per_step):

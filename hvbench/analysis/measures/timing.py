@@ -60,6 +60,8 @@ class RankTime:
     threads: int | None
     phases: Phases
     interruptions: Interruptions = Interruptions()
+    launch_idle_s: float | None = None
+    """The part of `phases.compute_s` in which a trace shows the GPU idle."""
 
 
 @dataclass(frozen=True)
@@ -97,14 +99,16 @@ def step_time(timed: TimedSteps) -> StepTime:
 def rank_times(timed: TimedSteps) -> list[RankTime]:
     """A mean step on each rank."""
     launch = timed.launch
-    means_by_rank = timed.by_rank.groupby("rank")[[*tables.PHASES, *tables.PARTS_OF_OTHER]].mean().to_dict("index")
+    columns = [*tables.PHASES, *tables.PARTS_OF_OTHER, "launch_idle_s"]
+    means_by_rank = timed.by_rank.groupby("rank")[columns].mean().to_dict("index")
     times = []
     for rank in launch.ranks:
         means = means_by_rank.get(rank.rank, {})
         phases = Phases(**{phase: known(means.get(phase)) for phase in tables.PHASES})
         interruptions = Interruptions(**{part: known(means.get(part)) for part in tables.PARTS_OF_OTHER})
         host = launch.hosts[rank.host].name
-        times.append(RankTime(rank.rank, host, rank.device, rank.threads, phases, interruptions))
+        idle_s = known(means.get("launch_idle_s"))
+        times.append(RankTime(rank.rank, host, rank.device, rank.threads, phases, interruptions, idle_s))
     return times
 
 
@@ -125,7 +129,9 @@ def throughput(timed: TimedSteps) -> Throughput:
 
 
 def _work_per_s(timed: TimedSteps, column: str) -> float | None:
+    if timed.unrecorded_ranks:
+        return None
     work = timed.by_rank[column].to_numpy()
-    is_chief = timed.by_rank["rank"].to_numpy() == 0
+    is_chief = timed.by_rank["rank"].to_numpy() == timed.chief["rank"].min()
     seconds = np.nansum(timed.by_rank["step_s"].to_numpy()[is_chief & ~np.isnan(work)])
     return known(np.nansum(work) / seconds) if seconds else None

@@ -27,6 +27,9 @@ def fit_terms(evidence: Evidence, waiting_share: float | None = None) -> dict[Le
         return _for_each_lean(_fit_to_phases(evidence))
     whole_steps = _fit_to_whole_steps(evidence)
     load = LinkLoad.of(evidence.measured.network)
+    if load.scales_badly:
+        leaning = _for_each_lean(whole_steps)
+        return {lean: _against_one_host(leaning[lean], load) for lean in Lean}
     if load.full_share is not None and load.bytes_per_s is not None:
         leaning = _for_each_lean(whole_steps)
         return {lean: _with_a_full_link(leaning[lean], load.full_share, load.bytes_per_s) for lean in Lean}
@@ -103,7 +106,7 @@ def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange
         sent_bytes = 0.0
     elif not sent_bytes > 0:
         sent_bytes = network.expected_bytes_per_step or 0.0
-    if overlap.shares_cores and not evidence.link_is_full:
+    if overlap.shares_cores and evidence.link_fault is None:
         # Then a bucket in flight mostly waits for its turn on a core.
         seconds = min(seconds, evidence.exchange_s.mean + overlap.cpu_s)
     gradient_bytes = network.gradient_bytes or value_bytes * (launch.parameters or 0)
@@ -117,7 +120,7 @@ def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange
         stack=stack,
         gradient_bytes=gradient_bytes,
         sent_bytes=sent_bytes,
-        latency_s=launch.allreduce_latency_s or 0.0,
+        latency_s=evidence.exchange_latency_s,
         cpu_s=copying_s(evidence),
         link_is_full=evidence.link_is_full,
         advertised_bytes_per_s=(network.advertised_bits_per_s or math.nan) / 8,
@@ -175,6 +178,28 @@ def _with_a_full_link(terms: Terms, busy_share: float, link_bytes_per_s: float) 
         exchange=exchange,
         overlap=Overlap(early_share=1.0, window_s=hidden_s),
     )
+
+
+def _against_one_host(terms: Terms, load: LinkLoad) -> Terms:
+    """Whole steps whose exchange is what they take longer than on one host."""
+    work_s = float(terms.work_s.mean())
+    added_s = min(load.network.added_by_hosts_s or 0.0, work_s)
+    terms = _with_waiting(terms, added_s / max(work_s, 1e-9))
+    if load.bytes_per_s is None or not (load.is_measured_full or load.is_estimated_full):
+        return terms
+    least_wire_s = (load.full_share or 1.0) * work_s
+    # A link seldom carries all of its rate, so the rest may be the wire's too.
+    rest_s = max(0.0, added_s - least_wire_s) * terms.lean.choose(best=0.0, likely=0.5, worst=1.0)
+    hidden_s = max(0.0, least_wire_s - added_s)
+    payload_bytes_per_s = terms.exchange.payload_share * load.bytes_per_s
+    exchange = dataclasses.replace(
+        terms.exchange,
+        software_s=0.0,
+        latency_s=rest_s,
+        sent_bytes=(added_s - rest_s + hidden_s) * payload_bytes_per_s,
+        payload_bytes_per_s=payload_bytes_per_s,
+    )
+    return dataclasses.replace(terms, exchange=exchange, overlap=Overlap(early_share=1.0, window_s=hidden_s))
 
 
 def _with_waiting(terms: Terms, waiting_share: float) -> Terms:

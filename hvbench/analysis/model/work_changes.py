@@ -40,7 +40,7 @@ class FasterDevices(Change):
 
 @dataclass(frozen=True)
 class FullClocks(Change):
-    """A throttled GPU runs at its top clock. At worst, the job was waiting for something else as well."""
+    """A throttled GPU runs at a healthy one's clock. At worst, the job was waiting for something else as well."""
 
     throttled_share: float
     lost_clock_share: float | None
@@ -86,6 +86,14 @@ class EvenWork(Change):
     def apply(self, terms: Terms) -> Terms:
         mean_s = terms.work_s.mean(axis=1, keepdims=True)
         return dataclasses.replace(terms, work_s=mean_s + terms.lean.share_left * (terms.work_s - mean_s))
+
+
+@dataclass(frozen=True)
+class KeepUpOrShare(Change):
+    """Slow ranks keep up. At worst they only had more work, which the others must then take over."""
+
+    def apply(self, terms: Terms) -> Terms:
+        return (EvenWork() if terms.lean is Lean.WORST else SlowRanksKeepUp()).apply(terms)
 
 
 @dataclass(frozen=True)

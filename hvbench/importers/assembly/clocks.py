@@ -53,7 +53,11 @@ def put_on_one_clock(captures: list[Capture], history: History, options: Options
                 )
     steps_s = history.span.length_s if history.span else 0.0
     ended_s = started_s + (steps_s if steps_s > 0 else sampled_s)
-    return LaunchClock(Span(started_s, ended_s), dated=bool(dated_files), gpu_times_known=gpu_times_known)
+    return LaunchClock(
+        Span(started_s, ended_s),
+        dated=bool(dated_files or (history.span and history.dated)),
+        gpu_times_known=gpu_times_known,
+    )
 
 
 def _move_samples(machine: Machine, started_s: float, interval_s: float) -> float:

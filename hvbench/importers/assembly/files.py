@@ -11,13 +11,14 @@ from hvbench.importers.capture import Capture, Machine
 from hvbench.importers.format import Format
 from hvbench.importers.formats import FORMATS
 from hvbench.importers.options import Options
-from hvbench.importers.source import NothingUsable, Source
+from hvbench.importers.source import DamagedPart, NothingUsable, Source
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import GpuFacts
+from hvbench.terminal import Progress
 
-MAX_FILES_IN_FOLDER = 1000
+MAX_FILES_IN_FOLDER = 20_000
 _LISTED_FILES = 5
-_ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_ARCHIVES = (b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
 class _Argument(NamedTuple):
@@ -79,11 +80,20 @@ def _parsed_argument(argument: str) -> _Argument:
 def _read_folder(folder: Path, options: Options, notes: list[str]) -> list[Capture]:
     captures: list[Capture] = []
     passed_over = []
-    for path in _files_in(folder):
-        try:
-            captures += read_file(Source(path), options)
-        except NothingUsable:
-            passed_over.append(str(path.relative_to(folder)))
+    damaged = []
+    paths = _files_in(folder)
+    with Progress(f"Reading {folder}", len(paths), every_s=5, unit="files") as progress:
+        for done, path in enumerate(paths):
+            progress.update(done)
+            try:
+                captures += read_file(Source(path), options)
+            except DamagedPart as damage:
+                damaged.append(damage)
+            except NothingUsable:
+                passed_over.append(str(path.relative_to(folder)))
+    notes += [f"{damage} It is left out." for damage in damaged]
+    if damaged and not captures:
+        raise damaged[0]
     if not captures:
         raise UserError(f"{folder} holds no file that can be imported. Name one of its files to learn why.")
     if passed_over:

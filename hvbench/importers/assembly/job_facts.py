@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hvbench import units
+from hvbench.errors import UserError
 from hvbench.importers.capture import Capture, History
 from hvbench.importers.options import Options
 
@@ -19,7 +20,15 @@ def rank_count(captures: list[Capture], options: Options, host_count: int, notes
     stated = _Claim(options.ranks, "--ranks")
     if options.hosts and not options.ranks:
         stated = _Claim(sum(options.hosts.slots), "--hosts")
-    count = _first_claim("ranks", [stated, *(_Claim(capture.ranks, capture.path) for capture in captures)], notes)
+    claimed = _first_claim("ranks", [stated, *(_Claim(capture.ranks, capture.path) for capture in captures)], notes)
+    count = claimed
+    for capture in captures:
+        if capture.rank_steps is None:
+            continue
+        last_rank = int(capture.rank_steps.frame["rank"].max())
+        if claimed and last_rank >= claimed:
+            raise UserError(f"{capture.path} has steps of rank {last_rank:,}, but the job has {claimed:,} ranks.")
+        count = max(count or 0, last_rank + 1)
     if count and count < host_count:
         notes.append(f"There are {host_count} hosts but only {units.counted(count, 'rank')}.")
     return count

@@ -3,13 +3,16 @@
 import shutil
 from pathlib import Path
 
+from hvbench.errors import UserError
 from hvbench.importers.assembly import job_facts
 from hvbench.importers.assembly.attempts import of_last_attempt
 from hvbench.importers.assembly.clocks import put_on_one_clock
 from hvbench.importers.assembly.files import read_arguments
+from hvbench.importers.assembly.hang import add_fault, standing_in
 from hvbench.importers.assembly.history import merged_history
 from hvbench.importers.assembly.placement import Placement, place_ranks, place_samples
-from hvbench.importers.assembly.records import write_records
+from hvbench.importers.assembly.rank_steps import history_of, joined_rank_steps
+from hvbench.importers.assembly.records import write_rank_steps, write_records
 from hvbench.importers.capture import Capture, History
 from hvbench.importers.options import Options
 from hvbench.importers.parsing.rank_hosts import join_rank_hosts
@@ -21,20 +24,40 @@ from hvbench.rundir.manifest import ImportedFile, Launch, Stated
 def import_files(arguments: list[str], run: RunDirectory, options: Options, command: list[str]) -> Launch:
     """Makes a run of files and folders, each given alone or as HOST=PATH. Every stage adds to the launch's notes."""
     require_unused(run)
+    if not arguments and options.step_s is None:
+        raise UserError(
+            "Give files to import, or the job's figures: --step-time, with --parameters, --ranks, --hosts and --link, "
+            "or with --baseline-step-time."
+        )
     notes: list[str] = []
     captures = read_arguments(arguments, options, notes)
     captures = of_last_attempt(captures, notes)
     for capture in captures:
         notes += [f"{capture.path}: {note}" for note in capture.notes]
+    rank_steps = joined_rank_steps(captures, options, notes)
+    standing = standing_in(captures, options.ranks)
     join_rank_hosts(captures, options, notes)
     placement = place_samples(captures, options, notes)
-    history = merged_history(captures, notes)
+    history = history_of(rank_steps, captures, notes) if rank_steps else merged_history(captures, notes)
     launch = _launch(captures, history, placement, options, command, notes)
+    if rank_steps:
+        launch.profile = rank_steps.profile
+        launch.starts_warm = rank_steps.is_warm
+        recorded = rank_steps.frame["rank"].nunique()
+        if recorded < len(launch.ranks):
+            notes.append(
+                f"The files show {recorded:,} of the {len(launch.ranks):,} ranks, and the others are taken to be like "
+                "those. A wait for a slow rank that is not among them looks like the exchange."
+            )
+    if standing:
+        add_fault(launch, standing, notes)
     with claimed(run):
         require_unused(run)
         number = next_launch_number(run)
         try:
             write_records(run.launch(number), history, placement.hosts, notes)
+            if rank_steps:
+                write_rank_steps(run.launch(number), rank_steps, launch)
             launch.notes = list(dict.fromkeys(notes))
             write_launch(run, number, launch)
         except BaseException:
@@ -75,6 +98,7 @@ def _launch(
     )
     # The first file's word counts on how the job ran, and the last file's on how it ended.
     for capture in captures:
+        launch.program = launch.program or capture.program
         launch.precision = launch.precision or capture.precision
         launch.collectives = launch.collectives or capture.collectives
         launch.transport = launch.transport or capture.transport

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from hvbench.importers.assembly.placement import Host
-from hvbench.importers.capture import Device, History, Record
+from hvbench.importers.capture import Device, History, RankSteps, Record
 from hvbench.importers.series import Series
 from hvbench.rundir import tables
 from hvbench.rundir.bulk_writer import SampleBlock, append_samples
 from hvbench.rundir.layout import host_folder
+from hvbench.rundir.lines import TimeAtLine, append_totals
+from hvbench.rundir.manifest import Launch
 from hvbench.rundir.tables import TableWriter
 from hvbench.terminal import Progress
 
@@ -37,6 +39,22 @@ def write_records(launch_folder: Path, history: History, hosts: list[Host], note
         for written in write_all():
             done += written
             progress.update(done)
+
+
+def write_rank_steps(launch_folder: Path, rank_steps: RankSteps, launch: Launch) -> None:
+    frame = rank_steps.frame.sort_values("step").astype(float)
+    frame["time_s"] += launch.started_s - frame["time_s"].min()
+    with Progress("Writing ranks", frame["rank"].nunique(), every_s=5) as progress:
+        for done, (_, rows) in enumerate(frame.groupby("rank")):
+            progress.update(done)
+            rank = launch.ranks[int(rows["rank"].iloc[0])]
+            folder = host_folder(launch_folder, rank.host)
+            folder.mkdir(parents=True, exist_ok=True)
+            columns = {name: rows[name].to_numpy() for name in rows}
+            append_samples(folder, tables.STEPS, SampleBlock(None, columns), f"-rank-{rank.rank}")
+            if rank_steps.loader_line:
+                line = TimeAtLine(phase="input", location=rank_steps.loader_line, seconds=rows["input_s"].sum())
+                append_totals(folder, rank.rank, launch.started_s, [line])
 
 
 def _series_by_device(host: Host, notes: list[str]) -> dict[Device, list[Series]]:

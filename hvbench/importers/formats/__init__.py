@@ -18,6 +18,9 @@ _MODULES = (
     "sar",
     "sadf",
     "tensorboard",
+    "profiler",
+    "flight_recorder",
+    "step_table",
     "timeline",
     "nmon",
 )

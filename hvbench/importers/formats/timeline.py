@@ -12,11 +12,10 @@ from hvbench.errors import UserError
 from hvbench.importers.capture import Capture, History, Record, Span
 from hvbench.importers.format import Format
 from hvbench.importers.options import MAX_RANKS, Options
-from hvbench.importers.parsing.trace import events
+from hvbench.importers.parsing.trace import Trace
 from hvbench.importers.source import NothingUsable, Source
 
 _SIGN = re.compile(r'"ph"\s*:\s*"[MBEXi]"')
-_PYTORCH_SIGN = re.compile(r'"(?:schemaVersion|deviceProperties|distributedInfo)"\s*:')
 _LIBRARIES = ("NCCL_", "MPI_", "GLOO_", "CCL_", "DDL_")
 
 
@@ -134,13 +133,8 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    if _PYTORCH_SIGN.search(source.opening):
-        raise NothingUsable(
-            f"{source.path} is a trace of PyTorch's profiler, which hvbench does not read. "
-            "The only trace that it reads is the timeline that HOROVOD_TIMELINE records."
-        )
     timeline = _Timeline()
-    for event in events(source):
+    for event in Trace(source).events():
         try:
             timeline.take(event)
         except (AttributeError, KeyError, TypeError, ValueError):

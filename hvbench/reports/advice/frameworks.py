@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.exchange_changes import Compress, ExchangeOncePerStep, WaitFree
+from hvbench.analysis.model.host_changes import FewerLaunches
 from hvbench.analysis.model.work_changes import Accumulate, MixedPrecision, SaveLessOften
 from hvbench.config.load import Settings
 from hvbench.rundir.manifest import Launch
@@ -90,6 +91,10 @@ def _in_fsdp(change: Change, launch: Launch) -> Spelling:
 def _in_the_trainer(change: Change, launch: Launch) -> Spelling:
     """The changes that a library's training loop has a setting for."""
     match change, _trainer_of(launch):
+        case FewerLaunches(), _ if launch.program and launch.program.framework == "pytorch":
+            return Spelling('`torch.compile(model, mode="reduce-overhead")`, and `fused=True` in the optimizer')
+        case FewerLaunches(), _ if launch.source != "import":
+            return Spelling("run the whole step in one `tf.function(jit_compile=True)`")
         case Accumulate(factor), "lightning":
             return Spelling(f"multiply the Trainer's `accumulate_grad_batches` by {factor:g}")
         case Accumulate(factor), "transformers":
@@ -121,11 +126,20 @@ def _with_tf_data(workers: int, launch: Launch) -> str:
 def _with_loader_workers(workers: int, launch: Launch) -> str:
     now = launch.program.loader_workers if launch.program else None
     aim = "Load ahead of the step and in parallel"
+    if now is None and launch.program and launch.program.has_loader_workers:
+        return "Load more batches in parallel: raise the `DataLoader`'s `num_workers`, if the host has cores for that."
     if now is None:
         return f"{aim}: move that work into the dataset of a `DataLoader` with `num_workers={workers}`."
     if _trainer_of(launch) == "transformers":
         return f"{aim}: `dataloader_num_workers={workers}`, which is now {now}."
     return f"{aim}: `DataLoader(..., num_workers={workers}, persistent_workers=True)`, where it is now {now}."
+
+
+def _with_any_loader(workers: int, launch: Launch) -> str:
+    return (
+        f"Load ahead of the step, and {workers} or more batches at once: `num_workers` in PyTorch, or "
+        "`num_parallel_calls` and `prefetch` in tf.data."
+    )
 
 
 def persistent_workers(launch: Launch) -> str:
@@ -134,6 +148,7 @@ def persistent_workers(launch: Launch) -> str:
     return "make one `DataLoader(..., persistent_workers=True)` before the first epoch"
 
 
+_TIME_INPUT_BY_MONITOR = "Run the job under `hvbench monitor`, which times the wait for each batch."
 _BESIDE_TRAINING = "beside loading, computing and saving"
 
 TRAINER = Framework(spell=_in_our_trainer, faster_input=_with_a_local_cache)
@@ -142,10 +157,12 @@ HOROVOD = Framework(
     faster_input=_with_tf_data,
     time_input="Record the run again: `KerasCallback` times it if the model is compiled with steps_per_execution=1.",
 )
+_IMPORTED = Framework(spell=_in_horovod, faster_input=_with_any_loader, time_input=_TIME_INPUT_BY_MONITOR)
 _PROBED_TENSORFLOW = Framework(spell=_in_horovod, faster_input=_with_tf_data, own_code=_BESIDE_TRAINING)
 _DDP = Framework(
     spell=_in_ddp,
     faster_input=_with_loader_workers,
+    time_input=_TIME_INPUT_BY_MONITOR,
     own_code=_BESIDE_TRAINING,
     compile_once=(
         "Compile once: `torch.compile(model, dynamic=True)` outside the loop, with tensors and not changing Python "
@@ -170,4 +187,6 @@ def framework_of(launch: Launch) -> Framework:
         return BASELINE
     if launch.source == "train":
         return TRAINER
+    if launch.source == "import":
+        return _IMPORTED
     return HOROVOD

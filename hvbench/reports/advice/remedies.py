@@ -8,6 +8,7 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model import exchange_changes as exchange
 from hvbench.analysis.model import work_changes as work
 from hvbench.analysis.model.change import Change
+from hvbench.analysis.model.host_changes import FewerLaunches, FillGpu, HideCollectives
 from hvbench.analysis.model.link_changes import LinkLikeTheOthers, UseFabric
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, DropHosts, Resize
 from hvbench.reports.advice import links
@@ -62,6 +63,15 @@ def _within_the_program(change: Change, measured: MeasuredRun) -> Advice | None:
         case work.MixedPrecision():
             aim = "Use the tensor cores, with mixed precision if the job has none"
             caveat = "This gain is assumed, not measured."
+        case FewerLaunches():
+            aim = "Launch fewer and larger kernels, and read values from the GPU less often"
+            caveat = "How much of the idle time that takes away is assumed, not measured."
+        case HideCollectives():
+            aim = "Start those collectives earlier, beside the computing, or keep their groups within a host"
+            caveat = "How much of them that hides is assumed, not measured."
+        case FillGpu():
+            aim = f"Give each pass {change.factor:g} times the batch, if memory allows, for as many launches"
+            caveat = _OTHER_BATCH
         case work.SaveLessOften():
             aim = f"Save only every {change.every_steps:,} steps"
             caveat = "A failure then loses more training."

@@ -10,7 +10,7 @@ from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
 from hvbench.reports.wording.causes.exchange import idle_fabric_text
-from hvbench.reports.wording.link_load import estimate_text, measured_text
+from hvbench.reports.wording.link_load import baseline_text, estimate_text, measured_text
 
 _COSTLY_SHARE = 0.1
 _CLOSE_CORRELATION = 0.5
@@ -30,6 +30,8 @@ def correlation(subject: Subject) -> Reply | None:
     """When in the step the traffic flows."""
     facts = subject.facts
     if facts.network.exchange_s is None and not subject.is_hvbench_training:
+        return None
+    if not facts.run.hosts_known:
         return None
     if len(facts.run.hosts) == 1:
         return Reply("It does not: no gradients leave the host.", state=AnswerState.DOES_NOT_APPLY)
@@ -82,6 +84,8 @@ def bottleneck(subject: Subject) -> Reply | None:
     cost = f"Exchanging {units.size(network.gradient_bytes)} of gradients took {share:.0%} of a step."
     if network.hidden_exchange_s:
         cost += f" For another {units.duration(network.hidden_exchange_s)} it ran beside the backward pass."
+    if not facts.run.hosts_known:
+        return cannot_tell(f"The exchange took {share:.0%} of a step, but the job's hosts are not known.")
     if len(facts.run.hosts) == 1:
         return Reply(_ON_ONE_HOST, cost)
 
@@ -154,7 +158,9 @@ def _without_phases(subject: Subject) -> Reply | None:
     run = subject.facts.run
     load = LinkLoad.of(network)
     estimate = estimate_text(load, subject.measured.timed.mean_s)
-    detail = joined(measured_text(load), estimate, _why_not_a_ring(network), _faster_interface(network))
+    detail = joined(
+        baseline_text(load), measured_text(load), estimate, _why_not_a_ring(network), _faster_interface(network)
+    )
     if run.ranks and run.hosts_known and len(run.hosts) == 1:
         return Reply(_ON_ONE_HOST, detail)
     if not detail:
@@ -168,6 +174,8 @@ def _without_phases(subject: Subject) -> Reply | None:
         return Reply(f"Probably, if {gradients} go round a ring in every step.", detail)
     if cause == "communication":
         return Reply("The exchange probably is.", detail)
+    if load.scales_well:
+        return Reply("No, a step takes nearly as long on one host.", detail)
     if cause == "compute":
         return Reply("Probably not.", detail)
     if load.has_room:

@@ -17,6 +17,7 @@ _LEAST_VISIBLE_SHARE = 0.005
 
 _INPUT = BarPart("input", PINK, "i", text_colour=INK)
 _COMPUTE = BarPart("compute", BLUE, "#")
+_GPU_IDLE = BarPart("GPU idle", SKY, "_", text_colour=INK)
 _SLOWER_RANK = BarPart("waiting for a slower rank", RED, ".")
 _EXCHANGE = BarPart("exchange", ORANGE, "x", text_colour=INK)
 _EXCHANGE_AND_WAITING = BarPart("exchange and waiting", ORANGE, "w", text_colour=INK)
@@ -29,6 +30,7 @@ _NOT_TIMED = BarPart("not timed apart", SLATE, "-")
 _PARTS = (
     _INPUT,
     _COMPUTE,
+    _GPU_IDLE,
     _SLOWER_RANK,
     _EXCHANGE,
     _EXCHANGE_AND_WAITING,
@@ -98,7 +100,8 @@ def _rank_step(rank: RankTime, step_s: float | None, exchange_s: float | None) -
     phases = rank.phases
     parts_s = dict.fromkeys(_PARTS, 0.0)
     parts_s[_INPUT] = phases.input_s or 0.0
-    parts_s[_COMPUTE] = phases.compute_s or 0.0
+    parts_s[_GPU_IDLE] = rank.launch_idle_s or 0.0
+    parts_s[_COMPUTE] = (phases.compute_s or 0.0) - parts_s[_GPU_IDLE]
     parts_s[_UPDATE] = phases.update_s or 0.0
     parts_s[_USER_CODE] = rank.interruptions.user_code_s or 0.0
     parts_s[_GC] = rank.interruptions.gc_s or 0.0

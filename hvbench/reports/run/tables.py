@@ -9,6 +9,7 @@ from hvbench.reports.labels import PHASE_LABELS
 from hvbench.reports.outline import Table
 from hvbench.reports.run.epochs_table import epochs_table
 from hvbench.reports.run.step_picture import has_timed_phases
+from hvbench.reports.run.trace_tables import trace_tables
 from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.report import WordedReport
 from hvbench.rundir.manifest import HostFacts
@@ -18,6 +19,7 @@ def detail_tables(report: WordedReport) -> list[Table]:
     facts = report.facts
     tables = [
         _stacks(facts),
+        *trace_tables(facts),
         _scorings(report),
         epochs_table(facts.epochs, facts.run.global_batch),
         _ranks(facts),
@@ -39,7 +41,7 @@ def _stacks(facts: RunReport) -> Table:
     rows = [
         [
             listed(group.ranks),
-            f"{group.step:,}",
+            units.NOT_MEASURED if group.step is None else f"{group.step:,}",
             group.phase,
             ", called from ".join(frame.place for frame in group.frames) or units.NOT_MEASURED,
         ]

@@ -10,13 +10,17 @@ from hvbench.reports.wording.causes.words import FIND_THE_LINE, Scene, Words
 from hvbench.reports.wording.gpu_state import SLICE_UTILIZATION, lacks_a_slices_utilization
 from hvbench.terminal import shell_words
 
+_MONITOR = "`hvbench monitor -- COMMAND` records that, with the lines at which the time goes."
+
 
 def computing(facts: Computing, scene: Scene) -> Words:
     evidence = f"Computing and applying gradients takes {scene.of_a_step(facts.computing_s)}"
     if facts.gpu_busy_share is not None:
         evidence += f", and the GPUs are busy for {facts.gpu_busy_share:.0%} of the step."
-    else:
+    elif facts.cores_per_rank is not None:
         evidence += f", and keeps {facts.cores_per_rank:.1f} cores busy for each rank."
+    else:
+        evidence += ", nearly all of it inside PyTorch's operators."
     if facts.exchange_share is not None:
         evidence += f" The exchange takes another {facts.exchange_share:.0%} of the step."
     if scene.launch.touched_rows:
@@ -45,6 +49,9 @@ def doubt(facts: Doubt, scene: Scene) -> Words:
                 "What they sleep on or wait for was not recorded."
             )
             next_step = scene.find_the_line
+        case Gap.BETWEEN_OPERATORS:
+            evidence = f"{timed}, but no operator runs in {doubtful} of that. The trace does not show what does."
+            next_step = _MONITOR
         case Gap.GPU_NOT_READ:
             evidence = f"{timed}, but a GPU's utilisation was not recorded."
             next_step = SLICE_UTILIZATION if lacks_a_slices_utilization(scene.measured.gpus) else _how_to_sample(scene)
@@ -81,6 +88,8 @@ def against_one_rank(facts: AgainstOneRank, scene: Scene) -> Words:
 
 
 def _how_to_sample(scene: Scene) -> str:
+    if scene.launch.source == "import":
+        return _MONITOR
     if scene.launch.config.get("monitor.enabled") is False:
         return "Run again with --set monitor.enabled=true."
     return "Train for a few seconds more; if that changes nothing, `sidecar.log` and `hvbench doctor` say why."

@@ -3,10 +3,12 @@
 from hvbench import units
 from hvbench.analysis.causes.exchange import BadPath, ExchangeTime, FullLink, SlowExchange
 from hvbench.analysis.evidence.link_fault import LinkFault, LinkReason
+from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.paths import Path
 from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.wording.causes.words import Scene, Words
+from hvbench.reports.wording.link_load import transport_text, wire_text
 from hvbench.reports.wording.phrases import listed, sentences
 
 _LOSSY_SHARE = 0.01
@@ -117,6 +119,8 @@ def slow_exchange(facts: SlowExchange, scene: Scene) -> Words:
             f"{small.count:.0f} small ones that your loop makes besides exchanging the gradients."
         )
     parts = [_time_text(facts.time, scene), _room_text(facts, scene), idle_fabric_text(scene.measured.network)]
+    if scene.measured.network.idle_fabric_bits_per_s is None:
+        parts.append(transport_text(scene.launch))
     if facts.copying_s is not None:
         parts.append(f"Copying and adding the gradients accounts for {units.duration(facts.copying_s)}.")
     if facts.displaced_s >= _NOTICEABLE_SHARE_OF_STEP * scene.step_s:
@@ -150,6 +154,8 @@ def _fullness_text(facts: FullLink, scene: Scene) -> str:
     flow = f"They flow at {units.bit_rate(facts.time.bytes_per_s)} on {network.interface}"
     advertised = _advertised(network)
     fault = facts.fault
+    if fault.is_estimate:
+        return wire_text(LinkLoad.of(network))
     if fault.full_hosts:
         link = scene.measured.links[(fault.hosts or fault.full_hosts)[0]]
         rate = units.bit_rate((link.advertised_bits_per_s or 0) / 8)
@@ -176,6 +182,8 @@ def _fullness_text(facts: FullLink, scene: Scene) -> str:
 def _room_text(facts: SlowExchange, scene: Scene) -> str:
     """What is known of the link under an exchange that is not blamed on it."""
     network = scene.measured.network
+    if not scene.launch.hosts_known:
+        return "Import again with --hosts and --link to judge the link."
     if len(scene.launch.hosts) == 1:
         return "All ranks are on one host."
     if facts.link_is_full:

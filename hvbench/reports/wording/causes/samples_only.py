@@ -1,7 +1,13 @@
 """The words for a job whose steps were not timed from inside: the samples, and what to record next."""
 
 from hvbench.analysis.causes.computing import GpusLookBusy, SamplesSayNothing
-from hvbench.analysis.causes.samples_only import GpuLooksThrottled, LinkLooksFull, RanksLookWaiting, Samples
+from hvbench.analysis.causes.samples_only import (
+    GpuLooksThrottled,
+    HostsAddTime,
+    LinkLooksFull,
+    RanksLookWaiting,
+    Samples,
+)
 from hvbench.analysis.evidence import gpu_state
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.measures.missing import known
@@ -12,6 +18,9 @@ from hvbench.reports.wording.causes.words import Scene, Words
 from hvbench.reports.wording.phrases import sentences
 
 _SLOW_RANK = "A slow rank would look the same; `hvbench.record` in the training loop tells them apart."
+_OTHER_COSTS_OF_SCALE = (
+    "A slow rank, or storage that all hosts share, would look the same; `hvbench monitor -- COMMAND` tells them apart."
+)
 _HANG = (
     "A hang looks like this too: check that the steps go on, and if not, `py-spy dump --pid PID` shows where a rank is."
 )
@@ -27,6 +36,19 @@ _SAMPLE_TRAFFIC = "sar -n DEV 1"
 def link_looks_full(facts: LinkLooksFull, scene: Scene) -> Words:
     next_step = f"Measure the traffic with `{_SAMPLE_TRAFFIC}` to be sure." if facts.is_estimate else ""
     return Words(_evidence(facts.samples, scene), next_step=next_step)
+
+
+def hosts_add_time(facts: HostsAddTime, scene: Scene) -> Words:
+    load = LinkLoad.of(scene.measured.network)
+    if facts.samples.is_on_one_host:
+        return Words(_evidence(facts.samples, scene, _ONE_HOST), next_step=_OTHER_COSTS_OF_SCALE)
+    if load.ring_s is None and not load.has_room:
+        reason = "Whether the link's rate explains that is not known."
+        checks = sentences(*_logs_to_import(facts.samples, scene)[:1])
+    else:
+        reason = "So the link's rate explains less than half of what scaling costs, if the link really has that rate."
+        checks = "`NCCL_DEBUG=INFO` shows which interface and transport are in use, and nccl-tests what they carry."
+    return Words(_evidence(facts.samples, scene, reason), next_step=sentences(checks, _OTHER_COSTS_OF_SCALE))
 
 
 def gpu_looks_throttled(facts: GpuLooksThrottled, scene: Scene) -> Words:
@@ -73,9 +95,10 @@ def _evidence(samples: Samples, scene: Scene, reason: str = "") -> str:
     network = scene.measured.network
     gpus = scene.measured.gpus
     load = LinkLoad.of(network)
-    parts = []
+    parts = [link_words.baseline_text(load)]
     if load.bytes_per_s or network.stated_bits_per_s or network.needed_bytes_per_s:
         parts += [link_words.measured_text(load), link_words.estimate_text(load, scene.step_s)]
+    parts.append(link_words.transport_text(scene.launch))
     if samples.allreduce_share is not None:
         share = samples.allreduce_share
         parts.append(f"An allreduce was running during {share:.0%} of a step, perhaps beside compute.")
@@ -92,7 +115,7 @@ def _what_would_tell(samples: Samples, scene: Scene) -> str:
         return "This engine exchanges gradients inside its step. The same point on hvbench's loop shows the phases."
     if launch.source == "api":
         return "Exchange the gradients through the recording's `allreduce`, which times compute and waiting."
-    if launch.program:
+    if launch.program and launch.source != "import":
         return "The ranks wait for each other where the probe cannot time it, as inside XLA or FSDP's own CUDA streams."
     logs = _logs_to_import(samples, scene) if launch.source == "import" else []
     return sentences(*logs, "`hvbench monitor -- COMMAND` times the phases of a PyTorch or TensorFlow job.")
@@ -101,7 +124,7 @@ def _what_would_tell(samples: Samples, scene: Scene) -> str:
 def _logs_to_import(samples: Samples, scene: Scene) -> list[str]:
     advice = []
     load = LinkLoad.of(scene.measured.network)
-    if not samples.is_on_one_host:
+    if not samples.is_on_one_host and not load.scales_well:
         is_known = {
             "--parameters": bool(load.network.gradient_bytes),
             "--ranks": bool(scene.launch.ranks),
@@ -112,6 +135,8 @@ def _logs_to_import(samples: Samples, scene: Scene) -> list[str]:
         missing = [flag for flag in is_known if not is_known[flag]]
         if missing and not load.has_room:
             advice.append(f"Import again with {', '.join(missing)} to judge the network.")
+        if load.network.added_by_hosts_s is None and not load.has_room:
+            advice.append("The step on one host, as --baseline-step-time, tells what scaling costs.")
         if load.sent_bytes_per_s is None:
             advice.append(f"The traffic was not measured: record it with `{_SAMPLE_TRAFFIC}`.")
     gpus = gpu_state.of_the_job(scene.measured.gpus)

@@ -54,7 +54,9 @@ def _why(reason: reasons.Reason, host: str, knows_the_line: bool) -> Words:
             return Words(why, mending)
         case reasons.CpuTimeNotRecorded():
             why = "Its CPU time was not recorded, so the reason is not known."
-            return Words(why, f"Find what slows it, starting with `top` on {host}.")
+            return Words(
+                why, f"Share the work out evenly if it has more, as a pipeline's stage may. Else see `top` on {host}."
+            )
         case reasons.OffItsCores():
             why = "It spends the extra time off its cores, asleep or held up."
             if knows_the_line:

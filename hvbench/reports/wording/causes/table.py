@@ -11,9 +11,11 @@ from hvbench.analysis.causes.exchange import BadPath, FullLink, SlowExchange
 from hvbench.analysis.causes.finding import Finding
 from hvbench.analysis.causes.garbage_collection import Collections
 from hvbench.analysis.causes.gpu_throttle import Throttled
+from hvbench.analysis.causes.host import IdleGpu
 from hvbench.analysis.causes.one_rank import AgainstOneRank
+from hvbench.analysis.causes.other_waits import OtherCollectives, UnexplainedWait
 from hvbench.analysis.causes.recompilation import Recompilations
-from hvbench.analysis.causes.samples_only import GpuLooksThrottled, LinkLooksFull, RanksLookWaiting
+from hvbench.analysis.causes.samples_only import GpuLooksThrottled, HostsAddTime, LinkLooksFull, RanksLookWaiting
 from hvbench.analysis.causes.saving import Saves
 from hvbench.analysis.causes.slow_input import InputWait
 from hvbench.analysis.causes.straggler import Straggler
@@ -26,6 +28,8 @@ from hvbench.reports.wording.causes import (
     exchange,
     garbage_collection,
     gpu_throttle,
+    host,
+    other_waits,
     recompilation,
     samples_only,
     saving,
@@ -42,6 +46,7 @@ LABELS = {
     "user_code": "your own code",
     "garbage_collection": "garbage collection",
     "recompilation": "compiling again and again",
+    "host": "the host, which leaves the GPU idle",
     "straggler": "a slow rank",
     "uneven_work": "uneven work",
     "link": "the network link",
@@ -57,6 +62,7 @@ WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     UserCode: user_code.user_code,
     Collections: garbage_collection.collections,
     Recompilations: recompilation.recompilations,
+    IdleGpu: host.idle_gpu,
     Throttled: gpu_throttle.throttled,
     WaitForCores: cpu_contention.wait_for_cores,
     AllStopped: cpu_contention.all_stopped,
@@ -65,6 +71,8 @@ WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     FullLink: exchange.full_link,
     BadPath: exchange.bad_path,
     SlowExchange: exchange.slow_exchange,
+    OtherCollectives: other_waits.other_collectives,
+    UnexplainedWait: other_waits.unexplained_wait,
     Saves: saving.saves,
     Computing: computing.computing,
     Doubt: computing.doubt,
@@ -72,6 +80,7 @@ WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     LinkLooksFull: samples_only.link_looks_full,
     GpuLooksThrottled: samples_only.gpu_looks_throttled,
     RanksLookWaiting: samples_only.ranks_look_waiting,
+    HostsAddTime: samples_only.hosts_add_time,
     GpusLookBusy: samples_only.gpus_look_busy,
     SamplesSayNothing: samples_only.samples_say_nothing,
 }

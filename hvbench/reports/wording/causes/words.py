@@ -40,12 +40,12 @@ class Scene:
     @property
     def who(self) -> str:
         """The ranks at fault, such as "ranks 2, 3 on b"."""
-        if not self.ranks:
-            return f"rank 0 on {self.host_of(0)}" if len(self.launch.ranks) == 1 else "every rank"
-        noun = "rank" if len(self.ranks) == 1 else "ranks"
-        if not self.launch.ranks:
-            return f"{noun} {listed(self.ranks)}"
-        return f"{noun} {listed(self.ranks)} on {listed(map(self.host_of, self.ranks))}"
+        if not self.ranks and len(self.launch.ranks) != 1:
+            return "every recorded rank" if self.measured.timed.unrecorded_ranks else "every rank"
+        ranks = self.ranks or [0]
+        if not self.launch.ranks or not self.launch.hosts_known:
+            return units.ranks(ranks)
+        return f"{units.ranks(ranks)} on {listed(map(self.host_of, ranks))}"
 
     @property
     def find_the_line(self) -> str:

@@ -1,0 +1,1 @@
+"""From the flight recorder's dumps of all ranks to the fault of their job."""

@@ -1,0 +1,23 @@
+"""The words for a wait that is not known to be for the gradients."""
+
+from hvbench import units
+from hvbench.analysis.causes.other_waits import OtherCollectives, UnexplainedWait
+from hvbench.reports.wording.causes.words import Scene, Words
+
+_NAMED_COLLECTIVES = 3
+
+
+def other_collectives(facts: OtherCollectives, scene: Scene) -> Words:
+    parts = [f"{time.name} {units.duration(time.seconds)}" for time in facts.collectives[:_NAMED_COLLECTIVES]]
+    return Words(
+        f"Collectives with no computing beside them take {scene.of_a_step(facts.exposed_s)}. With their waits for "
+        f"slower ranks, the longest are: {', '.join(parts)}."
+    )
+
+
+def unexplained_wait(facts: UnexplainedWait, scene: Scene) -> Words:
+    return Words(
+        f"Even the slowest rank waits for {scene.of_a_step(facts.exposed_s)}. That is the exchange or, in a pipeline, "
+        "its bubbles: nothing was recorded that tells them apart.",
+        next_step="A trace of PyTorch's profiler, or `hvbench monitor -- COMMAND`, shows what the ranks wait in.",
+    )

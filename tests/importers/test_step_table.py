@@ -1,0 +1,89 @@
+"""The plain table of steps."""
+
+import pytest
+
+from hvbench.rundir import tables
+
+
+def table(header, cells_of, ranks=range(4), steps=range(20, 40)):
+    return f"{header}\n" + "".join(f"{step},{rank},{cells_of(rank)}\n" for step in steps for rank in ranks)
+
+
+SLOW_RANK = table("step,rank,step_s,compute_s,wait_s", lambda rank: "2.381,2.3,0.081" if rank == 2 else "2.381,1,1.381")
+SAVINGS = {
+    "a German spreadsheet": SLOW_RANK.replace(",", ";").replace(".", ",").replace("\n", "\r\n").encode("utf-8-sig"),
+    "tabs": SLOW_RANK.replace(",", "\t"),
+    "spaces and capitals": SLOW_RANK.replace(",", ", ").upper(),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in SLOW_RANK.splitlines()),
+    "an index and a remark": "".join(f'{n or ""},{row},"a, b"\n' for n, row in enumerate(SLOW_RANK.split())),
+    "a title and empty rows": f"My job,,,,\n{SLOW_RANK},,,,\n",
+    "joined files": SLOW_RANK + SLOW_RANK.splitlines(True)[0],
+    "markdown": "".join(f"| {line.replace(',', ' | ')} |\n" for line in SLOW_RANK.splitlines()),
+}
+
+
+@pytest.mark.parametrize("content", [SLOW_RANK, *SAVINGS.values()], ids=["clean", *SAVINGS])
+def test_a_slow_rank_however_the_table_is_saved(imported, content):
+    report = imported(content).findings
+    assert (report["bottleneck"]["cause"], report["bottleneck"]["ranks"]) == ("straggler", [2])
+    assert (report["step_time"]["mean_s"], report["step_time"]["timed_steps"]) == (pytest.approx(2.381), 20)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells_of", "cause", "ranks"),
+    [
+        ("step_s", lambda rank: "1", "unknown", []),
+        ("step_s", lambda rank: 2 if rank == 1 else 1, "straggler", [1]),
+        ("step_s,compute_s", lambda rank: "2,1.9" if rank == 1 else "2,1", "straggler", [1]),
+        ("step_s,compute_s", lambda rank: "2,1", "unknown", []),
+        ("step_s,input_s", lambda rank: "2,1" if rank == 3 else "2,0", "input", [3]),
+        ("step_s,compute_s,wait_s", lambda rank: "2,1.3,0.7", "communication", []),
+        ("step_s,compute_s,wait_s", lambda rank: "2,0.8,1.2" if rank == 3 else "2,0.3,1.7", "straggler", [3]),
+    ],
+)
+def test_a_verdict_from_whichever_columns_there_are(imported, header, cells_of, cause, ranks):
+    bottleneck = imported(table(f"step,rank,{header}", cells_of)).findings["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks)
+
+
+def test_hosts_losses_and_examples(imported):
+    result = imported(table("step,rank,step_s,loss,examples,host", lambda rank: f"0.5,{rank},32,{'ab'[rank // 2]}"))
+    assert (result.hosts, [rank.host for rank in result.launch.ranks]) == (["a", "b"], [0, 0, 1, 1])
+    assert result.findings["throughput"]["examples_per_s"] == 256
+    assert set(result.column(tables.STEPS.name, "global_loss")) == {1.5}
+
+
+def test_a_loss_that_is_not_finite_is_an_alert(imported):
+    content = table("step,rank,step_s,loss", lambda rank: "1,2.5") + table(
+        "", lambda rank: "1,NaN", steps=range(40, 50)
+    )
+    assert [alert["kind"] for alert in imported(content).findings["alerts"]] == ["not_finite"]
+
+
+def test_a_file_for_each_rank(imported):
+    files = [table("step,rank,step_s,input_s", lambda rank: "2,1", ranks=[rank]) for rank in range(3)]
+    report = imported(*files).findings
+    assert (report["run"]["ranks"], report["bottleneck"]["cause"]) == (3, "input")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("step,rank,step_ms\n1,0,50\n", [], "has no column step_s"),
+        ("step,rank,step_s\n", [], "has no step with a time"),
+        ("step,rank,step_s\n1,0,0.5\n2,0,fast\n", [], "line 3: 'fast' is not a number"),
+        ("step,rank,step_s\n1,-1,0.5\n", [], "line 2: -1 is not a count"),
+        ("step,rank,step_s\n1,0,0,5\n", [], "other columns than its header"),
+        ("step,rank,step_s,compute_s\n1,0,0.5,400\n", [], "All must be in seconds"),
+        ("step,rank,step_s,step_s\n1,0,1,2\n", [], "step_s is there twice"),
+        (SLOW_RANK, ["--ranks", 2], "steps of rank 3, but the job has 2 ranks"),
+    ],
+)
+def test_a_mistake_is_named(imported, content, options, words):
+    assert words in imported.error(content, *options)
+
+
+def test_a_pipeline_whose_last_stage_has_too_much_work(imported, shared):
+    bottleneck = imported(shared / "samples/steps/slow-last-stage.csv").findings["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["ranks"]) == ("straggler", [3, 7])
+    assert bottleneck["remedies"][0]["speedup_low"] < 1.179 < bottleneck["remedies"][0]["speedup_high"]
