@@ -7,7 +7,6 @@ thread talks, and the training thread never waits for a rank that needs it to go
 
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,7 @@ from hvbench.api.fit_progress import FitFollower, FitProgress, State
 from hvbench.api.ranks import join_ranks
 from hvbench.config.run import MonitorConfig
 from hvbench.errors import UserError
-from hvbench.probe.thread_frames import frames_by_thread
+from hvbench.probe.thread_frames import stack_of_thread
 from hvbench.recording.launch import RunDir, recorded_launch
 from hvbench.recording.rank_group import RankGroup
 from hvbench.recording.recorder import Recorder
@@ -60,10 +59,7 @@ class _FitCall:
         return self._misses > 1
 
     def _stack(self) -> list[CodeType]:
-        innermost = frames_by_thread().get(self._thread_id)
-        if innermost is None:
-            return []
-        return [frame.f_code for frame, _ in traceback.walk_stack(innermost)]
+        return [frame.f_code for frame in stack_of_thread(self._thread_id)]
 
 
 class FitLaunch:

@@ -12,7 +12,7 @@ from . import sites
 from .agent_client import AgentClient
 from .messages import LOADER_PHASE, Settings, Site
 from .reporter import Reporter, drained, summed
-from .thread_frames import frames_by_thread
+from .thread_frames import stack_of_thread
 
 
 class LoaderWorker:
@@ -35,7 +35,7 @@ class LoaderWorker:
     def _stack(self) -> list[Site]:
         """The user's lines, the innermost first. It is empty while the worker has nothing to do."""
         stack = []
-        for frame in sites.outwards(frames_by_thread().get(self._thread_id)):
+        for frame in stack_of_thread(self._thread_id):
             # Beyond this, a forked worker still has the frames of the rank that started it.
             if frame.f_code.co_name == "_worker_loop":
                 break

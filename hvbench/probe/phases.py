@@ -85,6 +85,16 @@ class PhaseNamer:
         self._latest_phases = dict(_PHASE_WITHOUT_SAMPLES)
 
     def pieces(self, segments: list[Segment], ends_step: bool) -> Iterator[Piece]:
+        for piece in self._pieces_of_own_thread(segments, ends_step):
+            segment = piece.segment
+            if not segment.collections or not segment.seconds or piece.phase in (Phase.EVALUATION, Phase.SAVING):
+                yield piece
+                continue
+            held_share = min(1.0, sum(collection.seconds for collection in segment.collections) / segment.seconds)
+            yield piece._replace(share=piece.share * (1 - held_share))
+            yield Piece(Phase.GC, segment, piece.share * held_share, list(segment.collections))
+
+    def _pieces_of_own_thread(self, segments: list[Segment], ends_step: bool) -> Iterator[Piece]:
         evaluation = _evaluation_in(segments)
         phase_of_evaluation = self._phase_of_evaluation([segments[number] for number in evaluation])
         self._this_step_evaluates |= bool(evaluation)

@@ -16,12 +16,13 @@ from typing import Any, Callable, NamedTuple
 from . import samples, sites
 from .agent_client import AgentClient, AgentGone, start_agent_if_missing
 from .booking import Books
+from .foreign_collections import ForeignCollections
 from .gpu_clock import never_free
 from .identity import Identity, launched_as
 from .messages import WARM_UP_STEPS, Program, Settings, Site, Status
 from .reporter import Reporter, drained, sample_training, summed
 from .segments import Kind
-from .thread_frames import frames_by_thread
+from .thread_frames import outwards, stack_of_thread
 from .timeline import Timeline
 
 _PAUSES = (Kind.EVALUATION, Kind.SAVING, Kind.COMPILING, Kind.INFERENCE, Kind.SCORING)
@@ -56,6 +57,7 @@ class Probe:
         self.found_invitation: str | None = None
         self._reporter: Reporter | None = None
         self._is_collecting = False
+        self._foreign_collections = ForeignCollections()
         self._is_ending = False
         self._exit: _Exit | None = None
 
@@ -147,9 +149,11 @@ class Probe:
 
     def _on_collection(self, stage: str, details: dict[str, int]) -> None:
         # The youngest generation is small, so that its collections are part of the price of allocating.
-        if not details["generation"] or not self.watches_this_thread:
+        if not details["generation"] or not self.is_on:
             return
-        if stage == "start" and not self.timeline.is_changing:
+        if not self.watches_this_thread:
+            self.safely(self._foreign_collections.note, stage, self.timeline)
+        elif stage == "start" and not self.timeline.is_changing:
             self._is_collecting = True
             self.safely(self.timeline.enter, Kind.COLLECTING)
         elif stage == "stop" and self._is_collecting:
@@ -160,7 +164,7 @@ class Probe:
         if not status or not self.watches_this_thread:
             return
         handled = sys.exc_info()[1]  # A worker of `multiprocessing` ends in this way after an exception.
-        stack = sites.users_traceback(handled) if handled else sites.users_stack(sys._getframe())
+        stack = sites.users_traceback(handled) if handled else sites.users_stack(outwards(sys._getframe()))
         self._exit = _Exit(self.timeline.steps_done, handled or SystemExit(status), stack)
 
     def _report_if_fatal(self, pid: int, number: int) -> None:
@@ -207,7 +211,7 @@ class Probe:
 
     def _status(self) -> Status:
         timeline = self.timeline
-        stack = sites.users_stack(frames_by_thread().get(timeline.thread_id))
+        stack = sites.users_stack(stack_of_thread(timeline.thread_id))
         error = getattr(sys, "last_value", None)
         if error is not None:
             stack = sites.users_traceback(error)

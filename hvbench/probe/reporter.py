@@ -14,7 +14,7 @@ from . import samples, sites
 from .agent_client import AgentClient
 from .messages import Site
 from .segments import Kind
-from .thread_frames import frames_by_thread
+from .thread_frames import stack_of_thread, stacks_beside
 from .timeline import BLAMED_ON_THE_CALLER, Timeline
 
 # A short job needs frequent samples to show its lines. A long one has enough, and would only pay for more.
@@ -96,21 +96,19 @@ class Reporter:
 def sample_training(timeline: Timeline, elapsed_s: float) -> None:
     """Adds a sample to the current segment."""
     segment = timeline.current
-    frames = frames_by_thread()
-    frame = frames.pop(timeline.thread_id, None)
-    frames.pop(threading.get_ident())  # A frame that holds itself would keep the job's frames and tensors alive.
-    if frame is None or segment.kind in BLAMED_ON_THE_CALLER:
+    stack = stack_of_thread(timeline.thread_id)
+    if not stack or segment.kind in BLAMED_ON_THE_CALLER:
         return
     now_s = time.monotonic()
     # A call that held the interpreter's lock has kept this thread waiting, and may have been in an earlier segment.
     seconds = min(elapsed_s, now_s - segment.started_s + SAMPLE_EVERY_S)
-    site = sites.innermost_site(frame)
+    site = sites.innermost_site(stack)
     clues = samples.Clues()
     if segment.kind in (Kind.GAP, Kind.FORWARD):
-        clues = samples.clues_in(frame, timeline.stack_of_a_step)
+        clues = samples.clues_in(stack, timeline.stack_of_a_step)
     loaders_site = None
-    if (segment.kind is Kind.INPUT or clues.is_loading) and not sites.is_users(frame):  # It may wait for a thread.
-        loaders_site = samples.loading_site(frames.values())
+    if (segment.kind is Kind.INPUT or clues.is_loading) and not sites.is_users(stack[0]):  # It may wait for a thread.
+        loaders_site = samples.loading_site(stacks_beside(timeline.thread_id))
     if segment is timeline.current:
         segment.add(samples.Sample(now_s, seconds, loaders_site or site, clues, loaders_site is not None))
 

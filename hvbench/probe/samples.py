@@ -61,13 +61,13 @@ class Sample(NamedTuple):
     """Whether the site is in another thread, which makes the batch that the training thread waits for."""
 
 
-def clues_in(frame: FrameType, stack_of_a_step: list[Site]) -> Clues:
+def clues_in(stack: list[FrameType], stack_of_a_step: list[Site]) -> Clues:
     """The clues in a stack. `stack_of_a_step` has the user's lines at a step's end, which are those of the loop."""
     loop_functions = {(site.file, site.function) for site in stack_of_a_step}
     in_libraries: list[FrameType] = []
     called_by_loop: list[FrameType] = []
     loop_site = None
-    for outer in sites.outwards(frame):
+    for outer in stack:
         if not sites.is_users(outer):
             if not called_by_loop:
                 in_libraries.append(outer)
@@ -106,12 +106,11 @@ def names_a_pause(function_name: str) -> bool:
     return bool(_SAVING_NAME.search(function_name) or _EVALUATING_NAME.search(function_name))
 
 
-def loading_site(frames_of_other_threads: Iterable[FrameType]) -> Site | None:
+def loading_site(stacks_of_other_threads: Iterable[list[FrameType]]) -> Site | None:
     """The user's line at which another thread is making batches, as for `tf.data` or a prefetching queue."""
-    for frame in frames_of_other_threads:
-        if sites.module_name_of(frame).startswith(_IDLE_MODULES):
+    for stack in stacks_of_other_threads:
+        if sites.module_name_of(stack[0]).startswith(_IDLE_MODULES):
             continue
-        stack = list(sites.outwards(frame))
         users = [outer for outer in stack if sites.is_users(outer)]
         is_called_by_tensorflow = sites.module_name_of(stack[-1]).startswith(("tensorflow", "keras", "tf_keras"))
         if users and (is_called_by_tensorflow or any(_is_loading(outer.f_code) for outer in users)):

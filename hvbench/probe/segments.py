@@ -38,6 +38,7 @@ class Segment:
     """A stretch of one kind. It lasts until the next one begins."""
 
     __slots__ = (
+        "collections",
         "cpu_s",
         "event",
         "gpu_work_share",
@@ -61,6 +62,8 @@ class Segment:
         self.is_small_wait = False
         """Whether it is the wait for a small collective of the loop's own, as for a metric."""
         self.samples: list[Sample] = []
+        self.collections: tuple[Sample, ...] = ()
+        """For how long other threads' garbage collections held the training thread up, and where they began."""
         # These are known once the segment has ended, and the GPU has got through it.
         self.seconds = 0.0
         self.cpu_s = 0.0

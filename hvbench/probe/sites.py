@@ -8,9 +8,10 @@ import os
 import re
 import traceback
 from types import FrameType
-from typing import Iterator
+from typing import Iterable
 
 from .messages import Site
+from .thread_frames import outwards
 
 FRAMEWORKS = frozenset(
     """torch torchvision torchaudio torchmetrics functorch triton tensorflow keras tf_keras horovod lightning
@@ -49,13 +50,6 @@ def module_name_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", ""))
 
 
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    """A frame, its caller, and so on."""
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
 def adopt_training_package(frame: FrameType) -> None:
     """Takes the package that calls the framework from this stack for the user's, also if it was installed."""
     for outer in outwards(frame):
@@ -82,9 +76,9 @@ def site_of(frame: FrameType) -> Site:
     return site_at(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
 
 
-def users_stack(frame: FrameType | None) -> list[Site]:
+def users_stack(stack: Iterable[FrameType]) -> list[Site]:
     """The user's lines in a stack, the innermost first."""
-    return [site_of(outer) for outer in outwards(frame) if is_users(outer)][:_MAX_FRAMES]
+    return [site_of(frame) for frame in stack if is_users(frame)][:_MAX_FRAMES]
 
 
 def users_traceback(error: BaseException) -> list[Site]:
@@ -96,10 +90,10 @@ def users_traceback(error: BaseException) -> list[Site]:
     return found[::-1][:_MAX_FRAMES]
 
 
-def innermost_site(frame: FrameType | None) -> Site | None:
-    for outer in outwards(frame):
-        if is_users(outer):
-            return site_of(outer)
+def innermost_site(stack: Iterable[FrameType]) -> Site | None:
+    for frame in stack:
+        if is_users(frame):
+            return site_of(frame)
     return None
 
 

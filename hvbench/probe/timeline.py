@@ -13,6 +13,7 @@ from .gpu_clock import CudaClock
 from .messages import Site
 from .samples import Sample
 from .segments import Kind, Segment, Work
+from .thread_frames import outwards
 
 # Whatever happens inside these belongs to them.
 _OPAQUE = (Kind.EVALUATION, Kind.SAVING, Kind.COMPILING, Kind.INPUT)
@@ -86,7 +87,7 @@ class Timeline:
         self.work.steps = steps
         self.steps_done += steps
         self.has_failed_waiting = False
-        self.stack_of_a_step = sites.users_stack(sys._getframe())
+        self.stack_of_a_step = sites.users_stack(outwards(sys._getframe()))
         self._hand_on(self.work)
         self.work = Work()
         self.is_changing = False
@@ -130,7 +131,7 @@ class Timeline:
             self._is_in_small_collective = False
         if ended.kind in BLAMED_ON_THE_CALLER:
             now_s = self.current.started_s
-            ended.add(Sample(now_s, now_s - ended.started_s, sites.innermost_site(sys._getframe())))
+            ended.add(Sample(now_s, now_s - ended.started_s, sites.innermost_site(outwards(sys._getframe()))))
 
     def _hand_on(self, work: Work | None) -> None:
         """Books the stretches that the GPU has got through. The others stay for a later step, so nothing waits."""

@@ -19,7 +19,7 @@ from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, WINDOW_S, ActivityMeter, thread_named, with_workers
 from hvbench.monitors.link.channel import Message
 from hvbench.probe.step_timer import WAITING, StepTimer
-from hvbench.probe.thread_frames import frames_by_thread
+from hvbench.probe.thread_frames import stack_of_thread
 from hvbench.recording.fault_detector import Beat, FaultDetector
 from hvbench.recording.heartbeat_stand_in import StandIn
 from hvbench.recording.rank_group import RankGroup
@@ -269,5 +269,5 @@ def _rank_that_prints(fault: Fault) -> int:
 
 
 def _stack_of_main_thread() -> str:
-    frame = frames_by_thread()[threading.main_thread().ident or 0]
-    return "".join(traceback.format_stack(frame))
+    stack = stack_of_thread(threading.main_thread().ident or 0)
+    return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in reversed(stack)).format())

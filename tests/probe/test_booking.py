@@ -61,7 +61,15 @@ def test_steps_are_booked_later_and_never_pile_up():
 )
 def test_a_line_that_writes_the_weights_is_saving(monkeypatch, line, is_saving):
     monkeypatch.setattr(sites, "site_of", lambda frame: LINE._replace(text=line))
-    assert clues_in(sys._getframe(), [LINE]).is_saving == is_saving
+    assert clues_in([sys._getframe()], [LINE]).is_saving == is_saving
+
+
+def test_another_threads_collection_is_taken_out_of_the_phase_that_it_stopped():
+    books = handed_in(*[[*PASS, *ENDING]] * 3)
+    backward = books._unbooked[-1].segments[2]
+    backward.collections = (Sample(0, 3, LINE),)
+    books.catch_up()
+    assert (books.rows[-1]["gc_s"], books.rows[-1]["compute_s"], books.rows[-1]["step_s"]) == (3, 3, 31)
 
 
 def test_accumulated_passes_are_one_step():

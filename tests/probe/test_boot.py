@@ -70,10 +70,10 @@ def test_a_warning_from_a_hooked_function_names_the_same_line(tmp_path):
 def test_a_collection_that_falls_due_during_a_look_at_the_stacks_deadlocks_nothing():
     program = """
 import gc, threading
-from hvbench.probe.thread_frames import frames_by_thread
+from hvbench.probe.thread_frames import stacks_beside
 
 def look():
-    return frames_by_thread()
+    return stacks_beside(0)
 
 for allocations in range(1, 20):
     gc.collect()
@@ -89,6 +89,33 @@ look()
 print(gc.isenabled())
 """
     assert run(sys.executable, "-c", program, timeout_s=60).stdout.split() == ["True", "False"]
+
+
+def test_no_collection_runs_while_another_threads_stack_is_walked():
+    """The other thread could then return, and the walk would go on in memory that has been freed."""
+    program = """
+import gc, sys, threading
+from hvbench.probe.thread_frames import stack_of_thread
+
+is_deep, may_return = threading.Event(), threading.Event()
+
+def descend(depth):
+    return descend(depth - 1) if depth else is_deep.set() or may_return.wait()
+
+def let_it_return(stage, details):
+    if threading.current_thread() is threading.main_thread():
+        may_return.set()
+        other.join()
+
+sys.setrecursionlimit(10_000)
+other = threading.Thread(target=descend, args=[5000], daemon=True)
+other.start()
+is_deep.wait()
+gc.collect()
+gc.callbacks.append(let_it_return)
+print(len(stack_of_thread(other.ident)) > 5000)
+"""
+    assert run(sys.executable, "-c", program, timeout_s=120).stdout == "True\n"
 
 
 def test_nothing_else_looks_at_the_stacks():

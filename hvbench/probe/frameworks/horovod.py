@@ -8,7 +8,8 @@ from typing import Any
 from ..identity import Identity, launched_as
 from ..process import probe
 from ..segments import Kind
-from ..sites import module_name_of, outwards
+from ..sites import module_name_of
+from ..thread_frames import outwards
 from ..wrapping import Hook, Noted, Timed, wrap, wrapped
 from .graphs import RunningGraph, count_exchange, graphs, mark_when_ready, tensors_in
 from .pytorch_ranks import note_first_gradients_left, tensor_bytes
