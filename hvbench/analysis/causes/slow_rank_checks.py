@@ -96,7 +96,8 @@ def wait_for_cores(evidence: Evidence, slow: SlowRanks) -> bool:
 def are_merely_unlucky(evidence: Evidence, slow: SlowRanks) -> bool:
     """Whether the slow ranks share crowded cores with the others, where the scheduler picks who is slow."""
     machine = crowding_around(evidence, slow.ranks[0])
-    if not (machine.is_oversubscribed or machine.has_neighbours or machine.has_hungry_loaders):
+    is_crowded_by_the_job = machine.is_oversubscribed or machine.has_too_many_threads or machine.has_hungry_loaders
+    if not (is_crowded_by_the_job or machine.has_neighbours):
         return False
     if evidence.confined_s.means[slow.ranks].max() > evidence.step_s.mean / 2:
         return False

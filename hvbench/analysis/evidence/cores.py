@@ -26,6 +26,12 @@ class Crowding:
     """The cores that a hypervisor gives to other machines."""
     spare_cores: float
     """The cores that the ranks do not need, which other work fills first."""
+    spinning_threads: int
+    """The ranks' threads, if these keep their cores while they wait for each other, as OpenMP's do. Otherwise 0."""
+
+    @property
+    def has_too_many_threads(self) -> bool:
+        return self.spinning_threads > self.cores and not self.is_oversubscribed
 
     @property
     def others_cores(self) -> float:
@@ -65,6 +71,7 @@ def crowding(records: StepRecords) -> list[Crowding]:
                 loader_cores=_at_least_zero(loaders_s / step_s),
                 stolen_cores=_at_least_zero(records.stolen_s.means[number] / step_s),
                 spare_cores=max(0.0, (machine.cores or cores) - needed_cores),
+                spinning_threads=(machine.threads or 0) if records.computes_with_openmp else 0,
             )
         )
     return machines
@@ -95,6 +102,8 @@ def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
 
     # Taking turns with the rank's other threads loses nothing, because their work has to be done too.
     other_threads_s = (cpu_s / cores_each - running_s).clip(min=0)
+    if machine.has_too_many_threads:  # Then a thread that has the core mostly spins, waiting for one that has none.
+        other_threads_s = np.zeros(len(ranks))
     lost_s = (queued_s - other_threads_s).clip(min=0)
     ready_s = np.maximum(running_s + queued_s, records.work_s.means[ranks])
     measured = lost_s / ready_s.clip(min=1e-9)

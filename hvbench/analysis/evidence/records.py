@@ -150,6 +150,11 @@ class StepRecords:
         return self.launch.collectives == "gloo" and not is_horovod_torch
 
     @property
+    def computes_with_openmp(self) -> bool:
+        program = self.launch.program
+        return program is not None and program.framework == "pytorch" and not self.on_gpus
+
+    @property
     def gpus_in_use(self) -> list[GpuUse]:
         """The job's GPUs. A host's other GPUs are sampled too."""
         return [gpu for gpu in self.measured.gpus if not gpu.spare]

@@ -13,6 +13,9 @@ def wait_for_cores(facts: WaitForCores, scene: Scene) -> Words:
     )
     if machine.is_oversubscribed:
         mending = "Give each rank a core of its own, as with `sbatch --cpus-per-task` or more hosts."
+    elif machine.has_too_many_threads:
+        threads = int(machine.cores // len(machine.ranks))
+        mending = f"Start no more threads than there are cores: `torch.set_num_threads({threads})` on each rank."
     elif machine.has_neighbours:
         mending = f"Find the other work with `top` on {machine.hosts[0]}, or ask for whole hosts: `sbatch --exclusive`."
     else:
@@ -34,6 +37,8 @@ def crowding_text(machine: Crowding) -> str:
         if machine.has_neighbours:
             text += f", and other programs take {machine.foreign_cores:.1f}"
         return text
+    if machine.has_too_many_threads:
+        return f"{machine.spinning_threads} threads must share {cores} on {place}"
     if machine.has_hungry_loaders:
         return f"the loaders' workers keep {machine.loader_cores:.1f} cores busy on {place}, which has {cores}"
     if not machine.has_neighbours:
