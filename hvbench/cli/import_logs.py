@@ -37,7 +37,7 @@ def import_logs(
         float | None, typer.Option(metavar="SECONDS", help="The time between samples that have no timestamps.")
     ] = None,
     steps_per_epoch: Annotated[
-        int | None, typer.Option(metavar="N", help="Turns TensorBoard scalars that count epochs into steps.")
+        int | None, typer.Option(metavar="N", help="Turns epochs, or Keras's counts of examples, into steps.")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -74,5 +74,11 @@ def test_a_stated_link_is_held_against_a_traced_exchange(imported, link, cause):
     )
 
 
+def test_one_ranks_wait_for_data_stands_for_all_ranks(imported):
+    bottleneck = imported(INPUTS / "data-time-per-step.log", "--ranks", 4).findings["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["share"], bottleneck["ranks"]) == ("input", pytest.approx(0.8), [])
+    assert "num_workers" in bottleneck["advice"]
+
+
 def test_too_few_figures_are_refused(imported):
     assert "--step-time" in imported.error("--parameters", "25M")

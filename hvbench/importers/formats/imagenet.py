@@ -13,6 +13,7 @@ from hvbench.importers.parsing.progress_log import finish, job_lines
 from hvbench.importers.parsing.running_means import Progress, Times, times_since_line_before
 from hvbench.importers.parsing.steps import history_from_durations
 from hvbench.importers.source import NothingUsable, Source
+from hvbench.rundir.manifest import ProgramFacts
 
 _NUMBER = r"(-?\d{1,12}\.\d+(?:e[-+]\d\d)?|nan|-?inf)"
 _TRAINING = re.compile(r"Epoch:? ?\[ *(?P<epoch>\d{1,6})(?:/\d+)?\] ?\[ *(?P<index>\d{1,9})/ *(?P<steps>\d{1,9})\]")
@@ -129,7 +130,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    capture = Capture()
+    capture = Capture(program=ProgramFacts(framework="pytorch", has_loader_workers=True))
     log = _Log()
     for line in job_lines(source, capture):
         if line.may_be_cut and _TRAINING.search(line.text) and not _LOSS.search(line.text) and log.printed:
