@@ -126,7 +126,7 @@ def test_runs_of_different_jobs_are_refused_until_one_is_chosen(cli, tmp_path):
     assert cli.json("predict", small, large, "--only", "parameters=7")["step_s"] == pytest.approx(1.1, rel=0.03)
 
 
-def test_a_sweep_is_a_source(cli, tmp_path):
+def test_a_sweep_is_a_source_and_its_curve_is_the_same_fit(cli, tmp_path):
     exchange_s = {1: 0.0, 2: 0.1, 4: 0.15, 8: 0.3}
     sweep = made_up_sweep(tmp_path / "sweep", {"ranks": [1, 2, 4, 8]}, lambda point: exchange_s[point.ranks])
     document = cli.json("predict", sweep, "--ranks", "1,2,4,8,16")
@@ -134,6 +134,10 @@ def test_a_sweep_is_a_source(cli, tmp_path):
     assert document["measured_points"] == 12
     assert measured == pytest.approx([1 + seconds for seconds in exchange_s.values()], rel=0.03)
     assert 1.3 < larger < 1.6
+    curve = cli.json("report", sweep)["studies"][0]["series"][0]["prediction"]["fitted"]
+    for end, key in (("low", "low_s"), ("likely", "step_s"), ("high", "high_s")):
+        steps_s = [point[end]["run_time_s"] / 100 for point in curve]
+        assert steps_s == pytest.approx([point[key] for point in document["points"]], rel=1e-3)
 
 
 def imported(cli, folder, *options):

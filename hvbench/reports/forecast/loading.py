@@ -9,7 +9,7 @@ from hvbench.analysis.causes.pricing import ModelledRun
 from hvbench.analysis.measures.measured_run import UNUSED_COLUMNS, measure
 from hvbench.analysis.prediction import CannotPredict, with_phases
 from hvbench.analysis.studies.forecast.points import MeasuredPoint, point_of_row, points_of_run
-from hvbench.analysis.studies.sweep.curve import point_in_sweep
+from hvbench.analysis.studies.sweep.curve import points_of_sweep
 from hvbench.analysis.studies.sweep.runs import counted_runs
 from hvbench.errors import UserError
 from hvbench.importers.parsing.nccl_tests import is_nccl_tests, read_calibration
@@ -90,11 +90,7 @@ def _add_sweep(sources: Sources, directory: SweepDirectory) -> None:
     if manifest.is_tuning:
         raise UserError(f"{directory.path} is a tuning. Give one of the runs in {directory.runs}.")
     sweep = load_sweep(directory, manifest).sweep
-    points = []
-    for run in counted_runs(sweep.runs):
-        measured = measure(read_run(run.path, leave_out=UNUSED_COLUMNS))
-        if not measured.timed.launch.touched_rows:
-            points.append(point_in_sweep(run.planned.point, points_of_run(measured)[0]))
+    points = points_of_sweep(counted_runs(sweep.runs))
     if not points:
         raise UserError(f"{directory.path} has no complete run with dense gradients to predict from.")
     sources.points += points

@@ -131,11 +131,14 @@ def _draw_measured(
 
 def _draw_predicted(axes: Axes, group: SeriesGroup, figure_of: Callable[[PredictedPoint], float]) -> None:
     for place, series in enumerate(group.series):
-        if series.prediction:
-            ranks = [predicted.ranks for predicted in series.prediction.points]
-            values = [figure_of(predicted) for predicted in series.prediction.points]
-            axes.plot(ranks, values, ":", color=_colour(series, place), linewidth=1.1)
-    if any(series.prediction for series in group.series):
+        if series.prediction and series.prediction.fitted:
+            fitted = series.prediction.fitted
+            ranks = [point.likely.ranks for point in fitted]
+            colour = _colour(series, place)
+            axes.plot(ranks, [figure_of(point.likely) for point in fitted], ":", color=colour, linewidth=1.1)
+            ends = [figure_of(point.low) for point in fitted], [figure_of(point.high) for point in fitted]
+            axes.fill_between(ranks, *ends, color=colour, alpha=0.12, linewidth=0)
+    if any(series.prediction and series.prediction.fitted for series in group.series):
         axes.plot([], [], ":", color=SLATE, label="predicted")
 
 

@@ -95,6 +95,16 @@ def points_of_run(measured: MeasuredRun, modelled: ModelledRun | None = None) ->
     return [point, dataclasses.replace(on_one_host, times=Times(step_s=baseline_s))]
 
 
+def point_to_fit(measured: MeasuredRun) -> MeasuredPoint | None:
+    """The run's own point, unless it has none or its gradients' size depends on the batch."""
+    if measured.timed.launch.touched_rows:
+        return None
+    try:
+        return points_of_run(measured)[0]
+    except CannotPredict:
+        return None
+
+
 def _whole_step(measured: MeasuredRun, modelled: ModelledRun) -> MeasuredPoint:
     launch = measured.timed.launch
     ranks = len(launch.ranks)

@@ -1,4 +1,4 @@
-"""The curve that the step model predicts for a series, from one of its runs."""
+"""The curve that the step model predicts for a series: from one of its runs, and fitted to all of them."""
 
 import dataclasses
 import math
@@ -9,9 +9,12 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model.resize import MAX_RANKS
 from hvbench.analysis.prediction import CannotPredict, WhatIf, predict, with_phases
 from hvbench.analysis.studies.forecast.points import MeasuredPoint
+from hvbench.analysis.studies.forecast.pool import BatchMissing, NotOneJob, Pool
+from hvbench.analysis.studies.forecast.predictions import pooled_predictions
 from hvbench.analysis.studies.sweep.axes import axes_of, without
 from hvbench.analysis.studies.sweep.repeats import Repeats
 from hvbench.analysis.studies.sweep.runs import CountedRun
+from hvbench.rundir.points import Choice
 from hvbench.rundir.sweep import Point
 
 # The step model covers these axes, or they make no difference to a step. Points that differ in others are other jobs.
@@ -31,10 +34,21 @@ class PredictedPoint:
 
 
 @dataclass(frozen=True)
+class FittedPoint:
+    low: PredictedPoint
+    likely: PredictedPoint
+    high: PredictedPoint
+    """With the step at the high end of its range, and so the slowest of the three."""
+
+
+@dataclass(frozen=True)
 class PredictedCurve:
     from_run: str
     from_ranks: int
     points: list[PredictedPoint]
+    """From that one run, so that the other points show how good such a prediction is."""
+    fitted: list[FittedPoint]
+    """From the fit to all runs of the series. It is empty if they had different hardware."""
 
 
 class _Layout(NamedTuple):
@@ -42,7 +56,12 @@ class _Layout(NamedTuple):
     hosts: int
 
 
-def point_in_sweep(planned: Point, point: MeasuredPoint) -> MeasuredPoint:
+def points_of_sweep(runs: list[CountedRun]) -> list[MeasuredPoint]:
+    """The points of those runs that a fit can use."""
+    return [_in_sweep(run.planned.point, run.summary.point) for run in runs if run.summary.point]
+
+
+def _in_sweep(planned: Point, point: MeasuredPoint) -> MeasuredPoint:
     """A run's point, with what only its sweep knows: the cap on its link, and the axes of its job."""
     axes = without(axes_of(planned), _AXES_OF_ONE_JOB)
     traits = {name: str(value) for name, value in axes.items() if value is not None}
@@ -69,28 +88,49 @@ def run_to_predict_from(points: list[Repeats]) -> CountedRun | None:
 
 
 def predicted_curve(points: list[Repeats], basis: CountedRun, measured: MeasuredRun) -> PredictedCurve | None:
-    """Predict each point from `basis`, whose records are `measured`. The other points' results play no part."""
+    """The curves of a series. `measured` holds the records of `basis`."""
     run = with_phases(measured)
     if run is None:
         return None
-    baseline = points[0]
-    first = baseline.point
+    first = points[0].point
     link_bits_per_s = basis.planned.point.link_bits_per_s
+    choices = []
     predicted = []
-    for ranks, hosts in _layouts(points):
-        batch = math.ceil(first.batch / ranks) if first.scaling == "strong" else None
-        what_if = WhatIf(link_bits_per_s=link_bits_per_s, ranks=ranks, hosts=hosts, batch=batch)
+    for layout in _layouts(points):
+        batch = math.ceil(first.batch / layout.ranks) if first.scaling == "strong" else None
+        choices.append(Choice(ranks=layout.ranks, hosts=layout.hosts, batch=batch))
+        what_if = WhatIf(link_bits_per_s=link_bits_per_s, ranks=layout.ranks, hosts=layout.hosts, batch=batch)
         try:
             speed = basis.summary.speed.mean * predict(run, what_if).step_speedup
         except CannotPredict:
             return None
-        ideal_speedup = ranks / first.ranks
-        work = first.work * ideal_speedup if first.scaling == "weak" else first.work
-        speedup = speed / baseline.speed.mean
-        predicted.append(
-            PredictedPoint(ranks, hosts, run_time_s=work / speed, speedup=speedup, efficiency=speedup / ideal_speedup)
-        )
-    return PredictedCurve(basis.planned.id, basis.planned.point.ranks, predicted)
+        predicted.append(_at_speed(points[0], layout, speed))
+    return PredictedCurve(basis.planned.id, basis.planned.point.ranks, predicted, _fitted(points, basis, choices))
+
+
+def _fitted(points: list[Repeats], basis: CountedRun, choices: list[Choice]) -> list[FittedPoint]:
+    try:
+        pool = Pool.of([point for repeats in points for point in points_of_sweep(repeats.runs)])
+    except (NotOneJob, BatchMissing):
+        return []
+    (known,) = Pool.of(points_of_sweep([basis]), [Choice(batch=pool.reference.setup.batch)]).points
+    work_per_example = basis.summary.speed.mean * known.times.step_s / known.setup.global_batch
+    setups = [pool.setup_of(choice) for choice in choices]
+    fitted = []
+    for setup, prediction in zip(setups, pooled_predictions(pool, setups), strict=True):
+        layout = _Layout(setup.ranks, setup.hosts)
+        work = work_per_example * setup.global_batch
+        steps_s = (prediction.low_s, prediction.step_s, prediction.high_s)
+        fitted.append(FittedPoint(*(_at_speed(points[0], layout, float(work / step_s)) for step_s in steps_s)))
+    return fitted
+
+
+def _at_speed(baseline: Repeats, layout: _Layout, speed: float) -> PredictedPoint:
+    first = baseline.point
+    ideal_speedup = layout.ranks / first.ranks
+    work = first.work * ideal_speedup if first.scaling == "weak" else first.work
+    speedup = speed / baseline.speed.mean
+    return PredictedPoint(*layout, run_time_s=work / speed, speedup=speedup, efficiency=speedup / ideal_speedup)
 
 
 def _layouts(points: list[Repeats]) -> list[_Layout]:

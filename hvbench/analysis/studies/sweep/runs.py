@@ -12,6 +12,7 @@ from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.missing import known, sum_if_known
 from hvbench.analysis.measures.uncertainty import Estimate
 from hvbench.analysis.report import RunReport
+from hvbench.analysis.studies.forecast.points import MeasuredPoint, point_to_fit
 from hvbench.analysis.studies.speed import speed_of
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
@@ -67,6 +68,8 @@ class RunSummary:
     software: list[str]
     finding: Finding
     """What limits the run's steps."""
+    point: MeasuredPoint | None
+    """The run as the step model is fitted to it."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ def summarise(point: Point, measured: MeasuredRun, report: RunReport) -> RunSumm
         memory_bytes=min(memories_bytes, default=None),
         software=_software(launch),
         finding=report.verdict.main,
+        point=point_to_fit(measured),
     )
 
 
