@@ -93,6 +93,9 @@ class WatchedRank:
         if "stood_down" in message:
             self.stood_down = message["stood_down"]
             return
+        if self.status.steps_done < WARM_UP_STEPS:  # Many programs bind a rank to its cores once they know the rank.
+            with contextlib.suppress(OSError):
+                self._allowed_cpus = sorted(os.sched_getaffinity(self.pid))
         self.program = Program(**message["program"])
         self.status = Status.from_json(message["status"])
         if self.status.steps_done >= WARM_UP_STEPS:
