@@ -52,6 +52,8 @@ def _commands(value: object) -> list[str]:
         if not isinstance(given, str) or given.lstrip().startswith("-") or _BARE_PROGRAM.fullmatch(given.strip()):
             raise ValueError('write a command as one text, like "python train.py". A list is of commands to compare')
         command = _one_line(re.sub(r"\\\r?\n|\t", " ", given).strip())
+        if "\xa0" in command:
+            raise ValueError("it has no-break spaces, as text from a web page does, which part no words. Retype them")
         if len(command) > _LONGEST_COMMAND:
             raise ValueError(f"it may have {_LONGEST_COMMAND:,} letters. Put a longer one into a script")
         commands.append(command)

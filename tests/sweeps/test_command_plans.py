@@ -90,6 +90,7 @@ def test_a_dry_run_keeps_the_command_one_word_and_names_its_limit_and_folder(cli
         ({"command": " "}, "not empty"),
         ({"command": "# a.py"}, "only a comment"),
         ({"command": "a.py\nb.py"}, "one line"),
+        ({"command": "a.py -b\xa064"}, "no-break spaces"),
         ({"command": "a.py 'b"}, "quote that is not closed"),
         ({"command": "a.py " * 3000}, "10,000 letters"),
     ],
