@@ -15,6 +15,8 @@ from hvbench.analysis.model.pooled.priors import usual_backend
 
 Constants = Mapping[str, Figure]
 """By the names of `PRIORS`."""
+# Gradients smaller than two of DDP's buckets travel in fewer messages.
+_MANY_MESSAGES_BYTES = 50e6
 
 
 class Scale(NamedTuple):
@@ -84,7 +86,10 @@ def _exchange(constants: Constants, setups: Setups) -> Exchange:
     congestion = 1 + constants["congestion"] * np.log2(np.maximum(setups.hosts, 2) / 2)
     factor = factor * np.where(setups.hosts > 1, crowding * congestion, 1.0)
     exchange = Exchange.among(setups.ranks, setups.hosts, backend, factor * constants["gradient_bytes"])
-    latency_s = (setups.ranks > 1) * constants["start_s"] + constants["messages"] * exchange.latency_s
+    messages = np.maximum(
+        1.0, constants["messages"] * np.minimum(1.0, constants["gradient_bytes"] / _MANY_MESSAGES_BYTES)
+    )
+    latency_s = (setups.ranks > 1) * constants["start_s"] + messages * exchange.latency_s
     exchange = dataclasses.replace(exchange, latency_s=factor * latency_s)
     exchange = exchange.compressed(
         byte_factor=np.where(setups.is_compressed, 0.5, 1.0),
