@@ -28,6 +28,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _INVISIBLE = re.compile("[\ufeff\u200b\0\x1a]")
 _CURRENCY = re.compile(r"^[$€£¥]\s*|\s*[$€£¥]$")
 _COMMA_IN_DOUBT = re.compile(r"[1-9]\d{0,2},\d{3}")
+_POINTS_FOR_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3}){2,}")
 _TIME_UNIT = re.compile(r"\s*(m?)s$", re.IGNORECASE)
 _TRANSPORTS = {
     **dict.fromkeys(("tcp", "socket", "sockets"), "tcp"),
@@ -76,6 +77,8 @@ def _price(text: str) -> float:
 
 
 def _size_bytes(text: str) -> float:
+    if _POINTS_FOR_THOUSANDS.fullmatch(text):
+        text = text.replace(".", "")
     size = units.size_bytes(text, "the value") if text[-1].isalpha() else values.coarse_number(text)
     return _between(4, 1e14, size, text)
 
@@ -101,7 +104,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "link": _link,
     "transport": _one_of(_TRANSPORTS),
     "gradient_bytes": _size_bytes,
-    "name": lambda text: " ".join(text.split())[:_MAX_NAME_LETTERS],
+    "name": lambda text: text[:_MAX_NAME_LETTERS],
     "price_per_host_hour": _price,
     "step_s": _seconds,
     "collectives": _one_of({name: name for name in ("nccl", "gloo", "mpi")}),
@@ -191,10 +194,9 @@ def _numbered_cells(source: Source, lines: list[str], first: int, delimiter: str
     line = first + 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cell.strip("-:=") for cell in cells):
+            if any(cell.strip().strip("-:=`") for cell in cells):
                 _refuse_swallowed_rows(cells, delimiter)
-                yield line, cells
+                yield line, [" ".join(cell.split()) for cell in cells]
             line = first + reader.line_num + 1
     except csv.Error as error:
         raise source.fault(line, error) from None
@@ -207,7 +209,7 @@ def _is_comment(line: str, delimiter: str) -> bool:
 
 def _refuse_swallowed_rows(cells: list[str], delimiter: str) -> None:
     for cell in cells:
-        if re.search(rf"\n.*\d{re.escape(delimiter)}\d|\n$", cell):
+        if re.search(rf"\n.*\d{re.escape(delimiter)}\d", cell):
             raise csv.Error("a quotation mark is not closed")
 
 

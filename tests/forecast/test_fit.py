@@ -87,6 +87,19 @@ def test_each_transport_has_constants_of_its_own(predict):
     assert (tcp["step_s"], rdma["step_s"]) == pytest.approx((0.9, 0.42), rel=0.05)
 
 
+def test_a_transport_that_was_not_measured_keeps_the_size_and_link_of_the_one_that_was(predict):
+    rows = measured_rows([(1, 4)]) + measured_rows([(2, 8)], **KNOWN, transport="rdma")
+    point = predict(rows, "--transport", "tcp")
+    assert (point["hosts"], point["link_bits_per_s"], point["transport"]) == (2, 10e9, "tcp")
+    assert any("transport that was not measured" in text for text in point["assumptions"])
+
+
+def test_a_run_whose_hosts_are_not_known_can_only_stand_alone(cli, tmp_path):
+    run = write_launch(tmp_path / "a", sampled=False, facts=lambda launch: setattr(launch, "hosts_known", False))
+    assert cli.json("predict", run, "--accumulation", 2)["step_s"] == pytest.approx(2.1)
+    assert "--hosts" in cli.error("predict", run, write_launch(tmp_path / "b", sampled=False))
+
+
 def test_a_point_in_milliseconds_is_named_and_does_not_spoil_the_others(predict):
     rows = measured_rows(SMALL_SIZES, (16, 32, 64), noise=0.02)
     rows[20]["step_s"] *= 1000

@@ -55,6 +55,8 @@ SAVED = {
     "joined files": TABLE.replace("\n2", "\n" + HEADER + "2").rstrip(),
     "units": TABLE.replace("0.455", "455 ms").replace("3.06", "$3.06").replace("10gbit", "10 Gbit/s"),
     "thousands": TABLE.replace("1024", '"1,024"').replace("440425712", '"440,425,712"'),
+    "points for thousands": TABLE.replace("440425712", "440.425.712"),
+    "in a fence": f"```csv\n{TABLE}```\n",
     "powers of ten": TABLE.replace("440425712", "4.40425712E+08"),
 }
 

@@ -74,14 +74,13 @@ def _add_table(sources: Sources, path: Path) -> None:
 
 def _add_run(sources: Sources, path: Path) -> None:
     measured = measure(read_run(path, leave_out=UNUSED_COLUMNS))
-    modelled = with_phases(measured)
+    if len(sources.paths) == 1:
+        sources.run = with_phases(measured)
     try:
-        sources.points += points_of_run(measured, modelled)
+        sources.points += points_of_run(measured, sources.run)
     except CannotPredict as error:
         raise UserError(why_no_point(error.obstacle, path)) from None
-    if len(sources.paths) == 1:
-        sources.run = modelled
-    elif measured.timed.launch.touched_rows:
+    if not sources.run and measured.timed.launch.touched_rows:
         raise UserError(f"{path} exchanges touched rows, whose bytes grow with the global batch. Give it alone.")
 
 

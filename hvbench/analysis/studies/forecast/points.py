@@ -78,11 +78,16 @@ def point_of_row(path: str, row: PointRow) -> MeasuredPoint:
 
 
 def points_of_run(measured: MeasuredRun, modelled: ModelledRun | None = None) -> list[MeasuredPoint]:
-    """The run's own point, and after it that of the step on one host, if the user stated one."""
+    """The run's own point, and after it that of the step on one host, if the user stated one.
+
+    `modelled` is given for a run with phases that is the only source.
+    """
     launch = measured.timed.launch
     if not measured.timed.mean_s > 0:
         raise CannotPredict(Obstacle.NO_STEP)
-    if not launch.ranks or (not launch.hosts_known and len(launch.ranks) > 1):
+    # What a lone run's own model says about its causes holds wherever its ranks were.
+    lacks_hosts = not launch.hosts_known and len(launch.ranks) > 1 and modelled is None
+    if not launch.ranks or lacks_hosts:
         raise CannotPredict(Obstacle.SIZE_NOT_KNOWN)
     modelled = modelled or ModelledRun.of(gather_evidence(measured))
     point = _whole_step(measured, modelled)

@@ -152,7 +152,8 @@ class Pool:
 
     @cached_property
     def _largest_on_each_network(self) -> list[MeasuredPoint]:
-        by_network = grouped(self.points, lambda point: (point.setup.link_bits_per_s, point.setup.stack.transport))
+        across = [point for point in self.points if point.setup.hosts > 1] or self.points
+        by_network = grouped(across, lambda point: (point.setup.link_bits_per_s, point.setup.stack.transport))
         largest = [max(points, key=_size_and_speed) for points in by_network.values()]
         return sorted(largest, key=_size_and_speed, reverse=True)[:MAX_FITTED_POINTS]
 
