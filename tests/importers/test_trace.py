@@ -2,6 +2,7 @@
 
 import pytest
 
+from hvbench.errors import UserError
 from hvbench.importers.parsing.trace import Trace
 from hvbench.importers.source import Source
 
@@ -21,3 +22,16 @@ TWO = '{"ph": "B", "ts": 1.5}, {"ph": "E"}'
 def test_the_events_and_nothing_else(tmp_path, text):
     (tmp_path / "trace").write_text(text)
     assert list(Trace(Source(tmp_path / "trace")).events()) == [{"ph": "B", "ts": 1.5}, {"ph": "E"}]
+
+
+def test_an_event_may_span_two_chunks_and_facts_may_follow_the_events(tmp_path, monkeypatch):
+    monkeypatch.setattr("hvbench.importers.source._CHUNK_CHARACTERS", 20)
+    (tmp_path / "trace").write_text(f'{{"traceEvents": [{", ".join([TWO] * 9)}],\n"rank": 3}}')
+    trace = Trace(Source(tmp_path / "trace"), ["rank"])
+    assert (len(list(trace.events())), trace.is_cut_off, trace.facts) == (18, False, {"rank": 3})
+
+
+def test_damage_before_other_events_is_named(tmp_path):
+    (tmp_path / "trace").write_text(f'[{TWO}, {{"ph": X}}, {TWO}]')
+    with pytest.raises(UserError, match="not JSON after 2 events"):
+        list(Trace(Source(tmp_path / "trace")).events())
