@@ -150,6 +150,21 @@ def test_the_cost_is_what_predict_gains(tmp_path, cli, name):
     assert speedup == pytest.approx(2.1 / 1.6 if "batches" in name else 1.5 / 1.1)
 
 
+@pytest.mark.parametrize(("framework", "cause"), [("pytorch", "cpu_contention"), ("tensorflow", "compute")])
+def test_more_threads_than_cores_cost_only_where_they_spin(tmp_path, framework, cause):
+    def with_two_threads(launch):
+        launch.program = ProgramFacts(framework=framework)
+        for rank in launch.ranks:
+            rank.threads = 2
+
+    def taking_turns(rank, age_s):
+        return {"thread_running_s": age_s / 2, "thread_queued_s": age_s / 2, "allowed_cores": 2}
+
+    found = bottleneck_of(write_launch(tmp_path, exchange_s=0.01, facts=with_two_threads, process=taking_turns))
+    assert found["cause"] == cause
+    assert ("set_num_threads(1)" in found["advice"]) == (framework == "pytorch")
+
+
 def test_cores_that_the_jobs_own_workers_take_are_a_cost_of_the_input(tmp_path):
     folder = write_launch(tmp_path, input_s=(0.01,) * 4, foreign_cores=1.0) / "launch-0"
     assert bottleneck_of(tmp_path)["cause"] == "cpu_contention"

@@ -49,9 +49,9 @@ class Page:
         opening = [
             "# Unmodified programs, diagnosed",
             f"Written by `python -m benchmarks.verdicts.programs` on two cores of this CPU: {hardware.cpu_name()}. "
-            "The programs train on synthetic data, on CPUs. The second set was written without sight of the report's "
-            "rules, but those were mended after its first run. **So its figures here are not held out**; "
-            "[the first run's are](../docs/measurements.md#unmodified-programs). "
+            "The programs train on synthetic data, on CPUs. The second and third sets were written without sight of "
+            "the report's rules, but those were mended after each one's first run. **So no figure here is held out**; "
+            "[the first runs' are](../docs/measurements.md#unmodified-programs). "
             "The expected answers are model-labelled. A target is 'not shown' where the result meets it and its "
             "interval does not. The intervals of shares are Wilson's.",
         ]

@@ -1,6 +1,6 @@
 """Every module here has a list `CASES`. Those of `development` were in view while the report's rules were written.
 
-Those of `tagging` are the second set. They were held out for their first run, and the rules were mended after it.
+`tagging` and `aerial` are the second and third set. Each was held out for one run, and then the rules were mended.
 Any other module is held out. To add one, write only new files:
 
 1. Scripts in a new folder beside `scripts`. They may import the modules in `scripts`, and must not import hvbench.
@@ -17,7 +17,7 @@ from benchmarks.verdicts.programs.case import Case
 
 DEVELOPMENT = "development"
 HELD_OUT = "held-out"
-_SET_OF_MODULE = {"development": DEVELOPMENT, "tagging": "second set"}
+_SET_OF_MODULE = {"development": DEVELOPMENT, "tagging": "second set", "aerial": "third set"}
 
 
 def case_sets() -> dict[str, list[Case]]:
