@@ -71,7 +71,7 @@ def crowding(records: StepRecords) -> list[Crowding]:
                 loader_cores=_at_least_zero(loaders_s / step_s),
                 stolen_cores=_at_least_zero(records.stolen_s.means[number] / step_s),
                 spare_cores=max(0.0, (machine.cores or cores) - needed_cores),
-                spinning_threads=(machine.threads or 0) if records.computes_with_openmp else 0,
+                spinning_threads=int(machine.threads or 0) if records.computes_with_openmp else 0,
             )
         )
     return machines
@@ -97,6 +97,8 @@ def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
     if records.waits_without_spinning:
         # Gloo's threads work only while the others rest.
         cpu_s = cpu_s - np.nan_to_num(records.wait_cpu_s.means[ranks])
+    # A thread that was started before its rank was bound to some cores runs on others, and takes no turn on those.
+    cpu_s = cpu_s / max(1.0, records.cpu_s.means[ranks].sum() / (machine.cores * records.step_s.mean))
     threads = np.array([records.launch.ranks[rank].threads or 1 for rank in ranks])
     cores_each = np.minimum(threads, max(1.0, machine.cores / len(ranks)))
 
