@@ -230,11 +230,22 @@ def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
         if batch is None:
             raise CannotPredict(Obstacle.BATCH_NOT_KNOWN)
         changes.append(ScaleBatch(what_if.batch / batch))
+    knows_bytes = measured_bytes or run.model.normal_terms().exchange.sent_bytes
+    if not knows_bytes and _takes_a_new_path(launch, what_if, resize):
+        raise CannotPredict(Obstacle.GRADIENTS_NOT_KNOWN)
     if launch.touched_rows:
         passes = run.model.changed(*changes).normal_terms().passes
         if resize.ranks != len(launch.ranks) or passes != 1 or what_if.fp16 is not None or gradient_factor != 1:
             raise CannotPredict(Obstacle.TOUCHED_ROWS)
     return changes
+
+
+def _takes_a_new_path(launch: Launch, what_if: WhatIf, resize: Resize) -> bool:
+    """Whether the gradients would travel in a way that the run did not time."""
+    if resize.ranks == 1:
+        return False
+    has_first_link = len(launch.hosts) == 1 and resize.hosts > 1
+    return bool(what_if.link_bits_per_s or what_if.calibration or has_first_link or len(launch.ranks) == 1)
 
 
 def _gradient_factor(run: ModelledRun, what_if: WhatIf) -> float:

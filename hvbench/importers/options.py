@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hvbench.errors import UserError
 
 MAX_RANKS = 100_000
+_MOST_BASELINE_FACTOR = 1.5
 _COUNT = re.compile(
     r"(?P<digits>\d+|\d{1,3}(?:[,_ ]\d{3})+|\d+\.\d+(?=[ ekmb]))(?:e\+?(?P<exponent>\d\d?))? ?(?P<letter>[kmb]?)",
     re.IGNORECASE,
@@ -44,6 +45,15 @@ class Options:
         for flag, seconds in times_s.items():
             if seconds is not None and not 1e-6 <= seconds <= 1e6:
                 raise UserError(f"{flag} {seconds:g} is outside 0.000001 to 1,000,000 seconds.")
+        if self.baseline_step_s and self.step_s and self.baseline_step_s > _MOST_BASELINE_FACTOR * self.step_s:
+            raise UserError(
+                "--baseline-step-time is much longer than --step-time. Are they swapped? It is the step on one host "
+                "with the same batch for each rank, and not with the same global batch."
+            )
+        if self.baseline_step_s and self.ranks == 1:
+            raise UserError(
+                "--baseline-step-time compares a job of several ranks with a smaller one, but --ranks is 1."
+            )
         if self.ranks is not None and not 1 <= self.ranks <= MAX_RANKS:
             raise UserError(f"--ranks {self.ranks} is outside 1 to {MAX_RANKS:,}.")
         if self.steps_per_epoch is not None and not 1 <= self.steps_per_epoch <= 10**9:

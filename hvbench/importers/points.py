@@ -61,19 +61,14 @@ def _between(least: float, most: float, value: float | None, text: str) -> float
     return value
 
 
-def _fraction(text: str) -> float | None:
-    """A number in which a lone comma is the decimal point, as in 1,225 seconds."""
-    return values.number(text if "." in text else text.replace(",", "."))
-
-
 def _seconds(text: str) -> float:
     unit = _TIME_UNIT.search(text)
-    seconds = values.scaled(_fraction(_TIME_UNIT.sub("", text)), 1e-3 if unit and unit[1] else 1.0)
+    seconds = values.scaled(values.fraction(_TIME_UNIT.sub("", text)), 1e-3 if unit and unit[1] else 1.0)
     return _between(1e-6, 1e6, seconds, text)
 
 
 def _price(text: str) -> float:
-    return _between(0, MAX_PRICE, _fraction(_CURRENCY.sub("", text)), text)
+    return _between(0, MAX_PRICE, values.fraction(_CURRENCY.sub("", text)), text)
 
 
 def _size_bytes(text: str) -> float:

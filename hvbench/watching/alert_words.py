@@ -11,7 +11,6 @@ from hvbench.watching.standstill import RankView, Reason, Standstill, grouped_by
 from hvbench.watching.trends import Shortage, Slowdown
 from hvbench.watching.watched_rank import location_of
 
-_MAX_LISTED = 8
 _KIND_OF_FAULT = {Reason.SILENT: "silent", Reason.NOT_KNOWN: "stalled"}
 
 
@@ -54,7 +53,7 @@ def _why_they_stand(standstill: Standstill) -> str:
             verb = _agreeing(views, "has", "have")
             return f"{_who(views)} {verb} ended after {units.counted(views[0].steps_done, 'step')}."
         case Reason.NEVER_CAME:
-            return f"{ranks_text(standstill.missing_ranks).capitalize()} never joined the others."
+            return f"{units.ranks(standstill.missing_ranks).capitalize()} never joined the others."
         case Reason.STUCK:
             return " ".join(_stuck(group) for group in grouped_by_place(views)[:2])
         case Reason.LEFT_THE_LOOP:
@@ -85,7 +84,7 @@ def _nobody_to_blame(standstill: Standstill) -> str:
     groups = grouped_by_place([view for view in standstill.all_ranks if view.report.is_live])
     places = " ".join(f"{_who(group)} {_agreeing(group, 'stands', 'stand')}{_at(group[0])}." for group in groups[:2])
     if standstill.missing_ranks:
-        return f"{places} The cause may be with {ranks_text(standstill.missing_ranks)}, of which nothing is known."
+        return f"{places} The cause may be with {units.ranks(standstill.missing_ranks)}, of which nothing is known."
     if len(groups) > 1:
         return f"{places} Nothing shows which of them went wrong."
     return f"{places} No rank is behind, so look at the network, and at whether the ranks' tensors are alike."
@@ -131,7 +130,7 @@ def not_finite_summary(step: int, first: Sequence[RankView], size: int) -> str:
 def slowdown_summary(slowdown: Slowdown) -> str:
     summary = f"A step now takes {units.duration(slowdown.step_s)}, and took {units.duration(slowdown.normal_step_s)}."
     if slowdown.ranks:
-        summary += f" The others wait for {ranks_text(slowdown.ranks)}."
+        summary += f" The others wait for {units.ranks(slowdown.ranks)}."
     return summary
 
 
@@ -143,19 +142,9 @@ def shortage_summary(what: str, shortage: Shortage) -> str:
     return f"{what} is filling up: at this rate, the {left} that are left last {units.duration(shortage.seconds_left)}."
 
 
-def ranks_text(ranks: Sequence[int]) -> str:
-    """Such as "rank 1" or "ranks 2, 3"."""
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {_listed(ranks)}"
-
-
 def _who(views: Sequence[RankView]) -> str:
     hosts = list(dict.fromkeys(view.host for view in views))
-    return f"{ranks_text([view.rank for view in views]).capitalize()} on {_listed(hosts)}"
-
-
-def _listed(items: Sequence[object]) -> str:
-    text = ", ".join(map(str, items[:_MAX_LISTED]))
-    return text if len(items) <= _MAX_LISTED else f"{text} and {len(items) - _MAX_LISTED:,} more"
+    return f"{units.ranks([view.rank for view in views]).capitalize()} on {units.listed(hosts)}"
 
 
 def _agreeing(views: Sequence[RankView], singular: str, plural: str) -> str:

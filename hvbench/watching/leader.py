@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from hvbench import units
 from hvbench.config.run import MonitorConfig
 from hvbench.monitors.link.channel import Channel, LinkError
 from hvbench.monitors.link.handshake import ANSWER_S, LOOPBACK, Invitation, random_text
@@ -18,7 +19,6 @@ from hvbench.recording.launch_link import Clock
 from hvbench.recording.meeting import addresses_of_this_host
 from hvbench.rundir.layout import RunDirectory, host_folder
 from hvbench.rundir.manifest import RaisedAlert, Status
-from hvbench.watching import alert_words
 from hvbench.watching.alerting import Alerting, Scene
 from hvbench.watching.announcing import Announcer, tell, warn
 from hvbench.watching.host_state import disk_rooms
@@ -253,7 +253,7 @@ class Leader:
         missing = sorted(set(range(self._roster.size)) - set(self._roster.ranks))
         if missing:
             self._launches.note(
-                f"Nothing was heard of {alert_words.ranks_text(missing)}. Each host needs hvbench at the same path, "
+                f"Nothing was heard of {units.ranks(missing)}. Each host needs hvbench at the same path, "
                 f"and must reach port {self.invitation.over_network.port} of {self.invitation.host_name}."
             )
 

@@ -14,6 +14,10 @@ CASES = {
     ),
     "a ring needs 65%": ((*SIXTEEN, "--link", "1gbit"), ("link", None, "tree in place of a ring it would be 35%")),
     "a ring needs 7%": ((*SIXTEEN, "--link", "10gbit"), ("unknown", None, "--baseline-step-time")),
+    "more bytes than can cross the link": (
+        (*SIXTEEN, "--parameters", "7B", "--link", "1gbit"),
+        ("unknown", None, "only the parameters that are trained"),
+    ),
     "one host is much faster": (
         (*SIXTEEN, "--link", "1gbit", "--baseline-step-time", 0.25),
         ("link", 0.891, "scaling costs 89%"),
@@ -80,5 +84,6 @@ def test_one_ranks_wait_for_data_stands_for_all_ranks(imported):
     assert "num_workers" in bottleneck["advice"]
 
 
-def test_too_few_figures_are_refused(imported):
+def test_too_few_figures_and_swapped_ones_are_refused(imported):
+    assert "swapped" in imported.error("--step-time", 0.25, "--baseline-step-time", 2.3)
     assert "--step-time" in imported.error("--parameters", "25M")

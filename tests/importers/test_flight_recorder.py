@@ -28,6 +28,7 @@ HANGS = {
     "another size": ([WAITS, WAITS, [done(6), entry(7, size=512)]], {}, [2], "Float [512]"),
     "two ranks that differ": ([WAITS, [done(6), entry(7, "broadcast")]], {}, [0, 1], "differs"),
     "an all-to-all of uneven parts": ([[entry(7, "all_to_all", size=n)] for n in (1, 1, 2)], {}, [], "the network"),
+    "only rank 0 issues it": ([WAITS, IDLE, IDLE, IDLE], {}, [0], "if rank == 0"),
     "a rank that was killed": ([WAITS, None, WAITS, WAITS], {}, [1], "left no dump"),
     "a lost dump beside a culprit": ([WAITS, None, IDLE, WAITS], {}, [2], "stopped issuing"),
     "too few dumps": ([WAITS, None, None, None], {}, [], "Import those of ranks 1, 2, 3"),

@@ -83,14 +83,32 @@ def ranks_of(size, traced, slow):
 
 
 @pytest.mark.parametrize(
-    ("size", "traced", "ranks"), [(4, range(4), [2]), (4, [1, 2, 3], [2]), (128, [1, 2], None), (4, [3], None)]
+    ("size", "traced", "ranks"), [(4, range(4), [2]), (4, [1, 2, 3], [2]), (128, [1, 2], [2]), (4, [3], None)]
 )
-def test_a_straggler_is_named_only_among_most_ranks(imported, size, traced, ranks):
+def test_a_straggler_that_hardly_waits_is_named_among_any_ranks(imported, size, traced, ranks):
     report = imported(*ranks_of(size, traced, slow=2)).findings
     findings = {found["cause"]: found["ranks"] for found in [report["bottleneck"], *report["bottleneck"]["others"]]}
     assert findings.get("straggler") == ranks
     assert (report["run"]["ranks"], report["step_time"]["mean_s"]) == (size, pytest.approx(0.1))
     assert [row["rank"] for row in report["gpu_time"]["ranks"]] == list(traced)
+
+
+def test_a_slower_rank_of_few_that_waits_for_long_itself_is_no_straggler(imported):
+    traces = [trace([("gemm", 0, work), (ALLREDUCE, work, 100)], rank=work // 40, size=128) for work in (20, 45)]
+    bottleneck = imported(*traces).findings["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["others"]) == ("communication", [])
+
+
+def test_a_cut_off_trace_leaves_the_others_their_verdict(imported):
+    first, *others = ranks_of(4, range(4), slow=2)
+    report = imported.report(first[:-200], *others)
+    assert (report["bottleneck"]["cause"], report["bottleneck"]["ranks"]) == ("straggler", [2])
+    assert report["bottleneck"]["share"] == pytest.approx(0.45)
+    assert "300 ms for 3 steps" in [answer["answer"].rstrip(".") for answer in report["answers"]]
+
+
+def test_more_hosts_cannot_be_predicted_without_the_gradients_size(imported, cli):
+    assert "--parameters" in cli.error("predict", imported(trace()).run.path, "--hosts", 8, "--link", "1gbit")
 
 
 def test_an_all_to_all_is_not_the_gradients(imported):

@@ -46,6 +46,20 @@ def test_a_verdict_from_whichever_columns_there_are(imported, header, cells_of, 
     assert (bottleneck["cause"], bottleneck["ranks"]) == (cause, ranks)
 
 
+@pytest.mark.parametrize(("columns", "cells"), [("compute_s", "0.31"), ("compute_s,wait_s", "0.31,1.25")])
+def test_a_stated_link_that_the_gradients_fill(imported, columns, cells):
+    content = table(f"step,rank,step_s,{columns}", lambda rank: f"1.56,{cells}")
+    bottleneck = imported(content, "--parameters", "250M", "--hosts", 2, "--link", "10gbit").findings["bottleneck"]
+    assert bottleneck["cause"] == "link"
+
+
+def test_a_slowdown_half_way(imported):
+    content = table("step,rank,step_s", lambda rank: 0.3, steps=range(500))
+    content += table("", lambda rank: 0.9, steps=range(500, 1000))
+    (slowdown,) = imported(content).findings["slowdowns"]
+    assert slowdown["summary"].startswith("Steps 500 to 999 (7 min 30 s) took 900 ms instead of 300 ms")
+
+
 def test_hosts_losses_and_examples(imported):
     result = imported(table("step,rank,step_s,loss,examples,host", lambda rank: f"0.5,{rank},32,{'ab'[rank // 2]}"))
     assert (result.hosts, [rank.host for rank in result.launch.ranks]) == (["a", "b"], [0, 0, 1, 1])
@@ -76,6 +90,7 @@ def test_a_file_for_each_rank(imported):
         ("step,rank,step_s\n1,0,0,5\n", [], "other columns than its header"),
         ("step,rank,step_s,compute_s\n1,0,0.5,400\n", [], "All must be in seconds"),
         ("step,rank,step_s,step_s\n1,0,1,2\n", [], "step_s is there twice"),
+        ("step,rank,step_s,host\n1,0,0.5,a\n1,0,0.5,b\n", [], "rank 0 on several hosts"),
         (SLOW_RANK, ["--ranks", 2], "steps of rank 3, but the job has 2 ranks"),
     ],
 )

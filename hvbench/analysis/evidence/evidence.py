@@ -44,9 +44,11 @@ class Evidence(StepRecords):
     @cached_property
     def slow_ranks(self) -> SlowRanks | None:
         """The ranks whose work takes longer than that of the others, however slightly."""
-        if not self.has_phases or not self.has_most_ranks:
+        slow = find_slow_ranks(self, self.exchange_runs_on_cores) if self.has_phases else None
+        # A rank that itself waits for long may be waiting for one that was not recorded.
+        if slow and not self.has_most_ranks and self.exchange_s.mean > slow.delay_s / 2:
             return None
-        return find_slow_ranks(self, self.exchange_runs_on_cores)
+        return slow
 
     @property
     def exchange_runs_on_cores(self) -> bool:

@@ -1,5 +1,6 @@
 """How full the link is in a job without phases: as measured, or else as estimated from the gradients' size."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,11 +46,16 @@ class LinkLoad:
     @property
     def is_estimated_full(self) -> bool:
         """Whether the gradients would fill a link whose traffic was not measured. A measurement outweighs this."""
-        if self.sent_bytes_per_s is not None or self.ring_s is None or self.scales_well:
+        if self.sent_bytes_per_s is not None or self.ring_s is None or self.scales_well or self.is_impossible:
             return False
         if self.network.added_by_hosts_s is not None:
             return self.ring_s >= self.network.added_by_hosts_s / 2
         return (self.network.needed_bytes_per_s or 0.0) >= _LIKELY_FULL_SHARE * (self.bytes_per_s or 0.0)
+
+    @property
+    def is_impossible(self) -> bool:
+        """Whether not even float16 gradients in a tree could cross the link in a step, so that a figure is wrong."""
+        return (self.network.least_needed_bytes_per_s or 0.0) / 2 > _OVER_FULL * (self.bytes_per_s or math.inf)
 
     @property
     def ring_s(self) -> float | None:

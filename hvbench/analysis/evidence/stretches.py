@@ -31,8 +31,8 @@ def steady_stretches(evidence: Evidence) -> list[Evidence]:
 
 
 def can_have_slowdowns(evidence: Evidence) -> bool:
-    """Whether the steps have times of day, and are enough to tell a slow stretch from the rest."""
-    return evidence.measured.timed.shares_clock and _is_long_enough(evidence.step_s.values)
+    """Whether the steps were timed one by one, and are enough to tell a slow stretch from the rest."""
+    return evidence.measured.timed.is_by_rank and _is_long_enough(evidence.step_s.values)
 
 
 def slow_stretches(step_s: np.ndarray) -> list[slice]:

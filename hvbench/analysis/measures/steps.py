@@ -82,13 +82,26 @@ class TimedSteps:
     def matrix(self, column: str) -> np.ndarray:
         """A column of the table of steps, with one row for each step and one column for each rank.
 
-        Where only some ranks' phases were imported, each of the others is taken to be like their mean.
+        Where only some ranks' phases were imported, each of the others is taken to be like a typical one.
         """
         values = np.full((len(self.chief), max(1, len(self.launch.ranks))), np.nan)
         values[self._cells] = self.by_rank[column].to_numpy()
         if self.unrecorded_ranks:
-            values[:, self.unrecorded_ranks] = np.delete(values, self.unrecorded_ranks, axis=1).mean(axis=1)[:, None]
+            values[:, self.unrecorded_ranks] = values[:, [self._typical_rank]]
         return values
+
+    @cached_property
+    def _typical_rank(self) -> int:
+        """The recorded rank in the middle, by its own time in a step. Of two it is the quicker."""
+        rows = self.by_rank
+        own_s = rows["step_s"] - rows["wait_s"] if self.has_phases else rows["input_s"]
+        ranks = own_s.groupby(rows["rank"]).mean().sort_values().index
+        return int(ranks[(len(ranks) - 1) // 2])
+
+    @cached_property
+    def is_by_rank(self) -> bool:
+        """Whether the ranks timed each step themselves. A log has only the means that one of them printed."""
+        return self.shares_clock or self.has_phases or self.launch.starts_warm or self.by_rank["rank"].nunique() > 1
 
     @cached_property
     def unrecorded_ranks(self) -> list[int]:

@@ -8,6 +8,7 @@ import numpy as np
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.link_state import copying_s, displaced_compute_s, send_rates
+from hvbench.analysis.measures.network import Network
 from hvbench.analysis.model.backends import Backend, Stack
 from hvbench.analysis.model.exchange import Exchange, MeasuredExchange, Overlap
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, LEAST_DRIFT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
@@ -123,8 +124,14 @@ def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange
         latency_s=evidence.exchange_latency_s,
         cpu_s=copying_s(evidence),
         link_is_full=evidence.link_is_full,
-        advertised_bytes_per_s=(network.advertised_bits_per_s or math.nan) / 8,
+        advertised_bytes_per_s=_claimed_bytes_per_s(network),
     )
+
+
+def _claimed_bytes_per_s(network: Network) -> float:
+    if network.advertised_bits_per_s:
+        return network.advertised_bits_per_s / 8
+    return LinkLoad.of(network).bytes_per_s or math.nan
 
 
 def _fit_to_whole_steps(evidence: Evidence) -> Terms:
@@ -168,15 +175,29 @@ def _with_a_full_link(terms: Terms, busy_share: float, link_bytes_per_s: float) 
     rest_s = work_s - wire_s
     most_hidden_s = min(wire_s, _BACKWARD_PER_FORWARD * rest_s)
     hidden_s = terms.lean.choose(best=0.0, likely=most_hidden_s / 2, worst=most_hidden_s)
-    payload_bytes_per_s = terms.exchange.payload_share * link_bytes_per_s
-    exchange = dataclasses.replace(
-        terms.exchange, sent_bytes=wire_s * payload_bytes_per_s, payload_bytes_per_s=payload_bytes_per_s
-    )
+    exchange = _on_the_wire(terms, wire_s, link_bytes_per_s)
     return dataclasses.replace(
         terms,
         work_s=terms.work_s * (rest_s + hidden_s) / max(work_s, 1e-9),
         exchange=exchange,
         overlap=Overlap(early_share=1.0, window_s=hidden_s),
+    )
+
+
+def _on_the_wire(terms: Terms, wire_s: float, link_bytes_per_s: float) -> Exchange:
+    """An exchange that takes as long as its wire. NCCL's own work hides behind that, until a faster link bares it."""
+    exchange = terms.exchange
+    software_s = 0.0
+    if not exchange.backend.serial_share:
+        gradient_bytes = terms.evidence.measured.network.gradient_bytes or 0.0
+        assumed_s = dataclasses.replace(exchange, gradient_bytes=gradient_bytes).assumed_software_s
+        software_s = min(assumed_s, wire_s / 2)
+    payload_bytes_per_s = exchange.payload_share * link_bytes_per_s
+    return dataclasses.replace(
+        exchange,
+        software_s=software_s,
+        sent_bytes=wire_s * payload_bytes_per_s,
+        payload_bytes_per_s=payload_bytes_per_s,
     )
 
 
@@ -188,17 +209,10 @@ def _against_one_host(terms: Terms, load: LinkLoad) -> Terms:
     if load.bytes_per_s is None or not (load.is_measured_full or load.is_estimated_full):
         return terms
     least_wire_s = (load.full_share or 1.0) * work_s
-    # A link seldom carries all of its rate, so the rest may be the wire's too.
-    rest_s = max(0.0, added_s - least_wire_s) * terms.lean.choose(best=0.0, likely=0.5, worst=1.0)
+    # A link seldom carries all of its rate, so the rest is probably the wire's too.
+    rest_s = max(0.0, added_s - least_wire_s) * terms.lean.choose(best=0.0, likely=0.0, worst=1.0)
     hidden_s = max(0.0, least_wire_s - added_s)
-    payload_bytes_per_s = terms.exchange.payload_share * load.bytes_per_s
-    exchange = dataclasses.replace(
-        terms.exchange,
-        software_s=0.0,
-        latency_s=rest_s,
-        sent_bytes=(added_s - rest_s + hidden_s) * payload_bytes_per_s,
-        payload_bytes_per_s=payload_bytes_per_s,
-    )
+    exchange = dataclasses.replace(_on_the_wire(terms, added_s - rest_s + hidden_s, load.bytes_per_s), latency_s=rest_s)
     return dataclasses.replace(terms, exchange=exchange, overlap=Overlap(early_share=1.0, window_s=hidden_s))
 
 

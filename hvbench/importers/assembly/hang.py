@@ -33,7 +33,8 @@ def add_fault(launch: Launch, standing: Standing, notes: list[str]) -> None:
     fault = fault_in(standing)
     if fault is None:
         if any(dump.operations or dump.progress for dump in standing.dumps.values()):
-            notes.append("The dumps show no hang: every operation in them has finished.")
+            others = " A rank at fault looks like this, so import the others too." if standing.without_dump else ""
+            notes.append(f"The dumps show no hang: every operation in them has finished.{others}")
         else:
             notes.append(
                 "The dumps are empty. Set TORCH_FR_BUFFER_SIZE=2000, or TORCH_NCCL_TRACE_BUFFER_SIZE before 2.7."

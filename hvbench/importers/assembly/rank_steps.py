@@ -25,7 +25,7 @@ def joined_rank_steps(captures: list[Capture], options: Options, notes: list[str
     _number_the_ranks(files, notes)
     frame = pd.concat([steps.frame.assign(file=capture.path) for capture, steps in files.items()], ignore_index=True)
     _require_one_job(frame)
-    frame = _with_shared_steps(frame.drop(columns="file"), notes)
+    frame = _with_shared_steps(_with_whole_files(frame, notes).drop(columns="file"), notes)
     last_rank = int(frame["rank"].max())
     size = options.ranks or max(capture.ranks or last_rank + 1 for capture in captures)
     for capture in files:
@@ -87,10 +87,24 @@ def _require_one_job(frame: pd.DataFrame) -> None:
         )
 
 
+def _with_whole_files(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """One file without waits, such as a trace that is cut off, would void those of all others."""
+    if "wait_s" not in frame or frame["wait_s"].isna().all():
+        return frame
+    has_waits = frame["wait_s"].notna().groupby(frame["file"]).transform("any")
+    for path in frame.loc[~has_waits, "file"].unique():
+        notes.append(f"{path}: Its steps are left out, because only the other files show the ranks' waits.")
+    return frame[has_waits]
+
+
 def _with_shared_steps(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """Ranks can be compared only in the steps that they all have. Ranks that have few of those are left out."""
     ranks_in_step = frame.groupby("step")["rank"].transform("size")
-    if (ranks_in_step == frame["rank"].nunique()).any():
+    is_shared = ranks_in_step == frame["rank"].nunique()
+    if is_shared.any():
+        left_out_steps = frame.loc[~is_shared, "step"].nunique()
+        if left_out_steps:
+            notes.append(f"{units.counted(left_out_steps, 'step')} that some ranks lack cannot be judged.")
         return frame
     fullest_step = frame["step"].iloc[ranks_in_step.argmax()]
     is_kept = frame["rank"].isin(frame.loc[frame["step"] == fullest_step, "rank"])

@@ -5,6 +5,7 @@ import pandas as pd
 _WORK_PHASES = ["input_s", "compute_s", "update_s"]
 # By the wall clock, all ranks of a job have the same mean step.
 _UNEQUAL_STEPS_FACTOR = 1.15
+_LEAST_WAITING_SHARE = 0.08
 
 
 def with_waits(frame: pd.DataFrame, rank_count: int, notes: list[str]) -> pd.DataFrame:
@@ -25,14 +26,17 @@ def _with_wait_for_the_slowest(frame: pd.DataFrame, rank_count: int, notes: list
         return frame.assign(wait_s=longest_s - frame["step_s"], step_s=longest_s)
     if rank_count == 1 and has_compute:
         return frame.assign(wait_s=0.0)
-    if len(means_s) > 1 and has_compute:
-        notes.append(
-            "There is no wait_s, so only the wait for the slowest rank is known. The exchange is in `other_s`."
-        )
-        work_s = frame[_WORK_PHASES].sum(axis=1)
-        slowest_s = work_s.groupby(frame["step"]).transform("max")
-        return frame.assign(wait_s=(slowest_s.clip(upper=frame["step_s"]) - work_s).clip(lower=0))
+    if len(means_s) > 1 and has_compute and _has_a_slowest_rank(frame):
+        notes.append("There is no wait_s, so all of a step that no phase accounts for is taken to be waiting.")
+        return frame.assign(wait_s=(frame["step_s"] - frame[_WORK_PHASES].sum(axis=1)).clip(lower=0))
     return frame
+
+
+def _has_a_slowest_rank(frame: pd.DataFrame) -> bool:
+    """Whether the phases alone show that ranks wait for each other."""
+    work_s = frame[_WORK_PHASES].sum(axis=1)
+    later_s = work_s.groupby(frame["step"]).transform("max") - work_s
+    return bool(later_s.mean() >= _LEAST_WAITING_SHARE * frame["step_s"].mean())
 
 
 def with_times(frame: pd.DataFrame) -> pd.DataFrame:

@@ -36,20 +36,15 @@ def _count(text: str) -> float | None:
     return value
 
 
-def _fraction(text: str) -> float | None:
-    """A number in which a lone comma is the decimal point, as in 2,381 seconds."""
-    return values.number(text if "." in text else text.replace(",", "."))
-
-
 def _seconds(text: str) -> float | None:
-    value = _fraction(text)
+    value = values.fraction(text)
     if value is not None and not -_ROUNDING_S <= value <= _MAX_SECONDS:
         raise ValueError(f"{text[:40]} is outside 0 to {_MAX_SECONDS:,.0f} seconds")
     return value and max(0.0, value)
 
 
 def _loss(text: str) -> float | None:
-    return math.inf if text.lower().lstrip("+-") in ("nan", "inf", "infinity") else _fraction(text)
+    return math.inf if text.lower().lstrip("+-") in ("nan", "inf", "infinity") else values.fraction(text)
 
 
 _READERS: dict[str, Callable[[str], float | None]] = {
@@ -69,7 +64,10 @@ class _Table:
         self._places = {name: self._names.index(name) for name in _READERS if name in self._names}
         self.columns = {name: array("d") for name in (*self._places, "line")}
         self.hosts: dict[int, str] = {}
+        self.moved_ranks: set[int] = set()
+        """Those that are on more than one host."""
         self.uneven_lines = 0
+        self.ignored_names = [name for name in self._names if name and name not in (*_READERS, "host")]
 
     @property
     def repeated_names(self) -> list[str]:
@@ -95,7 +93,10 @@ class _Table:
             self.columns[name].append(math.nan if value is None else value)
         self.columns["line"].append(line.number)
         if "host" in self._names and (host := cells[self._names.index("host")]) and not line.may_be_cut:
-            self.hosts[int(row["rank"])] = host
+            rank = int(row["rank"])
+            if self.hosts.get(rank, host) != host:
+                self.moved_ranks.add(rank)
+            self.hosts[rank] = host
 
     def _cells(self, text: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))]
@@ -128,7 +129,15 @@ def read(source: Source, options: Options) -> Capture:
         raise NothingUsable(f"{source.path} is a table of steps, but {cause}.")
     notes = uneven_notes(table.uneven_lines)
     _require_phases_within_steps(frame, source)
-    if frame.duplicated(["step", "rank"]).any():
+    if table.ignored_names:
+        notes.append(f"These columns are not used: {units.listed(name[:40] for name in table.ignored_names)}.")
+    is_repeated = frame.duplicated(["step", "rank"], keep=False)
+    if table.moved_ranks and is_repeated.mean() > 0.5:
+        raise UserError(
+            f"{source.path} has the same steps of rank {min(table.moved_ranks)} on several hosts. "
+            "Give each rank's number in the whole job, and not that on its host."
+        )
+    if is_repeated.any():
         notes.append("Some steps are there twice for a rank, as after a resume. The later line counts.")
     frame = frame.drop_duplicates(["step", "rank"], keep="last").drop(columns="line").sort_values(["step", "rank"])
     ranks = frame["rank"].nunique()

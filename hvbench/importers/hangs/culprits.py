@@ -19,6 +19,8 @@ class Reason(enum.Enum):
     DEVICE_STUCK = enum.auto()
     """It has not finished a collective that the rest of its group has."""
     STOPPED_ISSUING = enum.auto()
+    ALONE = enum.auto()
+    """It issued a collective that most ranks did not."""
     NO_DUMP = enum.auto()
     ELSEWHERE = enum.auto()
     """It waits in another group, for ranks that wait for it."""
@@ -36,7 +38,11 @@ def culprits_in(standing: Standing) -> list[Culprit]:
     mismatched = _mismatched(standing)
     if mismatched:  # Their numbers no longer mean the same collectives, so no other sign can be trusted.
         return mismatched
-    found = {culprit.rank: culprit for culprit in (*_idle(standing), *_stuck(standing))}
+    idle = _idle(standing)
+    stuck = _stuck(standing)
+    if len(idle) > standing.size / 2 and not stuck:
+        return [Culprit(rank, Reason.ALONE, waits[0]) for rank, waits in sorted(standing.waits.items()) if waits]
+    found = {culprit.rank: culprit for culprit in (*idle, *stuck)}
     for rank in _stopped_early(standing):
         # The first and the last rank often read the loss to print it, and then wait for their GPU while others go on.
         if not found or rank not in (0, standing.size - 1):

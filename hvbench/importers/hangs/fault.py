@@ -19,6 +19,7 @@ _WHAT_TO_CHECK = {
     Reason.DEVICE_STUCK: "A GPU or its link has failed: look for an Xid in `dmesg`, and for a CUDA error in the log.",
     Reason.STOPPED_ISSUING: "A rank that issues none has failed, or is stuck in other code: read its log.",
     Reason.NO_DUMP: "A rank that was killed, or whose host went down, writes none. If you have it, import it too.",
+    Reason.ALONE: "Look for a collective under a branch such as `if rank == 0`, or read the others' logs for an error.",
     Reason.ELSEWHERE: "All ranks must issue their collectives in the same order.",
 }
 
@@ -31,13 +32,17 @@ def fault_in(standing: Standing) -> Fault | None:
     if operation is None:
         return None
     verb = "waits" if len(waiting) == 1 else "wait"
-    wait = f"{units.ranks(waiting).capitalize()} {verb} in {_described(operation, standing)}."
+    wait = f"{units.ranks(waiting).capitalize()} {verb} in {_described(operation, standing)}"
+    if any(culprit.reason is Reason.MISMATCH for culprit in culprits):
+        wait += f" with {operation.inputs or 'no tensor'}"
+    wait += f", at {operation.frames[0].place}." if operation.frames else "."
     if culprits:
         checks = dict.fromkeys(_WHAT_TO_CHECK[culprit.reason] for culprit in culprits)
         sentences = [*_blame(culprits, standing), wait, *checks]
     else:
         sentences = [wait, *_without_culprit(operation, standing)]
-    frames = [culprit.operation.frames for culprit in culprits if culprit.operation] + [operation.frames]
+    # A rank that issued nothing has no line of its own, so it gets that of the collective which it left out.
+    frames = [culprit.operation.frames for culprit in culprits if culprit.operation] or [operation.frames]
     return Fault(
         kind="hung",
         rank=ranks[0] if ranks else None,
@@ -98,6 +103,8 @@ def _deed(culprit: Culprit, standing: Standing) -> str:
         return "left no dump" if culprit.reason is Reason.NO_DUMP else "stopped issuing collectives before the others"
     if culprit.reason is Reason.MISMATCH:
         return f"issued {_described(operation, standing)} with {operation.inputs or 'no tensor'}"
+    if culprit.reason is Reason.ALONE:
+        return f"issued {operation.name}, and most ranks did not"
     return f"went into {_described(operation, standing)} first"
 
 

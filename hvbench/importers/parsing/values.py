@@ -55,6 +55,11 @@ def coarse_number(text: str) -> float | None:
     return number(text)
 
 
+def fraction(text: str) -> float | None:
+    """A number in which a lone comma is the decimal point, as in 1,225 seconds."""
+    return number(text if "." in text else text.replace(",", "."))
+
+
 def scaled(value: float | None, factor: float | None) -> float | None:
     """The product, or None if either is not known."""
     if value is None or factor is None:

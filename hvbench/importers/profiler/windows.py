@@ -41,6 +41,8 @@ def steps_in(events: Events, gpu_busy: Intervals, notes: list[str]) -> Windows:
     windows = windows.only(windows.lengths_us > 0)
     if len(windows.numbers) > 1 and windows.lengths_us[-1] < _STUB_SHARE * np.median(windows.lengths_us[:-1]):
         windows = windows.only(slice(-1))  # The profiler was stopped just after its `step()`.
+    if len(windows.numbers) > 2 and windows.lengths_us[0] < _STUB_SHARE * np.median(windows.lengths_us[1:]):
+        windows = windows.only(slice(1, None))  # The CPU was ahead, and had not yet had to wait for the GPU.
     is_from_start = len(windows.numbers) > 1 and windows.numbers[0] == 0
     if is_from_start and windows.lengths_us[0] > _WARM_UP_FACTOR * np.median(windows.lengths_us[1:]):
         notes.append("Its first step is left out as warm-up.")

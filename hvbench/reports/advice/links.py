@@ -3,13 +3,13 @@
 from hvbench import units
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model.link_changes import LinkLikeTheOthers, UseFabric
-from hvbench.reports.wording.phrases import listed
 
 
 def like_the_others(change: LinkLikeTheOthers) -> str:
+    rate = units.bit_rate(change.bits_per_s / 8)
     return (
-        f"Give {listed(change.hosts)} a link like the others', of about {units.bit_rate(change.bits_per_s / 8)}: check "
-        "the speed that `ethtool` or `ibstat` shows there, the cable, the switch's port, and caps in `tc qdisc`."
+        f"Give {units.listed(change.hosts)} a link like the others', of about {rate}: check the speed that `ethtool` "
+        "or `ibstat` shows there, the cable, the switch's port, and caps in `tc qdisc`."
     )
 
 

@@ -14,7 +14,6 @@ from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, DropHosts, Re
 from hvbench.reports.advice import links
 from hvbench.reports.advice.commands import hosts_option, prediction_command, training_command
 from hvbench.reports.advice.frameworks import framework_of
-from hvbench.reports.wording.phrases import listed
 from hvbench.terminal import shell_words
 
 _MAX_HOSTS_TO_LIST = 8
@@ -143,7 +142,7 @@ def _about_the_cluster(change: Change, measured: MeasuredRun) -> Advice | None:
 def _without_hosts(change: DropHosts, measured: MeasuredRun) -> Advice:
     kept = change.kept_slots
     dropped = [host.name for host in measured.timed.launch.hosts if host.name not in kept]
-    text = f"Run without {listed(dropped)}"
+    text = f"Run without {units.listed(dropped)}"
     if len(kept) <= _MAX_HOSTS_TO_LIST and framework_of(measured.timed.launch).uses_horovod:
         text += f": `{shell_words('horovodrun', '-np', sum(kept.values()), '-H', hosts_option(kept))}`"
     return Advice(f"{text}.", training_command(measured, slots=kept), _OTHER_BATCH)

@@ -33,6 +33,12 @@ def use(subject: Subject) -> Reply | None:
     facts = subject.facts
     if facts.step_time.phases.wait_s is None and subject.is_hvbench_training:
         return NO_STEPS
+    if facts.gpu_time:
+        shares = facts.gpu_time.mean
+        verdict = "Yes" if shares.compute >= _FULL_USE else "No"
+        return Reply(
+            f"{verdict}: kernels computed in {shares.compute:.0%} of a step.", f"The GPUs idled in {shares.idle:.0%}."
+        )
     working_share = _working_share(facts.step_time.phases)
     is_on_gpus = facts.run.device == "gpu" or (facts.run.device is None and bool(facts.gpus))
     reply = _gpus(facts.gpus, working_share) if is_on_gpus else _cpus(subject, working_share)

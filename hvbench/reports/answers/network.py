@@ -81,7 +81,8 @@ def bottleneck(subject: Subject) -> Reply | None:
         return NO_STEPS if subject.is_hvbench_training else _without_phases(subject)
 
     share = network.exchange_s / step_s
-    cost = f"Exchanging {units.size(network.gradient_bytes)} of gradients took {share:.0%} of a step."
+    gradients = f"{units.size(network.gradient_bytes)} of gradients" if network.gradient_bytes else "the gradients"
+    cost = f"Exchanging {gradients} took {share:.0%} of a step."
     if network.hidden_exchange_s:
         cost += f" For another {units.duration(network.hidden_exchange_s)} it ran beside the backward pass."
     if not facts.run.hosts_known:
@@ -103,6 +104,8 @@ def bottleneck(subject: Subject) -> Reply | None:
 
 
 def _bytes_on_the_wire(network: Network) -> str:
+    if network.expected_bytes_per_step is None and network.measured_bytes_per_step is None:
+        return ""
     expected = f"A ring allreduce sends {units.size(network.expected_bytes_per_step)} a step from the busiest host"
     if network.least_bytes_per_step != network.most_bytes_per_step:
         least = units.size(network.least_bytes_per_step)

@@ -5,6 +5,7 @@ from hvbench.analysis.learning.reasons import LearningVerdict
 from hvbench.analysis.report import RunReport
 from hvbench.reports.answers.reply import NO_STEPS, Reply, Subject, joined, listed_durations
 from hvbench.reports.labels import ACCOUNT_LABELS, PHASE_LABELS
+from hvbench.rundir import tables
 
 _LISTED_SLOWDOWNS = 3
 _COSTLY_EVALUATION_SHARE = 0.25
@@ -17,7 +18,10 @@ def duration(subject: Subject) -> Reply | None:
     if run.wall_s is None:
         return None
     answer = units.duration(run.wall_s)
-    if run.steps:
+    timed = subject.measured.timed
+    if timed.is_by_rank and not subject.shares_clock:  # Those files may hold any few of the job's steps.
+        answer += f" for {units.counted(subject.measured.run[tables.STEPS]['step'].nunique(), 'step')}"
+    elif run.steps:
         answer += f" for {units.counted(run.steps, run.step_unit)}"
     answer += " so far." if run.status == "running" else "."
     if not subject.shares_clock:

@@ -15,7 +15,6 @@ from hvbench.errors import UserError
 from hvbench.importers.parsing.nccl_tests import is_nccl_tests, read_calibration
 from hvbench.importers.points import PointTable, read_measured_points
 from hvbench.reports.sweep.loading import load_sweep
-from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.prediction import why_no_point
 from hvbench.rundir.manifest import read_manifest
 from hvbench.rundir.netbench_result import NetbenchResult
@@ -60,9 +59,11 @@ def load_calibration(path: Path) -> NetbenchResult:
 def table_notes(table: PointTable) -> list[str]:
     notes = []
     if table.ignored_columns:
-        notes.append(f"These columns of {table.path} are not used: {listed(table.ignored_columns)}.")
+        notes.append(f"These columns of {table.path} are not used: {units.listed(table.ignored_columns)}.")
     if table.untimed_lines:
-        notes.append(f"These lines of {table.path} have no step_s, and are left out: {listed(table.untimed_lines)}.")
+        notes.append(
+            f"These lines of {table.path} have no step_s, and are left out: {units.listed(table.untimed_lines)}."
+        )
     return notes
 
 
@@ -103,8 +104,8 @@ def _agreeing(points: list[MeasuredPoint], condition: str) -> list[MeasuredPoint
     trait, _, value = condition.partition("=")
     found = [point.traits[trait] for point in points if trait in point.traits]
     if not found:
-        traits = listed((name for point in points for name in point.traits), most=20) or "none"
+        traits = units.listed((name for point in points for name in point.traits), most=20) or "none"
         raise UserError(f"--only {condition} names no KEY of KEY=VALUE. The sources have these keys: {traits}.")
     if value not in found:
-        raise UserError(f"--only {condition} leaves no point. The values of {trait} are: {listed(found)}.")
+        raise UserError(f"--only {condition} leaves no point. The values of {trait} are: {units.listed(found)}.")
     return [point for point in points if point.traits.get(trait, value) == value]

@@ -18,7 +18,7 @@ from hvbench.reports.forecast.wording import (
     step_range,
 )
 from hvbench.reports.outline import AnsweredQuestion, Headline, Outline, Table
-from hvbench.reports.wording.phrases import listed, sentences
+from hvbench.reports.wording.phrases import sentences
 
 _MOST_ROWS = 1000
 _UNBEATEN_MARK = "*"
@@ -28,7 +28,7 @@ def forecast_outline(forecast: Forecast, paths: Sequence[Path], notes: Sequence[
     answers = forecast.answers
     measured = units.counted(len(forecast.pool.points), "measured point")
     return Outline(
-        title=f"Prediction from {listed((path.resolve().name for path in paths), most=3)}",
+        title=f"Prediction from {units.listed((path.resolve().name for path in paths), most=3)}",
         status="extrapolated" if any(answer.prediction.extrapolation for answer in answers) else "predicted",
         subtitle="1 run whose steps are split into phases." if forecast.run else f"{measured}, fitted together.",
         verdict=_headline(forecast),

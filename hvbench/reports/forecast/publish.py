@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hvbench import units
 from hvbench.analysis.prediction import CannotPredict
 from hvbench.analysis.studies.forecast.forecast import Forecast, Question, forecast
 from hvbench.analysis.studies.forecast.pool import BatchMissing, NotOneJob
@@ -13,7 +14,6 @@ from hvbench.reports.forecast.outline import forecast_outline
 from hvbench.reports.forecast.wording import why_not_together
 from hvbench.reports.publish import Published, write_report
 from hvbench.reports.report_files import ReportFolder
-from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.prediction import why_not
 from hvbench.rundir.records import is_record, records_of
 
@@ -39,7 +39,7 @@ def answered(sources: Sources, question: Question) -> Forecast:
     except (NotOneJob, BatchMissing) as error:
         raise UserError(why_not_together(error)) from None
     except CannotPredict as error:
-        raise UserError(why_not(error, question.what_if, listed(sources.paths, most=3))) from None
+        raise UserError(why_not(error, question.what_if, units.listed(sources.paths, most=3))) from None
 
 
 def publish_forecast(result: Forecast, sources: Sources, folder: ReportFolder | None) -> Published:

@@ -12,7 +12,7 @@ from hvbench.analysis.studies.forecast.forecast import Answer, Forecast
 from hvbench.analysis.studies.forecast.next_measurement import Measurement
 from hvbench.analysis.studies.forecast.points import Place
 from hvbench.analysis.studies.forecast.pool import MAX_FITTED_POINTS, BatchMissing, NotOneJob
-from hvbench.reports.wording.phrases import listed, sentences
+from hvbench.reports.wording.phrases import sentences
 from hvbench.reports.wording.prediction import LARGER_BATCH, assumption_texts
 from hvbench.terminal import shell_words
 
@@ -55,6 +55,7 @@ _CAVEATS = {
         f"A measured link without a transport is taken to be TCP, or RDMA if it has {_USUAL_FABRIC} or more."
     ),
     Caveat.TRANSPORT_NOT_MEASURED: "A choice has a transport that was not measured, and gets its usual constants.",
+    Caveat.FAST_LINK_OVER_TCP: "NCCL seldom fills a link of over 25 Gbit/s by TCP. Compare with --transport tcp,rdma.",
     Caveat.OTHER_BATCH: "Only one batch was measured, so the work is taken to be nearly proportional to the batch.",
     Caveat.LARGER_BATCH: "A choice has a larger batch than any that was measured. It may not fit into memory.",
     Caveat.OTHER_GRADIENTS: "Gradients of another size are taken to need as much computing as the measured ones.",
@@ -167,7 +168,7 @@ def _measurement_text(forecast: Forecast, measurement: Measurement) -> str:
 def why_not_together(error: NotOneJob | BatchMissing) -> str:
     if isinstance(error, BatchMissing):
         return f"{place_text(error.place)} has no batch, and the other points have several. Give it its batch."
-    differences = listed(f"{value} in {place_text(place)}" for value, place in list(error.places.items())[:2])
+    differences = units.listed(f"{value} in {place_text(place)}" for value, place in list(error.places.items())[:2])
     only = shell_words("--only", f"{error.trait}={next(iter(error.places))}")
     return (
         f"The sources are of different jobs or hardware: they differ in {error.trait} ({differences}). "

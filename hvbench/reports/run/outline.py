@@ -46,7 +46,7 @@ def run_outline(report: WordedReport) -> Outline:
         unanswered=_unanswered(report),
         tables=detail_tables(report),
         appendix=appendix_tables(facts),
-        footnote="" if facts.imported else _monitoring_cost(facts),
+        footnote="" if report.source == "import" else _monitoring_cost(facts),
     )
 
 

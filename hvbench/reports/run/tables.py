@@ -10,7 +10,6 @@ from hvbench.reports.outline import Table
 from hvbench.reports.run.epochs_table import epochs_table
 from hvbench.reports.run.step_picture import has_timed_phases
 from hvbench.reports.run.trace_tables import trace_tables
-from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.report import WordedReport
 from hvbench.rundir.manifest import HostFacts
 
@@ -40,7 +39,7 @@ def _stacks(facts: RunReport) -> Table:
     groups = facts.run.fault.stacks if facts.run.fault else []
     rows = [
         [
-            listed(group.ranks),
+            units.listed(group.ranks),
             units.NOT_MEASURED if group.step is None else f"{group.step:,}",
             group.phase,
             ", called from ".join(frame.place for frame in group.frames) or units.NOT_MEASURED,

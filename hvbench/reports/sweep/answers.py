@@ -11,7 +11,6 @@ from hvbench.analysis.studies.sweep.scaling import Lead, PayingLimit, ScaledSeri
 from hvbench.reports.intervals import interval_text
 from hvbench.reports.outline import AnsweredQuestion
 from hvbench.reports.sweep.wording import exchange_name, group_title, method_name, name_of
-from hvbench.reports.wording.phrases import listed
 
 # Computing that takes this many times as long as in the baseline is pointed out.
 _NOTABLE_SLOWDOWN = 1.25
@@ -125,7 +124,7 @@ def _gain_answer(group: SeriesGroup) -> AnsweredQuestion | None:
     return AnsweredQuestion(
         f"{group_title(group)}: what is gained over the vanilla exchange?",
         " ".join(sentences) or "Nothing that stands out from the noise.",
-        f"Run time saved: {listed(each, _MOST_GAINS_LISTED)}.",
+        f"Run time saved: {units.listed(each, _MOST_GAINS_LISTED)}.",
     )
 
 

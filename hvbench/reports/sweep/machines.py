@@ -8,7 +8,6 @@ from hvbench.analysis.studies.sweep.runs import MachineHardware
 from hvbench.reports.intervals import interval_text
 from hvbench.reports.outline import Headline, Table
 from hvbench.reports.sweep.wording import UNIT_LABELS, date_text, point_title
-from hvbench.reports.wording.phrases import listed
 
 _MOST_SLOW_RESULTS_TOLD = 12
 _MOST_HOSTS_LISTED = 4
@@ -78,7 +77,7 @@ def hosts_and_dates_table(rows: list[ComparedResult], *, is_main: bool) -> Table
 def _cells(row: ComparedResult) -> list[str]:
     setup = row.result.setup
     repeats = row.result.repeats
-    hosts = listed(setup.hosts, _MOST_HOSTS_LISTED)
+    hosts = units.listed(setup.hosts, _MOST_HOSTS_LISTED)
     if repeats.point.partition:
         hosts += f" ({repeats.point.partition})"
     return [

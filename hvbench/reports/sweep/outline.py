@@ -20,7 +20,6 @@ from hvbench.reports.sweep.tables import (
     verdicts_table,
 )
 from hvbench.reports.sweep.wording import synthetic_notice, title_in
-from hvbench.reports.wording.phrases import listed
 from hvbench.reports.wording.verdict import cause_title
 
 
@@ -58,7 +57,7 @@ def _subtitle(sweep: Sweep) -> str:
     manifest = sweep.manifest
     text = f"a sweep of {units.counted(len(manifest.points), 'point')} with {units.counted(manifest.repeats, 'repeat')}"
     if sweep.hosts:
-        text += f", on {listed(sweep.hosts)}"
+        text += f", on {units.listed(sweep.hosts)}"
     if manifest.slurm:
         text += ", through Slurm"
     return text
@@ -137,13 +136,13 @@ def _notices_on_commands(report: SweepReport) -> list[str]:
     notices = []
     if without_examples:
         notices.append(
-            f"The probe could not count the examples of {listed(without_examples)}, so speed is in batches of one "
-            "rank alone. This assumes that the program shares its batch among the ranks as `scaling` says."
+            f"The probe could not count the examples of {units.listed(without_examples)}, so speed is in batches of "
+            "one rank alone. This assumes that the program shares its batch among the ranks as `scaling` says."
         )
     if with_other_batches:
         notices.append(
-            f"The batch of {listed(with_other_batches)} did not change with the ranks as `scaling` says. The figures "
-            "follow the examples that the probe counted, which are the first dimension of the model's input."
+            f"The batch of {units.listed(with_other_batches)} did not change with the ranks as `scaling` says. The "
+            "figures follow the examples that the probe counted, which are the first dimension of the model's input."
         )
     return notices
 

@@ -14,7 +14,6 @@ from hvbench.reports.intervals import interval_text
 from hvbench.reports.outline import Table
 from hvbench.reports.sweep.loading import Verdicts
 from hvbench.reports.sweep.wording import UNIT_LABELS, group_title, method_name, title_in
-from hvbench.reports.wording.phrases import listed
 
 _STATUSES_OF_LOST_RUNS = ("failed", "hung", "skipped", "unusable")
 
@@ -57,13 +56,15 @@ def _results_note(group: SeriesGroup) -> str:
         sentences.insert(1, _work_text(group))
     if group.varies_ranks:
         baselines = sorted({series.baseline_ranks for series in group.series})
-        sentences.append(f"Speed-up is against the same {_kind_of_method(group)}'s fewest ranks: {listed(baselines)}.")
+        sentences.append(
+            f"Speed-up is against the same {_kind_of_method(group)}'s fewest ranks: {units.listed(baselines)}."
+        )
         summaries = [scaled.repeats.median_run.summary for scaled in group.points]
         threads = sorted({summary.threads for summary in summaries if summary.device == "cpu" and summary.threads})
         if len(threads) > 1:
             setting = "environment.OMP_NUM_THREADS" if group.series[0].method.command else "threads"
             sentences.append(
-                f"A rank had {listed(threads)} threads, as the cores allowed, so more ranks were not "
+                f"A rank had {units.listed(threads)} threads, as the cores allowed, so more ranks were not "
                 f"simply more hardware. --set {setting}=1 holds that fixed."
             )
     if any(scaled.repeats.lacks_cores for scaled in group.points):
@@ -81,7 +82,7 @@ def _work_text(group: SeriesGroup) -> str:
         else:
             amount = f"{point.work:,} {point.unit} in all"
         works.append(f"{amount} with {method_name(series.method)}")
-    return f"It is for {listed(works)}."
+    return f"It is for {units.listed(works)}."
 
 
 def _limit_cell(repeats: Repeats, verdicts: Verdicts) -> str:
@@ -101,7 +102,7 @@ def lost_runs_table(report: SweepReport) -> Table:
         if isinstance(run, UncountedRun) and run.status in _STATUSES_OF_LOST_RUNS:
             repeats_by_ending[run.planned.point.id, run.status, run.cause or ""].append(_repeat_name(run))
     rows = [
-        [title_in(report, report.points[point_id].point), listed(repeats), status, cause]
+        [title_in(report, report.points[point_id].point), units.listed(repeats), status, cause]
         for (point_id, status, cause), repeats in repeats_by_ending.items()
     ]
     return Table("Runs that do not count", ["Point", "Repeats", "Status", "Cause"], rows, is_main=True)

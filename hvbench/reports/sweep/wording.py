@@ -8,7 +8,6 @@ from hvbench.analysis.studies.sweep.axes import PLACE_AXES, Distinction, Method,
 from hvbench.analysis.studies.sweep.report import SweepReport
 from hvbench.analysis.studies.sweep.scaling import SeriesGroup
 from hvbench.reports.labels import ENGINE_LABELS
-from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.sweep import Point
 
 UNIT_LABELS = {"examples": "examples/s", "target_tokens": "target tokens/s", "batches": "batches/s"}
@@ -80,4 +79,4 @@ def date_text(time_s: float) -> str:
 
 
 def synthetic_notice(names: list[str]) -> str:
-    return f"On synthetic data, so timing is valid and quality is not: {listed(names)}."
+    return f"On synthetic data, so timing is valid and quality is not: {units.listed(names)}."

@@ -17,7 +17,6 @@ from hvbench.reports.tuning.wording import (
     score_text,
     time_with_spread,
 )
-from hvbench.reports.wording.phrases import listed
 
 
 def main_verdict(report: TuningReport) -> Headline:
@@ -46,7 +45,7 @@ def leaderboard_verdict(board: Leaderboard) -> Headline:
         return Headline(title, "With one study the spread is unknown, so the order may be chance. Raise --studies.")
     close = [entrant_name(other.entrant) for other in others if other.score_high >= leader.score_low]
     if close:
-        return Headline(title, f"The lead over {listed(close)} is within the spread of the studies.")
+        return Headline(title, f"The lead over {units.listed(close)} is within the spread of the studies.")
     return Headline(title, "Its slowest studies score higher than the fastest of any other.")
 
 
@@ -63,7 +62,7 @@ def race_answer(board: Leaderboard, race: Race) -> AnsweredQuestion:
         details.append(f"Its median trial had {hyperparameters_text(best.median_trial.labels.hyperparameters)}.")
     close = [name for name in others if results[name].fastest_s <= best.slowest_s]
     if close and not board.lacks_spread:
-        details.append(f"Not clearly sooner than {listed(close)}.")
+        details.append(f"Not clearly sooner than {units.listed(close)}.")
     with_fewest_steps = min(sorted(results), key=lambda name: results[name].steps)
     fewest_steps = results[with_fewest_steps].steps
     if fewest_steps < best.steps:

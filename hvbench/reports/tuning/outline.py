@@ -11,7 +11,6 @@ from hvbench.reports.outline import KeyFigure, Outline, Table
 from hvbench.reports.tuning.answers import leaderboard_verdict, main_verdict, race_answer, target_answer
 from hvbench.reports.tuning.tables import failures_table, leaderboard_table, race_table, reruns_table, trials_table
 from hvbench.reports.tuning.wording import entrant_name, hardware_names
-from hvbench.reports.wording.phrases import listed
 
 # Evaluations are too far apart if their period is more than this share of the best time.
 _COARSE_SHARE = 0.25
@@ -47,7 +46,7 @@ def tuning_outline(report: TuningReport, folder: Path) -> Outline:
 def _subtitle(report: TuningReport) -> str:
     algorithms = {trial.labels.algorithm for trial in report.trials}
     workloads = {trial.point.workload_name for trial in report.trials}
-    return f"a tuning of {units.counted(len(algorithms), 'algorithm')} on {listed(sorted(workloads))}"
+    return f"a tuning of {units.counted(len(algorithms), 'algorithm')} on {units.listed(sorted(workloads))}"
 
 
 def _figures(report: TuningReport) -> list[KeyFigure]:
@@ -85,7 +84,7 @@ def _race_notices(board: Leaderboard, race: Race) -> list[str]:
     notices = []
     absent = [name for name, result in results.items() if not result.trials]
     if absent:
-        notices.append(f"Not run on {race.name}, which counts as a miss: {listed(absent)}.")
+        notices.append(f"Not run on {race.name}, which counts as a miss: {units.listed(absent)}.")
     trial_counts = {result.trials for result in results.values() if result.trials}
     if len(trial_counts) > 1:
         notices.append(f"On {race.name} the algorithms had unequal numbers of trials.")

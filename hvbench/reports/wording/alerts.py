@@ -10,7 +10,6 @@ from hvbench.analysis.alerts.raising import Alert, AlertKind, LaunchFailure
 from hvbench.analysis.learning.progress import Learning
 from hvbench.analysis.learning.reasons import ZeroRate
 from hvbench.reports.wording.learning import learning_reason, zero_rate_text
-from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.manifest import Launch, Location, RaisedAlert
 from hvbench.rundir.reader import Run
 
@@ -110,7 +109,7 @@ def _hang(hang: Hang, launch: Launch) -> str:
     ]
     if hang.ranks:
         noun = "rank" if len(hang.ranks) == 1 else "ranks"
-        sentences.append(f"The others waited for {noun} {listed(hang.ranks)}.")
+        sentences.append(f"The others waited for {noun} {units.listed(hang.ranks)}.")
     if is_running:
         rank = launch.ranks[hang.ranks[0] if hang.ranks else 0]
         host = launch.hosts[rank.host].name

@@ -7,7 +7,6 @@ from hvbench import units
 from hvbench.analysis.evidence.gpu_state import is_busy, is_idle, is_waiting, of_the_job, some_stand_idle
 from hvbench.analysis.measures.gpus import GpuUse
 from hvbench.reports.wording.gpus import throttle_reason
-from hvbench.reports.wording.phrases import listed
 
 _NEARLY_ALWAYS = 0.9
 _OFTEN = 0.2
@@ -22,8 +21,8 @@ def named(gpus: list[GpuUse]) -> str:
     parts = []
     for host, indices in by_host.items():
         noun = "GPU" if len(indices) == 1 else "GPUs"
-        parts.append(f"{noun} {listed(indices)} on {host}")
-    return " and ".join(parts) if len(parts) <= 2 else listed(parts)
+        parts.append(f"{noun} {units.listed(indices)} on {host}")
+    return " and ".join(parts) if len(parts) <= 2 else units.listed(parts)
 
 
 def single_reading_text(gpus: list[GpuUse]) -> str:

@@ -56,7 +56,8 @@ def estimate_text(load: LinkLoad, step_s: float | None) -> str:
         return (
             f"{text} {link} cannot carry this: the exchange alone would take "
             f"{units.duration(step_bytes / load.bytes_per_s)}. Either the link is faster than that or fewer bytes "
-            "are sent; check that a monitor's MB/s were not read as Mbit/s."
+            "are sent; give only the parameters that are trained, and check that a monitor's MB/s were not read "
+            "as Mbit/s."
         )
     text += f" {link} would then be busy for {share:.0%} of each step."
     if network.gradient_bytes_assumed:

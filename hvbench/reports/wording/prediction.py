@@ -9,7 +9,6 @@ from hvbench.analysis.model.backends import FP16_SOFTWARE_FACTOR, USUALLY_RDMA_B
 from hvbench.analysis.model.fitting import ASSUMED_WINDOW_SHARE
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, MAX_RANKS
 from hvbench.analysis.prediction import Assumption, CannotPredict, Obstacle, Prediction, WhatIf
-from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.manifest import Launch
 
 _NOTICEABLE_PAUSE_SHARE = 0.01
@@ -76,8 +75,8 @@ def why_not(error: CannotPredict, what_if: WhatIf, path: str) -> str:
                 "with `hvbench import --parameters`."
             )
         case Obstacle.CAUSE_NOT_FOUND:
-            missing = listed(cause for cause in what_if.without if cause not in error.causes)
-            found = listed(error.causes) or "none"
+            missing = units.listed(cause for cause in what_if.without if cause not in error.causes)
+            found = units.listed(error.causes) or "none"
             return f"{path} loses no time to {missing}. The causes that --without can take are: {found}."
         case Obstacle.CALIBRATED_ON_OTHER_DEVICES:
             assert what_if.calibration
@@ -160,9 +159,10 @@ def _assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -
     calibration = what_if.calibration
     if calibration:
         texts[Assumption.OTHER_CLUSTER] = (
-            f"The calibration measured {units.counted(calibration.ranks, 'rank')} on {listed(calibration.hosts)}, and "
-            f"the run had {run_ranks} on {listed(host.name for host in launch.hosts)}. This is a prediction for the "
-            "calibration's cluster, taking a rank there to compute as fast as one of the run."
+            f"The calibration measured {units.counted(calibration.ranks, 'rank')} "
+            f"on {units.listed(calibration.hosts)}, "
+            f"and the run had {run_ranks} on {units.listed(host.name for host in launch.hosts)}. This is a prediction "
+            "for the calibration's cluster, taking a rank there to compute as fast as one of the run."
         )
         texts[Assumption.OTHER_BACKEND] = (
             f"The calibration exchanged over {calibration.collectives}, and the run over {launch.collectives}. "

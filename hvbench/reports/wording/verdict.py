@@ -187,7 +187,7 @@ def _word_finding(finding: Finding, measured: MeasuredRun) -> WordedFinding:
     words = words_for(finding, measured)
     evidence = words.evidence
     if finding.stretch is not None:
-        evidence = f"{_when(finding.stretch)}. In that part of the run: {evidence}"
+        evidence = f"{_when(finding.stretch, measured)}. In that part of the run: {evidence}"
     return WordedFinding(
         cause=finding.cause,
         reason=finding.reason.value if finding.reason else None,
@@ -233,15 +233,17 @@ def _word_slowdown(slowdown: Slowdown, measured: MeasuredRun) -> WordedSlowdown:
         cost_s=slowdown.cost_s,
         cause=slowdown.cause,
         ranks=slowdown.ranks,
-        summary=f"{_when(slowdown)}, which lost {units.duration(slowdown.cost_s)}. {why}",
+        summary=f"{_when(slowdown, measured)}, which lost {units.duration(slowdown.cost_s)}. {why}",
     )
 
 
-def _when(stretch: SlowStretch) -> str:
+def _when(stretch: SlowStretch, measured: MeasuredRun) -> str:
     steps = f"Steps {stretch.first_step:,} to {stretch.last_step:,}"
     if stretch.first_step == stretch.last_step:
         steps = f"Step {stretch.first_step:,}"
-    span = f"{units.duration(stretch.duration_s)} from {units.clock_time(stretch.started_s)}"
+    span = units.duration(stretch.duration_s)
+    if measured.timed.launch.dated:
+        span += f" from {units.clock_time(stretch.started_s)}"
     return f"{steps} ({span}) took {units.duration(stretch.step_s)} instead of {units.duration(stretch.normal_step_s)}"
 
 

@@ -11,6 +11,7 @@ from hvbench.analysis.studies.forecast.pool import MAX_FITTED_POINTS, Pool, with
 
 # A point that is this many times as slow or fast as the fit says is more than noise.
 _MISFIT_FACTOR = 1.5
+_MOST_OVER_TCP_BITS_PER_S = 25e9
 
 
 class Caveat(enum.Enum):
@@ -25,6 +26,7 @@ class Caveat(enum.Enum):
     GRADIENTS_NOT_KNOWN = enum.auto()
     TRANSPORT_ASSUMED = enum.auto()
     TRANSPORT_NOT_MEASURED = enum.auto()
+    FAST_LINK_OVER_TCP = enum.auto()
     OTHER_BATCH = enum.auto()
     LARGER_BATCH = enum.auto()
     OTHER_GRADIENTS = enum.auto()
@@ -69,6 +71,7 @@ def caveats(pool: Pool, asked: Sequence[Setup]) -> list[Caveat]:
         and (has_new_link or has_new_stack or is_new("gradient_bytes")),
         Caveat.TRANSPORT_ASSUMED: is_nccl and lacks_transport and (has_new_link or has_new_stack),
         Caveat.TRANSPORT_NOT_MEASURED: bool(measured_across) and has_new_stack,
+        Caveat.FAST_LINK_OVER_TCP: is_nccl and has_new_link and any(map(_outruns_tcp, asked_across)),
         Caveat.OTHER_BATCH: len({setup.batch for setup in measured}) == 1 and is_new("batch"),
         Caveat.LARGER_BATCH: is_beyond("batch"),
         Caveat.OTHER_GRADIENTS: is_new("gradient_bytes"),
@@ -76,6 +79,10 @@ def caveats(pool: Pool, asked: Sequence[Setup]) -> list[Caveat]:
         Caveat.THINNED: len(pool.points) > MAX_FITTED_POINTS,
     }
     return [caveat for caveat in Caveat if applies[caveat]]
+
+
+def _outruns_tcp(setup: Setup) -> bool:
+    return setup.stack.transport == "tcp" and (setup.link_bits_per_s or 0) > _MOST_OVER_TCP_BITS_PER_S
 
 
 def misfits(pool: Pool) -> list[Misfit]:

@@ -99,12 +99,16 @@ class Pool:
         return list(choices.values())
 
     def template(self, choice: Choice) -> MeasuredPoint:
-        """The point that a choice differs from: the reference, unless another has the choice's link or transport."""
+        """The point that a choice differs from: the reference, unless another is nearer in transport or link."""
 
-        def likeness(point: MeasuredPoint) -> tuple[bool, bool]:
+        def likeness(point: MeasuredPoint) -> tuple[bool, float]:
             setup = point.setup
             has_transport = setup.stack.usual_on(setup.link_bits_per_s).transport == choice.transport
-            return has_transport, choice.link_bits_per_s is not None and setup.link_bits_per_s == choice.link_bits_per_s
+            if not choice.link_bits_per_s:
+                return has_transport, 0.0
+            if not setup.link_bits_per_s or setup.hosts == 1:
+                return has_transport, -math.inf
+            return has_transport, -abs(math.log(setup.link_bits_per_s / choice.link_bits_per_s))
 
         return max(self._largest_on_each_network, key=likeness)
 

@@ -9,7 +9,7 @@ from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.wording.causes.words import Scene, Words
 from hvbench.reports.wording.link_load import transport_text, wire_text
-from hvbench.reports.wording.phrases import listed, sentences
+from hvbench.reports.wording.phrases import sentences
 
 _LOSSY_SHARE = 0.01
 _MOST_PATHS_LISTED = 4
@@ -90,11 +90,11 @@ def _latency(fault: LinkFault) -> tuple[str, str]:
 def _ways(paths: list[Path]) -> str:
     """Such as "from b to c, c to d"."""
     ways = [f"{path.sender} to {path.receiver or 'another host'}" for path in paths]
-    return f"from {listed(sorted(ways), _MOST_PATHS_LISTED)}"
+    return f"from {units.listed(sorted(ways), _MOST_PATHS_LISTED)}"
 
 
 def _either(fault: LinkFault) -> str:
-    return " or ".join(fault.hosts) if fault.hosts_are_alternatives else listed(fault.hosts)
+    return " or ".join(fault.hosts) if fault.hosts_are_alternatives else units.listed(fault.hosts)
 
 
 def _whose_link(fault: LinkFault, scene: Scene) -> str:
@@ -103,7 +103,7 @@ def _whose_link(fault: LinkFault, scene: Scene) -> str:
     if len(fault.hosts) == 1:
         return f"The bad link is that of host {fault.hosts[0]}."
     if fault.hosts:
-        return f"The bad links are those of the hosts {listed(fault.hosts)}."
+        return f"The bad links are those of the hosts {units.listed(fault.hosts)}."
     if fault.bad_paths and len(scene.launch.hosts) == 2:
         return "With two hosts, it may be the link of either."
     if fault.bad_paths and not fault.good_paths:
@@ -171,8 +171,8 @@ def _fullness_text(facts: FullLink, scene: Scene) -> str:
             f"{units.duration(path.least_round_trip_s)}, so the path is full."
         )
     text = (
-        f"{flow} and queue on {listed(facts.queueing_hosts)} during {units.percent(facts.time.queued_share)} of the "
-        "exchange, so the path is full"
+        f"{flow} and queue on {units.listed(facts.queueing_hosts)} during {units.percent(facts.time.queued_share)} "
+        "of the exchange, so the path is full"
     )
     if advertised:
         text += f", although {network.interface} advertises {advertised}"
@@ -186,6 +186,9 @@ def _room_text(facts: SlowExchange, scene: Scene) -> str:
         return "Import again with --hosts and --link to judge the link."
     if len(scene.launch.hosts) == 1:
         return "All ranks are on one host."
+    load = LinkLoad.of(network)
+    if load.sent_bytes_per_s is None and load.ring_s is not None:
+        return wire_text(load)
     if facts.link_is_full:
         return f"The link of {network.interface} is full, but a faster one would save little of that time."
     if facts.link_may_be_full:

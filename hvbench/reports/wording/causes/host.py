@@ -6,7 +6,6 @@ from hvbench.reports.wording.causes.words import Scene, Words
 from hvbench.reports.wording.phrases import sentences
 from hvbench.rundir.manifest import Profile
 
-_NAMED_PLACES = 2
 _WORTH_NAMING_SHARE = 0.15
 _PROFILERS_SHARE = (
     "The profiler slows the host too, most of all with `with_stack` and `record_shapes`. If a step without it is "
@@ -37,8 +36,8 @@ def _launches(profile: Profile) -> str:
 
 
 def _places(profile: Profile, idle_s: float) -> str:
-    places = [time for time in profile.idle_in[:_NAMED_PLACES] if time.seconds >= _WORTH_NAMING_SHARE * idle_s]
-    if not places:
+    """Only the longest is named, because the next may lie inside it."""
+    if not profile.idle_in or profile.idle_in[0].seconds < _WORTH_NAMING_SHARE * idle_s:
         return ""
-    parts = [f"{units.duration(place.seconds)} in {place.name}" for place in places]
-    return f"It idles for {' and '.join(parts)}."
+    longest = profile.idle_in[0]
+    return f"It idles for {units.duration(longest.seconds)} in {longest.name}."

@@ -42,7 +42,7 @@ def hosts_add_time(facts: HostsAddTime, scene: Scene) -> Words:
     load = LinkLoad.of(scene.measured.network)
     if facts.samples.is_on_one_host:
         return Words(_evidence(facts.samples, scene, _ONE_HOST), next_step=_OTHER_COSTS_OF_SCALE)
-    if load.ring_s is None and not load.has_room:
+    if (load.ring_s is None or load.is_impossible) and not load.has_room:
         reason = "Whether the link's rate explains that is not known."
         checks = sentences(*_logs_to_import(facts.samples, scene)[:1])
     else:

@@ -7,14 +7,15 @@ from hvbench.analysis.causes import straggler_reasons as reasons
 from hvbench.analysis.causes.straggler import Straggler
 from hvbench.reports.wording.causes.cpu_contention import crowding_text
 from hvbench.reports.wording.causes.words import FIND_THE_STOPPER, Scene, Words
-from hvbench.reports.wording.phrases import listed, sentences
+from hvbench.reports.wording.phrases import sentences
 
 _SAME_CLOCK_SHARE = 0.95
 
 
 def straggler(facts: Straggler, scene: Scene) -> Words:
     slow = facts.slow
-    why = _why(facts.reason, scene.host_of(slow.ranks[0]), knows_the_line=scene.location is not None)
+    host = scene.host_of(slow.ranks[0]) if scene.launch.hosts_known else "its host"
+    why = _why(facts.reason, host, knows_the_line=scene.location is not None)
     whose = "its" if len(slow.ranks) == 1 else "each one's"
     evidence = (
         f"The others wait for {scene.who}, last in {slow.last_share:.0%} of the steps: {whose} own work takes "
@@ -68,7 +69,7 @@ def _why(reason: reasons.Reason, host: str, knows_the_line: bool) -> Words:
 
 def _about_the_gpus(reason: reasons.SlowGpu) -> str:
     if len(reason.names) > 1:
-        return f"The GPUs differ: {listed(reason.names)}."
+        return f"The GPUs differ: {units.listed(reason.names)}."
     clocks = ""
     if reason.clock_mhz and reason.others_clock_mhz:
         clocks = f"Its GPU runs at {reason.clock_mhz:,.0f} MHz against their {reason.others_clock_mhz:,.0f}."

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from hvbench import units
 from hvbench.analysis.measures.measured_run import MeasuredRun
-from hvbench.reports.wording.phrases import listed
 from hvbench.rundir.manifest import Launch, Location
 
 FIND_THE_LINE = "`py-spy record --idle --pid PID`, on a rank's process, shows where the time goes."
@@ -45,7 +44,7 @@ class Scene:
         ranks = self.ranks or [0]
         if not self.launch.ranks or not self.launch.hosts_known:
             return units.ranks(ranks)
-        return f"{units.ranks(ranks)} on {listed(map(self.host_of, ranks))}"
+        return f"{units.ranks(ranks)} on {units.listed(map(self.host_of, ranks))}"
 
     @property
     def find_the_line(self) -> str:
