@@ -96,8 +96,18 @@ class BatchConfig(Section):
 class ExchangeConfig(Section):
     mode: Literal["wait_free", "vanilla"] = "wait_free"
     """Exchange the gradients during the backward pass, or after it."""
-    compression: Literal["none", "fp16"] | None = None
-    """`fp16` halves the bytes, rounds the gradients, and scales the loss as float16 does."""
+    compression: Literal["none", "fp16", "power_sgd"] | None = None
+    """`fp16` halves the bytes and rounds the gradients. `power_sgd` sends an approximation of each matrix."""
+    power_sgd_rank: Annotated[int, Field(ge=1, le=256)] = 16
+    """The rank of those approximations. A higher one sends more, and is closer to the gradient."""
+    factors: bool = True
+    """Send a matrix's gradient as the two factors whose product it is, wherever that is cheaper."""
+    every_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 1
+    """Above 1, each rank trains by itself, and after this many steps the ranks exchange how far they have moved."""
+    outer_learning_rate: PositiveFloat = 0.7
+    """With `every_steps`, the factor on the ranks' mean move."""
+    outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.6
+    """With `every_steps`, Nesterov's momentum over those moves."""
     buckets: Annotated[int, Field(ge=1, le=256)] | None = None
     """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from hvbench.errors import DIVERGED, UserError
 from hvbench.files import read_at_most, write_atomically
 from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
+from hvbench.rundir.matrices import Matrix
 
 Status = Literal["running", "complete", "stopped", "failed"]
 DataKind = Literal["images", "text", "features"]
@@ -290,6 +291,12 @@ class Launch(BaseModel):
     """The share of the gradients' bytes that may leave before the backward pass ends."""
     touched_rows: list[str] = []
     """The weights for which only the gradient rows that a batch touched are exchanged."""
+    matrices: list[Matrix] = []
+    """The model's matrices. Empty where they are not known."""
+    power_sgd_rank: int | None = Field(default=None, gt=0, lt=2**31)
+    """The rank of the approximations, if gradients travelled by PowerSGD."""
+    exchanges_every_steps: int = Field(default=1, gt=0, lt=2**31)
+    """Above 1, the ranks took local steps and exchanged their weights after this many."""
     is_compressed: bool = False
     """Whether gradients travelled as float16."""
     controller: str | None = None
