@@ -14,6 +14,20 @@ _RATE = re.compile(r"(\d+\.?\d*(?:e\d+)?|\.\d+) ?([kmgt]?)(bits?(?:/s|ps)?|b/s|b
 _SIZE = re.compile(r"(\d{1,12}\.?\d*) ?([kmgt]?)(i?)b?", re.IGNORECASE)
 _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) ?(%?)")
 _HOST = re.compile(r"(\w[\w.-]{0,252})(?::([1-9]\d{0,3}))?", re.ASCII)
+_DECIMAL = r"(?P<number>-?(?:\d{1,12}(?:[.,]\d*)?|\.\d+)(?:e[-+]?\d\d?)?)"
+_STEP = r"(?:it|iter|iteration|step|batch)"
+_DURATION = re.compile(rf"{_DECIMAL} ?(?P<unit>[a-zµμ]*)(?:(?: ?/ ?| per ){_STEP})?")
+_STEPS_A_SECOND = re.compile(rf"{_DECIMAL} ?{_STEP}(?:e?s)? ?/ ?s(?:ec)?")
+_CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹]|usd|eur|gbp|jpy|cny|inr|chf|cad|aud)"
+_PRICE = re.compile(rf"{_CURRENCY}? ?{_DECIMAL} ?{_CURRENCY}?(?:(?: ?/ ?| per | an )(?:h|hr|hour))?")
+_COMMA_IN_DOUBT = re.compile(r"[1-9]\d{0,2},\d{3}")
+_UNIT_S = {
+    **dict.fromkeys(("us", "µs", "μs"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+}
 _PREFIXES = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
 
@@ -104,6 +118,34 @@ def link_bits_per_s(text: str, flag: str = "--link") -> float:
     if not 1e4 <= rate <= 1e14:
         raise UserError(f"{flag} {text} is outside 10kbit to 100tbit.")
     return rate
+
+
+def seconds(text: str, flag: str) -> float:
+    """Reads a time: 0.45, 450ms, 1.2 s or 5min, or a pace as progress bars print it, 1.2s/it or 2.5it/s."""
+    spelling = " ".join(text.lower().split())
+    time = _DURATION.fullmatch(spelling)
+    if time and time["unit"] in _UNIT_S:
+        return _decimal(time["number"], flag) * _UNIT_S[time["unit"]]
+    pace = _STEPS_A_SECOND.fullmatch(spelling)
+    if pace and (steps_per_s := _decimal(pace["number"], flag)):
+        return 1 / steps_per_s
+    raise UserError(f"{flag} {text[:40]} is not a time in seconds. Write it like 0.45, 450ms or 5min.")
+
+
+def price(text: str, flag: str) -> float:
+    """Reads the price of an hour: 3.90, $3.90, 3,90 € or 3.90 USD/h."""
+    match = _PRICE.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise UserError(f"{flag} {text[:40]} is not the price of an hour. Write it like 3.90.")
+    if text.startswith("."):
+        raise UserError(f"{flag} {text[:40]} may be what a shell left of a price such as $3.90. Write 3.90, or 0.90.")
+    return _decimal(match["number"], flag)
+
+
+def _decimal(text: str, flag: str) -> float:
+    if _COMMA_IN_DOUBT.fullmatch(text):
+        raise UserError(f"The comma in {flag} {text} may mark thousands or decimals. Write a point, or no comma.")
+    return float(text.replace(",", "."))
 
 
 def host_slots(text: str) -> dict[str, int]:

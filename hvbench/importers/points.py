@@ -1,8 +1,7 @@
 """The table of points, as people write it and as spreadsheets save it. docs/predict.md has its columns."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from hvbench import units
 from hvbench.errors import UserError
 from hvbench.importers.options import MAX_RANKS
 from hvbench.importers.parsing import values
+from hvbench.importers.parsing.plain_table import PlainTable
 from hvbench.importers.source import Source
 from hvbench.rundir.points import Choice, PointRow
 
@@ -20,16 +20,13 @@ MAX_ASKED_ROWS = 10_000
 MAX_BATCH = 10**9
 MAX_ACCUMULATION = 65_536
 MAX_PRICE = 1e9
-_MAX_TITLE_LINES = 50
 _MAX_NAME_LETTERS = 100
-_DELIMITERS = ",;\t| "
 _SIZE_COLUMNS = ("hosts", "ranks")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_INVISIBLE = re.compile("[\ufeff\u200b\0\x1a]")
 _CURRENCY = re.compile(r"^[$€£¥]\s*|\s*[$€£¥]$")
 _COMMA_IN_DOUBT = re.compile(r"[1-9]\d{0,2},\d{3}")
 _POINTS_FOR_THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3}){2,}")
-_TIME_UNIT = re.compile(r"\s*(m?)s$", re.IGNORECASE)
+_PLAIN_SECONDS = re.compile(r"(?P<number>[^a-z]*\d) ?s?", re.IGNORECASE)
 _TRANSPORTS = {
     **dict.fromkeys(("tcp", "socket", "sockets"), "tcp"),
     **dict.fromkeys(("rdma", "ib", "infiniband", "roce", "efa"), "rdma"),
@@ -62,13 +59,15 @@ def _between(least: float, most: float, value: float | None, text: str) -> float
 
 
 def _seconds(text: str) -> float:
-    unit = _TIME_UNIT.search(text)
-    seconds = values.scaled(values.fraction(_TIME_UNIT.sub("", text)), 1e-3 if unit and unit[1] else 1.0)
+    plain = _PLAIN_SECONDS.fullmatch(text)
+    seconds = values.fraction(plain["number"]) if plain else units.seconds(text, "the value")
     return _between(1e-6, 1e6, seconds, text)
 
 
 def _price(text: str) -> float:
-    return _between(0, MAX_PRICE, values.fraction(_CURRENCY.sub("", text)), text)
+    has_words = any(map(str.isalpha, text))
+    price = units.price(text, "the value") if has_words else values.fraction(_CURRENCY.sub("", text))
+    return _between(0, MAX_PRICE, price, text)
 
 
 def _size_bytes(text: str) -> float:
@@ -123,25 +122,17 @@ def read_asked_points(path: Path) -> PointTable:
 
 def _read(path: Path, required: tuple[str, ...], ignored: tuple[str, ...], most_rows: int) -> PointTable:
     source = Source(path)
-    lines = _lines_of(source)
-    header_place, delimiter = _header_in(lines, path)
-    rows = _numbered_cells(source, lines, header_place, delimiter)
-    header_line, header = next(rows)
-    names = [_column_name(cell) for cell in header]
+    plain = _plain_table(source)
     for name in required:
-        if name not in names:
+        if name not in plain.names:
             raise UserError(f"{path} has no column {name}. A table of points needs hosts, ranks and step_s in seconds.")
-    for name in _READERS:
-        if names.count(name) > 1:
-            raise source.fault(header_line, f"the column {name} is there twice")
 
-    table = PointTable(path, ignored_columns=[name[:40] for name in names if name and name not in _READERS])
-    read_names = [name if name in _READERS and name not in ignored else None for name in names]
-    for line, cells in rows:
-        if [_column_name(cell) for cell in cells] == names:
-            continue  # The header again, from files that were joined.
+    table = PointTable(path, ignored_columns=plain.unknown_names)
+    read_names = [name if name in _READERS and name not in ignored else None for name in plain.names]
+    for line, cells, _ in plain.rows():
         try:
-            table.rows.append(_row(line, _read_cells(read_names, cells, delimiter), needs_both_sizes=bool(required)))
+            found = _read_cells(read_names, cells, plain.delimiter)
+            table.rows.append(_row(line, found, needs_both_sizes=bool(required)))
         except ValueError as error:
             raise source.fault(line, error) from None
         if len(table.rows) > most_rows:
@@ -151,61 +142,16 @@ def _read(path: Path, required: tuple[str, ...], ignored: tuple[str, ...], most_
     return table
 
 
-def _lines_of(source: Source) -> list[str]:
+def _plain_table(source: Source) -> PlainTable:
+    path = source.path
     if source.head.startswith(_WORKBOOK_STARTS):
-        raise UserError(f"{source.path} is a workbook or an archive. Save the table as CSV.")
+        raise UserError(f"{path} is a workbook or an archive. Save the table as CSV.")
     if source.size_bytes > MAX_TABLE_BYTES:
-        raise UserError(f"{source.path} is over {units.size(MAX_TABLE_BYTES)}, the limit for a table of points.")
-    text = _INVISIBLE.sub("", "".join(source.chunks())).replace("\xa0", " ")
-    return [line.strip(" ") + "\n" for line in text.split("\n")]
-
-
-def _column_name(cell: str) -> str:
-    return "_".join(cell.lower().strip("#'\" ").replace("-", " ").split())
-
-
-def _header_in(lines: list[str], path: Path) -> tuple[int, str]:
-    """The place and the delimiter of the line that names the most columns. A title may name some too."""
-    known_by_choice = {}
-    for place, line in enumerate(lines[:_MAX_TITLE_LINES]):
-        for delimiter in _DELIMITERS:
-            names = {_column_name(cell) for cell in line.split(delimiter)} - {""}
-            known = names & _READERS.keys()
-            is_a_sentence = delimiter == " " and 2 * len(known) <= len(names)
-            if not names.isdisjoint(_SIZE_COLUMNS) and not is_a_sentence:
-                known_by_choice[place, delimiter] = len(known)
-    if not known_by_choice:
+        raise UserError(f"{path} is over {units.size(MAX_TABLE_BYTES)}, the limit for a table of points.")
+    plain = PlainTable.of(source, _READERS, fits=lambda names: not names.isdisjoint(_SIZE_COLUMNS))
+    if plain is None:
         raise UserError(f"{path} is no table of points: it has no header that names the columns hosts and ranks.")
-    return max(known_by_choice, key=lambda choice: known_by_choice[choice])
-
-
-def _numbered_cells(source: Source, lines: list[str], first: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The header, and then each row that holds something, with the number of its first line."""
-    body = [
-        line if place == 0 or not _is_comment(line, delimiter) else "\n" for place, line in enumerate(lines[first:])
-    ]
-    body[0] = body[0].removeprefix("# ")
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True)
-    line = first + 1
-    try:
-        for cells in reader:
-            if any(cell.strip().strip("-:=`") for cell in cells):
-                _refuse_swallowed_rows(cells, delimiter)
-                yield line, [" ".join(cell.split()) for cell in cells]
-            line = first + reader.line_num + 1
-    except csv.Error as error:
-        raise source.fault(line, error) from None
-
-
-def _is_comment(line: str, delimiter: str) -> bool:
-    """A row whose first cell is a name such as #2 is none."""
-    return line.startswith("#") and (line.startswith("# ") or delimiter not in line)
-
-
-def _refuse_swallowed_rows(cells: list[str], delimiter: str) -> None:
-    for cell in cells:
-        if re.search(rf"\n.*\d{re.escape(delimiter)}\d", cell):
-            raise csv.Error("a quotation mark is not closed")
+    return plain
 
 
 def _read_cells(names: list[str | None], cells: list[str], delimiter: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _HEAD_BYTES = 4096
 _GZIP_START = b"\x1f\x8b"
 _OPENING_CHARACTERS = 1_000_000
 _CHUNK_CHARACTERS = 1 << 23
-_INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0\x1f]")
+_INVISIBLE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07|[()][0-9A-Z])|[\ufeff\u200b\0\x1a\x1f]")
 # A rank, as horovodrun and mpirun ("[1,0]<stdout>:", with or without a time), torchrun and srun ("0: ") give it.
 _RANK_PREFIX = re.compile(
     r"(?:\w{3} \w{3} [ \d:]+)?\[(?:\d+,)?(\d{1,9})\]<std(?:out|err)>:|\[(?:rank|default)(\d{1,9})\]:|(\d{1,9}):(?: |$)"
@@ -106,17 +106,17 @@ class Source:
         """The texts of the first lines, by which a text format is recognised."""
         return "\n".join(text for _, text in map(self._without_prefix, self._first_lines) if text)
 
-    def lines(self) -> Iterator[Line]:
-        """Every line that is not blank."""
-        for block in self.line_blocks():
+    def lines(self, keeps_tabs: bool = False) -> Iterator[Line]:
+        """Every line that is not blank. In a table, a tab at a line's start or end stands for an empty cell."""
+        for block in self.line_blocks(keeps_tabs):
             for place, text in enumerate(block.texts):
                 if text:
                     yield block.line(place)
 
-    def line_blocks(self) -> Iterator[LineBlock]:
+    def line_blocks(self, keeps_tabs: bool = False) -> Iterator[LineBlock]:
         first_number = 1
         for chunk in self.chunks():
-            texts = _visible_lines(chunk.removesuffix("\n"))
+            texts = _visible_lines(chunk.removesuffix("\n"), keeps_tabs)
             writers = [""] * len(texts)
             if _may_have_prefixes(chunk):
                 for place, text in enumerate(texts):
@@ -186,11 +186,11 @@ def _may_have_prefixes(chunk: str) -> bool:
     return not ((neighbours >= ord("0")) & (neighbours <= ord("9"))).all()
 
 
-def _visible_lines(text: str) -> list[str]:
+def _visible_lines(text: str, keeps_tabs: bool = False) -> list[str]:
     """The lines of a text without colour codes, a mail's quotation marks and surrounding space."""
-    if not text.isascii() or any(character in text for character in "\x1b\0\x1f"):
+    if not text.isascii() or any(character in text for character in "\x1b\0\x1a\x1f"):
         text = _INVISIBLE.sub("", text).replace("\xa0", " ")
-    lines = map(str.strip, text.split("\n"))
+    lines = map(str.strip, text.split("\n"), itertools.repeat(" " if keeps_tabs else None))
     if ">" in text:
         return list(map(str.lstrip, lines, itertools.repeat("> ")))
     return list(lines)

@@ -18,6 +18,10 @@ SAVINGS = {
     "an index and a remark": "".join(f'{n or ""},{row},"a, b"\n' for n, row in enumerate(SLOW_RANK.split())),
     "a title and empty rows": f"My job,,,,\n{SLOW_RANK},,,,\n",
     "joined files": SLOW_RANK + SLOW_RANK.splitlines(True)[0],
+    "an index before tabs": "".join(f"{n or ''},{row}\n" for n, row in enumerate(SLOW_RANK.split())).replace(",", "\t"),
+    "aligned with spaces": SLOW_RANK.replace(",", "   "),
+    "comments": f"# step, rank and times\n# {SLOW_RANK}# the end, for now\n",
+    "a launcher's prefixes": "".join(f"[1,0]<stdout>:{line}\n" for line in SLOW_RANK.splitlines()),
     "markdown": "".join(f"| {line.replace(',', ' | ')} |\n" for line in SLOW_RANK.splitlines()),
 }
 
@@ -51,6 +55,15 @@ def test_a_stated_link_that_the_gradients_fill(imported, columns, cells):
     content = table(f"step,rank,step_s,{columns}", lambda rank: f"1.56,{cells}")
     bottleneck = imported(content, "--parameters", "250M", "--hosts", 2, "--link", "10gbit").findings["bottleneck"]
     assert bottleneck["cause"] == "link"
+
+
+def test_columns_that_are_not_known_are_named(imported):
+    notes = imported(table("step,rank,step_s,data_s", lambda rank: "2,1")).notes
+    assert "not used: data_s. The known ones are step, rank, step_s, input_s" in notes
+
+
+def test_a_log_line_with_the_columns_names_is_no_header(imported):
+    assert "is not" in imported.error("step 0 rank 0 loss 2 examples\nstep 1 rank 0 loss 2 examples\n")
 
 
 def test_a_slowdown_half_way(imported):

@@ -1,8 +1,7 @@
 """The plain table of steps, which anyone can write from their own logs: a CSV with `step`, `rank` and `step_s`."""
 
-import csv
+import io
 import math
-import re
 from array import array
 from collections.abc import Callable
 
@@ -16,12 +15,12 @@ from hvbench.importers.format import Format
 from hvbench.importers.options import MAX_RANKS, Options
 from hvbench.importers.parsing import values
 from hvbench.importers.parsing.notes import uneven_notes
-from hvbench.importers.source import Line, NothingUsable, Source
+from hvbench.importers.parsing.plain_table import PlainTable, Row, find_header
+from hvbench.importers.source import NothingUsable, Source
 
 MAX_TABLE_BYTES = 200_000_000
 _REQUIRED = ("step", "rank", "step_s")
 _PHASES = ("input_s", "compute_s", "wait_s", "update_s")
-_DELIMITER = re.compile("[,;\t|]")
 _MAX_COUNT = 1e15
 _MAX_SECONDS = 1e6
 # Phases that were each rounded, or timed by another clock, may add up to a little more than their step.
@@ -55,64 +54,51 @@ _READERS: dict[str, Callable[[str], float | None]] = {
     "loss": _loss,
     "examples": _count,
 }
+_KNOWN = (*_READERS, "host")
 
 
 class _Table:
-    def __init__(self, header: str) -> None:
-        self._delimiter = max(",;\t|", key=header.count)
-        self._names = [name.lower() for name in self._cells(header)]
+    def __init__(self, plain: PlainTable) -> None:
+        self._names = plain.names
+        self._has_tabs = plain.delimiter == "\t"
         self._places = {name: self._names.index(name) for name in _READERS if name in self._names}
         self.columns = {name: array("d") for name in (*self._places, "line")}
         self.hosts: dict[int, str] = {}
         self.moved_ranks: set[int] = set()
         """Those that are on more than one host."""
         self.uneven_lines = 0
-        self.ignored_names = [name for name in self._names if name and name not in (*_READERS, "host")]
+        self.unknown_names = plain.unknown_names
 
-    @property
-    def repeated_names(self) -> list[str]:
-        return [name for name in self._places if self._names.count(name) > 1]
-
-    def take(self, line: Line) -> None:
-        if self._delimiter not in line.text or not line.text.strip(",;\t|:- "):
+    def take(self, row: Row) -> None:
+        cells = row.cells
+        if len(cells) == 1:  # Prose around the table.
             return
-        cells = self._cells(line.text)
-        if cells[0].lower() == self._names[0] and [cell.lower() for cell in cells] == self._names:
-            return  # The header again, from files that were joined.
-        if self._delimiter == "\t" and not line.may_be_cut:  # Empty cells at a line's end are stripped with the space.
+        if self._has_tabs and not row.may_be_cut:  # Editors strip the tabs of empty cells at a line's end.
             cells += [""] * (len(self._names) - len(cells))
-        if len(cells) != len(self._names):
+        if len(cells) < len(self._names) or any(cells[len(self._names) :]):
             self.uneven_lines += 1
             return
-        row = {name: _READERS[name](cells[place]) for name, place in self._places.items()}
-        if row["step"] is None or row["rank"] is None:
+        read = {name: _READERS[name](cells[place]) for name, place in self._places.items()}
+        if read["step"] is None or read["rank"] is None:
             raise ValueError("it lacks its step or its rank")
-        if row["rank"] >= MAX_RANKS:
+        if read["rank"] >= MAX_RANKS:
             raise ValueError(f"its rank is over the limit of {MAX_RANKS:,}")
-        for name, value in row.items():
+        for name, value in read.items():
             self.columns[name].append(math.nan if value is None else value)
-        self.columns["line"].append(line.number)
-        if "host" in self._names and (host := cells[self._names.index("host")]) and not line.may_be_cut:
-            rank = int(row["rank"])
+        self.columns["line"].append(row.line)
+        if "host" in self._names and (host := cells[self._names.index("host")]) and not row.may_be_cut:
+            rank = int(read["rank"])
             if self.hosts.get(rank, host) != host:
                 self.moved_ranks.add(rank)
             self.hosts[rank] = host
 
-    def _cells(self, text: str) -> list[str]:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))]
 
-
-def _names_in(line: str) -> set[str]:
-    return {name.strip(" \"'") for name in _DELIMITER.split(line.lower())}
-
-
-def _is_header(line: str) -> bool:
-    names = _names_in(line)
+def _is_header(names: set[str]) -> bool:
     return "step" in names and not names.isdisjoint(("rank", "step_s", *_PHASES))
 
 
 def recognises(source: Source) -> bool:
-    return any(map(_is_header, source.opening.split("\n", 50)[:50]))
+    return find_header(io.StringIO(source.opening), _KNOWN, _is_header) is not None
 
 
 def read(source: Source, options: Options) -> Capture:
@@ -129,8 +115,10 @@ def read(source: Source, options: Options) -> Capture:
         raise NothingUsable(f"{source.path} is a table of steps, but {cause}.")
     notes = uneven_notes(table.uneven_lines)
     _require_phases_within_steps(frame, source)
-    if table.ignored_names:
-        notes.append(f"These columns are not used: {units.listed(name[:40] for name in table.ignored_names)}.")
+    if table.unknown_names:
+        notes.append(
+            f"These columns are not used: {units.listed(table.unknown_names)}. The known ones are {', '.join(_KNOWN)}."
+        )
     is_repeated = frame.duplicated(["step", "rank"], keep=False)
     if table.moved_ranks and is_repeated.mean() > 0.5:
         raise UserError(
@@ -150,25 +138,19 @@ def read(source: Source, options: Options) -> Capture:
 
 
 def _table_in(source: Source) -> _Table:
-    lines = source.lines()
-    header = next(line for line in lines if _is_header(line.text))
-    missing = [name for name in _REQUIRED if name not in _names_in(header.text)]
-    if missing:
+    plain = PlainTable.of(source, _KNOWN, _is_header)
+    missing = [name for name in _REQUIRED if plain is None or name not in plain.names]
+    if plain is None or missing:
         raise NothingUsable(
             f"{source.path} looks like a table of steps, but has no column {missing[0]}. "
             "It needs step, rank and step_s, which is in seconds."
         )
-    line = header
-    try:
-        table = _Table(header.text)
-        if table.repeated_names:
-            raise ValueError(f"the column {table.repeated_names[0]} is there twice")
-        if not set(_REQUIRED) <= set(table.columns):
-            raise ValueError("the header does not have one delimiter between all its names")
-        for line in lines:
-            table.take(line)
-    except (ValueError, csv.Error) as error:
-        raise source.fault(line.number, error) from None
+    table = _Table(plain)
+    for row in plain.rows():
+        try:
+            table.take(row)
+        except ValueError as error:
+            raise source.fault(row.line, error) from None
     return table
 
 
