@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.cli.durations import seconds_option
 from hvbench.cli.garbage import collect_garbage_seldom
 from hvbench.terminal import say, shell_words
 
@@ -26,15 +27,15 @@ def import_logs(
     ] = None,
     parameters: Annotated[str | None, typer.Option(metavar="N", help="The model's size: 60880896 or 61M.")] = None,
     link: Annotated[str | None, typer.Option(metavar="RATE", help="The network's speed, such as 10gbit.")] = None,
-    step_time: Annotated[float | None, typer.Option(metavar="SECONDS", help="The mean time of a step.")] = None,
+    step_time: Annotated[float | None, seconds_option("--step-time", "The mean time of a step: 0.45 or 450ms.")] = None,
     baseline_step_time: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The step on one host, with the same batch for each rank.")
+        float | None, seconds_option("--baseline-step-time", "The step on one host, with the same batch for each rank.")
     ] = None,
     columns: Annotated[
         str | None, typer.Option(metavar="FIELDS", help="The --query-gpu list of an nvidia-smi CSV without a header.")
     ] = None,
     interval: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The time between samples that have no timestamps.")
+        float | None, seconds_option("--interval", "The time between samples that have no timestamps.")
     ] = None,
     steps_per_epoch: Annotated[
         int | None, typer.Option(metavar="N", help="Turns epochs, or Keras's counts of examples, into steps.")

@@ -1,9 +1,9 @@
-import math
 from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
 
+from hvbench.cli.durations import seconds_option
 from hvbench.errors import UserError
 
 
@@ -15,9 +15,9 @@ def monitor(
     profile: Annotated[
         str, typer.Option(metavar="NAME_OR_FILE", help="How often to sample: fine, job, node, or a TOML file.")
     ] = "job",
-    period: Annotated[float | None, typer.Option(metavar="SECONDS", help="Overrides the profile's period.")] = None,
+    period: Annotated[float | None, seconds_option("--period", "Overrides the profile's period.")] = None,
     duration: Annotated[
-        float | None, typer.Option(min=0.01, metavar="SECONDS", help="Without a command: stop after this long.")
+        float | None, seconds_option("--duration", "Without a command: stop after this long.", least_s=0.01)
     ] = None,
     prometheus: Annotated[
         str | None, typer.Option(metavar="[ADDRESS:]PORT", help="Serve metrics; on loopback unless told otherwise.")
@@ -26,7 +26,7 @@ def monitor(
         bool, typer.Option(" /--no-probe", show_default=False, help="Only sample the host; load nothing into the job.")
     ] = True,
     stall: Annotated[
-        float, typer.Option(min=1, max=1e7, metavar="SECONDS", help="A job without progress for this long is hung.")
+        float, seconds_option("--stall", "A job without progress for this long is hung.", least_s=1, most_s=1e7)
     ] = 300.0,
     end_on: Annotated[
         str, typer.Option(metavar="KINDS", help="End the whole job on these alerts, such as hang,not_finite.")
@@ -42,8 +42,6 @@ def monitor(
 
     if command and duration:
         raise UserError("--duration is for sampling without a command. To limit one, put `timeout SECONDS` before it.")
-    if math.isnan(stall):
-        raise UserError("--stall must be a number of seconds.")
     options = WatchOptions(
         config=monitor_profile(profile, period),
         stall_s=stall,

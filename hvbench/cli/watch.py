@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from hvbench.cli.common import Json, RunPath, print_json
+from hvbench.cli.durations import seconds_option
 from hvbench.outputs.streams import has_lost_reader
 from hvbench.terminal import console, say
 
@@ -16,7 +17,8 @@ _LINES_OF_AN_ALERT = 3
 def watch(
     run: RunPath,
     interval: Annotated[
-        float | None, typer.Option(min=0.1, max=3600, help="Seconds between frames. Default: 1, or 10 in a pipe.")
+        float | None,
+        seconds_option("--interval", "Between frames. Default: 1, or 10 in a pipe.", least_s=0.1, most_s=3600),
     ] = None,
     once: Annotated[
         bool, typer.Option("--once", help="Print one frame, and exit with 1 if an alert is open. So does --json.")

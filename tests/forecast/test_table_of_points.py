@@ -1,10 +1,12 @@
 """The table of points as people save it: the same rows, or a message that names the line."""
 
 import json
+import re
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
+from hvbench import units
 from hvbench.errors import UserError
 from hvbench.importers import points
 from hvbench.rundir.points import Choice
@@ -130,3 +132,20 @@ def test_a_damaged_table_gives_ordered_ranges_or_one_message(cli, tmp_path, cont
         assert (outcome.status, outcome.err[:7], outcome.err.count("\n")) == (2, "Error: ", 1)
     else:
         assert all(0 < p["low_s"] <= p["step_s"] <= p["high_s"] for p in json.loads(outcome.out)["points"])
+
+
+@pytest.mark.parametrize("typed", ["3.90", "$3.90", "3,90 €", "3.90 USD", "$3.90/h", "US$ 3.90 per hour"])
+def test_a_price_as_it_is_typed(typed):
+    assert units.price(typed, "--price") == 3.9
+
+
+@pytest.mark.parametrize(("typed", "words"), [(".90", "a shell"), ("1,250", "thousands"), ("$900/month", "an hour")])
+def test_a_price_in_doubt_is_refused(typed, words):
+    with pytest.raises(UserError, match=words):
+        units.price(typed, "--price")
+
+
+def test_one_host_is_shown_once_whatever_the_links(cli, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    shown = cli.text("predict", tmp_path / "t.csv", "--ranks", "4,8", "--link", "10gbit,25gbit,100gbit")
+    assert re.findall(r"^\W*(\d) +[48] +1,024", shown, re.MULTILINE) == ["1", "2", "2", "2"]

@@ -87,3 +87,16 @@ def test_one_ranks_wait_for_data_stands_for_all_ranks(imported):
 def test_too_few_figures_and_swapped_ones_are_refused(imported):
     assert "swapped" in imported.error("--step-time", 0.25, "--baseline-step-time", 2.3)
     assert "--step-time" in imported.error("--parameters", "25M")
+
+
+@pytest.mark.parametrize("typed", ["0.4", "400ms", "400 ms", "0,4 s", "0.4sec", "400ms/step", "0.4s/it", "2.5it/s"])
+def test_a_time_as_it_is_typed(imported, typed):
+    assert imported("--step-time", typed).launch.stated.step_s == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(
+    ("typed", "words"),
+    [("1,200ms", "thousands or decimals"), ("fast", "not a time"), ("0it/s", "not a time"), ("9GB", "not a time")],
+)
+def test_a_time_in_doubt_is_refused(imported, typed, words):
+    assert words in imported.error("--step-time", typed)

@@ -1,5 +1,6 @@
 """A prediction as an outline, for the terminal and the page."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -25,6 +26,7 @@ _UNBEATEN_MARK = "*"
 
 
 def forecast_outline(forecast: Forecast, paths: Sequence[Path], notes: Sequence[str]) -> Outline:
+    forecast = dataclasses.replace(forecast, answers=_without_repeats(forecast.answers))
     answers = forecast.answers
     measured = units.counted(len(forecast.pool.points), "measured point")
     return Outline(
@@ -37,6 +39,19 @@ def forecast_outline(forecast: Forecast, paths: Sequence[Path], notes: Sequence[
         tables=[_table(forecast)],
         footnote=_footnote(forecast),
     )
+
+
+def _without_repeats(answers: list[Answer]) -> list[Answer]:
+    """One host uses no link, so its choices that differ only in the link or the transport are one."""
+    distinct: dict[object, Answer] = {}
+    for answer in answers:
+        setup = answer.setup
+        if setup.hosts == 1:
+            stack = dataclasses.replace(setup.stack, transport=None)
+            setup = dataclasses.replace(setup, link_bits_per_s=None, stack=stack)
+        price = answer.price_per_host_hour if answer.finish else None
+        distinct.setdefault((answer.name, setup, price), answer)
+    return list(distinct.values())
 
 
 def _pace(answer: Answer, step_s: float) -> float:
