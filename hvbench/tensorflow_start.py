@@ -1,20 +1,33 @@
 """Starting TensorFlow: settings that must be made before it loads, and keeping its noise off the user's screen."""
 
 import ctypes
+import importlib
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from types import ModuleType
 from typing import Any
 
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
-# Keras imports these if it can, for audio files, image galleries and scikit-learn wrappers.
-_KERAS_EXTRAS = ("scipy", "matplotlib", "sklearn")
+# TensorFlow imports these only if it can. Keras still loads when `tf.keras` is first used.
+_OPTIONAL = ("keras.src.optimizers", "tf_keras.src.optimizers", "scipy")
+# TensorFlow imports these and does not use them. Several load large libraries of their own.
+_SELDOM_USED = (
+    "h5py",
+    "requests",
+    "tensorflow._api.v2.lite",
+    "tensorflow._api.v2.profiler.experimental.client",
+    "tensorflow._api.v2.compat.v2",
+    "tensorflow._api.v2.compat.v1.lite",
+    "tensorflow._api.v2.compat.v1.compat.v1",
+    "tensorflow._api.v2.compat.v1.compat.v2",
+)
 
 held_back: list[str] = []
 """What was kept off the screen; training writes it into the rank's log."""
@@ -36,17 +49,43 @@ def _keep_freed_memory() -> None:
         libc.mallopt(parameter, value)
 
 
+def release_freed_memory() -> None:
+    """Gives the system back what malloc has kept so far. Call it once, when the data and the model are ready.
+
+    oneDNN takes the steps' tensors from large new blocks, so what reading and drawing have freed would lie unused.
+    """
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+class _ImportedOnUse(ModuleType):
+    """Stands for the module of its name, and imports that when it is first asked for anything."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module(), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._module())
+
+    def _module(self) -> ModuleType:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return importlib.import_module(self.__name__)
+
+
 @contextmanager
-def keras_extras_skipped() -> Iterator[None]:
-    """Import TensorFlow inside this, and it starts a third sooner. The packages can still be imported afterwards."""
-    hidden = [name for name in _KERAS_EXTRAS if name not in sys.modules]
-    for name in hidden:
-        sys.modules[name] = None  # type: ignore[assignment]  # Python's way to make an import fail.
+def modules_replaced(stand_ins: Mapping[str, Any]) -> Iterator[None]:
+    """Inside this, importing one of these names gives its stand-in, or fails if that is None.
+
+    Afterwards it gives the real module, and so it does all along if that was imported before.
+    """
+    replaced = {name: stand_in for name, stand_in in stand_ins.items() if name not in sys.modules}
+    sys.modules.update(replaced)
     try:
         yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
+        for name, stand_in in replaced.items():
+            if name in sys.modules and sys.modules[name] is stand_in:
+                del sys.modules[name]
 
 
 @contextmanager
@@ -70,9 +109,20 @@ def startup_noise_held_back() -> Iterator[None]:
 
 
 def import_tensorflow() -> Any:
+    """Imports TensorFlow quietly. Keras and the parts that hvbench does not use load when they are first used."""
     if "tensorflow" not in sys.modules:
-        with startup_noise_held_back(), keras_extras_skipped():
+        stand_ins = dict.fromkeys(_OPTIONAL) | {name: _ImportedOnUse(name) for name in _SELDOM_USED}
+        with startup_noise_held_back(), modules_replaced(stand_ins):
             import tensorflow
 
             tensorflow.config.list_physical_devices()  # It complains here when there is no CUDA driver.
+        _keep_public_lite(tensorflow)
     return sys.modules["tensorflow"]
+
+
+def _keep_public_lite(tensorflow: Any) -> None:
+    """Imports the empty package `tensorflow.lite` now. Imported later, it would take the place of `tf.lite`."""
+    with suppress(AttributeError, ImportError):  # TensorFlow means to drop it.
+        public_lite = tensorflow.lite
+        importlib.import_module("tensorflow.lite")
+        tensorflow.lite = public_lite

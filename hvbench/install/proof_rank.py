@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from hvbench.install.keras_on_demand import import_keras
 from hvbench.install.status import import_horovod
 
 _STEPS = 2
@@ -56,6 +57,7 @@ def _train_with_tape(device: str) -> tuple[int, float]:
 
 def _train_with_fit(device: str, keras_package: str) -> tuple[int, float]:
     horovod_tensorflow = _start_tensorflow(device)
+    import_keras()
     import horovod.tensorflow.keras as hvd
     import tensorflow as tf
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hvbench.errors import UserError
+from hvbench.install.keras_on_demand import import_horovod_without_keras
 from hvbench.install.record import installed_record
 from hvbench.install.toolchain import package_version, tensorflow_version
-from hvbench.tensorflow_start import keras_extras_skipped, startup_noise_held_back, tune_process
+from hvbench.tensorflow_start import import_tensorflow, startup_noise_held_back, tune_process
 
 
 def require_matching_horovod() -> str:
@@ -34,8 +35,9 @@ def import_horovod() -> None:
     require_matching_horovod()
     tune_process()
     try:
-        with startup_noise_held_back(), _never_collected(), keras_extras_skipped():
-            import horovod.tensorflow  # noqa: F401
+        with startup_noise_held_back(), _never_collected():
+            import_tensorflow()
+            import_horovod_without_keras()
     except Exception as error:
         raise UserError(f"Horovod does not load ({error}). Rebuild it with: hvbench setup --rebuild") from None
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 from hvbench.config.optimizers import SubmissionConfig
 from hvbench.config.run import BatchConfig, RunConfig
 from hvbench.errors import RunFailed, UserError
+from hvbench.install.keras_on_demand import import_keras
 from hvbench.spec import TrainingCompleteError
 
 # AlgoPerf's name comes last, so that a file that knows only those trains every model.
@@ -41,6 +42,7 @@ class SubmissionCode:
         sys.path.append(str(Path(config.file).parent))
         given = config.hyperparameters
         self.hyperparameters = collections.namedtuple("Hyperparameters", given)(**given) if given else None
+        import_keras()  # So that the code finds Keras as any Horovod program does.
         self._guarded(exec, compile(source, config.file, "exec"), vars(self._module))
 
     def has(self, function: str) -> bool:
