@@ -17,6 +17,7 @@ from hvbench.rundir.manifest import DataFacts, FileSize, SplitFacts
 
 SIDE = DIGIT_SIDE
 CLASSES = 10
+_IMAGES_AT_A_TIME = 1024
 _FILE_NAME = re.compile(r"(?P<stem>.+?)[-_.](?P<kind>images|labels)[-_.]idx\d[-_.]ubyte")
 
 
@@ -30,6 +31,21 @@ class Images:
 
     def select(self, which: np.ndarray) -> "Images":
         return Images(self.pixels[which], self.labels[which])
+
+    def select_in_place(self, which: np.ndarray) -> "Images":
+        """Like `select`, but moves the chosen pixels to the front of their array. These images are spoilt by it."""
+        chosen = np.flatnonzero(which)
+        for start in range(0, len(chosen), _IMAGES_AT_A_TIME):
+            part = chosen[start : start + _IMAGES_AT_A_TIME]
+            self.pixels[start : start + len(part)] = self.pixels[part]
+        return Images(self.pixels[: len(chosen)], self.labels[chosen])
+
+    def sha256(self) -> str:
+        """A checksum of all pixels and then all labels, taken without a copy of them."""
+        digest = hashlib.sha256()
+        for values in (self.pixels, self.labels):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()
 
     def loss_terms(self, indices: np.ndarray) -> np.ndarray:
         return np.ones(len(indices), np.int64)
@@ -75,14 +91,17 @@ def load_digits(config: DataConfig, resumed: DataFacts | None = None) -> Dataset
 
 
 def image_dataset(splits: dict[str, Images], sizes: dict[str, list[FileSize]], config: DataConfig) -> Dataset:
-    """The data set of these splits, with those that are missing held out of the training images."""
+    """The data set of these splits, with those that are missing held out of the training images.
+
+    It takes the arrays over, so that the images are in memory only once.
+    """
     path = require_path(config)
     held_out = splits_to_hold_out(splits, config)
     if held_out:
         # Every twelfth, not the first twelfth: a file may be sorted by label.
         bucket = -np.arange(1, len(splits["train"]) + 1) % config.hold_out_one_in
         splits |= {split: splits["train"].select(bucket == number) for number, split in enumerate(held_out)}
-        splits["train"] = splits["train"].select(bucket >= len(held_out))
+        splits["train"] = splits["train"].select_in_place(bucket >= len(held_out))
     if len(splits["train"]) == 0:
         raise UserError(f"The training files in {path} hold no images.")
     facts = {
@@ -94,7 +113,7 @@ def image_dataset(splits: dict[str, Images], sizes: dict[str, list[FileSize]], c
         )
         for name, images in splits.items()
     }
-    fingerprint = hashlib.sha256(splits["train"].pixels.tobytes() + splits["train"].labels.tobytes()).hexdigest()
+    fingerprint = splits["train"].sha256()
     filled = {name: images for name, images in splits.items() if len(images)}
     return Dataset(dict(filled), DataFacts(kind="images", path=str(path), fingerprint=fingerprint, splits=facts))
 

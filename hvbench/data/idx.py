@@ -11,7 +11,7 @@ from hvbench.errors import UserError
 from hvbench.files import write_atomically
 
 MAX_BYTES = 8_000_000_000
-_PART_BYTES = 1 << 24
+_PART_BYTES = 1 << 18
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 _CONTENTS = {1: "labels", 3: "images"}
 

@@ -71,6 +71,7 @@ def _train(request: TrainRequest, membership: Membership | None = None) -> Outco
                 say(f"{where}. {training.advice}, or use `hvbench evaluate`.")
             outcome = _outcome(plan, training.launch, training.step, scores={})
         else:
+            tensorflow_start.release_freed_memory()
             recorder = _open_launch(request, training, notes, held, membership)
             outcome = _run_launch(training, recorder, membership)
     return outcome if group.is_chief else None

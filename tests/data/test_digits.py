@@ -1,5 +1,7 @@
 import gzip
+import hashlib
 import shutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -42,6 +44,29 @@ def test_gzip_and_other_spellings_give_the_same_data(folder, toy_digits):
 def test_a_fault_is_named(folder, cli, damage, message):
     damage(folder)
     assert message in cli.error("data", "stats", folder)
+
+
+def test_images_are_read_held_out_and_fingerprinted_without_a_second_copy(tmp_path):
+    random = np.random.default_rng(0)
+    pixels = random.integers(0, 256, (12_000, 28, 28), np.uint8)
+    labels = random.integers(0, 10, 12_000, np.uint8)
+    write_idx(tmp_path / IMAGES, pixels)
+    write_idx(tmp_path / LABELS, labels)
+    tracemalloc.start()
+    try:
+        dataset = load_digits(DataConfig(path=str(tmp_path)))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert pixels.nbytes < peak_bytes < 1.6 * pixels.nbytes
+
+    place = np.arange(12_000) % 12
+    for name, chosen in {"train": place < 10, "test": place == 10, "validation": place == 11}.items():
+        assert np.array_equal(dataset.splits[name].pixels, pixels[chosen])
+        assert np.array_equal(dataset.splits[name].labels, labels[chosen])
+    # Stored runs hold this checksum.
+    content = pixels[place < 10].tobytes() + labels[place < 10].tobytes()
+    assert dataset.facts.fingerprint == hashlib.sha256(content).hexdigest()
 
 
 def test_real_mnist(shared, cli):
