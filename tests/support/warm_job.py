@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from hvbench.launch.rendezvous import Rendezvous, slots_of
 from tests.support import warm_rank
 from tests.support.launch import gloo, require_status, started, wait_until
 
@@ -29,7 +30,7 @@ class WarmJob:
         request = warm_rank.Request(
             arguments=[str(argument) for argument in arguments],
             cwd=str(cwd or Path.cwd()),
-            environment=self._changed_variables() | (env or {}),
+            environment=self._changed_variables() | self._store_variables | (env or {}),
             fault=fault,
         )
         files.stdin.write_text(stdin, encoding="utf-8")
@@ -58,11 +59,19 @@ class WarmJob:
         self._folder = self._new_folder()
         self._commands = 0
         self._first_environment = dict(os.environ)
+        self._store_variables = self._start_store() if self._ranks > 1 else {}
         launcher = gloo(self._ranks) if self._ranks > 1 else []
         log = self._held.enter_context((self._folder / "job.log").open("w"))
         program = [sys.executable, "-m", warm_rank.__name__, self._folder, os.getpid()]
         checkout = Path(__file__).parents[2]
         self._process = self._held.enter_context(started(*launcher, *program, output=log, cwd=checkout))
+
+    def _start_store(self):
+        """horovodrun's own store now and then keeps the ranks' last addresses, which spoils their next start."""
+        store = self._held.enter_context(Rendezvous("127.0.0.1", slots_of({"localhost": self._ranks})))
+        self._held.callback(store.shutdown)
+        host, port = store.server_address
+        return {"HOROVOD_GLOO_RENDEZVOUS_ADDR": host, "HOROVOD_GLOO_RENDEZVOUS_PORT": str(port)}
 
     def _changed_variables(self):
         """Those that a test or a fixture has set or removed since the job started. None removes one."""
