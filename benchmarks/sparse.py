@@ -78,7 +78,7 @@ longest step copies the weights and moments for the save.
 def retrieval(path: Path) -> list[float]:
     """Of each test example's best and best few outputs, the share that the saved tables make active."""
     from hvbench.kernels.compiled import CompiledKernels
-    from hvbench.kernels.sparse import Vectors
+    from hvbench.kernels.factors import Vectors
     from hvbench.training.saving.restore import restore, table_variables, weight_variables
     from hvbench.workloads import build_workload
 

@@ -9,6 +9,7 @@ from hvbench.checkpoints.model import Role
 OWN_WEIGHTS = "weights/"
 OWN_OPTIMIZER = "optimizer/"
 OWN_TRAINING = "training/"
+OWN_EXCHANGE = f"{OWN_OPTIMIZER}exchange/"
 OWN_TABLES = "tables/"
 OWN_STEP = f"{OWN_TRAINING}step"
 OWN_ORIGIN = f"{OWN_TRAINING}origin"

@@ -108,6 +108,18 @@ class ExchangeConfig(Section):
     """With `every_steps`, the factor on the ranks' mean move."""
     outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.6
     """With `every_steps`, Nesterov's momentum over those moves."""
+
+    @model_validator(mode="after")
+    def _one_way_to_send_less(self) -> Self:
+        if self.every_steps > 1 and self.compression not in (None, "none"):
+            raise ValueError(f"exchange.every_steps cannot be combined with exchange.compression = {self.compression}")
+        return self
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each update is that of one rank with the whole batch, but for rounding."""
+        return self.every_steps == 1 and self.compression != "power_sgd"
+
     buckets: Annotated[int, Field(ge=1, le=256)] | None = None
     """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
 
@@ -273,6 +285,23 @@ class RunConfig(MachineConfig):
             raise ValueError(f"{self.model.name} runs on CPUs, in float32, with the compiled kernels")
         if self.optimizer.name == "submission":
             raise ValueError(f"a submission cannot train {self.model.name}")
+        return self
+
+    @model_validator(mode="after")
+    def _exchange_fits_the_training(self) -> Self:
+        if self.exchange.is_exact:
+            return self
+        takes_local_steps = self.exchange.every_steps > 1
+        setting = "exchange.every_steps" if takes_local_steps else "exchange.compression = power_sgd"
+        rule = self.optimizer.name
+        if isinstance(self.model, NetworkConfig):
+            raise ValueError(f"{setting} is for dense models, and {self.model.name} is a sparse network")
+        if rule == "submission":
+            raise ValueError(f"{setting} does not work with a submission, which is promised the true gradients")
+        if rule == "sam" and not takes_local_steps:
+            raise ValueError(f"{setting} does not work with sam: its two gradients would feed back each other's errors")
+        if rule == "schedule_free_adamw" and takes_local_steps:
+            raise ValueError(f"{setting} does not work with {rule}, whose average an outer update would pass over")
         return self
 
     @model_validator(mode="after")

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from hvbench.kernels.dropout import Mask
+from hvbench.kernels.factors import Factors
 from hvbench.kernels.packing import Packing
-from hvbench.kernels.sparse import Factors
 from hvbench.kernels.stock import NORM_EPSILON, Kernels
 
 WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
@@ -18,6 +18,8 @@ _FILTER_ROW_UNIT = 32
 
 class CompiledKernels(Kernels):
     name = "compiled"
+    takes_factors = True
+    has_exact_products = True
 
     def __init__(self, library: Path) -> None:
         self.ops = tf.load_op_library(str(library))
@@ -111,23 +113,35 @@ class CompiledKernels(Kernels):
 
         return fused(images, kernel, bias)
 
+    def multiplied_out(self, factors: Factors) -> tf.Tensor:
+        inputs = factors.rows.values
+        errors = factors.columns.values
+        return _shaped(self.ops.hvbench_multiply_factors(inputs, errors), [inputs.shape[1], errors.shape[1]])
+
     def adam(
         self,
         variables: Sequence[tf.Variable],
-        gradient: tf.Tensor,
+        gradient: tf.Tensor | Factors,
         step_size: tf.Tensor,
         beta1: float,
         beta2: float,
         epsilon: float,
     ) -> None:
-        self.ops.hvbench_adam(*(variable.handle for variable in variables), gradient, step_size, beta1, beta2, epsilon)
+        handles = [variable.handle for variable in variables]
+        rates = (step_size, beta1, beta2, epsilon)
+        if isinstance(gradient, Factors):
+            self.ops.hvbench_adam_on_factors(gradient.rows.values, gradient.columns.values, *handles, *rates)
+        else:
+            self.ops.hvbench_adam(*handles, gradient, *rates)
 
     def lazy_adam(self, variables: Sequence[tf.Variable], gradient: tf.Tensor | Factors, *rates: Any) -> None:
         handles = [variable.handle for variable in variables]
-        if isinstance(gradient, Factors):
-            self.ops.hvbench_lazy_adam_on_rows(variables[0].shape, *gradient.rows, *gradient.columns, *handles, *rates)
-        else:
+        if not isinstance(gradient, Factors):
             self.ops.hvbench_lazy_adam(gradient, *handles, *rates)
+        elif gradient.is_dense:
+            self.ops.hvbench_lazy_adam(self.multiplied_out(gradient), *handles, *rates)
+        else:
+            self.ops.hvbench_lazy_adam_on_rows(variables[0].shape, *gradient.rows, *gradient.columns, *handles, *rates)
 
 
 def _mask_arguments(mask: Mask) -> tuple[Any, ...]:

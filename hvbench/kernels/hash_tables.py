@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench.config.networks import BIN_SIZE, Sampling
-from hvbench.kernels.sparse import Vectors
+from hvbench.kernels.factors import Vectors
 
 
 class Choice(NamedTuple):

@@ -1,52 +1,11 @@
 """Products of each example with a few rows of a matrix. They exist only compiled, for CPUs in float32."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import tensorflow as tf
 
-
-class Vectors(NamedTuple):
-    """A vector for each example. Sparse vectors lie end to end; dense ones are a matrix, with no lengths or ids."""
-
-    lengths: tf.Tensor
-    ids: tf.Tensor
-    values: tf.Tensor
-
-    @classmethod
-    def dense(cls, matrix: tf.Tensor) -> Self:
-        return cls(tf.zeros([0], tf.int32), tf.zeros([0], tf.int32), matrix)
-
-    @classmethod
-    def of_equal_length(cls, ids: tf.Tensor, values: tf.Tensor) -> Self:
-        """Sparse vectors from two [examples, entries] matrices."""
-        lengths = tf.fill(tf.shape(ids)[:1], tf.shape(ids)[1])
-        return cls(lengths, tf.reshape(ids, [-1]), tf.reshape(values, [-1]))
-
-    @property
-    def is_dense(self) -> bool:
-        return len(self.values.shape) == 2
-
-    @property
-    def example_of_entry(self) -> tf.Tensor:
-        """The example to which each entry of the sparse vectors belongs."""
-        return tf.repeat(tf.range(tf.size(self.lengths)), self.lengths)
-
-
-class Factors(NamedTuple):
-    """A matrix's gradient: the sum over the examples of `rows` times `columns`. It is 0 in all other rows."""
-
-    rows: Vectors
-    columns: Vectors
-
-    @property
-    def norm_bound(self) -> tf.Tensor:
-        """An upper bound on the norm of the gradient."""
-        return tf.norm(self.rows.values) * tf.norm(self.columns.values)
-
-    def times(self, factor: tf.Tensor) -> Self:
-        return self._replace(rows=self.rows._replace(values=self.rows.values * factor))
-
+from hvbench.kernels.factors import Factors, Vectors
 
 KeepFactors = Callable[[Factors], None]
 

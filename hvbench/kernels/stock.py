@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from hvbench.kernels.dropout import KEEP_ALL, Mask
+from hvbench.kernels.factors import Factors
 from hvbench.kernels.packing import Packing, from_heads, to_heads
 
 MASKED = -1e9
@@ -31,6 +32,10 @@ class Kernels:
     """The loss makes logits for about this many tokens at a time."""
     compiles_each_shape: ClassVar[bool] = False
     """Whether every new shape is compiled anew. Training then pads its batches to one shape, not by `padded_size`."""
+    takes_factors: ClassVar[bool] = False
+    """Whether `adam` takes `Factors`, and `multiplied_out` gives the same bits on every host, as the ranks need."""
+    has_exact_products: ClassVar[bool] = False
+    """Whether matrix products in float32 are sure to keep all its bits. A GPU may round them to TF32."""
 
     def stage(self, function: Callable[..., Any], *tensors: Any) -> Any:
         """Calls one part of a training step, such as a layer or the update."""
@@ -91,6 +96,10 @@ class Kernels:
         values = tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
         values = tf.nn.relu(tf.nn.bias_add(values, tf.cast(bias, images.dtype)))
         return tf.nn.max_pool2d(values, ksize=2, strides=2, padding="SAME")
+
+    def multiplied_out(self, factors: Factors) -> tf.Tensor:
+        """The gradient of which these are the dense factors."""
+        return tf.matmul(factors.rows.values, factors.columns.values, transpose_a=True)
 
     def adam(
         self,

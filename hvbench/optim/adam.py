@@ -7,6 +7,8 @@ from hvbench.optim.base import Gradients, UpdateRule, l2_norm
 
 
 class Adam(UpdateRule[AdamConfig]):
+    takes_factors = True
+
     def _make_state(self) -> None:
         self._add_slots("m", "v")
 

@@ -1,7 +1,7 @@
 """What the training loop needs from an update rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -14,14 +14,22 @@ Gradients = Mapping[str, tf.Tensor]
 Config = TypeVar("Config")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ranks:
-    """The job as a rule sees it that shares work out between the ranks."""
+    """The job as a rule sees it that shares work out between the ranks. This class serves a lone rank."""
 
     rank: int = 0
     count: int = 1
-    total: Callable[[tf.Tensor], tf.Tensor] = tf.identity
-    """The sum over all ranks. All must call it."""
+    exchanged_bytes: int = 0
+    """The size of an allreduce with the traffic of all collectives so far."""
+
+    def total(self, values: tf.Tensor) -> tf.Tensor:
+        """The sum over all ranks. All must call it."""
+        return values
+
+    def joined(self, vector: tf.Tensor) -> tf.Tensor:
+        """The vectors of all ranks, end to end. All must call it."""
+        return vector
 
 
 class UpdateRule(ABC, Generic[Config]):
@@ -29,8 +37,10 @@ class UpdateRule(ABC, Generic[Config]):
 
     takes_second_gradient = False
     """Whether a step computes two gradients of its batch: one for `ascend`, then one at the new weights for `apply`."""
+    takes_factors = False
+    """Whether `apply` takes a gradient as `Factors`, and so never makes a matrix of it."""
     is_lazy = False
-    """Whether the rule changes nothing where the gradient is 0. `apply` then also takes a gradient as `Factors`."""
+    """Whether the rule changes nothing where the gradient is 0. Its factors may then be sparse."""
 
     def __init__(self, config: Config, weights: Variables, kernels: Kernels) -> None:
         self.config = config
@@ -55,6 +65,9 @@ class UpdateRule(ABC, Generic[Config]):
 
     def descend(self) -> None:
         """Undoes `ascend`."""
+
+    def share_work(self, ranks: Ranks) -> None:
+        """Plans which rank does what. It is called before `apply` is traced, if all ranks get the same gradients."""
 
     def after_update(self, ranks: Ranks) -> None:
         """Work that follows an update outside the graph. All ranks call it together."""

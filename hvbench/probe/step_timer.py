@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 # What a rank is doing, in the words of a fault's message.
 STARTING = "start-up"
@@ -115,6 +116,14 @@ class StepTimer:
         self.lapped_s = now_s
         self.lapped_cpu_s = cpu_s
         self.phase = _PHASE_AFTER_LAP.get(phase, RECORDING)
+
+    @contextlib.contextmanager
+    def exchanging(self, after: str) -> Iterator[None]:
+        """Books the block as a wait for the other ranks, and the time before it to the phase `after`."""
+        self.lap(after)
+        self.phase = WAITING
+        yield
+        self.lap("wait_s")
 
     def skip_pause(self) -> None:
         """Keeps the time since the last lap out of the steps, as after an evaluation.

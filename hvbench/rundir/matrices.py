@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 # rests on a measurement, because it decides the order of sums, and a resumed run must end on the same bits.
 FLOPS_WORTH_A_BYTE = 100
 # Less than this is lost in the time of one more collective.
-_LEAST_SAVED_BYTES = 1_000_000
+LEAST_SAVED_BYTES = 1_000_000
 _LEAST_POWER_SGD_GAIN = 2
 
 
@@ -38,7 +38,7 @@ class Matrix(BaseModel, frozen=True):
             return False
         # A ring sends a matrix about twice, and the factors of each example once.
         saved_bytes = (2 * self.values * value_bytes - global_examples * self.factor_bytes) * (ranks - 1) / ranks
-        if saved_bytes < _LEAST_SAVED_BYTES:
+        if saved_bytes < LEAST_SAVED_BYTES:
             return False
         return self.repeated_flops(global_examples, ranks) < FLOPS_WORTH_A_BYTE * saved_bytes
 

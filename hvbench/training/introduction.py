@@ -39,11 +39,21 @@ def _ranks(launch: Launch) -> str:
 
 
 def _exchange(launch: Launch) -> Iterator[str]:
+    changed = "This changes the mathematics"
+    if launch.power_sgd_rank:
+        yield f"Gradients are approximated by PowerSGD at rank {launch.power_sgd_rank}. {changed}"
+        return
+    if launch.exchanges_every_steps > 1:
+        yield f"Weights are exchanged after every {launch.exchanges_every_steps:,} local steps. {changed}"
+        return
     if len(launch.ranks) == 1:
         return
     when = "during" if launch.early_share else "after"
     wire_format = "fp16" if launch.is_compressed else "float32"
     yield f"Gradients are exchanged {when} the backward pass, as {wire_format}"
+    as_factors = [matrix.name for matrix in launch.matrices if matrix.as_factors]
+    if as_factors:
+        yield f"Of {', '.join(as_factors)} only the two factors are exchanged"
     if launch.touched_rows:
         yield f"Of {', '.join(launch.touched_rows)} only the touched rows are exchanged"
 

@@ -14,6 +14,7 @@ from hvbench.errors import ContactLost, RunFailed
 from hvbench.files import write_atomically
 from hvbench.host.placement import uses_tf32
 from hvbench.probe.identity import is_elastic
+from hvbench.probe.step_timer import StepTimer
 from hvbench.recording.gpu_warnings import gpu_warnings
 from hvbench.recording.heartbeat import Heartbeat
 from hvbench.recording.recorder import Recorder
@@ -25,8 +26,8 @@ from hvbench.training import profiling
 from hvbench.training.elastic import Membership, train_elastically
 from hvbench.training.evaluation.during_training import Evaluations
 from hvbench.training.evaluation.scores import Scores
+from hvbench.training.exchange.factors import choose_factors
 from hvbench.training.exchange.horovod_errors import horovod_error, horovod_errors_explained
-from hvbench.training.exchange.touched_rows import cheaper_as_factors
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.introduction import introduction
 from hvbench.training.loop import Loop
@@ -159,7 +160,7 @@ def _run_launch(training: Training, recorder: Recorder, membership: Membership |
         ) as heartbeat,
         SaveQueue(group, recorder, training.state) as queue,
     ):
-        functions = _build_step(training, recorder)
+        functions = _build_step(training, recorder, timer)
         for line in introduction(training, launch):
             recorder.announce(line)
         checkpoints = Checkpoints(training, queue=queue, recorder=recorder, timer=timer)
@@ -184,15 +185,20 @@ def _run_launch(training: Training, recorder: Recorder, membership: Membership |
     return _outcome(training.plan, launch, training.state.counters.step, evaluations.latest)
 
 
-def _build_step(training: Training, recorder: Recorder) -> StepFunctions:
+def _build_step(training: Training, recorder: Recorder, timer: StepTimer) -> StepFunctions:
     """Traces the graphs of a step, and records how they exchange the gradients."""
     group = training.group
-    as_factors = cheaper_as_factors(training.config, training.state, training.train_split, group.size)
+    as_factors = choose_factors(training.config, training.state, training.train_split, group.size)
     padding = padding_for(training.config, group, training.state.workload, training.train_split)
-    functions = StepFunctions(training.config, training.state, group.rank, as_factors, padding)
+    functions = StepFunctions(training.config, training.state, group.rank, as_factors, padding, timer)
     assert not group.first_difference(functions.exchange.layout), "the ranks' buckets differ"
-    recorder.launch.early_share = functions.exchange.early_share
-    recorder.launch.touched_rows = as_factors
+    launch = recorder.launch
+    exchange = training.config.exchange
+    launch.early_share = functions.exchange.early_share
+    launch.touched_rows = as_factors.touched_rows
+    launch.matrices = as_factors.matrices
+    launch.power_sgd_rank = exchange.power_sgd_rank if exchange.compression == "power_sgd" else None
+    launch.exchanges_every_steps = exchange.every_steps
     recorder.update_manifest()
     return functions
 

@@ -10,6 +10,7 @@ from hvbench.terminal import Progress
 from hvbench.training.due import Due, due
 from hvbench.training.evaluation.during_training import Evaluations
 from hvbench.training.exchange.allreduce import Signals
+from hvbench.training.exchange.local_steps import Rounds
 from hvbench.training.feed import Feed, training_stream
 from hvbench.training.pace import Pace
 from hvbench.training.preparation import Training
@@ -112,7 +113,7 @@ class Loop:
 
         computed = [inputs]
         if self._training.state.rule.takes_second_gradient:  # As SAM does, a little uphill of the weights.
-            functions.ascend(gradients.buckets)
+            functions.ascend(gradients.buckets, gradients.factors)
             timer.lap("update_s")
             functions.compute(inputs, measures=False)
             computed.append(inputs)
@@ -123,19 +124,24 @@ class Loop:
         learning_rate = self._config.schedule.rate(self._counters.step, self._training.global_batch)
         loss_scale = functions.loss_scale
         norm = functions.update(gradients.buckets, learning_rate, gradients.factors)  # The update.
+        exchanged_bytes = gradients.exchanged_bytes + functions.take_bytes_of_the_rule()
+        updates = self._counters.step + 1
+        memory = self._training.state.exchange_memory
+        if isinstance(memory, Rounds):  # Under local steps, the exchange is of the weights.
+            exchanged_bytes += memory.after_step(updates, timer)
         if self._training.table_refresh:
-            updates = self._counters.step + 1
             self._training.table_refresh.after_update(updates, self._counters.data_position, gradients.missed_labels)
+        has_exact_norm = all(factors.is_dense for factors in gradients.factors.values())
         return StepResult(
             inputs=inputs,
             computed=computed,
             loss_sum=loss_sum,
             signals=gradients.signals,
             skipped=not math.isfinite(norm),
-            exchanged_bytes=gradients.exchanged_bytes,
+            exchanged_bytes=exchanged_bytes,
             overlap=gradients.overlap,
             loss_scale=loss_scale,
-            gradient_norm=None if gradients.factors else norm,  # With factors, it is only a bound.
+            gradient_norm=norm if has_exact_norm else None,
             learning_rate=learning_rate,
         )
 

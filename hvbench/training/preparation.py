@@ -19,6 +19,7 @@ from hvbench.training.evaluation.checkpoint_scoring import fingerprint_on_all_ho
 from hvbench.training.hash_table_refresh import HashTableRefresh, require_room_beside_labels
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.request import Plan, TrainRequest
+from hvbench.training.saving.exchange_memory import restore_memory
 from hvbench.training.saving.resuming import require_own_files, require_same_data, require_same_validation_score
 from hvbench.training.saving.saver import Saver
 from hvbench.training.state import Counters, TrainingState, broadcast
@@ -111,6 +112,9 @@ def prepare_training(request: TrainRequest, group: HorovodRanks, plan: Plan) -> 
     earlier = group.from_chief(lambda: read_target_progress(plan.run.path, config, step))
     _require_splits_for_targets(config, dataset)
     _share_weights(state, is_resumed=previous is not None)
+    state.exchange_memory.begin()
+    if previous:
+        restore_memory(group, state.exchange_memory, saver.restored)
     table_refresh = _start_hash_tables(plan, state, dataset, group.size)
     require_same_validation_score(group, plan, dataset, state)
     return Training(

@@ -39,6 +39,7 @@ def repair_drift(group: HorovodRanks, state: TrainingState) -> str | None:
     sound_rank = sums_by_rank.index(usual_sums)
     state.rule.before_snapshot()
     broadcast(state.variables(), root_rank=sound_rank)
+    broadcast(state.exchange_memory.shared, root_rank=sound_rank)
     state.rule.after_restore()
 
     compared = zip(weights, usual_sums, sums_by_rank[drifted_ranks[0]], strict=True)

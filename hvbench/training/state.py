@@ -13,6 +13,9 @@ from hvbench.config.run import RunConfig
 from hvbench.kernels.stock import Kernels
 from hvbench.optim.base import UpdateRule
 from hvbench.optim.rules import RULES
+from hvbench.training.exchange.local_steps import Rounds
+from hvbench.training.exchange.memory import ExchangeMemory
+from hvbench.training.exchange.power_sgd import PowerSgdMemory
 from hvbench.training.saving.restore import table_variables, weight_variables
 from hvbench.training.submission.state import SubmissionState
 from hvbench.workloads import build_workload
@@ -46,6 +49,11 @@ class TrainingState:
         rule: Any = SubmissionState if config.optimizer.name == "submission" else RULES[config.optimizer.name]
         self.rule: UpdateRule[Any] = rule(config.optimizer, self.workload.weights, kernels)
         self.counters = Counters(loss_scale=config.loss_scale.initial)
+        self.exchange_memory = ExchangeMemory()
+        if config.exchange.compression == "power_sgd":
+            self.exchange_memory = PowerSgdMemory(self.workload.weights, config.exchange.power_sgd_rank, config.seed)
+        elif config.exchange.every_steps > 1:
+            self.exchange_memory = Rounds(config.exchange, self.rule)
 
     def model_variables(self) -> dict[str, tf.Variable]:
         """The weights, and any others that the rule gives as its result, such as an average."""
@@ -59,12 +67,16 @@ class TrainingState:
     def counter_values(self) -> dict[str, np.ndarray]:
         return {OWN_TRAINING + name: np.array(value) for name, value in dataclasses.asdict(self.counters).items()}
 
-    def snapshot(self) -> Snapshot:
-        """The current state in host memory. On a CPU nothing is copied, unless an update comes while it is held."""
+    def snapshot(self, of_the_exchange: dict[str, np.ndarray] | None = None) -> Snapshot:
+        """The current state in host memory. On a CPU nothing is copied, unless an update comes while it is held.
+
+        `of_the_exchange` is the memory of the exchange, which has to be gathered from all ranks.
+        """
         self.rule.before_snapshot()
         with tf.device("CPU:0"):
             tensors = {name: tf.identity(variable) for name, variable in self.variables().items()}
-        return Snapshot(self.counters.step, tensors | self.counter_values(), self.workload.through_tables)
+        values = tensors | self.counter_values() | (of_the_exchange or {})
+        return Snapshot(self.counters.step, values, self.workload.through_tables)
 
 
 def broadcast(variables: dict[str, tf.Variable], root_rank: int = 0) -> None:

@@ -4,7 +4,6 @@ Each ends by reading a value back, so that on a GPU its kernels have finished wh
 """
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,22 +14,23 @@ import tensorflow as tf
 from hvbench.config.run import RunConfig
 from hvbench.data.batching import StepInput
 from hvbench.kernels.dropout import Dropout, dropout_keys
-from hvbench.kernels.sparse import Factors
+from hvbench.kernels.factors import Factors, Vectors
 from hvbench.optim.base import Ranks
+from hvbench.probe.step_timer import StepTimer
 from hvbench.training.evaluation.scores import Tally
 from hvbench.training.exchange.allreduce import Exchange, Overlap, Signals
 from hvbench.training.exchange.buckets import Bucket, Gradients, hand_over, into_buckets
-from hvbench.training.exchange.touched_rows import Gathered, any_length
+from hvbench.training.exchange.factors import FactorChoice
+from hvbench.training.exchange.gathered import Gathered, any_length
+from hvbench.training.exchange.local_steps import LocalExchange
+from hvbench.training.exchange.power_sgd import PowerSgdExchange, PowerSgdMemory
+from hvbench.training.exchange.rule_ranks import RuleRanks
 from hvbench.training.graphs import traced
 from hvbench.training.padding import Padding
 from hvbench.training.state import TrainingState
 from hvbench.training.statistics import RunningStatistics
+from hvbench.training.update import FactorsByWeight, UpdateGraphs
 from hvbench.workloads.base import Inputs
-
-
-def total(values: tf.Tensor | np.ndarray, name: str = "of_the_rule") -> tf.Tensor:
-    """The sum of `values` over all ranks."""
-    return hvd.allreduce(tf.convert_to_tensor(values), op=hvd.Sum, name=name)
 
 
 @dataclass(kw_only=True)
@@ -38,7 +38,7 @@ class SummedGradients:
     """What an exchange gives every rank."""
 
     buckets: list[tf.Tensor]
-    factors: dict[str, Factors]
+    factors: FactorsByWeight
     """The gradients that travel as factors, by the name of their weight."""
     missed_labels: list[np.ndarray]
     """The labels that a sparse last layer's hash tables did not find, to be inserted there."""
@@ -51,6 +51,7 @@ class SummedGradients:
         return dataclasses.replace(
             self,
             buckets=second.buckets,
+            factors=second.factors,
             exchanged_bytes=self.exchanged_bytes + second.exchanged_bytes,
             overlap=self.overlap + second.overlap,
         )
@@ -60,9 +61,15 @@ class StepFunctions:
     """The graphs of a step. The loop calls `compute`, `sum_over_ranks` and `update`, in that order."""
 
     def __init__(
-        self, config: RunConfig, state: TrainingState, rank: int, as_factors: Sequence[str], padding: Padding
+        self,
+        config: RunConfig,
+        state: TrainingState,
+        rank: int,
+        as_factors: FactorChoice,
+        padding: Padding,
+        timer: StepTimer,
     ) -> None:
-        """Traces the graphs. `as_factors` names the weights whose gradients never become matrices."""
+        """Traces the graphs. `timer` is for an exchange that computes and an update that exchanges."""
         workload = state.workload
         self._config = config
         self._state = state
@@ -70,7 +77,7 @@ class StepFunctions:
         self._workload = workload
         self._as_factors = as_factors
         self._padding = padding
-        self._stage = workload.kernels.stage
+        self._timer = timer
         self._gathered = Gathered()
         self._training_tally = Tally()
         self.graphs_run: set[object] = set()
@@ -82,16 +89,26 @@ class StepFunctions:
             state.counters.loss_scale = 1.0
         self._buckets: list[Bucket] = []
         self.statistics = RunningStatistics(workload)
-        self._ranks = Ranks(rank, hvd.size(), total)
+        self._takes_local_steps = config.exchange.every_steps > 1
+        # Under local steps the ranks' rules have different states, so no rank can do another's work.
+        self._ranks = RuleRanks(timer) if hvd.size() > 1 and not self._takes_local_steps else Ranks()
+        if config.exchange.is_exact:  # Otherwise the link is too slow to save arithmetic with.
+            state.rule.share_work(self._ranks)
+        self._gathered_spec: dict[str, Any] = {}
         self._compute_by_spec: dict[tuple[tf.TensorSpec, ...], Any] = {}
         self._compute_for(self._padding.usual_spec)
-        scalar = tf.TensorSpec([], tf.float32)
-        sums = [tf.TensorSpec([bucket.size]) for bucket in self._buckets]
-        factors = any_length({name: workload.factors[name] for name in as_factors})
-        self._update = traced(self._update_graph, sums, factors, scalar, scalar)
-        self._ascend = traced(self._ascend_graph, sums) if state.rule.takes_second_gradient else None
-        self._unscaled = traced(self._unscaled_graph, sums, scalar) if config.optimizer.name == "submission" else None
-        self.exchange = Exchange(self._buckets, config.exchange.mode == "wait_free", fp16_wire)
+        factors_spec = self._gathered_spec.get("factors", {})
+        self._graphs = UpdateGraphs(config, state.rule, self._buckets, factors_spec, self._scales_loss)
+        self.exchange = self._make_exchange(fp16_wire)
+
+    def _make_exchange(self, fp16_wire: bool) -> Exchange:
+        memory = self._state.exchange_memory
+        if isinstance(memory, PowerSgdMemory):
+            return PowerSgdExchange(self._buckets, memory, lambda: self._state.counters.loss_scale)
+        if self._takes_local_steps:
+            return LocalExchange(self._buckets)
+        gathered = self._gathered if self._gathered_spec else None
+        return Exchange(self._buckets, self._config.exchange.mode == "wait_free", fp16_wire, gathered)
 
     @property
     def loss_scale(self) -> float | None:
@@ -105,7 +122,8 @@ class StepFunctions:
         `measures` says whether the passes count towards the model's running statistics.
         """
         counters = self._state.counters
-        factor = np.float32(counters.loss_scale / inputs.global_loss_terms)
+        loss_terms = inputs.loss_terms if self._takes_local_steps else inputs.global_loss_terms
+        factor = np.float32(counters.loss_scale / loss_terms)
         passes = [one_pass for batch in inputs.passes for one_pass in self._padding.passes(batch)]
         loss_sum = 0.0
         for number, one_pass in enumerate(passes, 1):
@@ -132,39 +150,45 @@ class StepFunctions:
 
     def sum_over_ranks(self, signals: Signals) -> SummedGradients:
         """Waits until the gradients of `compute`, and `signals`, are summed over all ranks."""
-        buckets, summed_signals = self.exchange.finish(signals)
-        gathered = self._gathered.finish()
+        sums = self.exchange.finish(signals, self._timer)
+        gathered = self._gathered.take_joined()
         return SummedGradients(
-            buckets=buckets,
+            buckets=sums.buckets,
             factors=gathered.get("factors", {}),
             missed_labels=gathered.get("missed_labels", []),
-            signals=summed_signals,
-            exchanged_bytes=self.exchange.bytes_per_step + self._gathered.exchanged_bytes,
+            signals=sums.signals,
+            exchanged_bytes=sums.exchanged_bytes,
             overlap=self.exchange.overlap(),
         )
 
-    def ascend(self, sums: list[tf.Tensor]) -> None:
+    def ascend(self, sums: list[tf.Tensor], factors: FactorsByWeight | None = None) -> None:
         """Moves the weights to where the rule wants its second gradient."""
-        assert self._ascend
-        float(self._ascend(sums))
+        assert self._graphs.ascend
+        float(self._graphs.ascend(sums, factors or {}))
 
-    def update(self, sums: list[tf.Tensor], learning_rate: float, factors: dict[str, Factors] | None = None) -> float:
-        """Updates the weights, and returns the gradient's norm, or with `factors` a bound on it.
+    def update(self, sums: list[tf.Tensor], learning_rate: float, factors: FactorsByWeight | None = None) -> float:
+        """Updates the weights, and returns the gradient's norm, or with sparse `factors` a bound on it.
 
         If that is not finite, the weights stay as they were.
         """
         unscale = np.float32(1 / self._state.counters.loss_scale)
-        norm = float(self._update(sums, factors or {}, np.float32(learning_rate), unscale))
+        norm = float(self._graphs.update(sums, factors or {}, np.float32(learning_rate), unscale))
         is_finite = bool(np.isfinite(norm))
         if is_finite:  # Otherwise the rule's part was left out, as it may be in float16's first steps.
-            self.graphs_run.add(self._update)
+            self.graphs_run.add(self._graphs.update)
         self.end_step(is_finite)
         return norm
 
+    def take_bytes_of_the_rule(self) -> int:
+        """What the rule has exchanged since the last call, to share out its work."""
+        exchanged_bytes = self._ranks.exchanged_bytes
+        self._ranks.exchanged_bytes = 0
+        return exchanged_bytes
+
     def unscaled(self, sums: list[tf.Tensor]) -> tuple[Gradients, float]:
         """The gradients as an update rule would get them, and their norm before clipping."""
-        assert self._unscaled
-        gradients, norm = self._unscaled(sums, np.float32(1 / self._state.counters.loss_scale))
+        assert self._graphs.unscaled
+        gradients, norm = self._graphs.unscaled(sums, np.float32(1 / self._state.counters.loss_scale))
         return {name: gradients[name] for name in self._workload.weights}, float(norm)
 
     def end_step(self, was_finite: bool) -> None:
@@ -199,75 +223,31 @@ class StepFunctions:
     def _compute_graph(self, inputs: Inputs, factor: tf.Tensor, keys: tf.Tensor, examples: tf.Tensor) -> Any:
         """The forward and the backward pass. The gradients go into the buckets, and are not returned."""
         workload = self._workload
-        weights = workload.weights
         loss_sum = workload.loss_sum(inputs, Dropout(keys))
         self.statistics.add(examples)
-        # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
-        gradients = dict(zip(weights, tf.gradients(loss_sum, list(weights.values()), factor), strict=True))
-        for name, gradient in gradients.items():
-            gradient.set_shape(weights[name].shape)
-        whole = {name: gradient for name, gradient in gradients.items() if name not in self._as_factors}
+        whole, factors = self._gradients(loss_sum, factor)
         if not self._buckets:  # The graphs of other shapes fill the same ones.
             self._buckets = into_buckets(whole, self._config.exchange.buckets)
         hand_over(whole, self._buckets)
         to_gather: dict[str, Any] = {}
-        if self._as_factors:
-            to_gather["factors"] = {name: workload.factors[name] for name in self._as_factors}
+        if factors:
+            to_gather["factors"] = factors
         if workload.missed_labels:
             to_gather["missed_labels"] = workload.missed_labels
+        self._gathered_spec = any_length(to_gather)
         return loss_sum, workload.training_terms, to_gather
 
-    def _parted(self, sums: list[tf.Tensor]) -> Gradients:
-        """Cuts the buckets into each weight's gradient."""
-        gradients: Gradients = {}
-        for bucket, vector in zip(self._buckets, sums, strict=True):
-            gradients |= bucket.parted(vector)
-        return gradients
-
-    def _ascend_graph(self, sums: list[tf.Tensor]) -> tf.Tensor:
-        def ascend(sums: list[tf.Tensor]) -> tf.Tensor:
-            self._state.rule.ascend(self._parted(sums))
-            return sums[0][0]
-
-        return self._stage(ascend, sums)
-
-    def _scaled(self, sums: list[tf.Tensor], unscale: tf.Tensor, norm: tf.Tensor) -> Gradients:
-        """The gradients without the loss scale, and clipped."""
-        clip_norm = self._config.optimizer.clip_norm
-        if not (clip_norm or self._scales_loss):
-            return self._parted(sums)
-        factor = unscale
-        if clip_norm:
-            factor *= clip_norm / tf.maximum(norm, clip_norm)
-        return self._parted([vector * factor for vector in sums])
-
-    def _unscaled_graph(self, sums: list[tf.Tensor], unscale: tf.Tensor) -> tuple[Gradients, tf.Tensor]:
-        def unscaled(sums: list[tf.Tensor], unscale: tf.Tensor) -> tuple[Gradients, tf.Tensor]:
-            norm = tf.linalg.global_norm(sums) * unscale
-            return self._scaled(sums, unscale, norm), norm
-
-        return self._stage(unscaled, sums, unscale)
-
-    def _update_graph(
-        self, sums: list[tf.Tensor], factors: dict[str, Factors], learning_rate: tf.Tensor, unscale: tf.Tensor
-    ) -> tf.Tensor:
-        """Two stages with the condition between them, so that XLA's update has no branch and can work in place."""
-        rule = self._state.rule
-        if self._scales_loss:
-            factors = {name: gradient.times(unscale) for name, gradient in factors.items()}
-
-        def prepare(sums: list[tf.Tensor], unscale: tf.Tensor) -> tf.Tensor:
-            rule.descend()
-            norm = tf.linalg.global_norm(sums) * unscale
-            for gradient in factors.values():
-                norm += gradient.norm_bound
-            return norm
-
-        def apply(sums: list[tf.Tensor], unscale: tf.Tensor, norm: tf.Tensor, learning_rate: tf.Tensor) -> tf.Tensor:
-            rule.apply(self._scaled(sums, unscale, norm) | factors, learning_rate)
-            return tf.identity(norm)
-
-        norm = self._stage(prepare, sums, unscale)
-        return tf.cond(
-            tf.math.is_finite(norm), lambda: self._stage(apply, sums, unscale, norm, learning_rate), lambda: norm
-        )
+    def _gradients(self, loss_sum: tf.Tensor, factor: tf.Tensor) -> tuple[Gradients, FactorsByWeight]:
+        """The backward pass: the gradients that travel whole, and those that travel as factors."""
+        workload = self._workload
+        # The errors of a dense layer's outputs stand in for its weight.
+        sources = workload.weights | {name: workload.dense_products[name].outputs for name in self._as_factors.dense}
+        # Unlike a tape, this builds each weight's gradient before it goes on to the layer below.
+        gradients = dict(zip(sources, tf.gradients(loss_sum, list(sources.values()), factor), strict=True))
+        for name, gradient in gradients.items():
+            gradient.set_shape(sources[name].shape)
+        factors = {name: workload.factors[name] for name in self._as_factors.touched_rows}
+        for name in self._as_factors.dense:
+            inputs = workload.dense_products[name].inputs
+            factors[name] = Factors(Vectors.dense(inputs), Vectors.dense(gradients[name]))
+        return {name: gradient for name, gradient in gradients.items() if name not in factors}, factors

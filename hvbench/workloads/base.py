@@ -2,19 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from hvbench.data.splits import Batch
 from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.factors import Factors
 from hvbench.kernels.packing import PaddedSize, exact_size
-from hvbench.kernels.sparse import Factors
 from hvbench.kernels.stock import Kernels
 
 Inputs = dict[str, Any]
 ThroughTables = Literal["hidden", "all"]
+
+
+class Product(NamedTuple):
+    inputs: tf.Tensor
+    outputs: tf.Tensor
 
 
 class Workload(ABC):
@@ -22,6 +27,8 @@ class Workload(ABC):
 
     config: Any
     statistics_decay = 0.9
+    one_row_an_example: tuple[str, ...] = ()
+    """The matrices that `product` uses once a pass, with a row for each example. Their factors may be worth sending."""
 
     def __init__(self, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         self.dtype = dtype
@@ -36,6 +43,8 @@ class Workload(ABC):
         """Sparse layers' hash tables. They are saved beside the weights."""
         self.factors: dict[str, Factors] = {}
         """The gradients that also exist as factors, by weight, from the backward pass that was built last."""
+        self.dense_products: dict[str, Product] = {}
+        """The products with the matrices of `one_row_an_example`, from the forward pass that was built last."""
         self.training_terms: dict[str, tf.Tensor] = {}
         """Like `score_terms`, from the training pass that was built last."""
         self.missed_labels: list[tf.Tensor] = []
@@ -67,7 +76,10 @@ class Workload(ABC):
 
     def product(self, values: tf.Tensor, name: str) -> tf.Tensor:
         """`values` times the weight `name`, in the model's precision."""
-        return values @ tf.cast(self.weights[name], self.dtype)
+        outputs = values @ tf.cast(self.weights[name], self.dtype)
+        if name in self.one_row_an_example:
+            self.dense_products[name] = Product(values, outputs)
+        return outputs
 
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:
         """The batch as `input_spec` describes it. Only `loss_sum` takes inputs that were padded."""

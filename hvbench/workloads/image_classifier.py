@@ -64,6 +64,8 @@ class ImageWorkload(SingleLabelWorkload, Generic[Config]):
 class ImageClassifier(ImageWorkload[ImageModelConfig]):
     """Convolutions, a hidden layer with dropout, and an output layer."""
 
+    one_row_an_example = ("hidden/kernel", "output/kernel")
+
     def __init__(self, config: ImageModelConfig, layers: Layers, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(config, dtype, seed, kernels)
         self._layers = layers

@@ -15,6 +15,8 @@ _PIXEL_DEVIATION = 0.3081
 
 
 class MnistMlp(ImageWorkload[MnistMlpConfig]):
+    one_row_an_example = ("hidden/kernel", "output/kernel")
+
     def __init__(self, config: MnistMlpConfig, dtype: tf.DType, seed: int, kernels: Kernels) -> None:
         super().__init__(config, dtype, seed, kernels)
         self._add_layer("hidden", SIDE**2, config.hidden)

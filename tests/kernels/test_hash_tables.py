@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from hvbench.config.networks import Sampling
+from hvbench.kernels.factors import Vectors
 from hvbench.kernels.hash_tables import HashTables
-from hvbench.kernels.sparse import Vectors
 from tests.support.kernels import KERNELS
 
 NEURONS, WIDTH = 1003, 20

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,7 +103,8 @@ def test_adam_gives_these_bits_on_every_cpu(compiled):
 def test_the_other_builds_pass_too(build):
     if not cpu_flags().issuperset(BUILDS[build]):
         pytest.skip("this CPU cannot run that build")
-    run(sys.executable, "-m", "pytest", __file__, "-k", "not other_builds", env={"HVBENCH_TEST_KERNEL_BUILD": build})
+    files = [__file__, Path(__file__).with_name("test_factors.py")]
+    run(sys.executable, "-m", "pytest", *files, "-k", "not other_builds", env={"HVBENCH_TEST_KERNEL_BUILD": build})
 
 
 def test_masks_keep_the_right_share_and_are_independent():

@@ -1,12 +1,16 @@
 """A preset's step in this process, on synthetic data. It needs the fixture `horovod_alone`."""
 
+import time
+
 import numpy as np
 
 from hvbench.data.batching import BatchStream
 from hvbench.data.digits import synthetic_digits
 from hvbench.data.pass_shape import PassShape
 from hvbench.data.token_pairs import synthetic_pairs
+from hvbench.probe.step_timer import StepTimer
 from hvbench.training.exchange.allreduce import Signals
+from hvbench.training.exchange.factors import FactorChoice
 from hvbench.training.padding import FixedPadding, Padding
 from hvbench.training.state import TrainingState
 from hvbench.training.step import StepFunctions
@@ -29,7 +33,8 @@ class Stepper:
             shape = shape or SMALL_SHAPE
         if kernels == "xla" or shape:
             self.padding = FixedPadding(self.state.workload, self.inputs.passes[0], shape)
-        self.functions = StepFunctions(config, self.state, rank, (), self.padding)
+        timer = StepTimer(now_s=time.monotonic, write_row=print, sample_hosts=print, rank=0, ranks=1)
+        self.functions = StepFunctions(config, self.state, rank, FactorChoice(), self.padding, timer)
 
     @property
     def pass_graph(self):
@@ -39,7 +44,8 @@ class Stepper:
     def update_graphs(self):
         """All that a step runs after the exchange."""
         functions = self.functions
-        graphs = [functions._ascend, functions._update, functions._unscaled, functions.statistics._update]
+        of_update = functions._graphs
+        graphs = [of_update.ascend, of_update.update, of_update.unscaled, functions.statistics._update]
         return [graph for graph in graphs if graph is not None]
 
     def weights(self):

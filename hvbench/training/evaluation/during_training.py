@@ -99,10 +99,11 @@ class Evaluations:
             self._training.submission.require_same_weights_on_all_ranks()
             yield
             return
-        rule = self._training.state.rule
-        rule.use_result()
-        yield
-        rule.use_training_weights()
+        state = self._training.state
+        with state.exchange_memory.common_weights():
+            state.rule.use_result()
+            yield
+            state.rule.use_training_weights()
 
     def _score(self, split: str, with_bleu: bool, at_most: int | None) -> None:
         training = self._training

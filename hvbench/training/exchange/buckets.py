@@ -14,14 +14,16 @@ _USUAL_LEAST_VALUES = 500_000
 class Bucket:
     """Several gradients as one vector, handed from inside a running graph to any thread."""
 
-    def __init__(self, gradients: Gradients) -> None:
+    def __init__(self, shapes: dict[str, tf.TensorShape]) -> None:
         # The largest first: they stay aligned, and TensorFlow can then take them out again with no copy.
-        by_size = sorted(gradients, key=lambda name: (-gradients[name].shape.num_elements(), name))
-        self.shapes = {name: gradients[name].shape for name in by_size}
+        by_size = sorted(shapes, key=lambda name: (-shapes[name].num_elements(), name))
+        self.shapes = {name: shapes[name] for name in by_size}
         self.size = sum(shape.num_elements() for shape in self.shapes.values())
         self._area = uuid.uuid4().hex
 
     def joined(self, gradients: Gradients) -> tf.Tensor:
+        if not self.shapes:
+            return tf.zeros([0])
         return tf.concat([tf.reshape(gradients[name], [-1]) for name in self.shapes], axis=0)
 
     def parted(self, vector: tf.Tensor) -> Gradients:
@@ -42,12 +44,20 @@ class Bucket:
         return tf.raw_ops.Unstage(dtypes=[tf.float32], shared_name=self._area)[0]
 
 
+def parted(buckets: list[Bucket], vectors: list[tf.Tensor]) -> Gradients:
+    """Cuts the buckets' vectors into each weight's gradient."""
+    gradients: Gradients = {}
+    for bucket, vector in zip(buckets, vectors, strict=True):
+        gradients |= bucket.parted(vector)
+    return gradients
+
+
 def into_buckets(gradients: Gradients, count: int | None) -> list[Bucket]:
     """About `count` buckets, in the order in which the graph will fill them. Call it while tracing."""
     places = _places_in_the_graph(gradients)
     in_order = sorted(gradients.items(), key=lambda item: places[item[0]])
     groups = sorted(_grouped(in_order, count), key=lambda group: max(places[name] for name in group))
-    return [Bucket(group) for group in groups]
+    return [Bucket({name: gradient.shape for name, gradient in group.items()}) for group in groups]
 
 
 def hand_over(gradients: Gradients, buckets: list[Bucket]) -> None:

@@ -23,10 +23,11 @@ class Checkpoints:
     def save(self, wait: bool) -> None:
         """Saves the current step. Without `wait`, training goes on while the files are written."""
         self._timer.phase = SAVING
-        # Under a submission, ranks that differ are the submission's mistake, which evaluation names.
-        if not self._training.submission:
-            self._repair_drift()
-        self._queue.save(self._training.saver.save, wait)
+        with self._training.state.exchange_memory.common_weights():
+            # Under a submission, ranks that differ are the submission's mistake, which evaluation names.
+            if not self._training.submission:
+                self._repair_drift()
+            self._queue.save(self._training.saver.save, wait)
 
     def save_if_best(self, validation_loss: float) -> None:
         self._timer.phase = SAVING

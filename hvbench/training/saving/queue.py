@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from hvbench.recording.recorder import Recorder
 from hvbench.rundir import tables
 from hvbench.training.horovod_ranks import HorovodRanks
+from hvbench.training.saving.exchange_memory import gather_memory
 from hvbench.training.state import Snapshot, TrainingState
 
 
@@ -36,27 +37,29 @@ class SaveQueue:
         self._writer.shutdown()
         self._record_if_written()
 
-    def save(self, write: Callable[[Snapshot], Path], wait: bool, only_if: Callable[[], bool] = lambda: True) -> None:
+    def save(self, write: Callable[[Snapshot], Path], wait: bool, only_if: Callable[[], bool] | None = None) -> None:
         """Has rank 0 `write` the state. Collective. It waits for the save before, and raises that one's failure."""
         now_s = self._recorder.clock.now_s
+        started_s = now_s()
+        if only_if and not self._group.from_chief(only_if):
+            return
+        of_the_exchange = gather_memory(self._group, self._state.exchange_memory)
 
         def timed_write(snapshot: Snapshot) -> _Written:
-            started_s = now_s()
+            writing_from_s = now_s()
             prefix = write(snapshot)
-            return _Written(prefix, now_s() - started_s)
+            return _Written(prefix, now_s() - writing_from_s)
 
-        def start_on_chief() -> float | None:
-            if not self._group.is_chief or not only_if():
-                return None
-            started_s = now_s()
+        def start_on_chief() -> None:
+            if not self._group.is_chief:
+                return
             self._wait_and_record()
-            self._writing = self._writer.submit(timed_write, self._state.snapshot())
+            self._writing = self._writer.submit(timed_write, self._state.snapshot(of_the_exchange))
             if wait:
                 self._writing.result()
-            return started_s
 
-        started_s = self._group.run_on_all_ranks(start_on_chief)
-        if started_s is not None:
+        self._group.run_on_all_ranks(start_on_chief)
+        if self._group.is_chief:
             self._row = {"time_s": started_s, "step": self._state.counters.step, "duration_s": now_s() - started_s}
             self._record_if_written()
 

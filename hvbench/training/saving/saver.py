@@ -9,7 +9,7 @@ from hvbench.checkpoints import locate
 from hvbench.checkpoints.bundle import data_file, index_file, open_bundle, write_bundle
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.origin import Origin, read_origin
-from hvbench.checkpoints.roles import OWN_TRAINING
+from hvbench.checkpoints.roles import OWN_EXCHANGE, OWN_TRAINING
 from hvbench.checkpoints.steps import STATE_FILE
 from hvbench.config.run import CheckpointConfig
 from hvbench.errors import UserError
@@ -43,6 +43,8 @@ class Saver:
         self._config = config
         self._state = state
         self._run_id = run_id
+        self.restored: Checkpoint | None = None
+        """The checkpoint that `restore_newest` took."""
         # A resume has checked that those already there are the run's. What others add later is never deleted.
         self._saved = set(locate.best_and_periodic(run))
 
@@ -143,7 +145,12 @@ class Saver:
     def _restore(self, prefix: Path) -> Counters:
         checkpoint = open_bundle(prefix)
         restore(checkpoint, self._state.variables())
-        return read_counters(checkpoint)
+        for tensor in checkpoint.tensors:  # They are restored later, when it is too late to take an older checkpoint.
+            if tensor.name.startswith(OWN_EXCHANGE):
+                checkpoint.read(tensor.name)
+        counters = read_counters(checkpoint)
+        self.restored = checkpoint
+        return counters
 
 
 def read_counters(checkpoint: Checkpoint) -> Counters:

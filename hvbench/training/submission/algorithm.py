@@ -17,11 +17,12 @@ from hvbench.probe.step_timer import StepTimer
 from hvbench.spec import TrainingCompleteError
 from hvbench.training.evaluation.scores import Scores
 from hvbench.training.exchange.allreduce import Signals
+from hvbench.training.exchange.rule_ranks import total
 from hvbench.training.feed import Feed
 from hvbench.training.horovod_ranks import HorovodRanks
 from hvbench.training.replicas import checksums
 from hvbench.training.state import TrainingState
-from hvbench.training.step import StepFunctions, total
+from hvbench.training.step import StepFunctions
 from hvbench.training.step_result import StepResult
 from hvbench.training.submission.code import StepSkipped, SubmissionCode
 from hvbench.training.submission.gradients import GradientSource, SubmissionBatch

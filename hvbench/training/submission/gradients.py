@@ -16,7 +16,8 @@ from hvbench.kernels.dropout import Dropout
 from hvbench.optim.base import Gradients
 from hvbench.probe.step_timer import StepTimer
 from hvbench.training.exchange.allreduce import Overlap, Signals
-from hvbench.training.step import StepFunctions, total
+from hvbench.training.exchange.rule_ranks import total
+from hvbench.training.step import StepFunctions
 from hvbench.training.submission.code import StepSkipped
 from hvbench.workloads.base import Inputs, SingleLabelWorkload
 from hvbench.workloads.transformer.model import Transformer

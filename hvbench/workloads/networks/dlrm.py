@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from hvbench.config.networks import DlrmConfig
 from hvbench.data.splits import Batch
+from hvbench.kernels.factors import Vectors
 from hvbench.kernels.packing import PaddedSize, exact_size
-from hvbench.kernels.sparse import Vectors
 from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Inputs
 from hvbench.workloads.networks.layers import add_normal_weight, factor_keeper

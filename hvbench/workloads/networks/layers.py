@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from hvbench.config.networks import Layer
+from hvbench.kernels.factors import Factors, Vectors
 from hvbench.kernels.hash_tables import Choice, HashTables
-from hvbench.kernels.sparse import Factors, KeepFactors, SparseProducts, Vectors
+from hvbench.kernels.sparse import KeepFactors, SparseProducts
 from hvbench.workloads.base import Workload
 
 ACTIVATIONS = {"relu": tf.nn.relu, "softmax": tf.nn.softmax, "linear": tf.identity}

@@ -10,9 +10,10 @@ from hvbench.config.networks import AnyNetworkConfig
 from hvbench.data.splits import Batch
 from hvbench.kernels.compiled import CompiledKernels
 from hvbench.kernels.dropout import Dropout
+from hvbench.kernels.factors import Vectors
 from hvbench.kernels.hash_tables import Choice
 from hvbench.kernels.packing import PaddedSize, exact_size
-from hvbench.kernels.sparse import SparseProducts, Vectors
+from hvbench.kernels.sparse import SparseProducts
 from hvbench.kernels.stock import Kernels
 from hvbench.workloads.base import Inputs, ThroughTables, Workload
 from hvbench.workloads.networks.layers import ACTIVATIONS, FullyConnected

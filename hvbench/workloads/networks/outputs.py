@@ -6,8 +6,8 @@ from functools import cached_property
 import tensorflow as tf
 
 from hvbench.config.networks import NetworkConfig
+from hvbench.kernels.factors import Vectors
 from hvbench.kernels.hash_tables import Choice
-from hvbench.kernels.sparse import Vectors
 from hvbench.kernels.stock import Kernels
 from hvbench.workloads.networks.layers import ACTIVATIONS
 

@@ -1,0 +1,120 @@
+"""Local steps with an outer update by Nesterov's momentum (DiLoCo; Douillard and others, 2023).
+
+Each rank trains by itself, with an update rule's state of its own. When a round ends, the ranks' mean move is taken as
+the gradient of the outer weights, from which all start the next round.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import horovod.tensorflow as hvd
+import tensorflow as tf
+
+from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_WEIGHTS
+from hvbench.config.run import ExchangeConfig
+from hvbench.optim.base import UpdateRule
+from hvbench.probe.step_timer import StepTimer
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
+from hvbench.training.exchange.allreduce import SIGNALS_SPEC, Exchange, Signals, Sums, summed
+from hvbench.training.exchange.buckets import Bucket, Gradients
+from hvbench.training.exchange.memory import ExchangeMemory
+from hvbench.training.graphs import traced, wait_for
+
+
+class Rounds(ExchangeMemory):
+    """The outer weights and their momentum."""
+
+    def __init__(self, config: ExchangeConfig, rule: UpdateRule[Any]) -> None:
+        super().__init__()
+        self._config = config
+        self._weights = rule.weights
+        self._outer = {name: tf.Variable(weight) for name, weight in self._weights.items()}
+        self._momentum = {name: tf.Variable(tf.zeros_like(weight)) for name, weight in self._weights.items()}
+        self.shared = {f"outer_weights/{name}": weight for name, weight in self._outer.items()}
+        self.shared |= {f"outer_momentum/{name}": momentum for name, momentum in self._momentum.items()}
+        self.of_this_rank = {OWN_WEIGHTS + name: weight for name, weight in self._weights.items()}
+        self.of_this_rank |= {OWN_OPTIMIZER + name: variable for name, variable in rule.state.items()}
+        self._are_apart = False
+        self._set_aside: Gradients = {}
+        """This rank's own weights, while the model holds the common ones."""
+
+        self._bucket = Bucket({name: weight.shape for name, weight in self._weights.items()})
+        vector = tf.TensorSpec([self._bucket.size])
+        self._move = traced(self._move_graph)
+        self._sum = traced(lambda move: summed(move, "moves"), vector)
+        self._update = traced(self._update_graph, vector)
+
+    def begin(self) -> None:
+        for name, weight in self._weights.items():
+            self._outer[name].assign(weight)
+
+    def after_step(self, steps_done: int, timer: StepTimer) -> int:
+        """Ends the round if that is due, and returns the bytes that were exchanged. Collective."""
+        self._are_apart = steps_done % self._config.every_steps != 0
+        if self._are_apart:
+            return 0
+        move = self._move()
+        wait_for(move)
+        with timer.exchanging(after="update_s"):
+            moves = self._sum(move)
+            wait_for(moves)
+        float(self._update(moves))
+        return self._bucket.size * FLOAT32_BYTES if hvd.size() > 1 else 0
+
+    def values_of_this_rank(self) -> dict[str, tf.Tensor]:
+        return super().values_of_this_rank() | {OWN_WEIGHTS + name: own for name, own in self._set_aside.items()}
+
+    @contextlib.contextmanager
+    def common_weights(self) -> Iterator[None]:
+        """In the middle of a round, these are the mean of the ranks' weights. Training goes on as if never asked."""
+        if not self._are_apart or self._set_aside:
+            yield
+            return
+        self._set_aside = {name: tf.identity(weight) for name, weight in self._weights.items()}
+        mean_moves = self._bucket.parted(self._sum(self._move()) / hvd.size())
+        for name, weight in self._weights.items():
+            weight.assign(self._outer[name] + mean_moves[name], read_value=False)
+        try:
+            yield
+        finally:
+            for name, weight in self._weights.items():
+                weight.assign(self._set_aside[name], read_value=False)
+            self._set_aside = {}
+
+    def after_restore(self) -> None:
+        self._are_apart = True
+
+    def _move_graph(self) -> tf.Tensor:
+        """How far this rank has moved in the round."""
+        return self._bucket.joined({name: weight - self._outer[name] for name, weight in self._weights.items()})
+
+    def _update_graph(self, summed_moves: tf.Tensor) -> tf.Tensor:
+        decay = self._config.outer_momentum
+        for name, move in self._bucket.parted(summed_moves / hvd.size()).items():
+            momentum = self._momentum[name].assign(decay * self._momentum[name] + move)
+            outer = self._outer[name].assign_add(self._config.outer_learning_rate * (move + decay * momentum))
+            self._weights[name].assign(outer, read_value=False)
+        return summed_moves[0]
+
+
+class LocalExchange(Exchange):
+    """Leaves each rank its own gradient. Only the signals travel, so that all ranks still stop and skip together."""
+
+    def __init__(self, buckets: list[Bucket]) -> None:
+        super().__init__(buckets, wait_free=False)
+        self.bytes_per_step = 0
+        vectors = [tf.TensorSpec([bucket.size]) for bucket in buckets]
+        self._meet = traced(self._meet_graph, vectors, SIGNALS_SPEC)
+
+    def finish(self, signals: Signals, timer: StepTimer) -> Sums:
+        vectors = self._take_late()
+        summed_signals, summed_norms = self._meet(vectors, signals.as_array())
+        if not math.isfinite(summed_norms):  # Some rank's gradient overflowed, so all skip their update.
+            vectors[0] = vectors[0] * math.nan
+        return Sums(vectors, Signals.of(summed_signals), exchanged_bytes=0)
+
+    def _meet_graph(self, vectors: list[tf.Tensor], signals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        sums = self._summed_signals(tf.concat([signals, [tf.linalg.global_norm(vectors)]], axis=0))
+        return sums[:-1], sums[-1]
