@@ -1,20 +1,25 @@
 """What a step would take if something were different: the step model, changed as the user asks."""
 
+import dataclasses
 import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from hvbench.analysis.causes.pricing import ModelledRun
 from hvbench.analysis.evidence.gathering import gather_evidence
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.missing import known
+from hvbench.analysis.measures.steps import examples_of_a_rank
 from hvbench.analysis.model.calibration import ends_too_early
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Calibrate, Compress, ScaleGradients, SetLink, SetTransport
+from hvbench.analysis.model.exchange_changes import Calibrate, ScaleGradients, SetLink, SetTransport
 from hvbench.analysis.model.resize import MAX_RANKS, Resize
+from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, RuledOut, Sending
+from hvbench.analysis.model.sending_changes import SetSending
 from hvbench.analysis.model.step_model import StepModel
-from hvbench.analysis.model.terms import LEAST_DRIFT, Lean
+from hvbench.analysis.model.terms import FAR_FACTOR, LEAST_DRIFT, Lean, Terms
 from hvbench.analysis.model.work_changes import Accumulate, EvenWaits, ScaleBatch, SlowRanksKeepUp
 from hvbench.rundir.manifest import Launch, Transport
 from hvbench.rundir.netbench_result import NetbenchResult
@@ -27,7 +32,10 @@ class WhatIf:
     """What is to be different. None leaves a setting as it was."""
 
     link_bits_per_s: float | None = None
-    fp16: bool | None = None
+    compression: Literal["none", "fp16", "power_sgd"] | None = None
+    power_sgd_rank: int | None = None
+    every_steps: int | None = None
+    factors: bool | None = None
     accumulation: int | None = None
     batch: int | None = None
     """Each rank's batch, in the run's unit."""
@@ -45,10 +53,22 @@ class WhatIf:
     def removes_causes(self) -> bool:
         return self.no_straggler or bool(self.without)
 
+    def sending_after(self, sending: Sending) -> Sending:
+        """A way that is asked for takes the place of those that it cannot go with."""
+        if self.compression == "power_sgd" or self.power_sgd_rank:
+            sending = sending.with_power_sgd(self.power_sgd_rank or sending.power_sgd_rank or USUAL_POWER_SGD_RANK)
+        elif self.compression:
+            sending = sending.with_fp16() if self.compression == "fp16" else sending.uncompressed()
+        if self.every_steps:
+            sending = sending.with_local_steps(self.every_steps)
+        return sending if self.factors is None else dataclasses.replace(sending, factors=self.factors)
+
 
 class Obstacle(enum.Enum):
     NO_STEP = enum.auto()
+    NO_ROUND = enum.auto()
     SIZE_NOT_KNOWN = enum.auto()
+    SENDING_RULED_OUT = enum.auto()
     TOUCHED_ROWS = enum.auto()
     MORE_HOSTS_THAN_RANKS = enum.auto()
     TOO_MANY_RANKS = enum.auto()
@@ -92,6 +112,13 @@ class Assumption(enum.Enum):
     OTHER_TRANSPORT = enum.auto()
     OTHER_GRADIENTS = enum.auto()
     FP16 = enum.auto()
+    FACTORS = enum.auto()
+    NO_FACTORS = enum.auto()
+    WHOLE_MATRICES = enum.auto()
+    POWER_SGD = enum.auto()
+    MATRICES_NOT_KNOWN = enum.auto()
+    LOCAL_STEPS = enum.auto()
+    LINK_NOT_FILLED = enum.auto()
     WINDOW_ASSUMED = enum.auto()
     COMPUTE_PROPORTIONAL = enum.auto()
     MORE_RANKS_PER_HOST = enum.auto()
@@ -206,14 +233,15 @@ def _without_causes(run: ModelledRun, what_if: WhatIf) -> StepModel:
 
 def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
     launch = run.whole.launch
-    changes: list[Change] = []
+    if run.whole.measured.timed.lacks_a_round:
+        raise CannotPredict(Obstacle.NO_ROUND)
+    changes = _changes_to_a_step(run, what_if)
     measured_bytes = run.model.normal_terms().exchange.gradient_bytes
     gradient_factor = _gradient_factor(run, what_if)
     if gradient_factor != 1:
         changes.append(ScaleGradients(gradient_factor))
     if what_if.calibration:
-        require_fitting(what_if.calibration, run.model.normal_terms().device, measured_bytes * gradient_factor)
-        changes.append(Calibrate(what_if.calibration))
+        changes.append(_calibration(run, what_if.calibration, run.model.changed(*changes, resize).normal_terms()))
     transport = what_if.transport or _assumed_transport(run, what_if, resize)
     if transport:
         changes.append(SetTransport(transport))
@@ -221,8 +249,24 @@ def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
         changes.append(resize)
     if what_if.link_bits_per_s:
         changes.append(SetLink(what_if.link_bits_per_s))
-    if _changes_compression(launch, what_if):
-        changes.append(Compress(to_fp16=bool(what_if.fp16)))
+    knows_bytes = measured_bytes or run.model.normal_terms().exchange.sent_bytes
+    if not knows_bytes and _takes_a_new_path(launch, what_if, resize):
+        raise CannotPredict(Obstacle.GRADIENTS_NOT_KNOWN)
+    if launch.touched_rows:
+        passes = run.model.changed(*changes).normal_terms().passes
+        sends_otherwise = what_if.compression or what_if.sending_after(Sending()).is_inexact
+        if resize.ranks != len(launch.ranks) or passes != 1 or sends_otherwise or gradient_factor != 1:
+            raise CannotPredict(Obstacle.TOUCHED_ROWS)
+    return changes
+
+
+def _changes_to_a_step(run: ModelledRun, what_if: WhatIf) -> list[Change]:
+    """Those that do not depend on the cluster."""
+    launch = run.whole.launch
+    sending = what_if.sending_after(Sending.of(launch))
+    if sending in RuledOut.of(launch):
+        raise CannotPredict(Obstacle.SENDING_RULED_OUT)
+    changes: list[Change] = [SetSending(sending)]
     if what_if.accumulation:
         changes.append(Accumulate(what_if.accumulation / (launch.stored_count("batch.accumulation") or 1)))
     if what_if.batch:
@@ -230,14 +274,17 @@ def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
         if batch is None:
             raise CannotPredict(Obstacle.BATCH_NOT_KNOWN)
         changes.append(ScaleBatch(what_if.batch / batch))
-    knows_bytes = measured_bytes or run.model.normal_terms().exchange.sent_bytes
-    if not knows_bytes and _takes_a_new_path(launch, what_if, resize):
-        raise CannotPredict(Obstacle.GRADIENTS_NOT_KNOWN)
-    if launch.touched_rows:
-        passes = run.model.changed(*changes).normal_terms().passes
-        if resize.ranks != len(launch.ranks) or passes != 1 or what_if.fp16 is not None or gradient_factor != 1:
-            raise CannotPredict(Obstacle.TOUCHED_ROWS)
     return changes
+
+
+def _calibration(run: ModelledRun, calibration: NetbenchResult, asked: Terms) -> Calibrate:
+    """The change that reads the calibration's curve at the size of what is to be sent."""
+    was = run.model.normal_terms()
+    payload = dataclasses.replace(asked.payload, is_fp16=was.payload.is_fp16)
+    require_fitting(
+        calibration, was.device, asked.exchange.gradient_bytes * payload.wire_bytes / was.payload.wire_bytes
+    )
+    return Calibrate(calibration, payload)
 
 
 def _takes_a_new_path(launch: Launch, what_if: WhatIf, resize: Resize) -> bool:
@@ -251,7 +298,7 @@ def _takes_a_new_path(launch: Launch, what_if: WhatIf, resize: Resize) -> bool:
 def _gradient_factor(run: ModelledRun, what_if: WhatIf) -> float:
     if not what_if.gradient_bytes:
         return 1.0
-    uncompressed_bytes = run.model.normal_terms().exchange.gradient_bytes * (2 if run.whole.launch.is_compressed else 1)
+    uncompressed_bytes = run.model.normal_terms().gradients.size_bytes
     if not uncompressed_bytes:
         raise CannotPredict(Obstacle.GRADIENTS_NOT_KNOWN)
     return what_if.gradient_bytes / uncompressed_bytes
@@ -266,22 +313,12 @@ def _assumed_transport(run: ModelledRun, what_if: WhatIf, resize: Resize) -> Tra
     return stack.usual_on(what_if.link_bits_per_s).transport
 
 
-def examples_of_a_rank(measured: MeasuredRun) -> float | None:
-    """Those of a usual step, if they were counted."""
-    examples = measured.timed.by_rank["examples"].dropna()
-    return (known(float(examples.median())) or None) if len(examples) else None
-
-
 def batch_of(measured: MeasuredRun) -> int | None:
     """A rank's batch in one pass: as it was set, or else as it was counted."""
     launch = measured.timed.launch
     batch = launch.stored_count("batch.size") or launch.stored_count("batch.tokens")
-    counted = round((examples_of_a_rank(measured) or 0) / (launch.stored_count("batch.accumulation") or 1))
+    counted = round((examples_of_a_rank(measured.timed) or 0) / (launch.stored_count("batch.accumulation") or 1))
     return batch or (counted if counted > 0 else None)
-
-
-def _changes_compression(launch: Launch, what_if: WhatIf) -> bool:
-    return what_if.fp16 is not None and what_if.fp16 != launch.is_compressed
 
 
 def require_fitting(calibration: NetbenchResult, device: str, gradient_bytes: float) -> None:
@@ -330,7 +367,8 @@ def _assumptions(run: ModelledRun, model: StepModel, what_if: WhatIf, resize: Re
     launch = run.whole.launch
     terms = model.normal_terms()
     ranks_now = len(launch.ranks)
-    stack = run.model.normal_terms().stack
+    was = run.model.normal_terms()
+    stack = was.stack
     calibration = what_if.calibration
     applies = {
         Assumption.OTHER_CLUSTER: calibration is not None and not _is_of_the_same_cluster(calibration, launch),
@@ -348,8 +386,20 @@ def _assumptions(run: ModelledRun, model: StepModel, what_if: WhatIf, resize: Re
         Assumption.TRANSPORT_ASSUMED: _assumed_transport(run, what_if, resize) is not None,
         Assumption.OTHER_TRANSPORT: resize.hosts > 1 and what_if.transport not in (None, stack.transport),
         Assumption.OTHER_GRADIENTS: not math.isclose(_gradient_factor(run, what_if), 1, rel_tol=0.01),
-        Assumption.FP16: _changes_compression(launch, what_if),
-        Assumption.WINDOW_ASSUMED: ranks_now == 1 and resize.ranks > 1 and bool(launch.early_share),
+        Assumption.FP16: terms.payload.is_fp16 != was.payload.is_fp16,
+        Assumption.FACTORS: terms.payload.gathered_bytes not in (0, was.payload.gathered_bytes),
+        Assumption.NO_FACTORS: bool(what_if.factors) and not terms.payload.gathered_bytes,
+        Assumption.WHOLE_MATRICES: resize.ranks > 1 and terms.payload.may_overlap and not was.payload.may_overlap,
+        Assumption.POWER_SGD: resize.ranks > 1 and terms.sending.power_sgd_rank is not None,
+        Assumption.MATRICES_NOT_KNOWN: terms.payload.size_is_assumed,
+        Assumption.LOCAL_STEPS: resize.ranks > 1 and terms.sending.every_steps > 1,
+        Assumption.LINK_NOT_FILLED: resize.hosts > 1
+        and terms.payload_growth > FAR_FACTOR
+        and terms.exchange.least_bytes_per_s > 0,
+        Assumption.WINDOW_ASSUMED: ranks_now == 1
+        and resize.ranks > 1
+        and bool(launch.early_share)
+        and terms.payload.may_overlap,
         Assumption.COMPUTE_PROPORTIONAL: what_if.batch not in (None, batch_of(run.whole.measured)),
         Assumption.MORE_RANKS_PER_HOST: math.ceil(resize.ranks / resize.hosts)
         > math.ceil(ranks_now / len(launch.hosts)),

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class Compression(enum.StrEnum):
     NONE = "none"
     FP16 = "fp16"
+    POWER_SGD = "power_sgd"
 
 
 def _list(metavar: str, text: str) -> Any:
@@ -40,6 +41,15 @@ def predict(
     accumulation: Annotated[list[str] | None, _list("N", "Forward passes per step.")] = None,
     at: Annotated[Path | None, typer.Option(metavar="TABLE", help="Predict for each row of this CSV file.")] = None,
     compression: Annotated[Compression | None, typer.Option(help="Of the gradients on the wire.")] = None,
+    power_sgd_rank: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=256, help="Gradients travel by PowerSGD of this rank.")
+    ] = None,
+    every_steps: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1_000_000, help="Local steps: exchange after this many.")
+    ] = None,
+    factors: Annotated[
+        bool | None, typer.Option("--factors/--no-factors", help="Matrices travel as their factors where that pays.")
+    ] = None,
     no_straggler: Annotated[bool, typer.Option("--no-straggler", help="Slow ranks keep up with the others.")] = False,
     without: Annotated[
         list[str] | None, typer.Option(metavar="CAUSE", help="A cause from the report is gone, such as input.")
@@ -68,11 +78,15 @@ def predict(
     from hvbench.reports.forecast.publish import answered, checked_folder, publish_forecast
 
     _require_a_goal_that_fits(steps, examples, price)
+    _require_one_way_of_sending(compression, power_sgd_rank, every_steps)
     goal = Goal(number_lists.amount(steps, "--steps"), number_lists.amount(examples, "--examples"))
     lists = _lists(hosts, ranks, batch, accumulation, link, transport)
     choices, notes = _choices_at(at, lists) if at else _combinations(lists)
     what_if = WhatIf(
-        fp16=None if compression is None else compression is Compression.FP16,
+        compression=compression.value if compression else None,
+        power_sgd_rank=power_sgd_rank,
+        every_steps=every_steps,
+        factors=factors,
         calibration=load_calibration(calibration) if calibration else None,
         no_straggler=no_straggler,
         without=tuple(without or ()),
@@ -107,6 +121,13 @@ def _require_a_goal_that_fits(steps: str | None, examples: str | None, price: fl
         raise UserError(f"--price {price:g} is outside 0 to {MAX_PRICE:,.0f}.")
     if price is not None and not (steps or examples):
         raise UserError("--price needs --steps or --examples, which say how much there is to train.")
+
+
+def _require_one_way_of_sending(compression: Compression | None, rank: int | None, every_steps: int | None) -> None:
+    if rank and compression not in (None, Compression.POWER_SGD):
+        raise UserError(f"--power-sgd-rank cannot go with --compression {compression}.")
+    if (every_steps or 1) > 1 and (rank or compression not in (None, Compression.NONE)):
+        raise UserError("Local steps send the weights whole, so --every-steps cannot go with a compression.")
 
 
 def _lists(

@@ -16,7 +16,7 @@ from hvbench.launch.commands import Start
 
 Value = TypeVar("Value")
 Scaling = Literal["weak", "strong", "strong_steps"]
-Exchange = Literal["vanilla", "wait_free", "compressed"]
+Exchange = Literal["vanilla", "wait_free", "compressed", "power_sgd"]
 Engine = Literal["horovod", "ddp", "multi_worker", "plain_horovod"]
 Ranks = Annotated[int, Field(ge=1, le=1024)]
 _AXIS_OF_SETTING = {

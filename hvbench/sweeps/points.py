@@ -26,6 +26,7 @@ _SETTINGS_BY_EXCHANGE: dict[Exchange, Settings] = {
     "vanilla": {"exchange.mode": "vanilla", "exchange.compression": None},
     "wait_free": {"exchange.mode": "wait_free", "exchange.compression": None},
     "compressed": {"exchange.mode": "wait_free", "exchange.compression": "fp16"},
+    "power_sgd": {"exchange.mode": "wait_free", "exchange.compression": "power_sgd"},
 }
 
 
@@ -209,4 +210,6 @@ def _scaled(alone: RunConfig, scaling: Scaling, batch: int, ranks: int) -> _Scal
 
 
 def _exchange_of(config: RunConfig) -> Exchange:
+    if config.exchange.compression == "power_sgd":
+        return "power_sgd"
     return "compressed" if config.exchange.compression == "fp16" else config.exchange.mode

@@ -60,12 +60,16 @@ def write_launch(
     foreign_bytes_per_s=0,
     process=lambda rank, age_s: {},
     facts=lambda launch: None,
+    exchanged_bytes=GRADIENT_BYTES,
+    every_steps=1,
+    meeting_s=0.0,
 ):
     """Ranks are spread evenly over `hosts`. The first step takes 10 s more; a pause is a 3 s save.
 
     `changed` is (steps, their own compute_s or exchange_s). `queue_bytes` stand in line during `queued_share` of the
     exchange. `process` gives more columns of a rank's samples, and `facts` edits the manifest. With `hidden_s` the
     exchange is wait-free: it may start 0.6 s before the end of compute, and does start `hidden_s` before.
+    With `every_steps`, only the last of so many steps exchanges, and the others take `meeting_s` for that.
     """
     run, ranks = RunDirectory(path), len(compute_s)
     exchange = {"exchange.mode": "vanilla" if hidden_s is None else "wait_free"}
@@ -81,6 +85,8 @@ def write_launch(
     now_s, corners = started_s + STARTUP_S, [(started_s, 0)]
     for done, step in enumerate(range(start_step, start_step + steps)):
         compute_s, exchange_s = (usual | (changed[1] if step in changed[0] else {})).values()
+        exchanges = (step + 1) % every_steps == 0
+        exchange_s = exchanges * exchange_s + meeting_s
         busy_s = np.add(compute_s, input_s[:ranks] + (0.0,) * (ranks - len(input_s)))
         extra_s = 10.0 * (done == 0)
         step_s = busy_s.max() + extra_s + exchange_s
@@ -92,16 +98,18 @@ def write_launch(
                     "compute_s": compute_s[rank] + extra_s,
                     "wait_s": step_s - busy_s[rank] - extra_s,
                     "compute_cpu_s": cpu_share and cpu_share[rank] * compute_s[rank],
-                    "wait_cpu_s": exchange_cpu_s,
+                    "wait_cpu_s": exchange_cpu_s and exchanges * exchange_cpu_s,
                 }
                 | ({} if hidden_s is None else {"overlap_s": hidden_s, "overlap_window_s": 0.6, "overlap_cpu_s": 0.0})
             )
             row = {"time_s": now_s, "step": step, "rank": rank, "step_s": step_s, "examples": 50, "skipped": 0}
-            learning = {"global_loss": 2 / (1 + step / 10), "learning_rate": 1e-4, "exchanged_bytes": GRADIENT_BYTES}
-            writer.append([row | phases | learning])
+            learning = {"global_loss": 2 / (1 + step / 10), "learning_rate": 1e-4}
+            writer.append([row | phases | learning | {"exchanged_bytes": exchanges * exchanged_bytes}])
         now_s += step_s
-        sending_s = exchange_s + (hidden_s or 0.0)
-        corners += [(now_s - sending_s, done * sent_bytes_per_step), (now_s, (done + 1) * sent_bytes_per_step)]
+        if exchanges:
+            sending_s = exchange_s - meeting_s + (hidden_s or 0.0)
+            sent_bytes = corners[-1][1]
+            corners += [(now_s - sending_s, sent_bytes), (now_s, sent_bytes + sent_bytes_per_step)]
         if pause_every and (step + 1) % pause_every == 0:
             saves.append([{"time_s": now_s, "step": step + 1, "duration_s": 3.0, "name": f"step-{step + 1}"}])
             now_s += 3.0
@@ -138,6 +146,7 @@ def write_launch(
         controller="gloo",
         collectives="gloo",
         parameters=GRADIENT_BYTES // 4,
+        exchanges_every_steps=every_steps,
         data=DataFacts(kind="images", path="/data", fingerprint="f", splits={"train": data}),
         hosts=[
             HostFacts(

@@ -5,14 +5,20 @@ import statistics
 from collections import Counter
 
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.evidence.link_fault import LinkReason
 from hvbench.analysis.model import exchange_changes as changes
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.link_changes import DropBadLinks, LinkLikeTheOthers, UseFabric
+from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, Sending, can_be_set
+from hvbench.analysis.model.sending_changes import Compress, LocalSteps, PowerSgd, SendingChange, UseFactors
 from hvbench.analysis.model.work_changes import Accumulate
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
 # More passes would gain more, but few models learn as well with a batch that is larger still.
 _LESS_OFTEN = Accumulate(4)
+# This leaves little of an exchange, and the ranks' weights have little time to drift apart.
+_LOCAL_STEPS = 16
+_MORE_LOCAL_STEPS_FACTOR = 4
 _LINKS_FOR_SALE_BITS_PER_S = (1e9, 10e9, 25e9, 100e9, 200e9, 400e9, 800e9)
 _WORTH_BUYING_FACTOR = 1.8
 # On a faster link, converting and adding in float16 takes a slow CPU longer than the halved bytes save.
@@ -46,9 +52,28 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     if evidence.has_phases and launch.config.get("exchange.mode") == "vanilla":
         remedies.append(changes.WaitFree())
     is_on_cpus = any(rank.device == "cpu" for rank in launch.ranks)
-    if not launch.is_compressed and (not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S):
-        remedies.append(changes.Compress())
-    return (*remedies, _LESS_OFTEN)
+    sending = Sending.of(launch)
+    fp16_pays = not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S
+    if fp16_pays and not sending.fp16 and not sending.is_inexact:
+        remedies.append(Compress())
+    return (*remedies, *_using_factors(evidence), _LESS_OFTEN, *_inexact_ways(evidence))
+
+
+def _using_factors(evidence: Evidence) -> list[Change]:
+    """For a run that has them switched off. Where they would not pay, they gain nothing and are left out."""
+    can_use_them = any(matrix.factor_bytes for matrix in evidence.launch.matrices)
+    return [UseFactors()] if can_use_them and not Sending.of(evidence.launch).factors else []
+
+
+def _inexact_ways(evidence: Evidence) -> list[Change]:
+    """They are worth their risk only where the link's rate is known to be the limit."""
+    if evidence.link_fault and evidence.link_fault.reason is not LinkReason.RATE:
+        return []
+    sending = Sending.of(evidence.launch)
+    ways: list[SendingChange] = [LocalSteps(max(_LOCAL_STEPS, _MORE_LOCAL_STEPS_FACTOR * sending.every_steps))]
+    if not sending.is_inexact:
+        ways.append(PowerSgd(USUAL_POWER_SGD_RANK))
+    return [way for way in ways if can_be_set(evidence.launch, way.after(sending))]
 
 
 def remedies_for_a_bad_path(evidence: Evidence, mending: Change) -> tuple[Change, ...]:
@@ -97,7 +122,7 @@ def remedies_for_a_slow_exchange(evidence: Evidence) -> tuple[Change, ...]:
         return (changes.FuseTensors(), _less_often(evidence))
     if evidence.on_gpus and launch.collectives in ("gloo", "mpi"):
         return (changes.UseNccl(), _less_often(evidence))
-    return (*_using_the_fabric(evidence), _less_often(evidence))
+    return (*_using_the_fabric(evidence), *_using_factors(evidence), _less_often(evidence))
 
 
 def joining_small_collectives(evidence: Evidence) -> changes.JoinCollectives | None:

@@ -155,7 +155,7 @@ class ModelledRun:
         )
 
     def _remedies(self, cause: PricedCause) -> list[Remedy]:
-        """The remedies that would gain something, the best first, and then those that cannot be priced."""
+        """The remedies that would gain something: the exact ones, the inexact ones, and those without a price."""
         suspicion = cause.dearest.suspicion
         priced: list[tuple[Range, Remedy]] = []
         unpriced = []
@@ -169,7 +169,7 @@ class ModelledRun:
                     priced.append((speedup, Remedy(change, speedup, mends_the_cause=False)))
             elif not self.whole.launch.touched_rows:
                 unpriced.append(Remedy(change, None, mends_the_cause=False))
-        priced.sort(key=lambda entry: -entry[0].likely)
+        priced.sort(key=lambda entry: (entry[1].change.is_inexact, -entry[0].likely))
         return [remedy for _, remedy in priced] + unpriced
 
     def _can_price(self, change: Change) -> bool:

@@ -11,7 +11,8 @@ from hvbench.analysis.evidence.link_fault import LinkReason
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Compress, NoExchange
+from hvbench.analysis.model.exchange_changes import NoExchange
+from hvbench.analysis.model.sending_changes import Compress
 from hvbench.analysis.model.work_changes import Accumulate, FullClocks
 
 _MOSTLY = 0.5

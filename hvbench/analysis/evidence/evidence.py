@@ -39,7 +39,7 @@ class Evidence(StepRecords):
     def exchange_latency_s(self) -> float:
         """The part of the exchange that neither a faster link nor faster cores would shorten."""
         waiting_s = self.link_fault.waiting_s if self.link_fault else 0.0
-        return max(waiting_s, self.launch.allreduce_latency_s or 0.0)
+        return max(waiting_s, self.meeting_s, self.launch.allreduce_latency_s or 0.0)
 
     @cached_property
     def slow_ranks(self) -> SlowRanks | None:

@@ -58,6 +58,7 @@ def gather_evidence(measured: MeasuredRun) -> Evidence:
         step=timed.chief["step"].to_numpy(),
         started_s=timed.chief["time_s"].to_numpy(),
         span_steps=timed.steps_per_row,
+        only_meets=timed.only_meets,
         step_s=Readings(timed.chief["step_s"].to_numpy()),
         exchange_s=Readings(timed.exchange_s),
         transfer_s=Readings(timed.transfer_s),

@@ -72,7 +72,7 @@ def find_link_fault(records: StepRecords) -> LinkFault | None:
     full_hosts = link_state.hosts_at_their_rate(records)
     if full_hosts:
         return _at_advertised_rate(records, full_hosts)
-    if LinkLoad.of(records.measured.network).would_fill(records.transfer_s.mean):
+    if records.sending_s > 0 and LinkLoad.of(records.measured.network).would_fill(records.sending_s):
         return LinkFault(reason=LinkReason.RATE, is_estimate=True)
     all_paths = paths_of(records)
     paths = carrying_gradients(all_paths)
@@ -92,7 +92,7 @@ def find_link_fault(records: StepRecords) -> LinkFault | None:
 
 def _is_filled(records: StepRecords, path: Path) -> bool:
     """Whether the bytes stand in a queue on the way, and leave it so slowly that this is much of the exchange."""
-    if not (_has_a_queue(path) and path.wire_s >= _MUCH * records.transfer_s.mean):
+    if not (_has_a_queue(path) and path.wire_s >= _MUCH * records.sending_s):
         return False
     if path.queueing_s >= _DEEP_QUEUE_FACTOR * path.least_round_trip_s:
         return True

@@ -32,7 +32,7 @@ def send_rates(records: StepRecords) -> SendRates:
     host = int(np.nan_to_num(records.sent_bytes.means).argmax())
     job_bytes = float(_job_bytes(records)[host])
     foreign_bytes = max(0.0, float(records.sent_bytes.means[host]) - job_bytes)
-    return SendRates(job_bytes / (records.transfer_s.mean or math.nan), foreign_bytes / records.step_s.mean)
+    return SendRates(job_bytes / (records.sending_s or math.nan), foreign_bytes / records.step_s.mean)
 
 
 def _job_bytes(records: StepRecords) -> np.ndarray:
@@ -45,7 +45,7 @@ def _job_bytes(records: StepRecords) -> np.ndarray:
 
 def hosts_at_their_rate(records: StepRecords) -> list[str]:
     """The hosts whose interface runs near its advertised rate during the exchange."""
-    return _hosts_that_need(records, NEAR_LINK_RATE * records.transfer_s.mean)
+    return _hosts_that_need(records, NEAR_LINK_RATE * records.sending_s) if records.sending_s > 0 else []
 
 
 def may_be_full(records: StepRecords) -> bool:
@@ -67,9 +67,9 @@ def _hosts_that_need(records: StepRecords, seconds: float) -> list[str]:
 
 def queued_share(records: StepRecords) -> float | None:
     """The share of the exchange in which bytes stood in line for a link, or None if no queue was sampled."""
-    if not records.transfer_s.mean > 0 or not records.link_queued_s.is_known:
+    if not records.sending_s > 0 or not records.link_queued_s.is_known:
         return None
-    return float(np.clip(np.nanmax(records.link_queued_s.means) / records.transfer_s.mean, 0, 1))
+    return float(np.clip(np.nanmax(records.link_queued_s.means) / records.sending_s, 0, 1))
 
 
 def queues_fill_the_exchange(records: StepRecords) -> bool:
@@ -78,7 +78,7 @@ def queues_fill_the_exchange(records: StepRecords) -> bool:
     if queued is None:
         return False
     # Bytes also queue for a moment in an exchange that runs as fast as the CPUs allow.
-    transfer_s = records.transfer_s.mean
+    transfer_s = records.sending_s
     if queued * transfer_s * len(records.step) < _MIN_QUEUED_SAMPLES * (records.launch.period_s or 0):
         return False
     if is_mostly_copying(records):

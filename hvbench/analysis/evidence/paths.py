@@ -84,6 +84,8 @@ def _path(records: StepRecords, samples: SampleArrays, sender: str, receiver: st
     def rise(column: str) -> float:
         return float(np.nansum(np.diff(samples[column])[counts].clip(min=0)))
 
+    # Between the exchanges of local steps a link is idle, and shows neither its queue nor its rate.
+    is_sending = is_inside & ~records.only_meets[records.started_s.searchsorted(times_s, side="right") - 1]
     least_round_trip_s = _median(samples["round_trip_s"][is_inside])
     return Path(
         sender=sender,
@@ -92,8 +94,8 @@ def _path(records: StepRecords, samples: SampleArrays, sender: str, receiver: st
         packets=rise("packets"),
         lost_packets=max(0.0, rise("retransmissions") - rise("needless_retransmissions")),
         least_round_trip_s=least_round_trip_s,
-        queueing_s=_median(samples["recent_round_trip_s"][is_inside]) - least_round_trip_s,
-        delivery_bytes_per_s=_median(samples["delivery_bytes_per_s"][is_inside]) or math.nan,
+        queueing_s=_median(samples["recent_round_trip_s"][is_sending]) - least_round_trip_s,
+        delivery_bytes_per_s=_median(samples["delivery_bytes_per_s"][is_sending]) or math.nan,
         busy_s=(rise("busy_s") - rise("receiver_limited_s")) / steps,
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hvbench.analysis.evidence.readings import Readings
 from hvbench.analysis.measures.gpus import GpuUse
+from hvbench.analysis.measures.local_steps import meeting_s
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.rundir.manifest import Launch
 
@@ -25,6 +26,8 @@ class StepRecords:
     started_s: np.ndarray
     span_steps: np.ndarray
     """How many steps the row stands for. A log may give only the mean of every hundred."""
+    only_meets: np.ndarray
+    """Whether the step is a local one, in which the ranks meet and exchange nothing."""
     step_s: Readings
     exchange_s: Readings
     """The part of the exchange that the step waits for."""
@@ -116,6 +119,16 @@ class StepRecords:
     def has_phases(self) -> bool:
         """Whether the wait for the other ranks was timed apart from each rank's work."""
         return bool(self.launch.ranks) and self.exchange_s.is_known
+
+    @property
+    def meeting_s(self) -> float:
+        """The part of a mean exchange that local steps have too, and in which no gradients travel."""
+        return meeting_s(self.exchange_s.values, self.only_meets)
+
+    @property
+    def sending_s(self) -> float:
+        """The time of a mean step in which gradients travel."""
+        return self.transfer_s.mean - self.meeting_s
 
     @property
     def beside_work_s(self) -> np.ndarray:

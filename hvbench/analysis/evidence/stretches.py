@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hvbench.analysis.evidence.evidence import Evidence
+from hvbench.analysis.measures.local_steps import round_steps, spread_over_rounds
 
 SLOWER_BY = 0.25
 _MIN_WINDOW_STEPS = 5
@@ -15,13 +16,14 @@ _MIN_WINDOW_S = 2.0
 _MIN_LOST_S = 2.0
 _MIN_LOST_SHARE = 0.001
 _MAX_STRETCHES = 8
+_MIN_ROUNDS = 3
 
 
 def steady_stretches(evidence: Evidence) -> list[Evidence]:
     """The steps of normal speed, and then each slow stretch."""
     if not can_have_slowdowns(evidence):
         return [evidence]
-    slow = slow_stretches(evidence.step_s.values)
+    slow = slow_stretches(_paces_s(evidence))
     if not slow:
         return [evidence]
     is_normal = np.ones(len(evidence.step), bool)
@@ -32,7 +34,12 @@ def steady_stretches(evidence: Evidence) -> list[Evidence]:
 
 def can_have_slowdowns(evidence: Evidence) -> bool:
     """Whether the steps were timed one by one, and are enough to tell a slow stretch from the rest."""
-    return evidence.measured.timed.is_by_rank and _is_long_enough(evidence.step_s.values)
+    has_rounds = len(evidence.step) >= _MIN_ROUNDS * round_steps(evidence.launch)
+    return evidence.measured.timed.is_by_rank and has_rounds and _is_long_enough(_paces_s(evidence))
+
+
+def _paces_s(evidence: Evidence) -> np.ndarray:
+    return spread_over_rounds(evidence.step_s.values, evidence.step, evidence.launch)
 
 
 def slow_stretches(step_s: np.ndarray) -> list[slice]:

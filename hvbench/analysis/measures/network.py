@@ -12,6 +12,7 @@ from hvbench.analysis.measures.correlation import Correlation, correlation
 from hvbench.analysis.measures.counters import sample_rates
 from hvbench.analysis.measures.fabric import port_rates
 from hvbench.analysis.measures.links import FABRIC, Link, is_local, may_span_hosts
+from hvbench.analysis.measures.local_steps import meeting_s, round_steps
 from hvbench.analysis.measures.missing import known, known_max, known_mean
 from hvbench.analysis.measures.steps import TimedSteps, mean_of
 from hvbench.rundir import tables
@@ -147,9 +148,9 @@ def expected_range(launch: Launch, gradient_bytes: float) -> ByteRange:
     return ByteRange(gradient_bytes, most_bytes)
 
 
-def gradient_bytes_of(run: Run) -> float:
+def gradient_bytes_of(run: Run, timed: TimedSteps) -> float:
     """The gradients' size in a mean step as recorded, or else a float32 for each parameter, or else NaN."""
-    steps = run[tables.STEPS]
+    steps = timed.chief if round_steps(timed.launch) > 1 else run[tables.STEPS]
     recorded_bytes = steps["exchanged_bytes"][steps["launch"] == steps["launch"].max()].mean()
     if not math.isnan(recorded_bytes):
         return float(recorded_bytes)
@@ -160,7 +161,7 @@ def needed_bytes_per_s(run: Run, timed: TimedSteps) -> float:
     """The mean rate at which the busiest host must send to keep up with the steps. NaN if that is not known."""
     if not timed.mean_s:
         return math.nan
-    return expected_bytes_per_step(timed.launch, gradient_bytes_of(run)) / timed.mean_s
+    return expected_bytes_per_step(timed.launch, gradient_bytes_of(run, timed)) / timed.mean_s
 
 
 def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
@@ -172,10 +173,11 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
     busiest = _busiest(hosts)
     traffic = busiest or HostTraffic(host="")
 
-    gradient_bytes = gradient_bytes_of(run)
+    gradient_bytes = gradient_bytes_of(run, timed)
     expected_bytes = expected_bytes_per_step(launch, gradient_bytes)
     exchange_s = mean_of(timed.exchange_s)
     transfer_s = mean_of(timed.transfer_s)
+    sending_s = transfer_s - meeting_s(timed.exchange_s, timed.only_meets)
     job_bytes = traffic.own_bytes_per_step or traffic.sent_bytes_per_step
     expected = expected_range(launch, gradient_bytes)
     if job_bytes and job_bytes < FEWEST_GRADIENT_SHARE * expected_bytes:
@@ -204,7 +206,7 @@ def network(run: Run, timed: TimedSteps, links: dict[str, Link]) -> Network:
         idle_fabric_bits_per_s=_idle_fabric_bits_per_s(launch, traffic, has_the_gradients=bool(job_bytes)),
         exchange_s=known(exchange_s),
         hidden_exchange_s=known(transfer_s - exchange_s),
-        exchange_bytes_per_s=known(job_bytes / transfer_s) if job_bytes and transfer_s > 0 else None,
+        exchange_bytes_per_s=known(job_bytes / sending_s) if job_bytes and sending_s > 0 else None,
         rate_is_lower_bound=transfer_s > exchange_s and any(rank.device == "gpu" for rank in launch.ranks),
         allreduce_s=known_mean(timed.chief["allreduce_s"].to_numpy()),
         allreduce_latency_s=launch.allreduce_latency_s,

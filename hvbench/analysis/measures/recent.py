@@ -1,11 +1,13 @@
 """What a run is doing now: the report's measures, taken over its last steps and seconds alone."""
 
+import math
 from dataclasses import dataclass
 
 import pandas as pd
 
 from hvbench.analysis.measures.counters import mean_rate
 from hvbench.analysis.measures.links import Link, gradient_links
+from hvbench.analysis.measures.local_steps import round_steps
 from hvbench.analysis.measures.missing import known, known_max, known_mean
 from hvbench.analysis.measures.network import needed_bytes_per_s
 from hvbench.analysis.measures.steps import TimedSteps, is_compiling
@@ -62,7 +64,8 @@ def recent_activity(run: Run, now_s: float) -> RecentActivity:
     timed = _recent_steps(run, steps)
     step_s = known(timed.mean_s)
 
-    span_s = max(_SPAN_S, _SPAN_IN_PERIODS * (run.last.period_s or 0), _SPAN_IN_STEPS * (step_s or 0))
+    round_s = round_steps(run.last) * (step_s or 0)
+    span_s = max(_SPAN_S, _SPAN_IN_PERIODS * (run.last.period_s or 0), _SPAN_IN_STEPS * round_s)
     links = gradient_links(run, timed, expected_bytes_per_s=known(needed_bytes_per_s(run, timed)) or 0.0)
     stepping = set(timed.by_rank["rank"])
     ranks = [rank for rank in rank_times(timed) if rank.rank in stepping]
@@ -87,7 +90,8 @@ def _recent_steps(run: Run, steps: pd.DataFrame) -> TimedSteps:
     is_unusual = (steps["step"] == run.last.start_step) | is_compiling(steps)
     if not is_unusual.all():
         steps = steps[~is_unusual]
-    recent = steps.groupby("rank").tail(_RECENT_STEPS)
+    length = round_steps(run.last)
+    recent = steps.groupby("rank").tail(length * math.ceil(_RECENT_STEPS / length))
     return TimedSteps(run.last, by_rank=recent, chief=recent[recent["rank"] == 0])
 
 

@@ -17,6 +17,8 @@ from hvbench.analysis.measures.counters import (
     rise_per_s,
     running_total,
 )
+from hvbench.analysis.measures.local_steps import in_whole_rounds, round_steps
+from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.waiting import exchange_seconds
 from hvbench.rundir import tables
 from hvbench.rundir.manifest import Launch
@@ -124,6 +126,17 @@ class TimedSteps:
         # Where only the window was timed, it is either full, or what is left after it is just the last bucket.
         early_buckets_s = self.exchange_s * early_share / max(1 - early_share, 1e-9)
         return self.exchange_s + np.minimum(self.of_slowest_rank("overlap_window_s"), early_buckets_s)
+
+    @cached_property
+    def only_meets(self) -> np.ndarray:
+        """Whether each step is a local one, in which the ranks meet and exchange nothing."""
+        return (self.chief["exchanged_bytes"].to_numpy() == 0) & (round_steps(self.launch) > 1)
+
+    @property
+    def lacks_a_round(self) -> bool:
+        """Whether the steps are local ones, and too few for their mean to hold its share of an exchange."""
+        steps = self.chief["step"]
+        return round_steps(self.launch) > 1 and not steps.max() - steps.min() + 1 >= round_steps(self.launch)
 
     def of_slowest_rank(self, column: str) -> np.ndarray:
         """One of the overlap's columns, from the slowest rank of each step. Where it is empty, nothing overlapped.
@@ -248,6 +261,12 @@ def mean_of(values: np.ndarray) -> float:
     return float(taken.mean()) if taken.size else math.nan
 
 
+def examples_of_a_rank(timed: TimedSteps) -> float | None:
+    """Those of a usual step, if they were counted."""
+    examples = timed.by_rank["examples"].dropna()
+    return (known(float(examples.median())) or None) if len(examples) else None
+
+
 def steps_per_row(steps: pd.DataFrame) -> pd.Series:
     """How many steps each row stands for. In a long run, a row may be a sample from several."""
     return steps["span_steps"].fillna(1) * steps["sampled_from"].fillna(1)
@@ -282,7 +301,7 @@ def timed_steps(run: Run) -> TimedSteps:
     launch = run.last
     steps = run[tables.STEPS]
     if shares_clock(launch):
-        steps = _evenly_sampled(_without_warmup(run))
+        steps = _evenly_sampled(in_whole_rounds(_without_warmup(run), launch))
         ranks_per_step = len(launch.ranks)
     else:
         # A log of step times alone gives no time to its warm-up, and often holds only some of the job's ranks.
@@ -307,7 +326,10 @@ def _without_warmup(run: Run) -> pd.DataFrame:
     first_timed_steps = {}
     for number, launch in run.launches.items():
         if number in steps_per_launch.index and _setup_of(launch) == last_setup:
-            first_timed_steps[number] = launch.start_step + warmup_steps(steps_per_launch[number])
+            untimed_steps = warmup_steps(steps_per_launch[number])
+            if steps_per_launch[number] >= 2 * round_steps(launch):  # The first exchange builds its graph.
+                untimed_steps = max(untimed_steps, round_steps(launch))
+            first_timed_steps[number] = launch.start_step + untimed_steps
     is_warm = steps["step"] >= steps["launch"].map(first_timed_steps)
     is_timed = is_warm & ~is_compiling(steps)
     recompiling_steps = steps.loc[is_timed & (steps["compile_s"] > 0), "step"].unique()

@@ -12,6 +12,8 @@ class Change(ABC):
 
     needs_dense_gradients: ClassVar[bool] = False
     """Whether the change is modelled only for gradients whose size does not depend on the batch."""
+    is_inexact: ClassVar[bool] = False
+    """Whether the update is then no longer that of one rank with the whole batch."""
 
     @abstractmethod
     def apply(self, terms: Terms) -> Terms:

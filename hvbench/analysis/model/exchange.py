@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from hvbench.analysis.model.backends import Backend, Figure, Stack
+from hvbench.analysis.model.payload import Payload
 from hvbench.rundir.allreduce_traffic import ring_share
 
 # A rank that is woken for a few packets at a time spends more CPU on each byte.
@@ -62,6 +63,8 @@ class Exchange:
     software_is_measured: bool = False
     payload_bytes_per_s: float = math.nan
     """The rate at which the link carries gradients. It is NaN if it is not known."""
+    least_bytes_per_s: float = math.nan
+    """The rate that the link was seen to reach, if it was not full. It may be no faster than that."""
 
     @classmethod
     def among(cls, ranks: Figure, hosts: Figure, backend: Backend, gradient_bytes: Figure) -> Self:
@@ -109,11 +112,28 @@ class Exchange:
         return np.fmax(np.fmax(after_the_window_s, last_bucket_s), on_the_cores_s)
 
     def on_a_link_of(self, bits_per_s: Figure) -> Self:
-        return dataclasses.replace(self, payload_bytes_per_s=self.payload_share * bits_per_s / 8)
+        payload_bytes_per_s = self.payload_share * bits_per_s / 8
+        return dataclasses.replace(self, payload_bytes_per_s=payload_bytes_per_s, least_bytes_per_s=math.nan)
 
     def compressed(self, byte_factor: Figure, software_factor: Figure) -> Self:
         return dataclasses.replace(
             self, sent_bytes=self.sent_bytes * byte_factor, software_s=self.software_s * software_factor
+        )
+
+    def carrying(self, payload: Payload, instead_of: Payload) -> Self:
+        """The exchange of another payload among the same ranks, apart from its latency."""
+        growth = payload.handled_bytes / instead_of.handled_bytes
+        software_s = self.software_s * growth
+        if growth > 1 and self.gradient_bytes:
+            # Much of a small exchange does not depend on its size, so further bytes cost at most what is usual.
+            software_s = self.software_s + (growth - 1) * min(self.software_s, self.assumed_software_s)
+        fp16_extra = self.backend.fp16_software_factor - 1
+        wire_growth = payload.wire_bytes / instead_of.wire_bytes
+        return dataclasses.replace(
+            self,
+            gradient_bytes=self.gradient_bytes * wire_growth,
+            sent_bytes=self.sent_bytes * wire_growth,
+            software_s=software_s * (1 + fp16_extra * payload.fp16_share) / (1 + fp16_extra * instead_of.fp16_share),
         )
 
     @classmethod
@@ -144,6 +164,7 @@ class Exchange:
             least_rate = measured.sent_bytes / max((1 - serial_share) * rest_s, 1e-9)
             if least_rate > rate:
                 rate = least_rate
+            exchange = dataclasses.replace(exchange, least_bytes_per_s=least_rate or math.nan)
         return dataclasses.replace(
             exchange, software_s=software_s, software_is_measured=software_is_measured, payload_bytes_per_s=rate
         )
@@ -174,6 +195,7 @@ class Exchange:
             software_s=software_s,
             software_is_measured=self.software_is_measured,
             payload_bytes_per_s=self.payload_bytes_per_s,
+            least_bytes_per_s=self.least_bytes_per_s,
         )
 
 

@@ -9,14 +9,12 @@ from hvbench.analysis.model.backends import Backend
 from hvbench.analysis.model.calibration import calibrated_stack, measured_exchange
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.exchange import Exchange, Overlap
-from hvbench.analysis.model.fitting import assumed_window_s
+from hvbench.analysis.model.payload import Payload
 from hvbench.analysis.model.terms import ASSUMED_DOUBT, MODELLED_DOUBT, Lean, Terms
 from hvbench.rundir.manifest import Transport
 from hvbench.rundir.netbench_result import NetbenchResult
 
 USUAL_LATENCY_S = 0.005
-# The share of the gradients' bytes that can leave before the backward pass ends, where no run showed it.
-ASSUMED_EARLY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -64,26 +62,10 @@ class StopOtherTraffic(Change):
         if not (job_rate > 0 and foreign_rate > 0):
             return terms
         # Steady traffic took its rate from the job. Traffic that fills the link took less while the job was sending.
-        sending_share = terms.evidence.transfer_s.mean / terms.evidence.step_s.mean
+        sending_share = terms.evidence.sending_s / terms.evidence.step_s.mean
         least_freed = max(0.0, foreign_rate - (1 - sending_share) * job_rate)
         freed = terms.lean.choose(best=foreign_rate, likely=(foreign_rate + least_freed) / 2, worst=least_freed)
         return FasterLink(terms.exchange.link_bits_per_s * (1 + freed / job_rate)).apply(terms)
-
-
-@dataclass(frozen=True)
-class Compress(Change):
-    """The gradients travel as float16, or with `to_fp16` false, no longer do."""
-
-    needs_dense_gradients = True
-    to_fp16: bool = True
-
-    def apply(self, terms: Terms) -> Terms:
-        software_factor = terms.exchange.backend.fp16_software_factor
-        if self.to_fp16:
-            exchange = terms.exchange.compressed(1 / 2, software_factor)
-        else:
-            exchange = terms.exchange.compressed(2, 1 / software_factor)
-        return dataclasses.replace(terms, exchange=exchange, software_doubt=ASSUMED_DOUBT)
 
 
 @dataclass(frozen=True)
@@ -104,9 +86,7 @@ class WaitFree(Change):
     """Gradients that were exchanged after the backward pass leave during it."""
 
     def apply(self, terms: Terms) -> Terms:
-        window_s = assumed_window_s(terms.evidence) * terms.lean.choose(best=1.5, likely=1.0, worst=0.0)
-        overlap = Overlap(ASSUMED_EARLY_SHARE, window_s, shares_cores=terms.device == "cpu")
-        return dataclasses.replace(terms, overlap=overlap)
+        return dataclasses.replace(terms, overlap=terms.assumed_overlap())
 
 
 @dataclass(frozen=True)
@@ -216,11 +196,21 @@ class Calibrate(Change):
     """The exchange is the one that a benchmark measured. `Resize` must follow, to say among how many ranks."""
 
     result: NetbenchResult
+    payload: Payload | None = None
+    """What the job is to send, if that is of another size than what the run sent."""
 
     def apply(self, terms: Terms) -> Terms:
         stack = calibrated_stack(self.result, terms.stack)
-        exchange = Exchange.explaining(measured_exchange(self.result, stack, terms.exchange.gradient_bytes))
+        # A benchmark times one allreduce.
+        payload = dataclasses.replace(self.payload or terms.timed_payload, collectives=1.0)
+        size_bytes = terms.exchange.gradient_bytes * payload.wire_bytes / terms.timed_payload.wire_bytes
+        exchange = Exchange.explaining(measured_exchange(self.result, stack, size_bytes))
         doubt = MODELLED_DOUBT if exchange.software_is_measured else ASSUMED_DOUBT
         return dataclasses.replace(
-            terms, stack=stack, exchange=exchange, unmodelled_exchange_s=0.0, software_doubt=doubt
+            terms,
+            stack=stack,
+            exchange=exchange,
+            timed_payload=payload,
+            unmodelled_exchange_s=0.0,
+            software_doubt=doubt,
         )

@@ -11,11 +11,20 @@ from hvbench.analysis.evidence.link_state import copying_s, displaced_compute_s,
 from hvbench.analysis.measures.network import Network
 from hvbench.analysis.model.backends import Backend, Stack
 from hvbench.analysis.model.exchange import Exchange, MeasuredExchange, Overlap
-from hvbench.analysis.model.terms import ASSUMED_DOUBT, LEAST_DRIFT, LINK_DOUBT, UNSURE_LINK_DOUBT, Lean, Terms
+from hvbench.analysis.model.payload import Gradients, Payload
+from hvbench.analysis.model.sending import Sending
+from hvbench.analysis.model.terms import (
+    ASSUMED_DOUBT,
+    LEAST_DRIFT,
+    LINK_DOUBT,
+    UNSURE_LINK_DOUBT,
+    Lean,
+    Terms,
+    assumed_window_s,
+    passes_of,
+)
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 
-# The end of a pass in which gradients can leave, where no exchange measured it.
-ASSUMED_WINDOW_SHARE = 0.4
 # However full its link, a job without phases is taken to compute alone for this share of a step.
 _LEAST_COMPUTE_SHARE = 0.05
 # The backward pass, which can hide an exchange, takes about twice as long as the forward pass, which cannot.
@@ -50,7 +59,9 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
     last_s = (evidence.beside_work_s + work_s).max(axis=1)
 
     overlap = _overlap(evidence)
-    measured_exchange = _measured_exchange(evidence, overlap)
+    gradients = Gradients.of_run(evidence.measured, "gpu" if evidence.on_gpus else "cpu")
+    payload = _timed_payload(evidence, gradients)
+    measured_exchange = _measured_exchange(evidence, overlap, payload)
     exchange = Exchange.explaining(measured_exchange)
     # Nothing says whether the user's code, and the collecting and compiling that come with it, follow each pass.
     with_each_pass_s = np.nansum([evidence.user_code_s.mean, evidence.gc_s.mean, evidence.compile_s.mean])
@@ -66,7 +77,10 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
         compile_s=evidence.compile_s.or_zero,
         work_s=work_s,
         stack=measured_exchange.stack,
+        gradients=gradients,
+        sending=Sending.of(launch),
         exchange=exchange,
+        timed_payload=payload,
         overlap=overlap,
         saving_s=evidence.saving_s.mean,
         between_steps_s=evidence.between_steps_s.mean,
@@ -78,10 +92,9 @@ def _fit_to_phases(evidence: Evidence) -> Terms:
     )
 
 
-def assumed_window_s(evidence: Evidence) -> float:
-    """The end of a step's last pass in which gradients could leave, for a run in which none did."""
-    passes = evidence.launch.stored_count("batch.accumulation") or 1
-    return ASSUMED_WINDOW_SHARE * evidence.compute_s.mean / passes
+def _timed_payload(evidence: Evidence, gradients: Gradients) -> Payload:
+    launch = evidence.launch
+    return gradients.recorded_payload(Sending.of(launch), max(1, len(launch.ranks)), passes_of(evidence))
 
 
 def _overlap(evidence: Evidence) -> Overlap:
@@ -97,12 +110,12 @@ def _overlap(evidence: Evidence) -> Overlap:
     )
 
 
-def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange:
+def _measured_exchange(evidence: Evidence, overlap: Overlap, payload: Payload) -> MeasuredExchange:
     launch = evidence.launch
     network = evidence.measured.network
     value_bytes = FLOAT32_BYTES // 2 if launch.is_compressed else FLOAT32_BYTES
     seconds = evidence.transfer_s.mean
-    sent_bytes = send_rates(evidence).job_bytes_per_s * seconds
+    sent_bytes = send_rates(evidence).job_bytes_per_s * evidence.sending_s
     if len(launch.hosts) == 1:
         sent_bytes = 0.0
     elif not sent_bytes > 0:
@@ -121,7 +134,7 @@ def _measured_exchange(evidence: Evidence, overlap: Overlap) -> MeasuredExchange
         stack=stack,
         gradient_bytes=gradient_bytes,
         sent_bytes=sent_bytes,
-        latency_s=evidence.exchange_latency_s,
+        latency_s=max(evidence.exchange_latency_s, payload.collectives * (launch.allreduce_latency_s or 0.0)),
         cpu_s=copying_s(evidence),
         link_is_full=evidence.link_is_full,
         advertised_bytes_per_s=_claimed_bytes_per_s(network),
@@ -150,6 +163,7 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         work_s = np.full((1, 1), np.nan_to_num(evidence.measured.timed.mean_s, nan=1.0))
     ranks = max(1, len(evidence.launch.ranks))
     stack = Stack.of_run(evidence.measured)
+    gradients = Gradients.of_run(evidence.measured, stack.device)
     return Terms(
         evidence=evidence,
         lean=Lean.LIKELY,
@@ -161,7 +175,10 @@ def _fit_to_whole_steps(evidence: Evidence) -> Terms:
         compile_s=compile_s,
         work_s=work_s,
         stack=stack,
+        gradients=gradients,
+        sending=Sending.of(evidence.launch),
         exchange=Exchange(ranks, len(evidence.launch.hosts), Backend.of(stack)),
+        timed_payload=_timed_payload(evidence, gradients),
         overlap=Overlap(),
         saving_s=float(np.nan_to_num(evidence.saving_s.mean)),
         between_steps_s=float(np.nan_to_num(evidence.between_steps_s.mean)),

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from hvbench.analysis.measures.local_steps import spread_over_rounds
 from hvbench.analysis.measures.steps import TimedSteps
 from hvbench.analysis.measures.uncertainty import Estimate, estimate, margin
 
@@ -43,6 +44,7 @@ def speed_of(timed: TimedSteps, unit: WorkUnit) -> Estimate:
     all_ranks_recorded = timed.chief["step"].isin(timed.by_rank["step"]).to_numpy()
     steps_in_row = timed.span_steps[all_ranks_recorded]
     seconds = timed.chief["step_s"].to_numpy()[all_ranks_recorded] * steps_in_row
+    seconds = spread_over_rounds(seconds, timed.chief["step"].to_numpy()[all_ranks_recorded], timed.launch)
     work = steps_in_row if unit == "steps" else np.sum(timed.matrix(unit)[all_ranks_recorded], axis=1)
     speed = work.sum() / seconds.sum()
     return estimate(speed + (work - speed * seconds) / seconds.mean())

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Compress, ExchangeOncePerStep, WaitFree
+from hvbench.analysis.model.exchange_changes import ExchangeOncePerStep, WaitFree
 from hvbench.analysis.model.host_changes import FewerLaunches
+from hvbench.analysis.model.sending_changes import Compress, LocalSteps, PowerSgd, UseFactors
 from hvbench.analysis.model.work_changes import Accumulate, MixedPrecision, SaveLessOften
-from hvbench.config.load import Settings
+from hvbench.config.load import Settings, assignments
 from hvbench.rundir.manifest import Launch
 
 
@@ -42,6 +43,14 @@ def _in_our_trainer(change: Change, launch: Launch) -> Spelling:
             return _setting("batch.accumulation", round(change.factor * passes))
         case Compress():
             return _setting("exchange.compression", "fp16")
+        case UseFactors():
+            return _setting("exchange.factors", True)
+        case PowerSgd():
+            return _settings({"exchange.compression": "power_sgd", "exchange.power_sgd_rank": change.rank})
+        case LocalSteps() if launch.is_compressed or launch.power_sgd_rank:
+            return _settings({"exchange.every_steps": change.every_steps, "exchange.compression": None})
+        case LocalSteps():
+            return _setting("exchange.every_steps", change.every_steps)
         case WaitFree():
             return _setting("exchange.mode", "wait_free")
         case MixedPrecision():
@@ -52,7 +61,12 @@ def _in_our_trainer(change: Change, launch: Launch) -> Spelling:
 
 
 def _setting(key: str, value: int | str) -> Spelling:
-    return Spelling(f"`--set {key}={value}`", {key: value})
+    return _settings({key: value})
+
+
+def _settings(settings: Settings) -> Spelling:
+    flags = " ".join(flag.replace("=", " ", 1) for flag in assignments(settings))
+    return Spelling(f"`{flags}`", settings)
 
 
 def _in_horovod(change: Change, launch: Launch) -> Spelling:
@@ -76,7 +90,25 @@ def _in_ddp(change: Change, launch: Launch) -> Spelling:
             return Spelling("`DDPStrategy(ddp_comm_hook=default_hooks.fp16_compress_hook)`")
         case Compress():
             return Spelling("`model.register_comm_hook(None, default_hooks.fp16_compress_hook)`")
+        case PowerSgd():
+            state = f"powerSGD_hook.PowerSGDState(None, matrix_approximation_rank={change.rank})"
+            hook = _ddp_hook(state, "powerSGD_hook.powerSGD_hook", launch)
+            return Spelling(f"{hook}, which sets in after 1,000 steps")
+        case LocalSteps():
+            state = "post_localSGD_hook.PostLocalSGDState(None, None, 100, post_local_gradient_allreduce=False)"
+            if _trainer_of(launch) == "lightning":
+                period = f", model_averaging_period={change.every_steps}"
+                return Spelling(_ddp_hook(state, f"post_localSGD_hook.post_localSGD_hook{period}", launch))
+            averager = f"PeriodicModelAverager(period={change.every_steps}, warmup_steps=100)"
+            hook = _ddp_hook(state, "post_localSGD_hook.post_localSGD_hook", launch)
+            return Spelling(f"{hook} and `PostLocalSGDOptimizer(optimizer, {averager})`, which set in after 100 steps")
     return _in_the_trainer(change, launch)
+
+
+def _ddp_hook(state: str, hook: str, launch: Launch) -> str:
+    if _trainer_of(launch) == "lightning":
+        return f"`DDPStrategy(ddp_comm_state={state}, ddp_comm_hook={hook})`"
+    return f"`model.register_comm_hook({state}, {hook})`"
 
 
 def _in_fsdp(change: Change, launch: Launch) -> Spelling:

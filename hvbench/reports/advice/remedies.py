@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hvbench import units
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model import exchange_changes as exchange
+from hvbench.analysis.model import sending_changes as sending
 from hvbench.analysis.model import work_changes as work
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.host_changes import FewerLaunches, FillGpu, HideCollectives
@@ -14,6 +15,8 @@ from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, DropHosts, Re
 from hvbench.reports.advice import links
 from hvbench.reports.advice.commands import hosts_option, prediction_command, training_command
 from hvbench.reports.advice.frameworks import framework_of
+from hvbench.reports.wording.phrases import sentences
+from hvbench.reports.wording.sending import INEXACT, MATRICES_ASSUMED
 from hvbench.terminal import shell_words
 
 _MAX_HOSTS_TO_LIST = 8
@@ -53,10 +56,21 @@ def _within_the_program(change: Change, measured: MeasuredRun) -> Advice | None:
             aim = f"Exchange only after the last of a step's {change.exchanges} passes"
         case exchange.JoinCollectives():
             aim = "Put those values into one tensor for a single collective, or sum them over the ranks less often"
-        case exchange.Compress():
+        case sending.Compress():
             aim = "Halve the bytes"
             caveat = "The gradients are rounded to float16."
             prediction = ("--compression", "fp16")
+        case sending.UseFactors():
+            aim = "Send the large matrices' gradients as their factors, which gives the same update"
+            prediction = ("--factors",)
+        case sending.PowerSgd():
+            aim = "Send an approximation of each matrix, by PowerSGD"
+            caveat = sentences(INEXACT, "" if launch.matrices else MATRICES_ASSUMED)
+            prediction = ("--compression", "power_sgd", "--power-sgd-rank", change.rank)
+        case sending.LocalSteps():
+            aim = f"Let each rank train by itself, and exchange the weights every {change.every_steps:,} steps"
+            caveat = INEXACT
+            prediction = ("--every-steps", change.every_steps)
         case exchange.WaitFree():
             aim = "Send during the backward pass"
         case work.MixedPrecision():

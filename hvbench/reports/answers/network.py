@@ -11,6 +11,7 @@ from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.answers.reply import NO_SAMPLES, NO_STEPS, AnswerState, Reply, Subject, cannot_tell, joined
 from hvbench.reports.wording.causes.exchange import idle_fabric_text
 from hvbench.reports.wording.link_load import baseline_text, estimate_text, measured_text
+from hvbench.reports.wording.sending import exchanged_text
 
 _COSTLY_SHARE = 0.1
 _CLOSE_CORRELATION = 0.5
@@ -81,8 +82,9 @@ def bottleneck(subject: Subject) -> Reply | None:
         return NO_STEPS if subject.is_hvbench_training else _without_phases(subject)
 
     share = network.exchange_s / step_s
-    gradients = f"{units.size(network.gradient_bytes)} of gradients" if network.gradient_bytes else "the gradients"
-    cost = f"Exchanging {gradients} took {share:.0%} of a step."
+    if subject.measured.timed.lacks_a_round:
+        return cannot_tell("The ranks take local steps, and too few were timed to reach from one exchange to the next.")
+    cost = f"Exchanging {exchanged_text(subject.measured)} took {share:.0%} of a step."
     if network.hidden_exchange_s:
         cost += f" For another {units.duration(network.hidden_exchange_s)} it ran beside the backward pass."
     if not facts.run.hosts_known:

@@ -12,6 +12,7 @@ from hvbench.analysis.studies.forecast.forecast import Answer, Forecast
 from hvbench.analysis.studies.forecast.next_measurement import Measurement
 from hvbench.analysis.studies.forecast.points import Place
 from hvbench.analysis.studies.forecast.pool import MAX_FITTED_POINTS, BatchMissing, NotOneJob
+from hvbench.reports.wording import sending
 from hvbench.reports.wording.phrases import sentences
 from hvbench.reports.wording.prediction import LARGER_BATCH, assumption_texts
 from hvbench.terminal import shell_words
@@ -59,6 +60,13 @@ _CAVEATS = {
     Caveat.OTHER_BATCH: "Only one batch was measured, so the work is taken to be nearly proportional to the batch.",
     Caveat.LARGER_BATCH: "A choice has a larger batch than any that was measured. It may not fit into memory.",
     Caveat.OTHER_GRADIENTS: "Gradients of another size are taken to need as much computing as the measured ones.",
+    Caveat.SENDING_NOT_MEASURED: (
+        "A choice sends in a way that no source did: as factors, as whole matrices, by PowerSGD or after local steps. "
+        "Its bytes are computed, and its arithmetic is taken to run at a usual speed."
+    ),
+    Caveat.MATRICES_NOT_KNOWN: sending.MATRICES_ASSUMED,
+    Caveat.POWER_SGD: sending.POWER_SGD,
+    Caveat.LOCAL_STEPS: sending.LOCAL_STEPS,
     Caveat.MORE_RANKS_PER_HOST: "A choice has more ranks on a host than were measured. Each needs a device of its own.",
     Caveat.THINNED: f"Of so many points, the medians of at most {MAX_FITTED_POINTS} setups were fitted.",
 }

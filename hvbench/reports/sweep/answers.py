@@ -134,7 +134,8 @@ def _largest_change_text(gains: list[_Gain], verb: str) -> str:
     if len(gains) > 1:
         share = f"up to {share}"
     doubt = ", in a single run" if largest.is_single_run else ""
-    return f"{largest.exchange.capitalize()} {verb} {share} of the run time, on {largest.ranks} ranks{doubt}."
+    exchange = largest.exchange[0].upper() + largest.exchange[1:]
+    return f"{exchange} {verb} {share} of the run time, on {largest.ranks} ranks{doubt}."
 
 
 def _learning_answer(group: SeriesGroup) -> AnsweredQuestion | None:

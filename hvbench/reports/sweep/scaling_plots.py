@@ -12,7 +12,7 @@ from hvbench.analysis.studies.speed import Interval
 from hvbench.analysis.studies.sweep.curve import PredictedPoint
 from hvbench.analysis.studies.sweep.scaling import ScaledPoint, ScaledSeries, SeriesGroup
 from hvbench.reports.drawing import axis_unit, half_figure, legend_above, to_svg
-from hvbench.reports.labels import BLUE, GREY, SERIES_COLOURS, SLATE
+from hvbench.reports.labels import BLUE, GREY, PURPLE, SERIES_COLOURS, SLATE
 from hvbench.reports.plot import Plot
 from hvbench.reports.sweep.wording import group_title, short_method_name
 
@@ -24,7 +24,7 @@ _METHODS: list[tuple[str, str | None]] = [
     ("multi_worker", None),
     ("plain_horovod", None),
 ]
-_COLOURS = dict(zip(_METHODS, SERIES_COLOURS, strict=True))
+_COLOURS = dict(zip(_METHODS, SERIES_COLOURS, strict=True)) | {("horovod", "power_sgd"): PURPLE}
 # Two labels of ranks are at least this share of the axis apart.
 _LEAST_TICK_GAP = 1 / 20
 

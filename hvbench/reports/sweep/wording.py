@@ -43,7 +43,7 @@ def _axis_text(axis: str, value: Any) -> str:
 
 
 def exchange_name(exchange: str) -> str:
-    return exchange.replace("_", "-")
+    return "PowerSGD" if exchange == "power_sgd" else exchange.replace("_", "-")
 
 
 def method_name(method: Method) -> str:

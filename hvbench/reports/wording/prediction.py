@@ -6,9 +6,10 @@ from typing import assert_never
 
 from hvbench import units
 from hvbench.analysis.model.backends import FP16_SOFTWARE_FACTOR, USUALLY_RDMA_BITS_PER_S
-from hvbench.analysis.model.fitting import ASSUMED_WINDOW_SHARE
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S, MAX_RANKS
+from hvbench.analysis.model.terms import ASSUMED_WINDOW_SHARE
 from hvbench.analysis.prediction import Assumption, CannotPredict, Obstacle, Prediction, WhatIf
+from hvbench.reports.wording import sending
 from hvbench.rundir.manifest import Launch
 
 _NOTICEABLE_PAUSE_SHARE = 0.01
@@ -49,13 +50,19 @@ def why_no_point(obstacle: Obstacle, path: Path) -> str:
     """Why a run is no source."""
     if obstacle is Obstacle.SIZE_NOT_KNOWN:
         return f"{path} does not say how many ranks trained on how many hosts. Import it with --ranks and --hosts."
+    if obstacle is Obstacle.NO_ROUND:
+        return f"{path} takes local steps, and too few were timed to hold a whole round. Record several rounds."
     return f"{path} has no timed steps, and a prediction rests on those. Record more, or import it with --step-time."
 
 
 def why_not(error: CannotPredict, what_if: WhatIf, path: str) -> str:
     match error.obstacle:
-        case Obstacle.NO_STEP | Obstacle.SIZE_NOT_KNOWN:
+        case Obstacle.NO_STEP | Obstacle.NO_ROUND | Obstacle.SIZE_NOT_KNOWN:
             return why_no_point(error.obstacle, Path(path))
+        case Obstacle.SENDING_RULED_OUT:
+            if what_if.every_steps and what_if.every_steps > 1:
+                return f"{path} cannot take local steps: sparse networks, submissions and schedule_free_adamw do not."
+            return f"{path} cannot use PowerSGD: sparse networks, submissions and sam do not."
         case Obstacle.TOUCHED_ROWS:
             return (
                 f"{path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "
@@ -149,6 +156,18 @@ def _assumption_texts(prediction: Prediction, what_if: WhatIf, launch: Launch) -
         ),
         Assumption.OTHER_GRADIENTS: "Gradients of another size are taken to need as much computing as the run's.",
         Assumption.FP16: f"fp16 halves the bytes. Copying and adding them is taken to cost {fp16_cost}.",
+        Assumption.FACTORS: (
+            "Matrices travel as their factors, whose bytes and product grow with the global batch. The product is "
+            "taken to run at a usual speed."
+        ),
+        Assumption.NO_FACTORS: "No matrix can travel as its factors here, or it would not pay.",
+        Assumption.WHOLE_MATRICES: "The gradients travel whole, which they did not in the run, so far more is sent.",
+        Assumption.POWER_SGD: sending.POWER_SGD,
+        Assumption.MATRICES_NOT_KNOWN: sending.MATRICES_ASSUMED,
+        Assumption.LOCAL_STEPS: sending.LOCAL_STEPS,
+        Assumption.LINK_NOT_FILLED: (
+            "The run sent too little to fill its link, which may be slower than it advertises. Give --link."
+        ),
         Assumption.WINDOW_ASSUMED: f"Gradients are taken to leave in the last {ASSUMED_WINDOW_SHARE:.0%} of a pass.",
         Assumption.COMPUTE_PROPORTIONAL: (
             "Compute is taken to be proportional to the batch. A small batch uses a device less well than that."

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from hvbench.analysis.model.backends import USUALLY_RDMA_BITS_PER_S, Backend, Stack
-from hvbench.analysis.model.exchange_changes import ASSUMED_EARLY_SHARE
 from hvbench.analysis.model.pooled.observations import Setup
 from hvbench.analysis.model.resize import ASSUMED_LINK_BITS_PER_S
+from hvbench.analysis.model.terms import ASSUMED_EARLY_SHARE
 
 USUAL_GRADIENT_BYTES = 100e6
 # Sizes that differ by less than about a sixth share their own factor.
@@ -99,6 +99,8 @@ PRIORS = {
     "early_share": Prior(ASSUMED_EARLY_SHARE, 2.5, is_share=True, stated=lambda setup: setup.early_share),
     "window_share": Prior(0.5, 1.8, is_share=True),
     "fp16_software_factor": Prior(lambda setup: usual_backend(setup.stack).fp16_software_factor, 1.6, key=_library),
+    "power_sgd_factor": Prior(1.0, 2.0, stated=lambda setup: None if setup.payload.size_is_assumed else 1.0),
+    "arithmetic_factor": Prior(1.0, 2.0),
     # Inside a host.
     "inside_s_per_byte": Prior(lambda setup: usual_backend(setup.stack).inside_s_per_byte, 2.5, key=_inside),
     "inside_hop_s": Prior(lambda setup: usual_backend(setup.stack).inside_hop_s, 2.5, key=_inside),

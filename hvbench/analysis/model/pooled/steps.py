@@ -39,7 +39,11 @@ class Setups:
     relative_batch: np.ndarray
     accumulation: np.ndarray
     relative_cores: np.ndarray
-    is_compressed: np.ndarray
+    handled_share: np.ndarray
+    fp16_share: np.ndarray
+    collectives: np.ndarray
+    may_overlap: np.ndarray
+    arithmetic_s: np.ndarray
     on_cpus: Figure
     serial_share: np.ndarray
 
@@ -54,7 +58,11 @@ class Setups:
             relative_batch=np.array([setup.batch or scale.batch for setup in setups]) / scale.batch,
             accumulation=np.array([setup.accumulation for setup in setups]),
             relative_cores=np.array([setup.cores or scale.cores for setup in setups]) / scale.cores,
-            is_compressed=np.array([setup.is_compressed for setup in setups]),
+            handled_share=np.array([setup.handled_share for setup in setups]),
+            fp16_share=np.array([setup.payload.fp16_share for setup in setups]),
+            collectives=np.array([setup.payload.collectives for setup in setups]),
+            may_overlap=np.array([setup.payload.may_overlap for setup in setups]),
+            arithmetic_s=np.array([setup.payload.arithmetic_s for setup in setups]),
             on_cpus=np.array([setup.stack.device == "cpu" for setup in setups]),
             serial_share=np.array([usual_backend(setup.stack).serial_share for setup in setups]),
         )
@@ -70,10 +78,12 @@ def step_times(constants: Constants, setups: Setups) -> Times:
     once_s = steady_s * constants["once_share"]
     one_pass = setups.relative_batch ** constants["batch_power"]
     slowest_rank_s = last_rank_s(steady_s, chance_s, once_s, one_pass * setups.accumulation)
+    slowest_rank_s = slowest_rank_s + constants["arithmetic_factor"] * setups.arithmetic_s / setups.relative_cores
 
     exchange = _exchange(constants, setups)
     window_s = constants["window_share"] * accumulated_s(steady_s, once_s, one_pass)
-    exposed_s = exchange.exposed_s(Overlap(constants["early_share"], window_s, shares_cores=setups.on_cpus))
+    early_share = constants["early_share"] * setups.may_overlap
+    exposed_s = exchange.exposed_s(Overlap(early_share, window_s, shares_cores=setups.on_cpus))
     return Times(slowest_rank_s + exposed_s, slowest_rank_s, exchange.seconds, exchange.software_s)
 
 
@@ -85,14 +95,15 @@ def _exchange(constants: Constants, setups: Setups) -> Exchange:
     crowding = 1 + constants["link_crowding"] * (setups.ranks_per_host - 1)
     congestion = 1 + constants["congestion"] * np.log2(np.maximum(setups.hosts, 2) / 2)
     factor = factor * np.where(setups.hosts > 1, crowding * congestion, 1.0)
-    exchange = Exchange.among(setups.ranks, setups.hosts, backend, factor * constants["gradient_bytes"])
+    size_bytes = constants["gradient_bytes"] * setups.handled_share * constants["power_sgd_factor"]
+    exchange = Exchange.among(setups.ranks, setups.hosts, backend, factor * size_bytes)
     messages = np.maximum(
-        1.0, constants["messages"] * np.minimum(1.0, constants["gradient_bytes"] / _MANY_MESSAGES_BYTES)
+        setups.collectives, constants["messages"] * np.minimum(1.0, size_bytes / _MANY_MESSAGES_BYTES)
     )
-    latency_s = (setups.ranks > 1) * constants["start_s"] + messages * exchange.latency_s
+    latency_s = (setups.ranks > 1) * setups.collectives * constants["start_s"] + messages * exchange.latency_s
     exchange = dataclasses.replace(exchange, latency_s=factor * latency_s)
     exchange = exchange.compressed(
-        byte_factor=np.where(setups.is_compressed, 0.5, 1.0),
-        software_factor=np.where(setups.is_compressed, backend.fp16_software_factor, 1.0),
+        byte_factor=1 - setups.fp16_share / 2,
+        software_factor=1 + setups.fp16_share * (backend.fp16_software_factor - 1),
     )
     return exchange.on_a_link_of(constants["link_bits_per_s"])

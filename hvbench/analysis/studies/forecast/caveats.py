@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hvbench.analysis.model.pooled.observations import Setup
+from hvbench.analysis.model.sending import Sending
 from hvbench.analysis.studies.forecast.points import MeasuredPoint
 from hvbench.analysis.studies.forecast.pool import MAX_FITTED_POINTS, Pool, with_a_transport
 
@@ -30,6 +31,10 @@ class Caveat(enum.Enum):
     OTHER_BATCH = enum.auto()
     LARGER_BATCH = enum.auto()
     OTHER_GRADIENTS = enum.auto()
+    SENDING_NOT_MEASURED = enum.auto()
+    MATRICES_NOT_KNOWN = enum.auto()
+    POWER_SGD = enum.auto()
+    LOCAL_STEPS = enum.auto()
     MORE_RANKS_PER_HOST = enum.auto()
     THINNED = enum.auto()
 
@@ -75,10 +80,21 @@ def caveats(pool: Pool, asked: Sequence[Setup]) -> list[Caveat]:
         Caveat.OTHER_BATCH: len({setup.batch for setup in measured}) == 1 and is_new("batch"),
         Caveat.LARGER_BATCH: is_beyond("batch"),
         Caveat.OTHER_GRADIENTS: is_new("gradient_bytes"),
+        Caveat.SENDING_NOT_MEASURED: not {_form(setup) for setup in asked if setup.ranks > 1}
+        <= {_form(setup) for setup in measured},
+        Caveat.MATRICES_NOT_KNOWN: any(setup.payload.size_is_assumed for setup in asked),
+        Caveat.POWER_SGD: any(setup.sending.power_sgd_rank and setup.ranks > 1 for setup in asked),
+        Caveat.LOCAL_STEPS: any(setup.sending.every_steps > 1 and setup.ranks > 1 for setup in asked),
         Caveat.MORE_RANKS_PER_HOST: is_beyond("ranks_per_host"),
         Caveat.THINNED: len(pool.points) > MAX_FITTED_POINTS,
     }
     return [caveat for caveat in Caveat if applies[caveat]]
+
+
+def _form(setup: Setup) -> tuple[bool, bool, bool]:
+    """Whether the setup sends factors, sends by PowerSGD, and takes local steps."""
+    sending = setup.sending if setup.ranks > 1 else Sending()
+    return setup.payload.gathered_bytes > 0, sending.power_sgd_rank is not None, sending.every_steps > 1
 
 
 def _outruns_tcp(setup: Setup) -> bool:

@@ -70,7 +70,7 @@ def forecast(points: Sequence[MeasuredPoint], question: Question, run: ModelledR
     choices = question.choices or pool.measured_choices
     if run:
         predictions = [predict(run, _with_choice(what_if, choice)) for choice in choices]
-    setups = [pool.setup_of(choice, what_if.fp16) for choice in choices]
+    setups = [pool.setup_of(choice, what_if) for choice in choices]
     if not run:
         predictions = pooled_predictions(pool, setups)
     answers = [_answer(pool, question, *entry) for entry in zip(choices, setups, predictions, strict=True)]

@@ -11,11 +11,13 @@ from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.link_state import NEAR_LINK_RATE
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.missing import known
+from hvbench.analysis.measures.steps import examples_of_a_rank
 from hvbench.analysis.model.backends import Stack
 from hvbench.analysis.model.last_rank import Cores
 from hvbench.analysis.model.pooled.observations import Observation, Setup, Times
-from hvbench.analysis.prediction import CannotPredict, Obstacle, batch_of, examples_of_a_rank
-from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES, ring_share
+from hvbench.analysis.model.sending import RuledOut
+from hvbench.analysis.prediction import CannotPredict, Obstacle, batch_of
+from hvbench.rundir.allreduce_traffic import ring_share
 from hvbench.rundir.points import PointRow
 
 
@@ -40,6 +42,7 @@ class MeasuredPoint:
     cores: Cores | None = None
     traits: dict[str, str] = field(default_factory=dict)
     """What is known of the job. Points that differ in one of these cannot be fitted together."""
+    ruled_out: RuledOut = field(default_factory=RuledOut)
     name: str | None = None
     price_per_host_hour: float | None = None
     synthetic_data: bool | None = None
@@ -85,6 +88,8 @@ def points_of_run(measured: MeasuredRun, modelled: ModelledRun | None = None) ->
     launch = measured.timed.launch
     if not measured.timed.mean_s > 0:
         raise CannotPredict(Obstacle.NO_STEP)
+    if measured.timed.lacks_a_round:
+        raise CannotPredict(Obstacle.NO_ROUND)
     # What a lone run's own model says about its causes holds wherever its ranks were.
     lacks_hosts = not launch.hosts_known and len(launch.ranks) > 1 and modelled is None
     if not launch.ranks or lacks_hosts:
@@ -117,22 +122,26 @@ def _whole_step(measured: MeasuredRun, modelled: ModelledRun) -> MeasuredPoint:
     link_bytes_per_s = LinkLoad.of(measured.network).bytes_per_s
     stack = Stack.of_run(measured).able_to_reach(launch.allreduce_bytes_per_s or 0.0)
     cores = Cores.of_run(measured) if stack.device == "cpu" else None
+    terms = modelled.model.normal_terms()
+    batch = batch_of(measured)
+    examples_per_unit = terms.gradients.examples_per_pass / (batch or 1)
     setup = Setup(
         hosts=hosts,
         ranks=ranks,
         stack=stack,
-        batch=batch_of(measured),
+        batch=batch,
         accumulation=launch.stored_count("batch.accumulation") or 1,
         link_bits_per_s=8 * link_bytes_per_s if link_bytes_per_s else None,
-        gradient_bytes=_gradient_bytes(measured),
-        is_compressed=launch.is_compressed,
+        gradient_bytes=terms.gradients.size_bytes or _carried_bytes(measured),
+        sending=terms.sending,
+        gradients=dataclasses.replace(terms.gradients, examples_per_pass=examples_per_unit),
         early_share=launch.early_share,
         cores=cores.of_a_rank(ranks, hosts) if cores else None,
     )
     allreduce_s = math.nan
     if launch.allreduce_bytes_per_s and setup.gradient_bytes and not launch.is_compressed:
         allreduce_s = ring_share(ranks) * setup.gradient_bytes / launch.allreduce_bytes_per_s
-    examples = examples_of_a_rank(measured)
+    examples = examples_of_a_rank(measured.timed)
     counts_tokens = launch.stored_count("batch.tokens") is not None
     return MeasuredPoint(
         place=Place(str(measured.run.path)),
@@ -144,19 +153,16 @@ def _whole_step(measured: MeasuredRun, modelled: ModelledRun) -> MeasuredPoint:
         else 1,
         cores=cores,
         traits=_traits(measured, stack),
+        ruled_out=RuledOut.of(launch),
         synthetic_data=launch.synthetic_data,
     )
 
 
-def _gradient_bytes(measured: MeasuredRun) -> float | None:
-    """Their size before compression: as recorded, or from the parameters, or from what the link carried."""
+def _carried_bytes(measured: MeasuredRun) -> float | None:
+    """The gradients' size before compression, from what the link carried."""
     launch = measured.timed.launch
     network = measured.network
     uncompressed = 2 if launch.is_compressed else 1
-    if network.gradient_bytes and not network.gradient_bytes_assumed:
-        return network.gradient_bytes * uncompressed
-    if launch.parameters:
-        return FLOAT32_BYTES * launch.parameters
     if network.measured_bytes_per_step and len(launch.hosts) > 1 and len(launch.ranks) > 1:
         return network.measured_bytes_per_step / ring_share(len(launch.ranks)) * uncompressed
     return None
@@ -178,7 +184,10 @@ def _with_phases(point: MeasuredPoint, modelled: ModelledRun) -> MeasuredPoint:
     # A capped or shared link carries far less than it advertises.
     if is_full and carried_bits_per_s and carried_bits_per_s < NEAR_LINK_RATE * (link_bits_per_s or math.inf):
         link_bits_per_s = carried_bits_per_s
-    point = point.with_setup(stack=terms.stack, link_bits_per_s=link_bits_per_s, early_share=terms.overlap.early_share)
+    early_share: float | None = terms.overlap.early_share
+    if not terms.payload.may_overlap and modelled.whole.launch.config.get("exchange.mode") == "wait_free":
+        early_share = None  # The run does not show how much of the whole gradients could leave early.
+    point = point.with_setup(stack=terms.stack, link_bits_per_s=link_bits_per_s, early_share=early_share)
     return dataclasses.replace(point, times=times)
 
 

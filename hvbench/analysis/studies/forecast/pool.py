@@ -14,7 +14,8 @@ from hvbench.analysis.model.calibration import calibrated_stack, measured_exchan
 from hvbench.analysis.model.last_rank import Cores
 from hvbench.analysis.model.pooled.fit import PooledFit
 from hvbench.analysis.model.pooled.observations import Observation, Setup, Times
-from hvbench.analysis.prediction import CannotPredict, Obstacle, require_fitting, size_between
+from hvbench.analysis.model.sending import Sending
+from hvbench.analysis.prediction import CannotPredict, Obstacle, WhatIf, require_fitting, size_between
 from hvbench.analysis.studies.forecast.points import MeasuredPoint, Place
 from hvbench.analysis.studies.grouping import grouped
 from hvbench.rundir.netbench_result import NetbenchResult
@@ -58,11 +59,14 @@ class Pool:
         gradient_bytes = _commonest(sizes) if sizes else _only({choice.gradient_bytes for choice in choices})
         stacks = [point.setup.stack for point in points if point.states_its_stack]
         usual_stack = _commonest(stacks) if stacks else None
+        with_matrices = next((point.setup for point in points if point.setup.gradients.matrices), None)
         completed = []
         for point in points:
             setup = point.setup
             if setup.batch is None and len(batches) > 1:
                 raise BatchMissing(point.place)
+            if with_matrices and setup.gradient_bytes is None:
+                point = point.with_setup(gradients=with_matrices.gradients, sending=with_matrices.sending)
             stack = setup.stack
             if usual_stack and not point.states_its_stack:
                 stack = dataclasses.replace(usual_stack, transport=stack.transport)
@@ -112,8 +116,14 @@ class Pool:
 
         return max(self._largest_on_each_network, key=likeness)
 
-    def setup_of(self, choice: Choice, fp16: bool | None = None) -> Setup:
-        like = self._calibrated.setup if self._calibrated else self.template(choice).setup
+    def setup_of(self, choice: Choice, what_if: WhatIf | None = None) -> Setup:
+        like = self.template(choice).setup
+        if self._calibrated:
+            measured = dataclasses.replace(self.reference.setup.sending, fp16=False)
+            like = dataclasses.replace(self._calibrated.setup, sending=measured)
+        sending = what_if.sending_after(like.sending) if what_if else like.sending
+        if sending in self.reference.ruled_out:
+            raise CannotPredict(Obstacle.SENDING_RULED_OUT)
         if choice.batch and like.batch is None:
             raise CannotPredict(Obstacle.BATCH_NOT_KNOWN)
         ranks, hosts = size_between(choice.ranks, choice.hosts, like.ranks, like.hosts)
@@ -129,7 +139,7 @@ class Pool:
             accumulation=choice.accumulation or like.accumulation,
             link_bits_per_s=link_bits_per_s,
             gradient_bytes=choice.gradient_bytes or like.gradient_bytes,
-            is_compressed=like.is_compressed if fp16 is None else fp16,
+            sending=sending,
             cores=self.cores_of_a_rank(ranks, hosts),
         )
 
@@ -195,7 +205,7 @@ class Pool:
             ranks=exchange.ranks,
             stack=stack.usual_on(None) if exchange.hosts > 1 else stack,
             link_bits_per_s=None,
-            is_compressed=False,
+            sending=Sending(),
             is_calibrated=True,
         )
         return Observation(setup, Times(allreduce_s=exchange.seconds))

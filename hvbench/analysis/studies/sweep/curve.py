@@ -20,6 +20,8 @@ from hvbench.rundir.sweep import Point
 # The step model covers these axes, or they make no difference to a step. Points that differ in others are other jobs.
 _AXES_OF_ONE_JOB = (
     *("link_bits_per_s", "exchange", "batch", "batch.accumulation", "hosts", "first_host", "ranks_per_host"),
+    *("exchange.mode", "exchange.compression", "exchange.power_sgd_rank", "exchange.factors", "exchange.every_steps"),
+    *("exchange.outer_learning_rate", "exchange.outer_momentum"),
     *("study", "scaling", "work", "unit", "steps", "duration_s", "seed", "workload_digest"),
 )
 

@@ -6,10 +6,12 @@ from hvbench.analysis.evidence.link_fault import LinkFault, LinkReason
 from hvbench.analysis.evidence.link_load import LinkLoad
 from hvbench.analysis.evidence.paths import Path
 from hvbench.analysis.measures.links import FABRIC
+from hvbench.analysis.measures.local_steps import round_steps
 from hvbench.analysis.measures.network import Network, Reconciliation
 from hvbench.reports.wording.causes.words import Scene, Words
 from hvbench.reports.wording.link_load import transport_text, wire_text
 from hvbench.reports.wording.phrases import sentences
+from hvbench.reports.wording.sending import exchanged_text
 
 _LOSSY_SHARE = 0.01
 _MOST_PATHS_LISTED = 4
@@ -139,9 +141,9 @@ def idle_fabric_text(network: Network) -> str:
 
 
 def _time_text(time: ExchangeTime, scene: Scene) -> str:
-    gradient_bytes = scene.measured.network.gradient_bytes
-    gradients = f"{units.size(gradient_bytes)} of gradients" if gradient_bytes else "the gradients"
-    text = f"Exchanging {gradients} takes {scene.of_a_step(time.exposed_s)}"
+    text = f"Exchanging {exchanged_text(scene.measured)} takes {scene.of_a_step(time.exposed_s)}"
+    if round_steps(scene.launch) > 1:
+        text += " on average"
     if time.hidden_s > 0:
         text += f", besides {units.duration(time.hidden_s)} during the backward pass"
     if time.repeats > 1:

@@ -1,0 +1,172 @@
+"""What a mean step sends, and computes for the sake of that, in each way of sending and at any size of the job."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.analysis.measures.steps import examples_of_a_rank
+from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, Sending
+from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
+from hvbench.rundir.matrices import Matrix
+
+# What PowerSGD of the usual rank leaves of a model whose matrices are not known: as if all had 640 rows and columns.
+ASSUMED_POWER_SGD_SHARE = 0.05
+# Three thin products, each of two operations for a value and a rank.
+_POWER_SGD_FLOPS = 6
+# How often each way reads or writes a weight's worth of memory, beyond what whole gradients need.
+_POWER_SGD_PASSES = 4
+_OUTER_UPDATE_PASSES = 8
+# A rank's usual speeds. On CPUs they are those of one thread.
+_FLOPS_PER_S = {"cpu": 50e9, "gpu": 5e12}
+_MEMORY_BYTES_PER_S = {"cpu": 8e9, "gpu": 500e9}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Payload:
+    """Bytes are given as the size of an allreduce with the same traffic."""
+
+    summed_bytes: float
+    """What the ranks add up, before float16 halves it."""
+    gathered_bytes: float = 0.0
+    """The factors, which keep their type."""
+    is_fp16: bool = False
+    collectives: float = 1.0
+    """How many of them a mean step waits for, one after the other."""
+    may_overlap: bool = True
+    """Whether any of it can leave during the backward pass."""
+    arithmetic_s: float = 0.0
+    """What a rank computes beyond what whole gradients need."""
+    size_is_assumed: bool = False
+
+    @property
+    def handled_bytes(self) -> float:
+        return self.summed_bytes + self.gathered_bytes
+
+    @property
+    def fp16_share(self) -> float:
+        """The share of `handled_bytes` that is converted."""
+        return self.is_fp16 * self.summed_bytes / self.handled_bytes
+
+    @property
+    def wire_bytes(self) -> float:
+        return self.handled_bytes * (1 - self.fp16_share / 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gradients:
+    """What is known of a job's gradients, however they travel."""
+
+    size_bytes: float | None = None
+    """Those of a step, whole and uncompressed."""
+    weight_bytes: float | None = None
+    """Less than `size_bytes` if a step exchanges the same gradients several times."""
+    matrices: tuple[Matrix, ...] = ()
+    examples_per_pass: float = 0.0
+    """Those of one rank."""
+    device: str = "cpu"
+    threads: int = 1
+
+    @classmethod
+    def of_run(cls, measured: MeasuredRun, device: str) -> Self:
+        launch = measured.timed.launch
+        network = measured.network
+        sending = Sending.of(launch)
+        weight_bytes = FLOAT32_BYTES * (launch.parameters or 0)
+        size_bytes: float = weight_bytes
+        travelled_whole = not sending.is_inexact and not any(matrix.as_factors for matrix in launch.matrices)
+        if network.gradient_bytes and not network.gradient_bytes_assumed and (travelled_whole or not weight_bytes):
+            size_bytes = network.gradient_bytes * (2 if sending.fp16 else 1)
+        if not weight_bytes or (size_bytes < weight_bytes and not sending.fp16):
+            weight_bytes = round(size_bytes)
+        passes = launch.stored_count("batch.accumulation") or 1
+        return cls(
+            size_bytes=size_bytes or None,
+            weight_bytes=weight_bytes or None,
+            matrices=tuple(launch.matrices),
+            examples_per_pass=launch.stored_count("batch.size") or (examples_of_a_rank(measured.timed) or 0) / passes,
+            device=device,
+            threads=(launch.ranks[0].threads or 1) if launch.ranks and device == "cpu" else 1,
+        )
+
+    def payload(self, sending: Sending, ranks: int, passes: float) -> Payload:
+        """That of a job whose ranks each have `passes` times the examples of a measured pass."""
+        if ranks == 1:
+            return self._exact(sending, (), ranks, passes)
+        if sending.every_steps > 1:
+            return self._of_local_steps(sending.every_steps)
+        if sending.power_sgd_rank:
+            return self._of_power_sgd(sending.power_sgd_rank)
+        value_bytes = FLOAT32_BYTES // 2 if sending.fp16 else FLOAT32_BYTES
+        examples = ranks * passes * self.examples_per_pass
+        paying = [matrix for matrix in self.matrices if matrix.pays_as_factors(examples, ranks, value_bytes)]
+        return self._exact(sending, paying if sending.factors else (), ranks, passes)
+
+    def recorded_payload(self, sending: Sending, ranks: int, passes: float) -> Payload:
+        """That of the run itself, which says which matrices travelled as factors."""
+        if sending.is_inexact or ranks == 1:
+            return self.payload(sending, ranks, passes)
+        return self._exact(sending, [matrix for matrix in self.matrices if matrix.as_factors], ranks, passes)
+
+    def own_products_s(self, passes: float) -> float:
+        """The time to multiply out a rank's own factors, which the run did in its update."""
+        values = sum(matrix.values for matrix in self.matrices if matrix.as_factors)
+        return self._seconds(flops=2 * values * passes * self.examples_per_pass)
+
+    @property
+    def _whole_bytes(self) -> float:
+        # Where the size is not known, only the ratios between payloads are used.
+        return self.size_bytes or 1.0
+
+    @property
+    def _weight_bytes(self) -> float:
+        return self.weight_bytes or self._whole_bytes
+
+    def _exact(self, sending: Sending, as_factors: Sequence[Matrix], ranks: int, passes: float) -> Payload:
+        whole = Payload(summed_bytes=self._whole_bytes, is_fp16=sending.fp16)
+        if not as_factors:
+            return whole
+        examples = ranks * passes * self.examples_per_pass
+        return dataclasses.replace(
+            whole,
+            summed_bytes=_rest_bytes(self._whole_bytes, as_factors),
+            gathered_bytes=examples * sum(matrix.factor_bytes or 0 for matrix in as_factors) / 2,
+            collectives=2.0,
+            may_overlap=False,
+            arithmetic_s=self._seconds(flops=sum(matrix.repeated_flops(examples, ranks) for matrix in as_factors)),
+        )
+
+    def _of_power_sgd(self, rank: int) -> Payload:
+        if self.matrices:
+            shrinking = [matrix for matrix in self.matrices if matrix.power_sgd_values(rank)]
+            sent_values = sum(matrix.power_sgd_values(rank) or 0 for matrix in shrinking)
+            summed_bytes = _rest_bytes(self._weight_bytes, shrinking) + FLOAT32_BYTES * sent_values
+            values: float = sum(matrix.values for matrix in shrinking)
+        else:
+            summed_bytes = self._weight_bytes * min(1.0, ASSUMED_POWER_SGD_SHARE * rank / USUAL_POWER_SGD_RANK)
+            values = self._weight_bytes / FLOAT32_BYTES
+        return Payload(
+            summed_bytes=summed_bytes,
+            collectives=2.0,
+            may_overlap=False,
+            arithmetic_s=self._seconds(_POWER_SGD_FLOPS * rank * values, _POWER_SGD_PASSES * FLOAT32_BYTES * values),
+            size_is_assumed=not self.matrices,
+        )
+
+    def _of_local_steps(self, every_steps: int) -> Payload:
+        # The ranks still meet in every step, to decide alike.
+        return Payload(
+            summed_bytes=self._weight_bytes / every_steps,
+            collectives=1 + 1 / every_steps,
+            may_overlap=False,
+            arithmetic_s=self._seconds(memory_bytes=_OUTER_UPDATE_PASSES * self._weight_bytes / every_steps),
+        )
+
+    def _seconds(self, flops: float = 0.0, memory_bytes: float = 0.0) -> float:
+        return (flops / _FLOPS_PER_S[self.device] + memory_bytes / _MEMORY_BYTES_PER_S[self.device]) / self.threads
+
+
+def _rest_bytes(size_bytes: float, matrices: Sequence[Matrix]) -> float:
+    """What is left beside some matrices. There is always something, if only the ranks' signals."""
+    return max(FLOAT32_BYTES, size_bytes - FLOAT32_BYTES * sum(matrix.values for matrix in matrices))
