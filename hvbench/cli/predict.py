@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hvbench import units
 from hvbench.cli import number_lists
 from hvbench.cli.common import Json, print_json, progress_aside
 from hvbench.cli.force import Force
@@ -29,6 +30,10 @@ class Compression(enum.StrEnum):
 
 def _list(metavar: str, text: str) -> Any:
     return typer.Option(metavar=f"{metavar},...", help=text)
+
+
+def _price(text: str) -> float:
+    return units.price(text, "--price")
 
 
 def predict(
@@ -59,7 +64,10 @@ def predict(
     ] = None,
     steps: Annotated[str | None, typer.Option(metavar="N", help="Give the time that this many steps take.")] = None,
     examples: Annotated[str | None, typer.Option(metavar="N", help="Give the time of this many examples.")] = None,
-    price: Annotated[float | None, typer.Option(help="Of one host for one hour, in any currency.")] = None,
+    price: Annotated[
+        float | None,
+        typer.Option("--price", parser=_price, metavar="PRICE", help="Of one host for one hour, in any currency."),
+    ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Choose among sources of different jobs.")
     ] = None,

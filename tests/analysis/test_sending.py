@@ -1,11 +1,14 @@
 """Factors, PowerSGD and local steps in reports and predictions, on runs whose right answers are known."""
 
+import contextlib
 import shlex
 
 import pytest
 
-from hvbench.config.load import load_config, parse_assignments
-from hvbench.rundir.manifest import ProgramFacts
+from hvbench.analysis.model.sending import RuledOut, Sending
+from hvbench.config.load import flatten, load_config, parse_assignments
+from hvbench.errors import UserError
+from hvbench.rundir.manifest import HostFacts, Launch, ProgramFacts
 from hvbench.rundir.matrices import Matrix
 from hvbench.rundir.reader import read_run
 from tests.support.made_up_run import report_of, write_launch
@@ -60,6 +63,8 @@ RUNS = {
         meeting_s=0.002,
         facts=launched({"exchange.factors": False}),
     ),
+    "muon": capped(FACTOR_BYTES + 48e6, facts=launched({"optimizer.name": "muon"}, as_factors=True)),
+    "sam": capped(2 * FACTOR_BYTES, facts=launched({"optimizer.name": "sam"}, as_factors=True)),
     "ddp": capped(facts=users_program("ddp")),
 }
 
@@ -90,6 +95,10 @@ def remedies_of(path):
         ("power_sgd", [], POWER_SGD_BYTES),
         ("power_sgd", ["--compression", "none"], FACTOR_BYTES),
         ("power_sgd", ["--compression", "none", "--no-factors"], 100e6),
+        ("muon", ["--no-factors"], 148e6),
+        ("muon", ["--compression", "power_sgd"], POWER_SGD_BYTES),
+        ("sam", ["--no-factors"], 200e6),
+        ("sam", ["--every-steps", 10], 10e6),
         ("ddp", ["--compression", "power_sgd"], 5e6),
     ],
 )
@@ -98,7 +107,7 @@ def test_the_exchange_is_that_of_the_bytes_that_would_be_sent(cli, runs, run, fl
     assert predicted["exchanged_bytes"] == pytest.approx(size_bytes)
     assert predicted["exchange_s"] == pytest.approx(S_PER_BYTE * size_bytes, rel=0.05)
     assert predicted["low_s"] < predicted["step_s"] < predicted["high_s"]
-    assert predicted["gradient_bytes"] == 100e6
+    assert predicted["gradient_bytes"] == (200e6 if run == "sam" else 100e6)
 
 
 def test_float16_halves_all_but_the_factors(cli, runs):
@@ -192,6 +201,16 @@ def test_inexact_remedies_come_last_with_a_warning_and_a_command_that_train_take
 def test_a_way_is_offered_only_to_a_program_that_has_it(tmp_path, facts, power_sgd, local_steps):
     changes = " ".join(remedy["change"] for remedy in remedies_of(write_launch(tmp_path, **capped(facts=facts))))
     assert ("PowerSGD" in changes, "train by itself" in changes) == (power_sgd, local_steps)
+
+
+@pytest.mark.parametrize("setting", [{"exchange.compression": "power_sgd"}, {"exchange.every_steps": 8}])
+@pytest.mark.parametrize("rule", ["adam", "sam", "schedule_free_adamw", "muon", "shampoo"])
+def test_the_model_rules_out_what_the_config_refuses(rule, setting):
+    config = flatten(load_config("deep-mnist", {"optimizer.name": rule}).model_dump()) | setting
+    launch = Launch(command=[], config=config, hosts=[HostFacts(name="a")], started_s=0.0)
+    is_ruled_out = Sending.of(launch) in RuledOut.of(launch)
+    with pytest.raises(UserError) if is_ruled_out else contextlib.nullcontext():
+        load_config("deep-mnist", {"optimizer.name": rule} | setting)
 
 
 def test_ddp_is_told_its_own_hooks_and_what_their_price_assumes(runs):

@@ -58,7 +58,8 @@ def test_a_cause_that_the_run_lacks_is_refused_with_those_it_has(cli, tmp_path):
 def test_every_finding_has_remedies_with_a_range_and_the_best_comes_first(tmp_path, case):
     remedies = findings_of(tmp_path, **CASES[case][0])["bottleneck"]["remedies"]
     speedups = [remedy["speedup"] for remedy in remedies]
-    assert speedups == sorted(speedups, reverse=True)
+    order = [("mathematics" in remedy["caveat"], -remedy["speedup"]) for remedy in remedies]
+    assert order == sorted(order)
     assert speedups[-1] > 1
     for remedy in remedies:
         assert remedy["speedup_low"] < remedy["speedup"] < remedy["speedup_high"]

@@ -138,6 +138,9 @@ def joining_small_collectives(evidence: Evidence) -> changes.JoinCollectives | N
 def repeated_exchanges(evidence: Evidence) -> int:
     """How often a step exchanges the same gradients. Two models that each exchange once, as in a GAN, count as once."""
     launch = evidence.launch
+    if launch.program and launch.program.parallelism == "fsdp" and evidence.exchanges.mean > 1:
+        # Its bytes hold the weights too. Its exchanges are counted for each shard, so two models count as once.
+        return math.floor(evidence.exchanges.mean + _ROUNDING_UP)
     step_bytes = evidence.measured.network.gradient_bytes
     if not (evidence.exchanges.mean > 1 and step_bytes and launch.parameters):
         return 1

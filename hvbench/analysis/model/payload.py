@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.steps import examples_of_a_rank
 from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, Sending
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
@@ -18,6 +19,8 @@ _POWER_SGD_FLOPS = 6
 # How often each way reads or writes a weight's worth of memory, beyond what whole gradients need.
 _POWER_SGD_PASSES = 4
 _OUTER_UPDATE_PASSES = 8
+# On CPUs the ranks share out this much of Muon's update, unless the exchange is inexact, and gather the results.
+_MUON_SHARED_SHARE = 0.8
 # A rank's usual speeds. On CPUs they are those of one thread.
 _FLOPS_PER_S = {"cpu": 50e9, "gpu": 5e12}
 _MEMORY_BYTES_PER_S = {"cpu": 8e9, "gpu": 500e9}
@@ -31,18 +34,20 @@ class Payload:
     """What the ranks add up, before float16 halves it."""
     gathered_bytes: float = 0.0
     """The factors, which keep their type."""
+    rule_bytes: float = 0.0
+    """What the update rule exchanges, to share out its work."""
     is_fp16: bool = False
     collectives: float = 1.0
     """How many of them a mean step waits for, one after the other."""
     may_overlap: bool = True
     """Whether any of it can leave during the backward pass."""
     arithmetic_s: float = 0.0
-    """What a rank computes beyond what whole gradients need."""
+    """The part of a rank's work that depends on the way of sending, or on the number of ranks."""
     size_is_assumed: bool = False
 
     @property
     def handled_bytes(self) -> float:
-        return self.summed_bytes + self.gathered_bytes
+        return self.summed_bytes + self.gathered_bytes + self.rule_bytes
 
     @property
     def fp16_share(self) -> float:
@@ -63,6 +68,9 @@ class Gradients:
     weight_bytes: float | None = None
     """Less than `size_bytes` if a step exchanges the same gradients several times."""
     matrices: tuple[Matrix, ...] = ()
+    rule_bytes: float = 0.0
+    shared_update_s: float = 0.0
+    """What one rank takes for the part of the update that several share out."""
     examples_per_pass: float = 0.0
     """Those of one rank."""
     device: str = "cpu"
@@ -75,13 +83,19 @@ class Gradients:
         sending = Sending.of(launch)
         weight_bytes = FLOAT32_BYTES * (launch.parameters or 0)
         size_bytes: float = weight_bytes
-        travelled_whole = not sending.is_inexact and not any(matrix.as_factors for matrix in launch.matrices)
-        if network.gradient_bytes and not network.gradient_bytes_assumed and (travelled_whole or not weight_bytes):
-            size_bytes = network.gradient_bytes * (2 if sending.fp16 else 1)
+        recorded_bytes = 0.0 if network.gradient_bytes_assumed else network.gradient_bytes or 0.0
+        rule = launch.config.get("optimizer.name")
+        follows_the_matrices = (
+            bool(launch.matrices and weight_bytes and not launch.touched_rows) and rule != "submission"
+        )
+        if follows_the_matrices:
+            size_bytes = weight_bytes * (2 if rule == "sam" else 1)
+        elif recorded_bytes and not (sending.is_inexact and weight_bytes):
+            size_bytes = recorded_bytes * (2 if sending.fp16 else 1)
         if not weight_bytes or (size_bytes < weight_bytes and not sending.fp16):
             weight_bytes = round(size_bytes)
         passes = launch.stored_count("batch.accumulation") or 1
-        return cls(
+        gradients = cls(
             size_bytes=size_bytes or None,
             weight_bytes=weight_bytes or None,
             matrices=tuple(launch.matrices),
@@ -89,15 +103,37 @@ class Gradients:
             device=device,
             threads=(launch.ranks[0].threads or 1) if launch.ranks and device == "cpu" else 1,
         )
+        return gradients._with_the_rule(measured, recorded_bytes, passes) if follows_the_matrices else gradients
+
+    def _with_the_rule(self, measured: MeasuredRun, recorded_bytes: float, passes: int) -> Self:
+        """The gradients with what the update rule exchanges and shares out: as measured, or else as Muon does."""
+        launch = measured.timed.launch
+        sending = Sending.of(launch)
+        sharing_ranks = 1 if sending.is_inexact else max(1, len(launch.ranks))
+        rule_bytes = 0.0
+        shared_update_s = 0.0
+        if launch.config.get("optimizer.name") == "muon" and self.device == "cpu":
+            rule_bytes = FLOAT32_BYTES * sum(matrix.values for matrix in self.matrices) / 2
+            shared_update_s = (
+                _MUON_SHARED_SHARE * sharing_ranks * (known(measured.timed.by_rank["update_s"].mean()) or 0)
+            )
+        if sharing_ranks > 1:
+            rule_bytes = max(0.0, recorded_bytes - self.recorded_payload(sending, sharing_ranks, passes).wire_bytes)
+        return dataclasses.replace(self, rule_bytes=rule_bytes, shared_update_s=shared_update_s)
 
     def payload(self, sending: Sending, ranks: int, passes: float) -> Payload:
         """That of a job whose ranks each have `passes` times the examples of a measured pass."""
-        if ranks == 1:
-            return self._exact(sending, (), ranks, passes)
-        if sending.every_steps > 1:
-            return self._of_local_steps(sending.every_steps)
-        if sending.power_sgd_rank:
-            return self._of_power_sgd(sending.power_sgd_rank)
+        if sending.is_inexact:
+            payload = (
+                self._of_power_sgd(sending.power_sgd_rank)
+                if sending.power_sgd_rank
+                else self._of_local_steps(sending.every_steps)
+            )
+            arithmetic_s = payload.arithmetic_s + self.shared_update_s
+            # One rank sends nothing. It stands for the whole gradients, from which any other payload is scaled.
+            return dataclasses.replace(
+                payload if ranks > 1 else Payload(summed_bytes=self._whole_bytes), arithmetic_s=arithmetic_s
+            )
         value_bytes = FLOAT32_BYTES // 2 if sending.fp16 else FLOAT32_BYTES
         examples = ranks * passes * self.examples_per_pass
         paying = [matrix for matrix in self.matrices if matrix.pays_as_factors(examples, ranks, value_bytes)]
@@ -105,7 +141,7 @@ class Gradients:
 
     def recorded_payload(self, sending: Sending, ranks: int, passes: float) -> Payload:
         """That of the run itself, which says which matrices travelled as factors."""
-        if sending.is_inexact or ranks == 1:
+        if sending.is_inexact:
             return self.payload(sending, ranks, passes)
         return self._exact(sending, [matrix for matrix in self.matrices if matrix.as_factors], ranks, passes)
 
@@ -124,17 +160,24 @@ class Gradients:
         return self.weight_bytes or self._whole_bytes
 
     def _exact(self, sending: Sending, as_factors: Sequence[Matrix], ranks: int, passes: float) -> Payload:
-        whole = Payload(summed_bytes=self._whole_bytes, is_fp16=sending.fp16)
+        whole = Payload(
+            summed_bytes=self._whole_bytes,
+            rule_bytes=(ranks > 1) * self.rule_bytes,
+            is_fp16=sending.fp16,
+            arithmetic_s=self.shared_update_s / ranks,
+        )
         if not as_factors:
             return whole
         examples = ranks * passes * self.examples_per_pass
+        exchanges = self._whole_bytes / self._weight_bytes
+        flops = sum(matrix.repeated_flops(examples, ranks) for matrix in as_factors)
         return dataclasses.replace(
             whole,
-            summed_bytes=_rest_bytes(self._whole_bytes, as_factors),
-            gathered_bytes=examples * sum(matrix.factor_bytes or 0 for matrix in as_factors) / 2,
+            summed_bytes=exchanges * _rest_bytes(self._weight_bytes, as_factors),
+            gathered_bytes=exchanges * examples * sum(matrix.factor_bytes or 0 for matrix in as_factors) / 2,
             collectives=2.0,
             may_overlap=False,
-            arithmetic_s=self._seconds(flops=sum(matrix.repeated_flops(examples, ranks) for matrix in as_factors)),
+            arithmetic_s=whole.arithmetic_s + exchanges * self._seconds(flops),
         )
 
     def _of_power_sgd(self, rank: int) -> Payload:

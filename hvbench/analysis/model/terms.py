@@ -230,7 +230,7 @@ class Terms:
         alone_s = np.minimum(unhindered_s, self.work_s.mean(axis=0)) + self.beside_work_s.mean(axis=0)
         work_s = self.accumulated_s(float(alone_s[evidence.typical_ranks].mean())) - self.overlap.cpu_s
         work_s += self.gradients.own_products_s((self.passes - 1) * passes_of(evidence))
-        return max(work_s / 2, work_s - self._measured_payload.arithmetic_s)
+        return max(work_s / 2, work_s - self._measured_payload.arithmetic_s + self.gradients.shared_update_s)
 
     def accumulated_s(self, measured_s: float) -> float:
         """The time of a step's passes, given that of the measured step's."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.measured_run import MeasuredRun
+from hvbench.analysis.studies.forecast.points import point_to_fit
 from hvbench.config.load import Settings, assignments
 from hvbench.reports.advice.frameworks import TRAINER, framework_of
 from hvbench.terminal import shell_words
@@ -15,7 +16,7 @@ _MAX_HOSTS = 8
 
 def prediction_command(measured: MeasuredRun, *options: object) -> str | None:
     """The `predict` command with these options, or None for a run that `predict` refuses."""
-    if not measured.timed.has_phases:
+    if not measured.timed.has_phases and ("--without" in options or point_to_fit(measured) is None):
         return None
     path = str(measured.run.path)
     if path.startswith("-"):

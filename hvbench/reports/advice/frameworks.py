@@ -115,6 +115,12 @@ def _in_fsdp(change: Change, launch: Launch) -> Spelling:
     match change:
         case Accumulate():  # Each pass gathers the weights anew, so more passes would save little.
             return Spelling(f"give each pass {change.factor:g} times the batch, if memory allows")
+        case ExchangeOncePerStep():
+            return Spelling(
+                "if memory holds the whole model and its gradients, give the others "
+                "`set_requires_gradient_sync(False)` and `set_reshard_after_backward(False)` with "
+                "`reshard_after_forward=False`, or in FSDP 1 `no_sync()` with `SHARD_GRAD_OP`"
+            )
         case Compress():
             return Spelling("a 16-bit `param_dtype` and `reduce_dtype` in FSDP's policy for mixed precision")
     return _in_the_trainer(change, launch)
