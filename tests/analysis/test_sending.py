@@ -157,6 +157,22 @@ def test_a_full_link_is_found_when_the_meetings_take_as_long_as_the_exchanges(tm
     assert (report["bottleneck"]["cause"], report["bottleneck"]["reason"]) == ("link", "rate")
 
 
+@pytest.mark.parametrize(("latency_s", "is_full"), [(0.005, True), (0.2, False)])
+def test_small_messages_fill_a_link_although_their_queue_has_pauses(tmp_path, latency_s, is_full):
+    facts = launched(as_factors=True, allreduce_latency_s=latency_s)
+    settings = capped(FACTOR_BYTES, exchange_s=0.7, link_bits_per_s=10e9, queue_bytes=300_000, queued_share=0.55)
+    report = report_of(read_run(write_launch(tmp_path, **settings, facts=facts)))
+    assert (report["bottleneck"]["cause"] == "link") is is_full
+
+
+def test_far_more_bytes_on_a_link_that_was_not_filled_get_a_range_that_allows_for_a_cap(cli, tmp_path):
+    settings = capped(FACTOR_BYTES, link_bits_per_s=100e9, exchange_cpu_s=0.1, facts=launched(as_factors=True))
+    predicted = cli.json("predict", write_launch(tmp_path, **settings), "--no-factors")
+    assert predicted["step_s"] < 1.5
+    assert predicted["high_s"] > 2.315
+    assert "Give --link" in " ".join(predicted["assumptions"])
+
+
 def test_a_slowdown_among_local_steps_is_still_found(tmp_path):
     slow = (range(205, 255), {"compute_s": (0.2, 0.2, 1.0, 0.2)})
     settings = capped(compute_s=(0.2,) * 4, every_steps=10, steps=400, changed=slow)

@@ -12,9 +12,11 @@ NEAR_LINK_RATE = 0.7
 # An exchange that keeps a core busier than this is as fast as that core allows, whatever the link does.
 CPU_SHARE_WHEN_FULL = 0.7
 _QUEUED_SHARE_WHEN_FULL = 0.7
-# Even a full link stands idle between buckets, and while one waits for a core that is computing.
-_QUEUED_SHARE_WITH_OVERLAP = 0.4
+# Even a full link stands idle between buckets or small messages, and while one waits for a core that is computing.
+_QUEUED_SHARE_WITH_PAUSES = 0.4
 _MIN_QUEUED_SAMPLES = 3
+# Those of a step that sends factors, or by PowerSGD.
+COLLECTIVES_IN_A_ROW = 2
 # The speed of copying and adding where nothing measured it. Ranges treat these as uncertain by a factor of three.
 ASSUMED_BYTES_PER_S = {"cpu": 0.7e9, "gpu": 10e9}
 
@@ -86,8 +88,8 @@ def queues_fill_the_exchange(records: StepRecords) -> bool:
     if records.measured.network.rate_is_lower_bound:
         # Only the exposed part of the exchange is known, so the time in the queue is held against that.
         queued *= transfer_s / max(records.exchange_s.mean, transfer_s / 2)
-    if _idles_after_overlap(records):
-        return queued >= _QUEUED_SHARE_WITH_OVERLAP
+    if _idles_after_overlap(records) or _idles_between_small_messages(records):
+        return queued >= _QUEUED_SHARE_WITH_PAUSES
     return queued >= _QUEUED_SHARE_WHEN_FULL
 
 
@@ -104,6 +106,15 @@ def _idles_after_overlap(records: StepRecords) -> bool:
         gradient_bytes = records.measured.network.gradient_bytes or math.inf
         work_s = gradient_bytes / ASSUMED_BYTES_PER_S["gpu" if records.on_gpus else "cpu"]
     return records.exchange_s.mean > max(records.transfer_s.mean / 2, 2 * work_s)
+
+
+def _idles_between_small_messages(records: StepRecords) -> bool:
+    """Whether factors or PowerSGD's approximations travel, and most of their exchange is neither work nor latency."""
+    launch = records.launch
+    if not launch.power_sgd_rank and not any(matrix.as_factors for matrix in launch.matrices):
+        return False
+    latency_s = COLLECTIVES_IN_A_ROW * (launch.allreduce_latency_s or 0.0)
+    return records.exchange_s.mean > 2 * np.fmax(latency_s, exposed_copying_s(records))
 
 
 def copying_s(records: StepRecords) -> float:

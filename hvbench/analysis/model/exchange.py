@@ -164,7 +164,8 @@ class Exchange:
             least_rate = measured.sent_bytes / max((1 - serial_share) * rest_s, 1e-9)
             if least_rate > rate:
                 rate = least_rate
-            exchange = dataclasses.replace(exchange, least_bytes_per_s=least_rate or math.nan)
+            reached_bytes_per_s = measured.sent_bytes / max(measured.seconds, 1e-9)
+            exchange = dataclasses.replace(exchange, least_bytes_per_s=reached_bytes_per_s or math.nan)
         return dataclasses.replace(
             exchange, software_s=software_s, software_is_measured=software_is_measured, payload_bytes_per_s=rate
         )

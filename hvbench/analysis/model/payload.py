@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from hvbench.analysis.evidence.link_state import COLLECTIVES_IN_A_ROW
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.steps import examples_of_a_rank
@@ -17,7 +18,7 @@ ASSUMED_POWER_SGD_SHARE = 0.05
 # Three thin products, each of two operations for a value and a rank.
 _POWER_SGD_FLOPS = 6
 # How often each way reads or writes a weight's worth of memory, beyond what whole gradients need.
-_POWER_SGD_PASSES = 4
+_POWER_SGD_PASSES = 8
 _OUTER_UPDATE_PASSES = 8
 # On CPUs the ranks share out this much of Muon's update, unless the exchange is inexact, and gather the results.
 _MUON_SHARED_SHARE = 0.8
@@ -175,7 +176,7 @@ class Gradients:
             whole,
             summed_bytes=exchanges * _rest_bytes(self._weight_bytes, as_factors),
             gathered_bytes=exchanges * examples * sum(matrix.factor_bytes or 0 for matrix in as_factors) / 2,
-            collectives=2.0,
+            collectives=COLLECTIVES_IN_A_ROW,
             may_overlap=False,
             arithmetic_s=whole.arithmetic_s + exchanges * self._seconds(flops),
         )
@@ -191,7 +192,7 @@ class Gradients:
             values = self._weight_bytes / FLOAT32_BYTES
         return Payload(
             summed_bytes=summed_bytes,
-            collectives=2.0,
+            collectives=COLLECTIVES_IN_A_ROW,
             may_overlap=False,
             arithmetic_s=self._seconds(_POWER_SGD_FLOPS * rank * values, _POWER_SGD_PASSES * FLOAT32_BYTES * values),
             size_is_assumed=not self.matrices,
