@@ -16,14 +16,14 @@ from hvbench.rundir.manifest import DataFacts
 TOKEN_DTYPE = np.dtype("<i4")
 OFFSET_DTYPE = np.dtype("<i8")
 # The start and end marks count towards max_length.
-_MARKS = 2
+MARKS = 2
 SIDES = ("source", "target")
 _SENTENCES_AT_A_TIME = 1 << 20
 
 
 def pad_sentences(sentences: Sequence[Sequence[int] | np.ndarray], max_length: int) -> np.ndarray:
     """One row per sentence: its tokens, cut if need be, the end mark, then padding."""
-    cut = [sentence[: max_length - _MARKS] for sentence in sentences]
+    cut = [sentence[: max_length - MARKS] for sentence in sentences]
     rows = np.full((len(cut), max(map(len, cut)) + 1), PAD, np.int32)
     for row, sentence in zip(rows, cut, strict=True):
         row[: len(sentence)] = sentence
@@ -49,7 +49,7 @@ class TokenPairs:
     def lengths(self, side: str, indices: np.ndarray) -> np.ndarray:
         """The lengths of these pairs' sentences on one side, as a batch holds them: cut, and with the end mark."""
         numbers = 2 * indices + SIDES.index(side)
-        return np.minimum(self.offsets[numbers + 1] - self.offsets[numbers], self.max_length - _MARKS) + 1
+        return np.minimum(self.offsets[numbers + 1] - self.offsets[numbers], self.max_length - MARKS) + 1
 
     def longest_sentence(self) -> int:
         """The largest of all `lengths`, on either side."""
@@ -57,7 +57,7 @@ class TokenPairs:
         for start in range(0, len(self.offsets) - 1, _SENTENCES_AT_A_TIME):
             offsets = self.offsets[start : start + _SENTENCES_AT_A_TIME + 1]
             tokens = max(tokens, int(np.diff(offsets).max()))
-        return min(tokens, self.max_length - _MARKS) + 1
+        return min(tokens, self.max_length - MARKS) + 1
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:
         return self._sentences(2 * indices)

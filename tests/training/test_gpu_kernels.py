@@ -13,7 +13,7 @@ from hvbench.training.auto_settings import choose
 from hvbench.training.graphs import traced
 from hvbench.training.replicas import checksum
 from hvbench.workloads import build_workload
-from hvbench.workloads.transformer.translator import CachedDecoder
+from hvbench.workloads.transformer.translator import Translator
 from tests.support.graphs import count_clusters, gpu_kernels_for, nodes_of, ops_outside_clusters, without_gpu_kernel
 from tests.support.kernels import KERNELS
 from tests.support.stepper import Stepper
@@ -78,8 +78,8 @@ def test_scoring_and_beam_search_are_one_graph_for_all_shapes_which_xla_leaves_a
         workload = build_workload(config, precision, KERNELS["xla"]())
         graphs = [traced(workload.score_terms, workload.input_spec)]
         if config.is_text:
-            decoder = CachedDecoder(workload, pieces=100, beam=2)
-            graphs += [decoder._encode.get_concrete_function(), decoder._step.get_concrete_function()]
+            translator = Translator(workload, vocabulary=range(100), config=config.eval)
+            graphs.append(traced(translator.search, tf.TensorSpec([None, None], tf.int32)))
         for graph in graphs:
             assert without_gpu_kernel(graph) == set()
             assert count_clusters(graph) == 0

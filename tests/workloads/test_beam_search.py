@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 
 from hvbench.config.load import load_config
 from hvbench.data.token_pairs import pad_sentences
-from hvbench.data.vocabulary import EOS, START
+from hvbench.data.vocabulary import EOS, PAD, START
 from hvbench.workloads import build_workload
 from hvbench.workloads.transformer.beam_search import beam_search
 from hvbench.workloads.transformer.translator import CachedDecoder
@@ -18,17 +18,26 @@ from tests.support.toy_data import MICRO_TRANSFORMER
 class Uncached:
     """A decoder from a function of (sentence, prefix) that gives every token's log-probability."""
 
+    state_spec = ()
+
     def __init__(self, log_probs, sentences, beam):
         self.log_probs, self.rows = log_probs, [(sentence, ()) for sentence in range(sentences) for _ in range(beam)]
 
-    def step(self, tokens, parents, count):
+    def step(self, state, tokens, parents, count):
+        tokens, parents = tokens.numpy(), parents.numpy()
         self.rows = [(self.rows[p][0], (*self.rows[p][1], int(t))) for p, t in zip(parents, tokens, strict=True)]
         scores = np.array([self.log_probs(sentence, prefix[1:]) for sentence, prefix in self.rows])
         best = np.argsort(-scores, axis=1)[:, :count]
-        return np.take_along_axis(scores, best, axis=1), best
+        return np.take_along_axis(scores, best, axis=1), best.astype(np.int32), state
 
-    def keep_sentences(self, which):
-        pass
+    def keep_sentences(self, state, which):
+        return state
+
+
+def search(decoder, limits, beam, penalty, state=()):
+    """Outside a graph the loop runs in Python, so the decoder may use NumPy."""
+    rows = beam_search(decoder, state, tf.constant(limits, tf.int32), beam, penalty).numpy()
+    return [row[row != PAD].tolist() for row in rows]
 
 
 def random_language(sentence, prefix):
@@ -48,11 +57,11 @@ def test_a_wide_beam_finds_what_trying_everything_finds(penalty):
         ended = [(*words, EOS) for length in range(limit) for words in itertools.product([4, 5], repeat=length)]
         best = max([*ended, *itertools.product([4, 5], repeat=limit)], key=lambda tokens: score(sentence, tokens))
         expected.append([token for token in best if token != EOS])
-    assert beam_search(Uncached(random_language, 6, 32), limits, 32, penalty) == expected
+    assert search(Uncached(random_language, 6, 32), limits, 32, penalty) == expected
 
 
 def test_a_beam_of_one_is_greedy():
-    for sentence, tokens in enumerate(beam_search(Uncached(random_language, 5, 1), np.full(5, 200), 1, 0.6)):
+    for sentence, tokens in enumerate(search(Uncached(random_language, 5, 1), np.full(5, 200), 1, 0.6)):
         assert [random_language(sentence, tokens[:at]).argmax() for at in range(len(tokens) + 1)] == [*tokens, EOS]
 
 
@@ -72,14 +81,14 @@ def test_the_cache_changes_nothing_and_rows_beyond_the_vocabulary_are_never_chos
     plain, reordered = Uncached(whole_pass, 3, 3), []
 
     class Compared(CachedDecoder):
-        def step(self, tokens, parents, count):
-            (scores, ids), expected = super().step(tokens, parents, count), plain.step(tokens, parents, count)
-            assert scores == pytest.approx(expected[0], abs=1e-4)
-            assert ids.max() < pieces
-            reordered.append(parents.tolist() != list(range(len(parents))))
-            return scores, ids
+        def step(self, state, tokens, parents, count):
+            scores, ids, state = super().step(state, tokens, parents, count)
+            expected_scores, _, _ = plain.step((), tokens, parents, count)
+            assert scores.numpy() == pytest.approx(expected_scores, abs=1e-4)
+            assert ids.numpy().max() < pieces
+            reordered.append(parents.numpy().tolist() != list(range(len(parents))))
+            return scores, ids, state
 
     cached = Compared(model, pieces, 3)
-    cached.start(pad_sentences(sources, 56))
-    assert len(beam_search(cached, limits, 3, 0.6)) == 3
+    assert len(search(cached, limits, 3, 0.6, cached.start(tf.constant(pad_sentences(sources, 56))))) == 3
     assert sum(reordered) > 2

@@ -4,6 +4,7 @@ import itertools
 import re
 
 from hvbench.config.run import RunConfig
+from hvbench.data.token_pairs import MARKS
 from hvbench.data.vocabulary import Vocabulary
 from hvbench.rundir.layout import RunDirectory
 from hvbench.rundir.manifest import last_training
@@ -18,8 +19,6 @@ from hvbench.workloads.transformer.model import Transformer
 from hvbench.workloads.transformer.translator import Translator
 
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.!?])\s+")
-# The start and end marks count towards max_length.
-_MARKS = 2
 
 
 def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: list[str]) -> list[str]:
@@ -31,7 +30,7 @@ def translate_lines(run: RunDirectory, config: RunConfig, choice: str, lines: li
     model = build_workload(config, choices.precision, choices.load_kernels(device))
     assert isinstance(model, Transformer)
     restore(checkpoint, weight_variables(model))
-    parts_by_line = parts_of(lines, vocabulary, config.eval.max_length - _MARKS)
+    parts_by_line = parts_of(lines, vocabulary, config.eval.max_length - MARKS)
     sources = list(itertools.chain.from_iterable(parts_by_line))
     too_long = sum(len(parts) > 1 for parts in parts_by_line)
     if too_long:

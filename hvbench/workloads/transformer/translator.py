@@ -1,6 +1,7 @@
 """Translation: the model one token at a time, with cached keys and values, under beam search."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -9,13 +10,21 @@ from hvbench.config.run import EvalConfig
 from hvbench.data.token_pairs import pad_sentences
 from hvbench.data.vocabulary import EOS, FIRST_PIECE, PAD, Vocabulary
 from hvbench.kernels.dropout import Dropout
-from hvbench.kernels.packing import PACKING_SPEC, Packing, pack, to_heads
+from hvbench.kernels.packing import Packing, to_heads
 from hvbench.kernels.stock import MASKED, attend_padded, padding_bias
 from hvbench.terminal import Progress
 from hvbench.workloads.transformer.beam_search import beam_search
 from hvbench.workloads.transformer.model import Transformer
 
 _NO_DROPOUT = Dropout(None)
+
+
+class DecoderState(NamedTuple):
+    cache: Any
+    """Each layer's keys and values for the tokens so far, by hypothesis."""
+    memory: Any
+    """Each layer's keys and values for the source, by sentence."""
+    padding_bias: Any
 
 
 class CachedDecoder:
@@ -32,40 +41,29 @@ class CachedDecoder:
         self._allowed_bias = np.where(is_allowed, 0, MASKED).astype(np.float32)
         by_head = tf.TensorSpec([None, self._heads, None, self._head_width], model.dtype)
         by_layer = [[by_head, by_head] for _ in range(model.config.layers)]
-        numbers = tf.TensorSpec([None], tf.int32)
-        bias = tf.TensorSpec([None, 1, 1, None], tf.float32)
-        step_signature = [numbers, numbers, tf.TensorSpec([], tf.int32), by_layer, by_layer, bias]
-        self._encode = tf.function(self._encode_graph, input_signature=[PACKING_SPEC], autograph=False)
-        self._step = tf.function(self._step_graph, input_signature=step_signature, autograph=False)
+        self.state_spec = DecoderState(by_layer, by_layer, tf.TensorSpec([None, 1, 1, None], tf.float32))
 
-    def start(self, padded_sources: np.ndarray) -> None:
-        self._memory, self._padding_bias = self._encode(pack(padded_sources))
-        nothing = tf.zeros([len(padded_sources) * self._beam, self._heads, 0, self._head_width], self._model.dtype)
-        self._cache = [[nothing, nothing] for _ in range(self._model.config.layers)]
-
-    def step(self, tokens: np.ndarray, parents: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        arguments = (tokens.astype(np.int32), parents.astype(np.int32), min(count, len(self._allowed_bias)))
-        best, self._cache = self._step(*arguments, self._cache, self._memory, self._padding_bias)
-        return best.values.numpy(), best.indices.numpy()
-
-    def keep_sentences(self, which: np.ndarray) -> None:
-        kept = tf.nest.map_structure(lambda tensor: tf.gather(tensor, which), (self._memory, self._padding_bias))
-        self._memory, self._padding_bias = kept
-
-    def _encode_graph(self, source: Packing) -> tuple[list, tf.Tensor]:
-        """The source's keys and values for each decoder layer, and the bias that hides its padding."""
+    def start(self, padded_sources: tf.Tensor) -> DecoderState:
         model = self._model
-        memory = model.encode(tf.gather(model.weight("embedding"), source.ids), source, _NO_DROPOUT)
-        by_layer = []
+        source = _packed(padded_sources)
+        encoded = model.encode(tf.gather(model.weight("embedding"), source.ids), source, _NO_DROPOUT)
+        memory = []
         for layer in model.layers("decoder"):
-            projected = model.product(memory, f"{layer}/source_attention/key_value")
-            by_layer.append(tf.split(to_heads(projected, source, 2 * self._heads), 2, axis=1))
-        return by_layer, padding_bias(source)
+            projected = model.product(encoded, f"{layer}/source_attention/key_value")
+            memory.append(tf.split(to_heads(projected, source, 2 * self._heads), 2, axis=1))
+        rows = tf.shape(padded_sources)[0] * self._beam
+        nothing = tf.zeros([rows, self._heads, 0, self._head_width], model.dtype)
+        return DecoderState([[nothing, nothing] for _ in memory], memory, padding_bias(source))
 
-    def _step_graph(
-        self, tokens: tf.Tensor, parents: tf.Tensor, count: tf.Tensor, cache: list, memory: list, bias: tf.Tensor
-    ) -> tuple[tf.Tensor, list]:
+    def keep_sentences(self, state: DecoderState, which: tf.Tensor) -> DecoderState:
+        memory = tf.nest.map_structure(lambda tensor: tf.gather(tensor, which), state.memory)
+        return DecoderState(state.cache, memory, tf.gather(state.padding_bias, which))
+
+    def step(
+        self, state: DecoderState, tokens: tf.Tensor, parents: tf.Tensor, count: int
+    ) -> tuple[tf.Tensor, tf.Tensor, DecoderState]:
         model = self._model
+        cache, memory, bias = state
         width = self._model.config.d_model
         positions = tf.fill(tf.shape(tokens), tf.shape(cache[0][0])[2])
         values = model.embed(tf.gather(model.weight("embedding"), tokens), positions, _NO_DROPOUT)
@@ -89,7 +87,23 @@ class CachedDecoder:
             values += model.product(tf.reshape(tf.transpose(attended, [0, 2, 1, 3]), [-1, width]), f"{block}/output")
             values = model.feed_forward(layer, values, _NO_DROPOUT)
         log_probs = tf.nn.log_softmax(model.logits(model.norm("decoder", values))) + self._allowed_bias
-        return tf.math.top_k(log_probs, count), grown_cache
+        best = tf.math.top_k(log_probs, min(count, len(self._allowed_bias)))
+        return best.values, best.indices, state._replace(cache=grown_cache)
+
+
+def _packed(padded_ids: tf.Tensor) -> Packing:
+    """What `pack` makes of an array, for a tensor inside a graph."""
+    is_token = tf.not_equal(padded_ids, PAD)
+    slots = tf.cast(tf.where(tf.reshape(is_token, [-1]))[:, 0], tf.int32)
+    counts = tf.cast(is_token, tf.int32)
+    tokens_before = tf.reshape(tf.cumsum(tf.reshape(counts, [-1]), exclusive=True), tf.shape(padded_ids))
+    return Packing(
+        ids=tf.gather(tf.reshape(padded_ids, [-1]), slots),
+        positions=slots % tf.shape(padded_ids)[1],
+        starts=tf.concat([tokens_before[:, 0], [tf.size(slots)]], axis=0),
+        rows=tf.where(is_token, tokens_before, -1),
+        slots=slots,
+    )
 
 
 class Translator:
@@ -97,6 +111,14 @@ class Translator:
         self._vocabulary = vocabulary
         self._config = config
         self._decoder = CachedDecoder(model, len(vocabulary), config.beam_size)
+        self._graph = tf.function(self.search, input_signature=[tf.TensorSpec([None, None], tf.int32)], autograph=False)
+
+    def search(self, padded_sources: tf.Tensor) -> tf.Tensor:
+        """The padded ids of the translations of one or more sources, which are given as by `pad_sentences`."""
+        config = self._config
+        limits = tf.reduce_sum(tf.cast(tf.not_equal(padded_sources, PAD), tf.int32), axis=1) + config.extra_length
+        state = self._decoder.start(padded_sources)
+        return beam_search(self._decoder, state, limits, config.beam_size, config.length_penalty)
 
     def translate(self, sources: Sequence[Sequence[int] | np.ndarray], progress: Progress) -> list[str]:
         """The translation of each source, in the order given. An empty source has an empty translation."""
@@ -108,9 +130,6 @@ class Translator:
             progress.update(start)
             numbers = by_length[start : start + config.batch_size]
             padded = pad_sentences([sources[number] for number in numbers], config.max_length)
-            self._decoder.start(padded)
-            limits = (padded != PAD).sum(axis=1) + config.extra_length
-            best = beam_search(self._decoder, limits, config.beam_size, config.length_penalty)
-            for number, ids in zip(numbers, best, strict=True):
-                translations[number] = self._vocabulary.decode(ids)
+            for number, ids in zip(numbers, self._graph(padded).numpy(), strict=True):
+                translations[number] = self._vocabulary.decode(ids[ids != PAD].tolist())
         return translations
