@@ -1,5 +1,6 @@
 """`hvbench checkpoint`: measuring, checking, comparing, averaging and exporting checkpoints."""
 
+import enum
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hvbench import units
-from hvbench.cli.common import Json, print_json, progress_aside
+from hvbench.cli.common import Assignments, Json, print_json, progress_aside, settings_from
 from hvbench.cli.force import Force
 from hvbench.errors import UserError
 from hvbench.terminal import print_table, say
@@ -15,6 +16,7 @@ from hvbench.terminal import print_table, say
 if TYPE_CHECKING:
     from hvbench.checkpoints.describe import CheckpointSize
     from hvbench.checkpoints.model import Checkpoint
+    from hvbench.outputs.user_files import Output
 
 app = typer.Typer(help="Read anyone's checkpoints: TF1, TF2, sharded, SavedModel, Keras.", no_args_is_help=True)
 
@@ -22,6 +24,11 @@ _PATH_HELP = "A run, a folder, a prefix or any one of a checkpoint's files."
 CheckpointPath = Annotated[Path, typer.Argument(help=_PATH_HELP)]
 OutputPath = Annotated[Path, typer.Option("--output", "-o", help="A checkpoint prefix, or an .npz file.")]
 _LISTED_TENSORS = 10
+
+
+class ExportFormat(enum.StrEnum):
+    WEIGHTS = "weights"
+    SAVED_MODEL = "saved-model"
 
 
 @app.command()
@@ -135,11 +142,56 @@ def average(
 
 
 @app.command()
-def export(path: CheckpointPath, output: OutputPath, force: Force = False, as_json: Json = False) -> None:
-    """Write the weights alone, without optimizer state."""
+def export(
+    path: CheckpointPath,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A checkpoint prefix or an .npz file; for saved-model, a folder.")
+    ],
+    export_format: Annotated[
+        ExportFormat, typer.Option("--format", help="saved-model is for runs of hvbench's dense models.")
+    ] = ExportFormat.WEIGHTS,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="Which of a run's: latest, best, or a checkpoint's name or path.")
+    ] = None,
+    assignments: Assignments = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write the weights without optimizer state, or a SavedModel that TensorFlow serves without hvbench."""
     from hvbench.checkpoints.locate import open_checkpoint
+    from hvbench.rundir.layout import RunDirectory
+    from hvbench.tensorflow_start import import_tensorflow
 
-    _write([open_checkpoint(path)], output, force, as_json)
+    if export_format == ExportFormat.SAVED_MODEL:
+        _export_saved_model(path, checkpoint, assignments, output, force, as_json)
+        return
+    if assignments:
+        raise UserError("--set changes how an exported model translates, so it needs --format saved-model.")
+    if checkpoint is None:
+        source = open_checkpoint(path)
+    else:
+        import_tensorflow()
+        from hvbench.training.saving.restore import choose_checkpoint
+
+        source = choose_checkpoint(RunDirectory(path), checkpoint)
+    _write([source], output, force, as_json)
+
+
+def _export_saved_model(
+    path: Path, choice: str | None, assignments: list[str] | None, folder: Path, force: bool, as_json: bool
+) -> None:
+    from hvbench.tensorflow_start import import_tensorflow
+    from hvbench.training.serving.request import export_request
+
+    request = export_request(path, choice, settings_from(assignments), folder)
+    import_tensorflow()
+    from hvbench.training.serving.export import export_saved_model
+
+    with progress_aside(as_json):
+        exported = export_saved_model(request, force)
+    _print_written([exported.source], folder, exported.files, as_json)
+    if not as_json:
+        say(f"{folder / 'README.md'} shows how to use it.")
 
 
 def _write(sources: list["Checkpoint"], output: Path, force: bool, as_json: bool) -> None:
@@ -147,6 +199,10 @@ def _write(sources: list["Checkpoint"], output: Path, force: bool, as_json: bool
 
     with progress_aside(as_json):
         files = write_mean_weights(sources, output, force)
+    _print_written(sources, output, files, as_json)
+
+
+def _print_written(sources: list["Checkpoint"], output: Path, files: list["Output"], as_json: bool) -> None:
     total_bytes = sum(file.size_bytes for file in files)
     if as_json:
         print_json(

@@ -112,6 +112,10 @@ class Network(Workload):
             terms |= {f"dense_{name}": values for name, values in dense_terms.items()}
         return terms
 
+    def dense_outputs(self, features: tf.Tensor) -> tf.Tensor:
+        """The last layer's activations for a matrix of features, with every neuron computed by TensorFlow's own ops."""
+        return self._through(list(self.layers.values()), Vectors.dense(features), {}, sparsely=False).values
+
     @property
     def _test_metrics(self) -> list[str]:
         metrics: list[str] = list(self.config.test_metrics)

@@ -1,0 +1,1 @@
+"""A trained model as a SavedModel, which TensorFlow serves without hvbench."""
