@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hvbench.checkpoints.keras_file import archive_fault
+from hvbench.checkpoints.containers import archive_fault
 from hvbench.checkpoints.model import Checkpoint, Tensor
+from hvbench.checkpoints.pytorch.roles import unwrapped
 from hvbench.errors import UserError
 from hvbench.terminal import Progress
 
@@ -39,11 +40,19 @@ def require_whole(checkpoint: Checkpoint) -> None:
         raise UserError(" ".join(checkpoint.faults))
 
 
+def require_not_pytorch(checkpoint: Checkpoint) -> None:
+    if checkpoint.is_pytorch:
+        raise UserError(
+            f"{checkpoint.path} is a {checkpoint.format} checkpoint. hvbench reads those for size, inspect, verify and "
+            "diff, but writes nothing that PyTorch could load."
+        )
+
+
 def verify(checkpoint: Checkpoint) -> list[str]:
     """Reads every tensor, and returns a sentence for each fault of the checkpoint."""
     faults = list(checkpoint.faults)
-    if checkpoint.path.suffix == ".keras":
-        fault = archive_fault(checkpoint.path)
+    for archive in checkpoint.archives:
+        fault = archive_fault(archive)
         if fault:
             faults.append(fault)
     # Variants (a data iterator's state) can only be read by the code that wrote them.
@@ -61,7 +70,9 @@ def verify(checkpoint: Checkpoint) -> list[str]:
                 continue
             if tensor.role == "other":
                 continue
-            not_finite = int(np.count_nonzero(~np.isfinite(values)))
+            # An attention mask is a buffer with minus infinity in it.
+            is_sound = np.isfinite(values) | (values < 0) if tensor.role == "buffer" else np.isfinite(values)
+            not_finite = int(np.count_nonzero(~is_sound))
             if not_finite:
                 faults.append(f"{tensor.name} has {not_finite:,} values that are NaN or infinite.")
     return faults
@@ -73,6 +84,9 @@ def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> Dif
     require_whole(second)
     left = _tensors_to_compare(first, everything)
     right = _tensors_to_compare(second, everything)
+    if left.keys().isdisjoint(right):
+        left = _by_unwrapped_name(left)
+        right = _by_unwrapped_name(right)
     shared = [name for name in left if name in right]
     comparable = [name for name in shared if left[name].shape == right[name].shape]
     if not comparable:
@@ -83,7 +97,7 @@ def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> Dif
     with Progress("Comparing tensors", len(comparable)) as progress:
         for done, name in enumerate(comparable):
             progress.update(done)
-            differences[name] = _largest_difference(first.read(name), second.read(name))
+            differences[name] = _largest_difference(first.read(left[name].name), second.read(right[name].name))
     finite = [TensorDifference(name, value) for name, value in differences.items() if math.isfinite(value)]
     finite.sort(key=lambda tensor: -tensor.max_abs_difference)
     not_finite = [name for name, value in differences.items() if not math.isfinite(value)]
@@ -103,12 +117,21 @@ def diff(first: Checkpoint, second: Checkpoint, everything: bool = False) -> Dif
 
 
 def _tensors_to_compare(checkpoint: Checkpoint, everything: bool) -> dict[str, Tensor]:
-    tensors = checkpoint.tensors if everything else checkpoint.with_role("weights")
+    tensors = checkpoint.tensors if everything else checkpoint.with_role("weights", "buffer")
     return {tensor.name: tensor for tensor in tensors if tensor.is_numeric}
 
 
+def _by_unwrapped_name(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """So that a training checkpoint can be compared with the bare state dict in it."""
+    renamed = {unwrapped(name): tensor for name, tensor in tensors.items()}
+    return renamed if len(renamed) == len(tensors) else tensors
+
+
 def _largest_difference(left: np.ndarray, right: np.ndarray) -> float:
-    differing = left != right
+    if left.shape != right.shape:  # One has packed values, which are read as bytes.
+        return math.nan
     wide = np.complex128 if np.iscomplexobj(left) or np.iscomplexobj(right) else np.float64
+    # NumPy cannot compare bfloat16 and float8 with every other type.
+    differing = left != right if left.dtype == right.dtype else left.astype(wide) != right.astype(wide)
     with np.errstate(invalid="ignore"):
         return float(np.abs(left[differing].astype(wide) - right[differing].astype(wide)).max(initial=0.0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from hvbench.checkpoints import keras_file
 from hvbench.checkpoints.bundle import OBJECT_GRAPH, data_file, index_file, write_bundle
-from hvbench.checkpoints.compare import require_whole
+from hvbench.checkpoints.compare import require_not_pytorch, require_whole
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.origin import Origin, run_id_behind
 from hvbench.checkpoints.roles import OWN_STEP
@@ -25,6 +25,7 @@ def write_mean_weights(checkpoints: Sequence[Checkpoint], output: Path, force: b
 
     The mean of a single checkpoint is its export.
     """
+    require_not_pytorch(checkpoints[-1])
     files = _outputs(checkpoints, output, force)
     values = _mean_weights(checkpoints)
     if output.suffix == ".npz":

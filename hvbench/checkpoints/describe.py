@@ -7,12 +7,14 @@ from typing import Any
 
 from hvbench import units
 from hvbench.checkpoints.locate import open_checkpoint
-from hvbench.checkpoints.model import ROLES, Checkpoint, Role
+from hvbench.checkpoints.model import PYTORCH_ROLES, ROLES, Checkpoint, Role
 from hvbench.checkpoints.steps import step_of
 from hvbench.errors import UserError, explain
 
 ROLE_LABELS = {
     "weights": "weights",
+    "buffer": "buffers",
+    "weights_copy": "copies of the weights",
     "master_copy": "master copies",
     "optimizer_slot": "optimizer slots",
     "other": "the rest (counters, index, graph)",
@@ -42,7 +44,8 @@ class CheckpointSize:
 def size_of(checkpoint: Checkpoint) -> CheckpointSize:
     files = [CheckpointFile(str(file), file.stat().st_size) for file in checkpoint.files]
     total_bytes = sum(file.bytes for file in files)
-    by_role = {role: sum(tensor.bytes for tensor in checkpoint.with_role(role)) for role in ROLES}
+    roles = [role for role in ROLES if role not in PYTORCH_ROLES or checkpoint.with_role(role)]
+    by_role = {role: sum(tensor.bytes for tensor in checkpoint.with_role(role)) for role in roles}
     if not checkpoint.faults:
         by_role["other"] += total_bytes - sum(by_role.values())
     return CheckpointSize(
@@ -52,7 +55,7 @@ def size_of(checkpoint: Checkpoint) -> CheckpointSize:
         files=files,
         bytes_by_role=by_role,
         parameters=checkpoint.parameters,
-        explanation=_explain(checkpoint),
+        explanation=" ".join([_explain(checkpoint), *checkpoint.remarks]),
         faults=checkpoint.faults,
     )
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from hvbench.checkpoints import keras_file
 from hvbench.checkpoints.bundle import index_file, open_bundle
 from hvbench.checkpoints.model import Checkpoint
+from hvbench.checkpoints.pytorch import layout
+from hvbench.checkpoints.pytorch.opening import open_pytorch
 from hvbench.checkpoints.v1_file import open_v1, v1_files
 
 _SAVED_MODEL_GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
@@ -19,9 +21,11 @@ def open_one(path: Path) -> Checkpoint:
     if path.is_file() and keras_file.is_keras(path):
         return keras_file.open_keras(path)
     if path.is_dir():
-        return _open_saved_model(path)
+        return _open_saved_model(path) if is_saved_model(path) else open_pytorch(path)
     if v1_files(path):
         return open_v1(path)
+    if layout.is_pytorch_file(path):
+        return open_pytorch(path)
     return open_bundle(path)  # It names the missing index.
 
 

@@ -1,11 +1,7 @@
 """Keras's .keras and .h5 files. Only arrays are read: the model's config, which can hold code, is never parsed."""
 
-import io
-import json
 import re
-import struct
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,41 +10,14 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hvbench.checkpoints.containers import READ_ERRORS, StoredMember, listed_shards, require_plausible
 from hvbench.checkpoints.model import Checkpoint, Tensor, numpy_type
 from hvbench.checkpoints.roles import role_of
 from hvbench.errors import UserError
-from hvbench.files import read_at_most
 
 _SHARD_MAP = ".weights.json"
 _SHARD = re.compile(r"(.+)_\d{5}\.weights\.h5")
 _WEIGHTS_MEMBER = "model.weights.h5"
-_HEADER_LENGTHS_AT = 26
-_MAX_SHARD_MAP_BYTES = 64_000_000
-# Weights hardly compress. Zeros do, and a fresh optimizer's slots are zeros.
-_MAX_GROWTH = 100
-_ANY_FILE_BYTES = 100_000_000
-_READ_ERRORS = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
-
-
-class _StoredMember(io.RawIOBase):
-    """An uncompressed zip member in place. On Python 3.11, zipfile seeks by reading from the member's start."""
-
-    def __init__(self, archive: io.BufferedReader, member: zipfile.ZipInfo) -> None:
-        archive.seek(member.header_offset + _HEADER_LENGTHS_AT)
-        lengths = struct.unpack("<HH", archive.read(4))
-        self._archive = archive
-        self._start = archive.tell() + sum(lengths)
-        self._size = member.file_size
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}[whence]
-        return self._archive.seek(self._start + origin + offset) - self._start
-
-    def tell(self) -> int:
-        return self._archive.tell() - self._start
-
-    def readinto(self, buffer: Any) -> int:
-        return self._archive.readinto(buffer)
 
 
 @contextmanager
@@ -60,15 +29,9 @@ def _arrays(path: Path) -> Iterator[Any]:
             file = stack.enter_context(path.open("rb"))
             archive = zipfile.ZipFile(file)
             member = archive.getinfo(_WEIGHTS_MEMBER)
-            _require_plausible(path, sum(info.file_size for info in archive.infolist()))
-            source = _StoredMember(file, member) if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
+            require_plausible(path, sum(info.file_size for info in archive.infolist()))
+            source = StoredMember(file, member) if member.compress_type == zipfile.ZIP_STORED else archive.open(member)
         yield stack.enter_context(h5py.File(source, "r"))
-
-
-def _require_plausible(path: Path, content_bytes: int) -> None:
-    """Refuses a small file that would unpack to a huge size."""
-    if content_bytes > max(_ANY_FILE_BYTES, _MAX_GROWTH * path.stat().st_size):
-        raise UserError(f"{path} declares {content_bytes:,} bytes; the limit is {_MAX_GROWTH} times the file's size.")
 
 
 def is_keras(path: Path) -> bool:
@@ -82,7 +45,7 @@ def is_plain_hdf5(path: Path) -> bool:
     try:
         with h5py.File(path, "r") as file:
             return len(file) > 0 and all(_is_array(file, name) for name in file)
-    except _READ_ERRORS:
+    except READ_ERRORS:
         return False
 
 
@@ -103,7 +66,7 @@ def whole_of(path: Path) -> Path:
 def open_keras(path: Path) -> Checkpoint:
     if not path.name.endswith(_SHARD_MAP):
         return _open_file(path)
-    files = _listed_shards(path)
+    files = listed_shards(path)
     shards = [_open_file(file) for file in files if file.is_file()]
     tensors = {}
     shard_by_name = {}
@@ -118,20 +81,8 @@ def open_keras(path: Path) -> Checkpoint:
         tensors=list(tensors.values()),
         faults=[f"{file} is missing." for file in files if not file.is_file()],
         read=lambda name: shard_by_name[name].read(name),
+        has_checksums=False,
     )
-
-
-def _listed_shards(listing: Path) -> list[Path]:
-    files: set[Path] = set()
-    try:
-        weight_map = json.loads(read_at_most(listing, _MAX_SHARD_MAP_BYTES))["weight_map"]
-        for names in weight_map.values():
-            if isinstance(names, str):
-                names = [names]
-            files.update(listing.with_name(name) for name in names)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise UserError(f"{listing} is damaged: it does not list the shards under weight_map.") from None
-    return sorted(files)
 
 
 def _open_file(path: Path) -> Checkpoint:
@@ -143,14 +94,14 @@ def _open_file(path: Path) -> Checkpoint:
         if item.external or item.is_virtual:
             raise UserError(f"{path} keeps {name} in another file. Keras never does that, so it is not opened.")
         dtype = _dtype_name(item)
-        _require_plausible(path, item.nbytes)
+        require_plausible(path, item.nbytes)
         role = role_of(name, item.shape, dtype, ())
         tensors.append(Tensor(name, item.shape, dtype, role, item.id.get_storage_size()))
 
     try:
         with _arrays(path) as arrays:
             arrays.visititems(add)
-    except _READ_ERRORS as error:
+    except READ_ERRORS as error:
         raise UserError(f"{path} is damaged, or not a Keras file: {error}") from None
 
     def read(name: str) -> np.ndarray:
@@ -158,10 +109,20 @@ def _open_file(path: Path) -> Checkpoint:
             with _arrays(path) as arrays:
                 values = np.asarray(arrays[name])
                 return values.view(numpy_type("bfloat16")) if _is_bfloat16(arrays[name]) else values
-        except _READ_ERRORS as error:
+        except READ_ERRORS as error:
             raise UserError(f"{path} is damaged: {name}: {error}.") from None
 
-    return Checkpoint(path=path, format="Keras", files=[path], tensors=tensors, faults=[], read=read)
+    archives = [path] if path.suffix == ".keras" else []
+    return Checkpoint(
+        path=path,
+        format="Keras",
+        files=[path],
+        tensors=tensors,
+        faults=[],
+        read=read,
+        archives=archives,
+        has_checksums=bool(archives),
+    )
 
 
 def _dtype_name(dataset: Any) -> str:
@@ -174,15 +135,3 @@ def _dtype_name(dataset: Any) -> str:
 
 def _is_bfloat16(dataset: Any) -> bool:
     return dataset.attrs.get("dtype") == "bfloat16"
-
-
-def archive_fault(path: Path) -> str | None:
-    """What the checksums of a .keras file's zip archive show to be damaged, or None. HDF5 itself has no checksums."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            damaged = archive.testzip()
-    except _READ_ERRORS as error:
-        return f"{path} is damaged: {error}."
-    if damaged:
-        return f"{path} is damaged: the checksum of {damaged} does not match."
-    return None

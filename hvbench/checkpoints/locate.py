@@ -9,6 +9,7 @@ from hvbench.checkpoints.bundle import index_file
 from hvbench.checkpoints.formats import SAVED_MODEL_FILES, has_graph, is_saved_model, open_one
 from hvbench.checkpoints.model import Checkpoint
 from hvbench.checkpoints.origin import require_no_strangers
+from hvbench.checkpoints.pytorch import layout as pytorch_layout
 from hvbench.checkpoints.steps import STATE_FILE, named_by_state_file, oldest_first
 from hvbench.checkpoints.v1_file import is_v1_file, prefix_of, v1_files
 from hvbench.errors import UserError
@@ -81,9 +82,15 @@ def _of_file(file: Path) -> list[Path]:
         return _in_folder(file.parent)
     if file.parent.name.startswith("assets") and has_graph(file.parent.parent):
         return [file.parent.parent]
+    if file.suffix == ".distcp" or file.name == ".metadata":
+        pytorch_layout.refuse_distributed(file.parent)
+    if pytorch_layout.is_pytorch_file(file):
+        return [pytorch_layout.whole_of(file)]
     if not file.stat().st_size:
         raise UserError(f"{file} is empty.")
-    raise UserError(f"{file} is not part of a TensorFlow checkpoint (.index, .data-* or V1), SavedModel or Keras file.")
+    raise UserError(
+        f"{file} is not part of a TensorFlow checkpoint (.index, .data-* or V1), SavedModel, Keras or PyTorch file."
+    )
 
 
 def _checkpoint_of(path: Path) -> Path | None:
@@ -112,14 +119,33 @@ def _in_folder(folder: Path) -> list[Path]:
         checkpoint = None if entry.name.startswith(".") else _checkpoint_of(entry)
         if checkpoint:
             found.add(checkpoint)
-    if found:
-        # A plain HDF5 file counts only where there is nothing else.
-        with_weights = [path for path in found if not keras_file.is_plain_hdf5(path)]
-        return oldest_first(with_weights or list(found))
+    # PyTorch's files may be data, as a plain HDF5 file is, so they count only where there is nothing else.
+    with_weights = [path for path in found if not keras_file.is_plain_hdf5(path)]
+    candidates = with_weights or _of_pytorch(folder) or list(found)
+    if candidates:
+        return oldest_first(candidates)
     lost = named_by_state_file(folder)
     if lost:
         return [lost]
-    raise UserError(f"{folder} holds no checkpoint: no .index, V1 file, saved_model.pb, .keras or .h5 file.")
+    pytorch_layout.refuse_distributed(folder)
+    raise UserError(
+        f"{folder} holds no checkpoint: no .index, V1 file, saved_model.pb, .keras, .h5, PyTorch or .safetensors file."
+    )
+
+
+def _of_pytorch(folder: Path) -> list[Path]:
+    found = pytorch_layout.checkpoints_in(folder)
+    if len(found) < 2:
+        return found
+    return [path for path in found if _may_hold_a_model(path)] or found
+
+
+def _may_hold_a_model(path: Path) -> bool:
+    """Whether it has weights, or is damaged and so cannot tell."""
+    try:
+        return open_one(path).parameters > 0
+    except UserError:
+        return True
 
 
 def _in_run(run: RunDirectory) -> list[Path]:

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from hvbench.errors import UserError
 
-Role = Literal["weights", "master_copy", "optimizer_slot", "other"]
-ROLES: tuple[Role, ...] = ("weights", "master_copy", "optimizer_slot", "other")
+Role = Literal["weights", "buffer", "weights_copy", "master_copy", "optimizer_slot", "other"]
+ROLES: tuple[Role, ...] = get_args(Role)
+PYTORCH_ROLES: tuple[Role, ...] = ("buffer", "weights_copy")
+"""Those that only PyTorch's checkpoints are told to have."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Tensor:
     dtype: str
     role: Role
     bytes: int
+    shared_values: int = 0
+    """How many of its values are stored once for several places, as tied weights are. `bytes` leaves them out."""
 
     @property
     def size(self) -> int:
@@ -43,13 +47,25 @@ class Checkpoint:
     """What is missing or cut short, as far as can be told without reading the values."""
     read: Callable[[str], np.ndarray]
     """One tensor's values; raises a UserError that names the file at fault."""
+    archives: list[Path] = field(default_factory=list)
+    """Those of its files that are zip archives, and have checksums as such."""
+    has_checksums: bool = True
+    step: int | None = None
+    """The step, where it is stored as a plain number and not as a tensor."""
+    epoch: int | None = None
+    remarks: list[str] = field(default_factory=list)
+    """Sentences that explain more of its size."""
+
+    @property
+    def is_pytorch(self) -> bool:
+        return self.format in ("PyTorch", "safetensors")
 
     def with_role(self, *roles: Role) -> list[Tensor]:
         return [tensor for tensor in self.tensors if tensor.role in roles]
 
     @property
     def parameters(self) -> int:
-        return sum(tensor.size for tensor in self.with_role("weights"))
+        return sum(tensor.size - tensor.shared_values for tensor in self.with_role("weights"))
 
 
 @dataclass(frozen=True)

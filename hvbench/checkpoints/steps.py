@@ -17,7 +17,7 @@ from hvbench.errors import UserError
 
 STATE_FILE = "checkpoint"
 
-_ENDING = re.compile(r"(\.weights)?\.(keras|h5|hdf5|json)$")
+_ENDING = re.compile(r"(\.weights)?\.(keras|h5|hdf5|json|pth?|pth?\.tar|bin|safetensors)$")
 # A score in a file's name is no step. It is a number after a score's name, as in loss=3, or one with a decimal point,
 # as in net-0.95. The second kind must not begin inside a word such as net2.
 # Of three numbers between points the last two are the score, as in net.8.0.95, unless the first is 0: net.0.95.8.
@@ -32,6 +32,8 @@ _STEP_LABELS = (r"step|iter|iteration", r"epoch|ckpt")
 
 def stored_step(checkpoint: Checkpoint) -> int | None:
     """The step in one of the checkpoint's counters, or None if it has none that can be read."""
+    if checkpoint.step is not None:
+        return checkpoint.step
     scalars = [tensor.name for tensor in checkpoint.with_role("other") if tensor.is_numeric and not tensor.shape]
     for name in step_counters(scalars):
         with contextlib.suppress(UserError, ValueError, OverflowError):

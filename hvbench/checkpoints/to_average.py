@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hvbench import units
 from hvbench.checkpoints.bundle import index_file
-from hvbench.checkpoints.compare import require_whole
+from hvbench.checkpoints.compare import require_not_pytorch, require_whole
 from hvbench.checkpoints.formats import open_one
 from hvbench.checkpoints.kinship import have_equal_weights, why_unrelated
 from hvbench.checkpoints.locate import all_checkpoints
@@ -78,6 +78,7 @@ def _newest_distinct(candidates: list[Path], last: int | None) -> list[Checkpoin
         if len(chosen) == last:
             break
         checkpoint = open_one(path)
+        require_not_pytorch(checkpoint)
         require_whole(checkpoint)
         has_place = step_of(checkpoint) is not None or bool(counters_in_name(path))
         if last and is_numbered and not has_place:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hvbench.checkpoints.model import Checkpoint
     from hvbench.outputs.user_files import Output
 
-app = typer.Typer(help="Read anyone's checkpoints: TF1, TF2, sharded, SavedModel, Keras.", no_args_is_help=True)
+app = typer.Typer(help="Read anyone's checkpoints: TensorFlow, Keras, PyTorch, safetensors.", no_args_is_help=True)
 
 _PATH_HELP = "A run, a folder, a prefix or any one of a checkpoint's files."
 CheckpointPath = Annotated[Path, typer.Argument(help=_PATH_HELP)]
@@ -57,7 +57,7 @@ def inspect(path: CheckpointPath, as_json: Json = False) -> None:
     step = step_of(checkpoint)
     if as_json:
         tensors = [asdict(tensor) for tensor in checkpoint.tensors]
-        print_json(asdict(checkpoint_size) | {"step": step, "tensors": tensors})
+        print_json(asdict(checkpoint_size) | {"step": step, "epoch": checkpoint.epoch, "tensors": tensors})
     else:
         rows = [
             (tensor.name, str(list(tensor.shape)), tensor.dtype, tensor.role, f"{tensor.bytes:,}")
@@ -65,6 +65,8 @@ def inspect(path: CheckpointPath, as_json: Json = False) -> None:
         ]
         print_table(("Tensor", "Shape", "Type", "Role", "Bytes"), rows)
         say("\nStep: not recorded" if step is None else f"\nStep: {step:,}")
+        if checkpoint.epoch is not None:
+            say(f"Epoch: {checkpoint.epoch:,}")
         _print_size(checkpoint_size)
     _refuse_faults(checkpoint.faults)
 
@@ -74,19 +76,21 @@ def verify(path: CheckpointPath, as_json: Json = False) -> None:
     """Read every tensor and name what is missing, damaged or not finite. Exits with 2 if anything is."""
     from hvbench.checkpoints import compare
     from hvbench.checkpoints.formats import open_one
-    from hvbench.checkpoints.keras_file import is_keras
     from hvbench.checkpoints.locate import all_checkpoints
 
     found = all_checkpoints(path)[-1]
+    lacks_checksums = False
     with progress_aside(as_json):
         try:
-            faults = compare.verify(open_one(found))
+            checkpoint = open_one(found)
+            faults = compare.verify(checkpoint)
+            lacks_checksums = not checkpoint.has_checksums
         except UserError as error:
             faults = [str(error)]
     if as_json:
         print_json({"path": str(found), "ok": not faults, "faults": faults})
-    elif not faults and is_keras(found) and found.suffix != ".keras":
-        say(f"{found}: every tensor was read, and all weights are finite. HDF5 has no checksums to show changed ones.")
+    elif not faults and lacks_checksums:
+        say(f"{found}: every tensor was read, and all weights are finite. It has no checksums to show changed ones.")
     elif not faults:
         say(f"{found} is whole: every tensor was read, and all weights are finite.")
     _refuse_faults(faults)

@@ -12,8 +12,8 @@ from hvbench.importers.capture import Capture, RankedDump
 from hvbench.importers.format import Format
 from hvbench.importers.options import MAX_RANKS, Options
 from hvbench.importers.parsing.dumps import RankDump, rank_dump
-from hvbench.importers.parsing.plain_pickle import NotPlain, plain_data
 from hvbench.importers.source import DamagedPart, NothingUsable, Source
+from hvbench.inert_pickle import NotPlain, plain_data
 
 MAX_DUMP_BYTES = 100_000_000
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
