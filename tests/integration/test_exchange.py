@@ -8,6 +8,7 @@ from hvbench.rundir.reader import read_run
 from tests.support.launch import gloo, line_count, sets, started, wait_until
 
 TRAIN = ["train", "deep-mnist"]
+WHOLE_GRADIENTS = {"exchange.factors": "false"}
 
 
 @pytest.mark.launch
@@ -15,7 +16,7 @@ def test_only_wait_free_overlaps_in_horovods_timeline_and_both_give_the_same_bit
     found = {}
     for mode in ("vanilla", "wait_free"):
         path, timeline = tmp_path / mode, tmp_path / f"{mode}.json"
-        settings = sets({"exchange.mode": mode, "batch.size": 100, "checkpoint.every_steps": 3})
+        settings = sets({"exchange.mode": mode, "batch.size": 100, "checkpoint.every_steps": 3}, WHOLE_GRADIENTS)
         three_ranks(*TRAIN, "--run-dir", path, "--steps", 10, *settings, env={"HOROVOD_TIMELINE": str(timeline)})
         found[mode], stored = overlap(path, timeline), read_run(path)
         steps = stored[tables.STEPS]

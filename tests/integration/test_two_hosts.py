@@ -57,7 +57,8 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
 @pytest.mark.alone
 def test_a_capped_link_is_measured_and_blamed_and_clocks_line_up(toy_digits, tmp_path, cli):
     path = tmp_path / "run"
-    train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *sets({"batch.size": 4})]
+    settings = sets({"batch.size": 4, "exchange.factors": "false"})
+    train = ["hvbench", "train", "deep-mnist", "--data", toy_digits, "--run-dir", path, *settings]
     options = ["--link", "200mbit", "--clock-skew", 5000]
     on_two_hosts(tmp_path, *on_hosts("a:2,b:2"), *train, "--steps", 6, options=options)
     on_two_hosts(tmp_path, *on_hosts("a:1,b:1"), *train, "--steps", 18, "--resume", options=options)
