@@ -12,6 +12,8 @@ from hvbench.rundir.tables import Table
 
 Record = dict[str, Any]
 """A row of the steps or the evaluations table, by the columns' names."""
+INPUT_BY_RANK = "input_s_by_rank"
+"""The key under which a row of steps may hold each rank's own wait for data."""
 Timing = Literal["dated", "relative", "ordered"]
 """Times are seconds since 1970, seconds since any moment, or only the samples' numbers."""
 
@@ -163,6 +165,10 @@ class Capture:
     machines: list[Machine] = field(default_factory=list)
     history: History = field(default_factory=History)
     rank_steps: RankSteps | None = None
+    may_be_of_one_rank: bool = False
+    """Whether every rank prints such a log, so that each may have a file of its own."""
+    rank: int | None = None
+    """The one rank that wrote such a log."""
     dump: RankedDump | None = None
     program: ProgramFacts | None = None
     ranks: int | None = None
@@ -192,6 +198,8 @@ class Capture:
     kind: str = ""
     host: str | None = None
     """The host that the user named with HOST=FILE."""
+    beside: list["Capture"] = field(default_factory=list)
+    """The logs of the job's other ranks, whose steps have been joined into this one's."""
 
     @property
     def host_count(self) -> int:

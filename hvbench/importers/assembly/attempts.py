@@ -107,11 +107,14 @@ def _cut_off(capture: Capture, resumed: History, first_step: int) -> None:
 def _attempts_note(earlier: list[Capture], later: Capture) -> str:
     paths = ", ".join(capture.path for capture in earlier)
     order = "started later" if later.history.dated else "was named later"
-    return (
+    note = (
         f"The files hold two jobs, which both start from the beginning: {paths} ({_extent(earlier)}) and "
         f"{later.path} ({_extent([later])}). Only the second counts, because it {order}. "
         "Import the first alone to report on it."
     )
+    if later.may_be_of_one_rank and later.rank is None:
+        note += " If they are one job's ranks, name them like rank0.log and rank1.log."
+    return note
 
 
 def _extent(captures: list[Capture]) -> str:

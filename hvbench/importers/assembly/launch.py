@@ -11,6 +11,7 @@ from hvbench.importers.assembly.files import read_arguments
 from hvbench.importers.assembly.hang import add_fault, standing_in
 from hvbench.importers.assembly.history import merged_history
 from hvbench.importers.assembly.placement import Placement, place_ranks, place_samples
+from hvbench.importers.assembly.rank_logs import with_ranks_joined
 from hvbench.importers.assembly.rank_steps import history_of, joined_rank_steps
 from hvbench.importers.assembly.records import write_rank_steps, write_records
 from hvbench.importers.capture import Capture, History
@@ -31,7 +32,8 @@ def import_files(arguments: list[str], run: RunDirectory, options: Options, comm
         )
     notes: list[str] = []
     captures = read_arguments(arguments, options, notes)
-    captures = of_last_attempt(captures, notes)
+    captures = of_last_attempt(with_ranks_joined(captures), notes)
+    captures = [part for capture in captures for part in (capture, *capture.beside)]
     for capture in captures:
         notes += [f"{capture.path}: {note}" for note in capture.notes]
     rank_steps = joined_rank_steps(captures, options, notes)
@@ -55,7 +57,7 @@ def import_files(arguments: list[str], run: RunDirectory, options: Options, comm
         require_unused(run)
         number = next_launch_number(run)
         try:
-            write_records(run.launch(number), history, placement.hosts, notes)
+            write_records(run.launch(number), history, placement.hosts, launch.ranks, notes)
             if rank_steps:
                 write_rank_steps(run.launch(number), rank_steps, launch)
             launch.notes = list(dict.fromkeys(notes))

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from hvbench.importers.assembly.placement import Host
-from hvbench.importers.capture import Device, History, RankSteps, Record
+from hvbench.importers.capture import INPUT_BY_RANK, Device, History, RankSteps, Record
 from hvbench.importers.series import Series
 from hvbench.rundir import tables
 from hvbench.rundir.bulk_writer import SampleBlock, append_samples
 from hvbench.rundir.layout import host_folder
 from hvbench.rundir.lines import TimeAtLine, append_totals
-from hvbench.rundir.manifest import Launch
+from hvbench.rundir.manifest import Launch, RankFacts
 from hvbench.rundir.tables import TableWriter
 from hvbench.terminal import Progress
 
@@ -23,14 +23,22 @@ _ROWS_PER_WRITE = 50_000
 _SAMPLES_PER_WRITE = 250_000
 
 
-def write_records(launch_folder: Path, history: History, hosts: list[Host], notes: list[str]) -> None:
+def write_records(
+    launch_folder: Path, history: History, hosts: list[Host], ranks: list[RankFacts], notes: list[str]
+) -> None:
     series_by_host = [_series_by_device(host, notes) for host in hosts]
-    total = len(history.steps) + len(history.evaluations)
+    writers = _ranks_with_steps(history, ranks)
+    total = max(1, len(writers)) * len(history.steps) + len(history.evaluations)
     for by_device in series_by_host:
         total += sum(len(series) for every in by_device.values() for series in every)
 
     def write_all() -> Iterator[int]:
-        yield from _write_history(host_folder(launch_folder, 0), history)
+        for rank in writers:
+            rows = [_as_of_rank(row, rank.rank) for row in history.steps]
+            yield from _write_steps(host_folder(launch_folder, rank.host), rows, rank.rank)
+        if not writers:
+            yield from _write_steps(host_folder(launch_folder, 0), history.steps, rank=0)
+        yield from _write_evaluations(host_folder(launch_folder, 0), history)
         for number, by_device in enumerate(series_by_host):
             yield from _write_samples(host_folder(launch_folder, number), by_device)
 
@@ -75,14 +83,32 @@ def _overlap(one: Series, other: Series) -> bool:
     return bool(one.time_s[0] < other.time_s[-1] and other.time_s[0] < one.time_s[-1])
 
 
-def _write_history(folder: Path, history: History) -> Iterator[int]:
-    """Writes the steps, as rank 0's, and the evaluations. Yields the number of rows in each write."""
+def _ranks_with_steps(history: History, ranks: list[RankFacts]) -> list[RankFacts]:
+    """The ranks whose own waits for data are known. With none, the steps are written as rank 0's."""
+    numbers = {number for row in history.steps for number in row.get(INPUT_BY_RANK, ())}
+    if 0 not in numbers or max(numbers) >= len(ranks):
+        return []
+    return [ranks[number] for number in sorted(numbers)]
+
+
+def _as_of_rank(row: Record, rank: int) -> Record:
+    if INPUT_BY_RANK not in row:
+        return row
+    return row | {"input_s": row[INPUT_BY_RANK].get(rank)}
+
+
+def _write_steps(folder: Path, steps: list[Record], rank: int) -> Iterator[int]:
+    """Yields the number of rows in each write."""
     folder.mkdir(parents=True, exist_ok=True)
-    with closing(TableWriter(folder, tables.STEPS, "-rank-0")) as writer:
-        for start in range(0, len(history.steps), _ROWS_PER_WRITE):
-            rows = history.steps[start : start + _ROWS_PER_WRITE]
-            writer.append(_with_stored_loss(row, "global_loss") | {"rank": 0} for row in rows)
+    with closing(TableWriter(folder, tables.STEPS, f"-rank-{rank}")) as writer:
+        for start in range(0, len(steps), _ROWS_PER_WRITE):
+            rows = steps[start : start + _ROWS_PER_WRITE]
+            writer.append(_with_stored_loss(row, "global_loss") | {"rank": rank} for row in rows)
             yield len(rows)
+
+
+def _write_evaluations(folder: Path, history: History) -> Iterator[int]:
+    folder.mkdir(parents=True, exist_ok=True)
     with closing(TableWriter(folder, tables.EVALUATIONS)) as writer:
         writer.append(_with_stored_loss(row, "loss") for row in history.evaluations)
         yield len(history.evaluations)

@@ -130,7 +130,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    capture = Capture(program=ProgramFacts(framework="pytorch", has_loader_workers=True))
+    capture = Capture(program=ProgramFacts(framework="pytorch", has_loader_workers=True), may_be_of_one_rank=True)
     log = _Log()
     for line in job_lines(source, capture):
         if line.may_be_cut and _TRAINING.search(line.text) and not _LOSS.search(line.text) and log.printed:

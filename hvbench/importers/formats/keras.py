@@ -46,7 +46,7 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, options: Options) -> Capture:
-    capture = Capture()
+    capture = Capture(may_be_of_one_rank=True)
     log = KerasLog()
     for line in job_lines(source, capture):
         if line.may_be_cut and not _WHOLE_LOSS.search(line.text):

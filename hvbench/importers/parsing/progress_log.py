@@ -23,6 +23,8 @@ def job_lines(source: Source, capture: Capture) -> Iterator[Line]:
     ranks = {int(writer) for writer in writers if writer.isdecimal()}
     if capture.ranks is None and 1 < len(ranks) <= MAX_RANKS and max(ranks) == len(ranks) - 1:
         capture.ranks = len(ranks)
+    if len(writers) == len(ranks) == 1:
+        (capture.rank,) = ranks
 
 
 def finish(capture: Capture) -> None:
