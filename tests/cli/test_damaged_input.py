@@ -73,7 +73,14 @@ def test_logs(attempt, kind, data):
 
 @pytest.mark.parametrize(
     "name",
-    ["nccl-over-sockets.txt", "keras/2-verbose-2.log", "keras/3-verbose-1.log", "sysstat/d.txt", "sysstat/p.txt"],
+    [
+        "nccl-over-sockets.txt",
+        "keras/2-verbose-2.log",
+        "keras/3-verbose-1.log",
+        "sysstat/d.txt",
+        "sysstat/p.txt",
+        "sysstat/twin.json",
+    ],
 )
 @seeded
 @given(data=st.data())

@@ -1,5 +1,7 @@
 """The output of nccl-tests, as an import and as a calibration."""
 
+import json
+
 import pytest
 
 from hvbench.errors import UserError
@@ -137,3 +139,30 @@ def test_small_messages_alone_give_no_rate(imported):
 
 def test_a_test_that_hung_is_named(imported):
     assert "failed or hung before its first message" in imported.error(TODAY.partition("          0  ")[0])
+
+
+def as_json(gpus_each):
+    """TODAY, with the keys that -J writes. It lists only the first device of each process."""
+    rows = [(8, 50.0, 0.0, 0.0), (100_000_000, 50_000.0, 2.0, 3.0)]
+    results = [
+        {"size": size, "count": size // 4, "type": "float", "redop": "sum", "root": "    -1"}
+        | {place: {"time": us, "alg_bw": alg, "bus_bw": bus, "nwrong": None} for place in ("out_of_place", "in_place")}
+        for size, us, alg, bus in rows
+    ]
+    listed = [{"rank": rank, "group": 0, "hostname": HOSTS[rank]} for rank in range(0, 4, gpus_each)]
+    config = {"nthreads": 1, "ngpus": gpus_each, "iterations": 30, "devices": listed}
+    return json.dumps(
+        {"args": ["./build/all_reduce_perf"], "nccl_version": 22703, "config": config, "results": results}
+    )
+
+
+@pytest.mark.parametrize("gpus_each", [1, 2])
+def test_the_json_says_what_the_printed_table_says(imported, tmp_path, gpus_each):
+    (tmp_path / "a.json").write_text(as_json(gpus_each))
+    (tmp_path / "a.txt").write_text(TODAY)
+    assert read_calibration(tmp_path / "a.json") == read_calibration(tmp_path / "a.txt")
+    assert imported(tmp_path / "a.json").launch.allreduce_bytes_per_s == pytest.approx(3e9)
+
+
+def test_json_that_is_cut_off_names_the_form_to_use(imported):
+    assert "Give what the test printed" in imported.error(as_json(1)[:300] + "\n")

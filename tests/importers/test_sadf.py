@@ -1,4 +1,4 @@
-"""`sadf -d` and `-p`. The files in inputs/sysstat are sysstat 12.6's output for one recording with a restart."""
+"""`sadf -d`, `-p` and `-j`. The files in inputs/sysstat are sysstat 12.6's output. The twins are of one recording."""
 
 import pytest
 
@@ -69,8 +69,22 @@ def test_cpu_shares_are_left_out_unless_the_cores_are_known(imported):
 
 @pytest.mark.parametrize(
     "content",
-    [(REAL / "in-one-line.txt").read_text(), '{"sysstat": {\n\t"hosts": [\n', b"\x96\xd5\x75\x21\x0c\x06\x01\x00"],
-    ids=["-dh", "-j", "binary"],
+    [(REAL / "in-one-line.txt").read_text(), "<sysstat>\n<host>\n", b"\x96\xd5\x75\x21\x0c\x06\x01\x00"],
+    ids=["-dh", "-x", "binary"],
 )
 def test_another_layout_gets_the_command_that_converts_it(imported, content):
     assert "a layout that is not read. Use `sadf -d FILE" in imported.error(content)
+
+
+@pytest.mark.parametrize("zone", ['"utc": 1', '"tz": "UTC"'])
+def test_the_json_gives_the_same_tables_as_the_lines(imported, zone):
+    of_json = imported((REAL / "twin.json").read_text().replace('"utc": 1', zone))
+    of_lines = imported(REAL / "twin.txt")
+    assert of_json.launch.hosts == of_lines.launch.hosts
+    for table in ("cpu", "nics", "disk"):
+        assert len(of_json.run.frames[table]) > 0
+        assert of_json.run.frames[table].equals(of_lines.run.frames[table])
+
+
+def test_json_that_is_cut_off_names_the_layout_to_use(imported):
+    assert "cut off or damaged. Use `sadf -d FILE" in imported.error((REAL / "twin.json").read_text()[:2000])

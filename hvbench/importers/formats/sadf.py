@@ -1,4 +1,4 @@
-"""sysstat's records as `sadf -d` or `sadf -p` prints them: CPU, memory, disks and interfaces. Its kB is 1,024 bytes."""
+"""The records of `sadf -d`, `-p` or `-j`: CPU, memory, disks and interfaces. Its kB is 1,024 bytes."""
 
 import re
 
@@ -6,6 +6,7 @@ from hvbench import units
 from hvbench.importers.capture import Capture, Device, Machine
 from hvbench.importers.format import Format
 from hvbench.importers.options import Options
+from hvbench.importers.parsing import sadf_json
 from hvbench.importers.parsing.disks import whole_disks
 from hvbench.importers.parsing.link_speed import LinkSpeeds, described
 from hvbench.importers.parsing.notes import uneven_notes
@@ -30,16 +31,16 @@ _FIELDS = frozenset(
 )
 _CPU_COLUMNS = ("busy_s", *_CPU, "memory_used_bytes", "memory_available_bytes")
 
-# sysstat's own file, in either order of bytes, and the layouts of sadf -j, -x, -r and -dh.
+# sysstat's own file, in either order of bytes, and the layouts of sadf -x, -r and -dh.
 _BINARY_MARKS = (b"\x96\xd5", b"\xd5\x96")
-_OTHER_LAYOUT = re.compile(
-    r'^\{"sysstat": |^<sysstat\b|^\d\d:\d\d:\d\d \w+; (?:IFACE|CPU); |^# hostname;.*\[\.\.\.\]', re.MULTILINE
-)
+_OTHER_LAYOUT = re.compile(r"^<sysstat\b|^\d\d:\d\d:\d\d \w+; (?:IFACE|CPU); |^# hostname;.*\[\.\.\.\]", re.MULTILINE)
 _COMMAND = "`sadf -d FILE -- -n DEV,EDEV -u -P ALL -r -b`"
 
 
 def recognises(source: Source) -> bool:
-    return bool(HEADER.search(source.opening) or ONE_READING.search(source.opening) or _has_another_layout(source))
+    return any(sign.search(source.opening) for sign in (sadf_json.SIGN, HEADER, ONE_READING)) or _has_another_layout(
+        source
+    )
 
 
 def _has_another_layout(source: Source) -> bool:
@@ -49,14 +50,9 @@ def _has_another_layout(source: Source) -> bool:
 def read(source: Source, options: Options) -> Capture:
     if _has_another_layout(source):
         raise NothingUsable(f"{source.path} has sysstat's records in a layout that is not read. Use {_COMMAND}.")
-    lines = SadfLines(_FIELDS)
-    for line in source.lines():
-        try:
-            lines.take(line)
-        except ValueError as error:
-            raise source.fault(line.number, error) from None
-    capture = Capture(notes=uneven_notes(lines.uneven_lines))
-    for name, host in lines.hosts.items():
+    hosts, notes = _hosts_in(source)
+    capture = Capture(notes=list(notes))
+    for name, host in hosts.items():
         machine = Machine(HostFacts(name=name, cores=_cores(host)))
         _add_interfaces(host, machine)
         _add_cpu_and_memory(host, machine)
@@ -68,9 +64,22 @@ def read(source: Source, options: Options) -> Capture:
         capture.notes += host.clock_notes
     if not capture.machines:
         cause = f"{source.path} is sadf's output, but holds no interval of traffic, memory, disks or all CPUs."
-        raise NothingUsable(" ".join([cause, *uneven_notes(lines.uneven_lines), f"Use {_COMMAND}."]))
-    capture.summary = _summary(capture.machines, [lines.hosts[machine.facts.name] for machine in capture.machines])
+        raise NothingUsable(" ".join([cause, *notes, f"Use {_COMMAND}."]))
+    capture.summary = _summary(capture.machines, [hosts[machine.facts.name] for machine in capture.machines])
     return capture
+
+
+def _hosts_in(source: Source) -> tuple[dict[str, SadfHost], list[str]]:
+    """The hosts by their names, with notes on what was left out."""
+    if sadf_json.SIGN.match(source.opening):
+        return sadf_json.hosts_in_json(source, instead=f"Use {_COMMAND}."), []
+    lines = SadfLines(_FIELDS)
+    for line in source.lines():
+        try:
+            lines.take(line)
+        except ValueError as error:
+            raise source.fault(line.number, error) from None
+    return lines.hosts, uneven_notes(lines.uneven_lines)
 
 
 def _cores(host: SadfHost) -> int | None:
@@ -162,4 +171,4 @@ def _summary(machines: list[Machine], hosts: list[SadfHost]) -> str:
     return ", ".join([summary, *speeds])
 
 
-FORMAT = Format(kind="sadf", description="the output of `sadf -d` or `-p`", recognises=recognises, read=read)
+FORMAT = Format(kind="sadf", description="the output of `sadf -d`, `-p` or `-j`", recognises=recognises, read=read)

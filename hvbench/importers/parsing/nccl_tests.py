@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hvbench.errors import UserError
 from hvbench.importers.options import MAX_RANKS
+from hvbench.importers.parsing import nccl_tests_json
 from hvbench.importers.source import NothingUsable, Source
 from hvbench.rundir.allreduce_traffic import ring_share
 from hvbench.rundir.netbench_result import AllreduceTime, NetbenchResult
@@ -141,15 +142,15 @@ def _ranks_with_share(share: float) -> float:
 
 
 def recognises(source: Source) -> bool:
-    return bool(_SIGN.search(source.opening))
+    return bool(nccl_tests_json.SIGN.match(source.opening) or _SIGN.search(source.opening))
 
 
 def read_tables(source: Source) -> list[Table]:
     """The tables that have rows, in the file's order. Raises NothingUsable if there is none."""
     tables = [Table()]
     interrupted = ""
-    for line in source.lines():
-        text = line.text
+    is_json = nccl_tests_json.SIGN.match(source.opening)
+    for text in nccl_tests_json.printed_lines(source) if is_json else (line.text for line in source.lines()):
         row = _ROW.match(text) or _ROW.match(f"{interrupted} {text}")
         if row:
             interrupted = ""

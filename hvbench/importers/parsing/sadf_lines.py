@@ -122,14 +122,14 @@ class SadfLines:
         for field, text in values.items():
             value = number(text) if field in self._wanted_fields else None
             if value is not None:
-                self.hosts[host].add(device, field, _moment(time), int(length_s[:9]), value)
+                self.hosts[host].add(device, field, moment_of(time), int(length_s[:9]), value)
 
     def _cells(self, text: str) -> list[str]:
         return [cell.strip(' "') for cell in text.rstrip(self._mark).split(self._mark)]
 
 
 @lru_cache(maxsize=16)
-def _moment(text: str) -> _Moment:
+def moment_of(text: str) -> _Moment:
     """sadf gives UTC, seconds since 1970 with -U, or local time with -t and -T."""
     if re.fullmatch(r"\d{9,10}", text):
         return _Moment(float(text), is_local=False)
