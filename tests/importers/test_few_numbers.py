@@ -70,6 +70,18 @@ def test_a_faster_link_cannot_beat_one_host(imported):
     assert (report["run"]["ranks"], report["run"]["steps"], report["alerts"]) == (16, None, [])
 
 
+@pytest.mark.parametrize("baseline", [(), ("--baseline-step-time", 0.25)])
+def test_a_remedys_gain_is_what_predict_gives(imported, cli, baseline):
+    result = imported(*SIXTEEN, "--link", "1gbit", *baseline)
+    options = {"10 Gbit/s": ("--link", "10gbit"), "Halve": ("--compression", "fp16"), "once": ("--accumulation", 4)}
+    remedies = result.findings["bottleneck"]["remedies"]
+    for words, option in options.items():
+        (remedy,) = [remedy for remedy in remedies if words in remedy["change"]]
+        predicted = cli.json("predict", result.run.path, *option)["points"][-1]
+        for key in ("speedup_low", "speedup", "speedup_high"):
+            assert remedy[key] == pytest.approx(predicted[key], rel=1e-4)
+
+
 @pytest.mark.parametrize(("link", "cause"), [("25gbit", "link"), ("400gbit", "communication")])
 def test_a_stated_link_is_held_against_a_traced_exchange(imported, link, cause):
     traced = trace([("gemm", 0, 50), (ALLREDUCE, 50, 99)], size=16)

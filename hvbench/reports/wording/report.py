@@ -5,6 +5,7 @@ from typing import Any
 
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.report import RunReport
+from hvbench.analysis.studies.forecast.gains import with_fitted_gains
 from hvbench.reports.answers import Answer, answers
 from hvbench.reports.answers.reply import Subject
 from hvbench.reports.wording.alerts import WordedAlert, word_alerts
@@ -34,7 +35,7 @@ def word_report(measured: MeasuredRun, facts: RunReport, checkpoint: dict[str, A
     """Puts all of a run's facts into words."""
     run = measured.run
     alerts = word_alerts(facts.alerts, run)
-    verdict = word_verdict(facts.verdict, measured, alerts)
+    verdict = word_verdict(with_fitted_gains(facts.verdict, measured), measured, alerts)
     return WordedReport(
         facts=facts,
         source=run.last.source,
