@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from hvbench.host.cgroup import Cgroup
 from hvbench.launch.signals import STOP_SIGNALS
 from hvbench.monitors.agent import LAST_RECORDS_S
 from hvbench.monitors.link.channel import Channel, Message
@@ -65,6 +66,7 @@ class HostAgent:
         """Those that have ended and wait for the agent to hang up, so that nothing kills it before it is done."""
         self._ranks: list[WatchedRank] = []
         self._memberships: dict[str, Membership] = {}
+        self._cgroup = Cgroup()
         self._describer = HostDescriber()
         self._guard = Guard("handled")
         self._has_had_monitor = False
@@ -210,7 +212,7 @@ class HostAgent:
             running_commands=running_commands,
             failed_status=self._failed_status,
             stood_down_early=self._stood_down_early,
-            memory=memory_room(facts, ranks),
+            memory=memory_room(self._cgroup),
             disks=disk_rooms(folders),
             is_finished=is_finished,
         )

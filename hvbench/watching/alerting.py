@@ -145,7 +145,7 @@ class Alerting:
         for host in scene.hosts:
             live = [rank for rank in host.ranks if rank.is_live]
             is_steady = bool(live) and all(rank.status.steps_done >= _STEPS_THAT_MAY_GROW for rank in live)
-            used_bytes = sum(rank.rss_bytes or 0 for rank in live) if is_steady else None
+            used_bytes = sum(rank.private_bytes or 0 for rank in live) if is_steady else None
             key: tuple[AlertName, str] = ("memory", f"The memory of {host.facts.name}")
             self._look_at_room(key, host.memory, used_bytes, [rank.rank for rank in live], scene)
             for folder, room in host.disks.items():

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import psutil
 
+from hvbench.host.cgroup import Cgroup
 from hvbench.recording.hosts import describe_host
 from hvbench.rundir.manifest import HostFacts
-from hvbench.watching.protocol import RankReport, Room
+from hvbench.watching.protocol import Room
 from hvbench.watching.watched_rank import WatchedRank
 
 # In the agent's own environment, which need not be the job's, these may have other versions.
@@ -49,14 +50,16 @@ class HostDescriber:
         return facts
 
 
-def memory_room(facts: HostFacts, ranks: Sequence[RankReport]) -> Room:
-    """The host's available memory, or what the ranks leave of their control group's limit if that is less."""
+def memory_room(cgroup: Cgroup) -> Room:
+    """The host's available memory, or what is left of the control group's limit if that is less."""
     memory = psutil.virtual_memory()
-    if facts.memory_limit_bytes:
-        # The group's own count includes the page cache, which fills any limit and does no harm.
-        free_bytes = max(0, facts.memory_limit_bytes - sum(rank.rss_bytes or 0 for rank in ranks))
-        if free_bytes < memory.available:
-            return Room(free_bytes=free_bytes, total_bytes=facts.memory_limit_bytes)
+    # Processes' own figures would count what they share once for each, and mapped files that the kernel can drop.
+    with contextlib.suppress(OSError, ValueError):
+        held_bytes = cgroup.memory_held_bytes()
+        if cgroup.memory_limit_bytes and held_bytes is not None:
+            free_bytes = max(0, cgroup.memory_limit_bytes - held_bytes)
+            if free_bytes < memory.available:
+                return Room(free_bytes=free_bytes, total_bytes=cgroup.memory_limit_bytes)
     return Room(free_bytes=memory.available, total_bytes=memory.total)
 
 

@@ -63,7 +63,8 @@ class RankReport(BaseModel):
     quiet_s: float
     """The time since the rank last began or ended anything."""
     pace: Pace | None = None
-    rss_bytes: int | None = None
+    private_bytes: int | None = None
+    """Its resident memory without mapped files and shared memory, which grow as it reads its data."""
     is_stopped: bool = False
     is_unresponsive: bool = False
     """Whether the probe's thread cannot run, as when native code holds the interpreter's lock."""

@@ -152,7 +152,8 @@ class WatchedRank:
         )
         if self.is_live and self.process:
             with contextlib.suppress(psutil.Error):
-                report.rss_bytes = self.process.memory_info().rss
+                memory = self.process.memory_info()
+                report.private_bytes = memory.rss - memory.shared
                 self._add_what_shows_from_outside(report, self.process, now_s)
         return report
 
