@@ -53,6 +53,7 @@ class Books:
         self._pause_starts_s: dict[Phase, float] = {}
         self._overlap_window_s = 0.0
         self._small_wait_s = 0.0
+        self._buffer_wait_s = 0.0
 
     def open(self, rank: int, ranks: int) -> None:
         """Begins to write rows. Steps before this were not those of a rank."""
@@ -119,6 +120,8 @@ class Books:
             self._overlap_window_s += seconds
         if segment.is_small_wait and piece.phase is Phase.WAIT:
             self._small_wait_s += seconds
+        if segment.is_buffer_wait and piece.phase is Phase.WAIT:
+            self._buffer_wait_s += seconds
         if self._steps_done < WARM_UP_STEPS:
             return
         # The sampler tends to get its turn just when the training thread pauses, so a short piece gets too many.
@@ -143,6 +146,7 @@ class Books:
         self._cpu_s.clear()
         self._overlap_window_s = 0.0
         self._small_wait_s = 0.0
+        self._buffer_wait_s = 0.0
 
     def _write_row(self, timer: StepTimer, work: Work) -> None:
         """Replays the step's phases, one after another, on the timer's clock."""
@@ -168,6 +172,7 @@ class Books:
             "exchanged_bytes": work.exchanged_bytes,
             "small_collectives": work.small_collectives or None,
             "small_wait_s": self._small_wait_s or None,
+            "buffer_wait_s": self._buffer_wait_s or None,
             "loader_starts": work.loader_starts or None,
             "examples": work.examples,
             "input_values": work.input_values,

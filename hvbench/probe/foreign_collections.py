@@ -7,7 +7,7 @@ import time
 
 from . import sites
 from .samples import Sample
-from .segments import Kind
+from .segments import Segment
 from .thread_frames import outwards
 from .timeline import Timeline
 
@@ -18,6 +18,7 @@ class ForeignCollections:
     def __init__(self) -> None:
         self._started_s = 0.0
         self._others_cpu_s = 0.0
+        self._segment: Segment | None = None
 
     def note(self, stage: str, timeline: Timeline) -> None:
         """Call it from the collecting thread, at the collection's start and at its stop."""
@@ -26,11 +27,13 @@ class ForeignCollections:
         if stage == "start":
             self._started_s = now_s
             self._others_cpu_s = others_cpu_s
+            # By the time of the call at the stop, the training thread may have got the lock and gone on.
+            self._segment = timeline.current
             return
-        segment = timeline.current
-        # A wait would have gone on anyway, and a GPU has its queue.
-        may_be_free = segment.kind is Kind.WAIT or timeline.gpu_clock is not None
-        if may_be_free or not self._started_s or len(segment.collections) >= _MAX_IN_A_SEGMENT:
+        segment = self._segment
+        self._segment = None
+        has_a_queue_of_work = timeline.gpu_clock is not None
+        if segment is None or has_a_queue_of_work or len(segment.collections) >= _MAX_IN_A_SEGMENT:
             return
         # A kernel that was under way goes on without the lock.
         held_s = now_s - self._started_s - (others_cpu_s - self._others_cpu_s)

@@ -7,10 +7,15 @@ shared out by the samples that were taken in it, and by where in the step it lie
 from __future__ import annotations
 
 import enum
+from collections import deque
 from typing import Iterator, NamedTuple
 
 from .samples import Clues, Sample
 from .segments import Kind, Segment
+
+_REMEMBERED_WAITS = 9
+# A thread that only lacked the interpreter's lock goes on within a few of Python's turns of 5 ms.
+_RESUMES_WITHIN_S = 0.02
 
 
 class Phase(enum.Enum):
@@ -81,18 +86,34 @@ class PhaseNamer:
         self.has_optimizer = False
         self._last_step_evaluated = False
         self._this_step_evaluates = False
+        self._longest_waits_s: deque[float] = deque(maxlen=_REMEMBERED_WAITS)
         # Most gaps are too short for a sample. They go where the latest sample in such a gap went.
         self._latest_phases = dict(_PHASE_WITHOUT_SAMPLES)
 
     def pieces(self, segments: list[Segment], ends_step: bool) -> Iterator[Piece]:
+        waits = [segment for segment in segments if segment.kind is Kind.WAIT]
+        if waits and not any(segment.collections for segment in waits):
+            self._longest_waits_s.append(max(segment.seconds for segment in waits))
         for piece in self._pieces_of_own_thread(segments, ends_step):
             segment = piece.segment
-            if not segment.collections or not segment.seconds or piece.phase in (Phase.EVALUATION, Phase.SAVING):
+            held_s = self._held_by_collections_s(segment) if segment.collections else 0.0
+            if held_s <= 0 or piece.phase in (Phase.EVALUATION, Phase.SAVING):
                 yield piece
                 continue
-            held_share = min(1.0, sum(collection.seconds for collection in segment.collections) / segment.seconds)
+            held_share = held_s / segment.seconds
             yield piece._replace(share=piece.share * (1 - held_share))
             yield Piece(Phase.GC, segment, piece.share * held_share, list(segment.collections))
+
+    def _held_by_collections_s(self, segment: Segment) -> float:
+        """For how long other threads' collections held the segment up."""
+        if segment.kind is not Kind.WAIT:
+            return min(segment.seconds, sum(collection.seconds for collection in segment.collections))
+        # A wait goes on without the lock. It was held up only if it ended with a collection, and later than usual.
+        last = segment.collections[-1]
+        if segment.started_s + segment.seconds - last.taken_s > _RESUMES_WITHIN_S:
+            return 0.0
+        waits_s = sorted(self._longest_waits_s) or [0.0]
+        return min(last.seconds, segment.seconds - waits_s[len(waits_s) // 2])
 
     def _pieces_of_own_thread(self, segments: list[Segment], ends_step: bool) -> Iterator[Piece]:
         evaluation = _evaluation_in(segments)

@@ -43,6 +43,7 @@ class Segment:
         "event",
         "gpu_work_share",
         "has_failed",
+        "is_buffer_wait",
         "is_small_wait",
         "kind",
         "samples",
@@ -59,6 +60,8 @@ class Segment:
         """A CUDA event, which tells later when the GPU got to this point."""
         self.has_failed = False
         """Whether an exception ended it, such as the StopIteration at an epoch's end."""
+        self.is_buffer_wait = False
+        """Whether it is DDP's broadcast of the model's buffers."""
         self.is_small_wait = False
         """Whether it is the wait for a small collective of the loop's own, as for a metric."""
         self.samples: list[Sample] = []

@@ -52,7 +52,7 @@ STEPS = _events(
     loss global_loss learning_rate gradient_norm loss_scale skipped compute_cpu_s wait_cpu_s span_steps allreduce_s
     overlap_s overlap_window_s overlap_cpu_s update_cpu_s user_code_s user_code_cpu_s xla_compiled gc_s compile_s
     input_cpu_s loader_cpu_s input_values passes exchanges small_collectives small_wait_s sampled_from
-    loader_starts loader_s kernel_s gpu_idle_s launch_idle_s""",
+    loader_starts loader_s kernel_s gpu_idle_s launch_idle_s buffer_wait_s""",
 )
 EVALUATIONS = _events(
     "evaluations",

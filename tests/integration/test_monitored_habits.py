@@ -1,4 +1,4 @@
-"""What the probe records of a program that binds itself to a core, restarts its loader and collects in a thread."""
+"""What the probe records of programs' habits, such as binding to a core or exchanging in every pass."""
 
 import os
 import sys
@@ -40,3 +40,39 @@ def test_its_core_its_loaders_starts_and_the_other_threads_collection(tmp_path):
     assert recorded.last.ranks[0].allowed_cpus == [min(os.sched_getaffinity(0))]
     assert steps["loader_starts"].dropna().to_dict() == {0: 1, 5: 1, 10: 1, 15: 1}
     assert steps.loc[27, "gc_s"] > steps.loc[27, "step_s"] / 4
+
+
+SHARDED = """
+import torch
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.nn.parallel import DistributedDataParallel
+torch.distributed.init_process_group("gloo")
+def train(models, passes, before_pass=lambda is_last: None):
+    optimizer = torch.optim.SGD([weight for model in models for weight in model.parameters()], lr=0.01)
+    for _ in range(2):
+        for number in range(1, passes + 1):
+            before_pass(number == passes)
+            for model in models:
+                model(torch.ones(2, 32)).sum().backward()
+        optimizer.step()
+one, other = (fully_shard(torch.nn.Linear(32, 32), mesh=init_device_mesh("cpu", (2,))) for _ in range(2))
+train([one], 4)
+train([one], 4, one.set_requires_gradient_sync)
+train([one, other], 1)
+train([FullyShardedDataParallel(torch.nn.Linear(32, 32), device_id=torch.device("cpu"))], 3)
+train([DistributedDataParallel(torch.nn.BatchNorm1d(32))], 1)
+torch.distributed.destroy_process_group()
+"""
+
+
+@needs_torch
+@pytest.mark.launch
+def test_fsdps_exchanges_are_counted_and_ddps_buffers_timed(tmp_path):
+    (tmp_path / "job.py").write_text(SHARDED)
+    launcher = ["torchrun", "--standalone"]
+    command = [*launcher, "--nproc-per-node", 2, tmp_path / "job.py"]
+    run(*monitor(tmp_path / "run"), *command, env={"GLOO_SOCKET_IFNAME": "lo"}, timeout_s=180)
+    steps = read_run(tmp_path / "run")[tables.STEPS].query("rank == 0")
+    assert steps["exchanges"].tolist() == [4, 4, 1, 1, 1, 1, 3, 3, 1, 1]
+    assert steps["buffer_wait_s"].notna().tolist() == [False] * 8 + [True] * 2

@@ -1,11 +1,14 @@
 """From the segments that the hooks cut to the rows of the steps."""
 
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from hvbench.probe import sites
 from hvbench.probe.booking import ROWS_PER_DOUBLING, Books, is_sampled, rows_in_sample
+from hvbench.probe.foreign_collections import ForeignCollections
 from hvbench.probe.messages import Site
 from hvbench.probe.samples import Clues, Sample, clues_in
 from hvbench.probe.segments import Kind, Segment, Work
@@ -70,6 +73,28 @@ def test_another_threads_collection_is_taken_out_of_the_phase_that_it_stopped():
     backward.collections = (Sample(0, 3, LINE),)
     books.catch_up()
     assert (books.rows[-1]["gc_s"], books.rows[-1]["compute_s"], books.rows[-1]["step_s"]) == (3, 3, 31)
+
+
+@pytest.mark.parametrize(
+    ("wait_s", "stopped_after_s", "gc_s"),
+    [(50, 50, 42), (8, 8, 0), (50, 30, 0)],
+    ids=["it held the wait up", "the wait was as long as ever", "the wait went on after it"],
+)
+def test_another_threads_collection_during_a_wait(wait_s, stopped_after_s, gc_s):
+    books = handed_in(*[[*PASS, *ENDING]] * 3, [*PASS, (Kind.WAIT, wait_s), (Kind.UPDATE, 16)])
+    wait = books._unbooked[-1].segments[3]
+    wait.collections = (Sample(wait.started_s + stopped_after_s, stopped_after_s - 1, LINE),)
+    books.catch_up()
+    assert (books.rows[-1]["gc_s"], books.rows[-1]["wait_s"]) == pytest.approx((gc_s, wait_s - gc_s))
+
+
+def test_a_collection_belongs_to_the_segment_in_which_it_began():
+    stopped, next_one = Segment(Kind.BACKWARD, 0.0, 0.0), Segment(Kind.UPDATE, 1.0, 0.0)
+    collections = ForeignCollections()
+    collections.note("start", SimpleNamespace(current=stopped, gpu_clock=None))
+    time.sleep(0.05)
+    collections.note("stop", SimpleNamespace(current=next_one, gpu_clock=None))
+    assert (len(stopped.collections), len(next_one.collections)) == (1, 0)
 
 
 def test_accumulated_passes_are_one_step():

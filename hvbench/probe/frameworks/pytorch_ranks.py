@@ -7,11 +7,11 @@ import json
 import os
 import sys
 import weakref
-from typing import Any
+from typing import Any, Sequence
 
 from ..identity import Identity
 from ..process import probe
-from ..segments import Kind
+from ..segments import Kind, Work
 from ..wrapping import Hook, Noted, Timed, wrap
 from .pytorch_gpu import Wait, note_collective
 
@@ -59,6 +59,9 @@ class _Ranks:
         self.replicas: weakref.WeakKeyDictionary[Any, _Replica] = weakref.WeakKeyDictionary()
         self.about_to_exchange: list[_Replica] = []
         self.looks_left = 0
+        self.work_of_scatters: Work | None = None
+        self.scatters: dict[int, set[int]] = {}
+        """For each of FSDP's shards, the passes of that step after which its gradients were scattered."""
 
 
 _ranks = _Ranks()
@@ -136,7 +139,9 @@ class _BroadcastOfBuffers(Timed):
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if probe.timeline.gpu_clock:  # The call returns at once, so only the count shows that the rank got here.
             probe.collectives_begun += 1
-        return super().before(args, kwargs)
+        state = super().before(args, kwargs)
+        probe.timeline.current.is_buffer_wait = True
+        return state
 
 
 class _Init(Timed):
@@ -233,6 +238,19 @@ def _note_fsdp(args: tuple[Any, ...]) -> None:
     probe.program.parallelism = "fsdp"
 
 
+def _note_scatter(shards: Sequence[object]) -> None:
+    """Counts by the shard, so that two models which each exchange once, as in a GAN, count as once."""
+    if not shards:
+        return
+    work = probe.timeline.work
+    if work is not _ranks.work_of_scatters:
+        _ranks.work_of_scatters = work
+        _ranks.scatters = {}
+    passes = _ranks.scatters.setdefault(id(shards[0]), set())
+    passes.add(work.passes)
+    work.exchanges = max(work.exchanges, len(passes))
+
+
 def _hook_collectives(module: Any) -> None:
     # These are below `dist.all_reduce` and the like, which torch.compile knows by their identity.
     for name, share_of_allreduce in _SHARE_OF_ALLREDUCE.items():
@@ -257,4 +275,11 @@ HOOKS = {
         module, "FullyShardedDataParallel.__init__", Noted(_note_fsdp)
     ),
     "torch.distributed.fsdp._fully_shard._fsdp_state": lambda module: wrap(module, "FSDPState.init", Noted(_note_fsdp)),
+    # These run only in a pass whose gradients are to be exchanged.
+    "torch.distributed.fsdp._runtime_utils": lambda module: wrap(
+        module, "_reduce_grad", Noted(lambda args: _note_scatter(args[1:2]))
+    ),
+    "torch.distributed.fsdp._fully_shard._fsdp_param_group": lambda module: wrap(
+        module, "foreach_reduce", Noted(lambda args: _note_scatter(args[0] if args else ()))
+    ),
 }
