@@ -126,6 +126,14 @@ CASES = {
         },
         ("communication", [], 3, "into one tensor"),
     ),
+    "a buffer that is broadcast before each pass": (
+        {"columns": on_both({"buffer_wait_s": 0.5}), "exchange_s": 0.6},
+        ("communication", [], None, "`broadcast_buffers=False`"),
+    ),
+    "batch norm's small buffers": (
+        {"columns": on_both({"buffer_wait_s": 0.01}), "exchange_s": 2.0},
+        ("communication", [], None, "4 times as many examples"),
+    ),
     "one late compilation": (
         {"columns": on_both({"compile_s": 60.0 * (STEPS == 30)})},
         ("compute", [], None, ""),

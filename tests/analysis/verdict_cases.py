@@ -34,6 +34,11 @@ def own_cores(launch):
         rank.allowed_cpus = [rank.rank % 2]
 
 
+def first_core(launch):
+    for rank in launch.ranks:
+        rank.allowed_cpus = [0]
+
+
 CASES = {
     "healthy": ({}, "compute", [], "Train with 8 ranks on 4 hosts"),
     "no timed step": ({"steps": 1}, "unknown", [], "Train for more steps"),
@@ -85,6 +90,12 @@ CASES = {
         "cpu_contention",
         [],
         "SIGSTOP",
+    ),
+    "ranks bound to one core, with threads that began before": (
+        {"hosts": ("a",), "compute_s": (1.0, 1.6), "process": queueing((0.05, 0.05)), "facts": first_core},
+        "cpu_contention",
+        [],
+        "Bind each rank to a core of its own",
     ),
     "busy neighbours": ({"foreign_cores": 1.0}, "cpu_contention", [], "keep 1.0 cores busy"),
     "neighbours on spare cores": ({"cores": 8, "foreign_cores": 4.0}, "compute", [], "keeps 1.1 cores busy"),

@@ -40,6 +40,10 @@ def test_a_slow_rank_however_the_table_is_saved(imported, content):
         ("step_s", lambda rank: 2 if rank == 1 else 1, "straggler", [1]),
         ("step_s,compute_s", lambda rank: "2,1.9" if rank == 1 else "2,1", "straggler", [1]),
         ("step_s,compute_s", lambda rank: "2,1", "unknown", []),
+        ("step_s,compute_s", lambda rank: "2,1.95", "unknown", []),
+        ("step_s,input_s,compute_s,wait_s,update_s", lambda rank: "2,0.02,1.7,0.1,0.15", "compute", []),
+        ("step_s,compute_s,wait_s", lambda rank: "2,1.85,0.1", "compute", []),
+        ("step_s,compute_s,wait_s", lambda rank: "2,1.3,0.1", "unknown", []),
         ("step_s,input_s", lambda rank: "2,1" if rank == 3 else "2,0", "input", [3]),
         ("step_s,compute_s,wait_s", lambda rank: "2,1.3,0.7", "communication", []),
         ("step_s,compute_s,wait_s", lambda rank: "2,0.8,1.2" if rank == 3 else "2,0.3,1.7", "straggler", [3]),
@@ -64,6 +68,48 @@ def test_columns_that_are_not_known_are_named(imported):
 
 def test_a_log_line_with_the_columns_names_is_no_header(imported):
     assert "is not" in imported.error("step 0 rank 0 loss 2 examples\nstep 1 rank 0 loss 2 examples\n")
+
+
+def with_stalls(header, usual, stalled, steps):
+    """200 steps, of which these have the cells `stalled`."""
+    rows = [f"{step},{rank},{stalled if step in steps else usual}\n" for step in range(200) for rank in range(2)]
+    return f"step,rank,{header}\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "stalled", "words"),
+    [
+        ("step_s", "0.5", "5.5", "No timed phase"),
+        ("step_s,compute_s,wait_s", "0.5,0.45,0.04", "5.5,0.45,0.04", "No timed phase"),
+        ("step_s,compute_s,wait_s", "0.5,0.45,0.04", "5.5,5.45,0.04", "is in `compute_s`"),
+    ],
+)
+def test_periodic_stalls_of_all_ranks_are_described_and_priced(imported, header, usual, stalled, words):
+    bottleneck = imported(with_stalls(header, usual, stalled, range(19, 200, 20))).findings["bottleneck"]
+    assert (bottleneck["cause"], bottleneck["share"]) == ("unknown", pytest.approx(1 / 3, abs=0.02))
+    assert "stall for 5 s every 20 steps" in bottleneck["summary"]
+    assert words in bottleneck["summary"]
+
+
+def test_cheap_stalls_follow_the_verdict(imported):
+    content = with_stalls("step_s,compute_s,wait_s", "0.5,0.48,0.01", "2.5,0.48,0.01", (30, 47, 110, 190))
+    bottleneck = imported(content).findings["bottleneck"]
+    (other,) = bottleneck["others"]
+    assert bottleneck["cause"] == "compute"
+    assert "at no regular distance: 4 times" in other["summary"]
+
+
+@pytest.mark.parametrize(
+    ("header", "usual", "stalled", "steps"),
+    [
+        ("step_s,input_s", "0.5,0", "5.5,5", range(19, 200, 20)),
+        ("step_s,examples", "0.5,8", "5.5,88", range(19, 200, 20)),
+        ("step_s", "0.5", "5.5", range(100, 140)),
+    ],
+    ids=["input", "larger batches", "a slow stretch"],
+)
+def test_what_has_another_explanation_is_no_stall(imported, header, usual, stalled, steps):
+    assert "ranks stall" not in str(imported(with_stalls(header, usual, stalled, steps)).findings["bottleneck"])
 
 
 def test_a_slowdown_half_way(imported):

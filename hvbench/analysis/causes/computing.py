@@ -13,6 +13,7 @@ from hvbench.analysis.causes.samples_only import Samples
 from hvbench.analysis.evidence import gpu_state
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.evidence.lines import WORK_PHASES, dearest_line
+from hvbench.analysis.evidence.only_times import has_only_times
 from hvbench.analysis.measures.missing import known
 from hvbench.analysis.measures.steps import mean_of
 from hvbench.analysis.model.change import Change
@@ -31,6 +32,14 @@ class Computing:
     cores_per_rank: float | None
     exchange_share: float | None
     """The exchange's share of the step, if it is large enough to mention."""
+
+
+@dataclass(frozen=True)
+class TimedAsComputing:
+    """The phases leave no room for another cause, and nothing was read of the devices."""
+
+    computing_s: float
+    input_is_timed: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Gap(enum.Enum):
     GPU_IDLE = enum.auto()
     BUSY_AFTER_LOG = enum.auto()
     LITTLE_COMPUTING = enum.auto()
+    REST_NOT_TIMED = enum.auto()
 
 
 _GAPS_WITHIN_WORK = (Gap.CORES_IDLE_IN_COMPUTE, Gap.CORES_IDLE_IN_UPDATE, Gap.GPU_IDLE, Gap.GPU_DOES_LITTLE)
@@ -84,6 +94,8 @@ def computing_or_unknown(evidence: Evidence) -> Suspicion:
         return _unknown(Doubt(Gap.NO_TIMED_STEP))
     if not evidence.has_phases:
         return _from_samples(evidence)
+    if has_only_times(evidence) and evidence.compute_s.is_known:
+        return _from_times_alone(evidence)
     doubt = _doubt_about_gpus(evidence) if evidence.on_gpus else _doubt_about_cores(evidence)
     if doubt is None:
         doubt = _doubt_about_the_rest(evidence)
@@ -119,6 +131,18 @@ def _from_samples(evidence: Evidence) -> Suspicion:
         return _unknown(SamplesSayNothing(samples, look_waiting))
     remedies = (MixedPrecision(), FasterDevices(2))
     return Suspicion(cause="compute", facts=GpusLookBusy(samples), removal=None, remedies=remedies)
+
+
+def _from_times_alone(evidence: Evidence) -> Suspicion:
+    rest_s = evidence.other_s.mean
+    if rest_s >= SIGNIFICANT_SHARE * evidence.step_s.mean:
+        return _unknown(_doubt(evidence, Gap.REST_NOT_TIMED, rest_s))
+    doubt = _doubt_about_the_rest(evidence)
+    if doubt is not None:
+        return _unknown(doubt)
+    computing_s = _computing_s(evidence)
+    facts = TimedAsComputing(computing_s, evidence.input_s.is_known)
+    return Suspicion(cause="compute", facts=facts, removal=LessWork(computing_s), remedies=(FasterDevices(2),))
 
 
 def _remedies(evidence: Evidence) -> tuple[Change, ...]:

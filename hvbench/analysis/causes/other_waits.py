@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hvbench.analysis.causes.buffer_broadcast import buffer_broadcast
 from hvbench.analysis.causes.finding import Suspicion
 from hvbench.analysis.evidence.evidence import Evidence
 from hvbench.analysis.model.change import Change
@@ -46,4 +47,4 @@ def other_wait(evidence: Evidence) -> Suspicion | None:
             remedies=(Accumulate(4),),
             is_inherent=True,
         )
-    return None
+    return buffer_broadcast(evidence)

@@ -105,4 +105,5 @@ def are_merely_unlucky(evidence: Evidence, slow: SlowRanks) -> bool:
     its_cpus = set(ranks[slow.ranks[0]].allowed_cpus)
     others = set(machine.ranks) - set(slow.ranks)
     shares_its_cpus = any(its_cpus & set(ranks[other].allowed_cpus) for other in others)
-    return shares_its_cpus and wait_for_cores(evidence, slow)
+    may_have_waited = machine.hides_its_queue and not have_more_work(evidence, slow)
+    return shares_its_cpus and (may_have_waited or wait_for_cores(evidence, slow))

@@ -30,6 +30,7 @@ CAUSES = _causes(
 
 CAUSES_OF_THE_WHOLE_RUN = _causes(
     "saving:suspect",
+    "stalls:suspect",
     "samples_only:full_link",
     "samples_only:hosts_add_time",
     "samples_only:throttled_gpu",

@@ -8,6 +8,8 @@ import numpy as np
 from hvbench.analysis.evidence.records import StepRecords
 
 _NOTICEABLE_CORES = 0.15
+# Ranks cannot use this many times the cores that they are allowed, even with the error of the samples.
+_IMPOSSIBLE_USE = 1.25
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Crowding:
     """The cores that the ranks do not need, which other work fills first."""
     spinning_threads: int
     """The ranks' threads, if these keep their cores while they wait for each other, as OpenMP's do. Otherwise 0."""
+    has_stray_threads: bool
+    """Whether the ranks use more cores than they are bound to, through threads that began before the binding."""
+    is_bound_to_few: bool
+    """Whether the ranks are bound to fewer cores than their number, although the machine has one for each."""
 
     @property
     def has_too_many_threads(self) -> bool:
@@ -49,6 +55,11 @@ class Crowding:
         return takes_needed_cores and self.loader_cores > self.others_cores and not self.is_oversubscribed
 
     @property
+    def hides_its_queue(self) -> bool:
+        """Whether ranks must take turns, and the busiest thread, whose wait is read, may be one that need not."""
+        return self.is_oversubscribed and self.has_stray_threads
+
+    @property
     def is_oversubscribed(self) -> bool:
         return len(self.ranks) > self.cores
 
@@ -62,6 +73,7 @@ def crowding(records: StepRecords) -> list[Crowding]:
         needed_cores = min(cores, machine.threads or 0)
         loaders_s = np.nansum(records.loader_cpu_s.means[machine.ranks])
         foreign_s = records.busy_s.means[number] - records.cpu_s.means[machine.ranks].sum() - loaders_s
+        bound_to = {cpu for rank in machine.ranks for cpu in records.launch.ranks[rank].allowed_cpus}
         machines.append(
             Crowding(
                 hosts=machine.hosts,
@@ -72,6 +84,8 @@ def crowding(records: StepRecords) -> list[Crowding]:
                 stolen_cores=_at_least_zero(records.stolen_s.means[number] / step_s),
                 spare_cores=max(0.0, (machine.cores or cores) - needed_cores),
                 spinning_threads=int(machine.threads or 0) if records.computes_with_openmp else 0,
+                has_stray_threads=bool(records.cpu_s.means[machine.ranks].sum() > _IMPOSSIBLE_USE * cores * step_s),
+                is_bound_to_few=0 < len(bound_to) < len(machine.ranks) <= (machine.cores or 0),
             )
         )
     return machines
@@ -115,7 +129,7 @@ def _queued_shares(records: StepRecords, machine: Crowding) -> np.ndarray:
     if not records.on_gpus:
         taken_cores = max(0.0, machine.foreign_cores + machine.loader_cores - machine.spare_cores)
         estimated = 1 - float(np.clip((machine.cores - taken_cores) / cores_each.sum(), 0, 1))
-    return np.where(np.isnan(measured), estimated, measured)
+    return np.where(np.isnan(measured) | machine.hides_its_queue, estimated, measured)
 
 
 def _stolen_share(records: StepRecords, machine_number: int) -> float:

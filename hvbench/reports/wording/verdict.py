@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from hvbench import units
 from hvbench.analysis.causes.finding import Finding, Remedy, SlowStretch
 from hvbench.analysis.causes.slowdowns import Slowdown, Unexplained
+from hvbench.analysis.causes.straggler import Straggler
+from hvbench.analysis.causes.straggler_reasons import NoCore
 from hvbench.analysis.causes.verdict import Verdict
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model.work_changes import FullClocks
@@ -190,7 +192,7 @@ def _word_finding(finding: Finding, measured: MeasuredRun) -> WordedFinding:
         evidence = f"{_when(finding.stretch, measured)}. In that part of the run: {evidence}"
     return WordedFinding(
         cause=finding.cause,
-        reason=finding.reason.value if finding.reason else None,
+        reason=_reason(finding),
         ranks=finding.ranks,
         hosts=finding.hosts,
         location=finding.location,
@@ -200,6 +202,12 @@ def _word_finding(finding: Finding, measured: MeasuredRun) -> WordedFinding:
         remedies=[_word_remedy(remedy, finding, words, measured) for remedy in finding.remedies],
         next_step=words.next_step,
     )
+
+
+def _reason(finding: Finding) -> str | None:
+    if isinstance(finding.facts, Straggler) and isinstance(finding.facts.reason, NoCore):
+        return "cpu_contention"
+    return finding.reason.value if finding.reason else None
 
 
 def _word_remedy(remedy: Remedy, finding: Finding, words: Words, measured: MeasuredRun) -> WordedRemedy:

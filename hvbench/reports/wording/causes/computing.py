@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from hvbench import units
-from hvbench.analysis.causes.computing import Computing, Doubt, Gap
+from hvbench.analysis.causes.computing import Computing, Doubt, Gap, TimedAsComputing
 from hvbench.analysis.causes.one_rank import AgainstOneRank
 from hvbench.reports.advice.frameworks import framework_of
 from hvbench.reports.wording.causes.words import FIND_THE_LINE, Scene, Words
@@ -26,6 +26,16 @@ def computing(facts: Computing, scene: Scene) -> Words:
     if scene.launch.touched_rows:
         return Words(evidence, next_step="Measure what more ranks would give with `hvbench sweep`.")
     return Words(evidence)
+
+
+def timed_as_computing(facts: TimedAsComputing, scene: Scene) -> Words:
+    evidence = (
+        f"{scene.of_a_step(facts.computing_s)} is timed as compute and update. "
+        "That rests on those times alone: whether the devices were busy in them was not recorded."
+    )
+    if facts.input_is_timed:
+        return Words(evidence, next_step=_MONITOR)
+    return Words(evidence, next_step=f"{_MONITOR} If `compute_s` holds the wait for data, give that as `input_s`.")
 
 
 def doubt(facts: Doubt, scene: Scene) -> Words:
@@ -73,6 +83,10 @@ def doubt(facts: Doubt, scene: Scene) -> Words:
                 "cause explains the rest."
             )
             next_step = f"`{shell_words('hvbench', 'trace', scene.measured.run.path)}` shows every step's phases."
+        case Gap.REST_NOT_TIMED:
+            evidence = f"{timed}, but {doubtful} is in no timed phase."
+            likely = "saving, logging or other code" if facts.input_is_timed else "the wait for data, or other code"
+            next_step = f"It may be {likely}. {_MONITOR}"
         case _:
             assert_never(facts.gap)
     return Words(evidence, next_step=next_step)

@@ -11,7 +11,9 @@ def wait_for_cores(facts: WaitForCores, scene: Scene) -> Words:
     evidence = (
         f"Waiting for a core takes {facts.lost_share:.0%} of the work time of {scene.who}: {crowding_text(machine)}."
     )
-    if machine.is_oversubscribed:
+    if machine.is_bound_to_few:
+        mending = "Bind each rank to a core of its own, by its local rank. Look at `sched_setaffinity` and `taskset`."
+    elif machine.is_oversubscribed:
         mending = "Give each rank a core of its own, as with `sbatch --cpus-per-task` or more hosts."
     elif machine.has_too_many_threads:
         threads = int(machine.cores // len(machine.ranks))

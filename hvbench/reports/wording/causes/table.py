@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hvbench import units
-from hvbench.analysis.causes.computing import Computing, Doubt, GpusLookBusy, SamplesSayNothing
+from hvbench.analysis.causes.buffer_broadcast import BufferBroadcast
+from hvbench.analysis.causes.computing import Computing, Doubt, GpusLookBusy, SamplesSayNothing, TimedAsComputing
 from hvbench.analysis.causes.cpu_contention import AllStopped, WaitForCores
 from hvbench.analysis.causes.exchange import BadPath, FullLink, SlowExchange
 from hvbench.analysis.causes.finding import Finding
@@ -18,6 +19,7 @@ from hvbench.analysis.causes.recompilation import Recompilations
 from hvbench.analysis.causes.samples_only import GpuLooksThrottled, HostsAddTime, LinkLooksFull, RanksLookWaiting
 from hvbench.analysis.causes.saving import Saves
 from hvbench.analysis.causes.slow_input import InputWait
+from hvbench.analysis.causes.stalls import Stalls
 from hvbench.analysis.causes.straggler import Straggler
 from hvbench.analysis.causes.uneven_work import UnevenWork
 from hvbench.analysis.causes.user_code import UserCode
@@ -34,6 +36,7 @@ from hvbench.reports.wording.causes import (
     samples_only,
     saving,
     slow_input,
+    stalls,
     straggler,
     uneven_work,
     user_code,
@@ -72,8 +75,11 @@ WORDING: dict[type, Callable[[Any, Scene], Words]] = {
     BadPath: exchange.bad_path,
     SlowExchange: exchange.slow_exchange,
     OtherCollectives: other_waits.other_collectives,
+    BufferBroadcast: other_waits.buffer_broadcast,
     UnexplainedWait: other_waits.unexplained_wait,
     Saves: saving.saves,
+    Stalls: stalls.stalls,
+    TimedAsComputing: computing.timed_as_computing,
     Computing: computing.computing,
     Doubt: computing.doubt,
     AgainstOneRank: computing.against_one_rank,
