@@ -114,6 +114,14 @@ CASES = {
         {"columns": on_both({"exchanges": 4, "exchanged_bytes": 4 * GRADIENT_BYTES}), "exchange_s": 2.0},
         ("communication", [], None, "last of a step's 4 passes: run the others, forward and backward, under `with"),
     ),
+    "FSDP exchanges in every pass": (
+        {
+            "columns": on_both({"exchanges": 4}),
+            "exchange_s": 2.0,
+            "program": ProgramFacts(framework="pytorch", parallelism="fsdp"),
+        },
+        ("communication", [], None, "`set_requires_gradient_sync(False)`"),
+    ),
     "two models that each exchange once": (
         {"columns": on_both({"exchanges": 2}), "exchange_s": 2.0},
         ("communication", [], None, "4 times as many examples"),

@@ -145,6 +145,12 @@ def test_a_price_in_doubt_is_refused(typed, words):
         units.price(typed, "--price")
 
 
+def test_the_option_takes_a_currency_sign(cli, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    answer = cli.json("predict", tmp_path / "t.csv", "--hosts", 2, "--steps", 10, "--price", "$3.90")
+    assert answer["price_per_host_hour"] == 3.9
+
+
 def test_one_host_is_shown_once_whatever_the_links(cli, tmp_path):
     (tmp_path / "t.csv").write_text(TABLE)
     shown = cli.text("predict", tmp_path / "t.csv", "--ranks", "4,8", "--link", "10gbit,25gbit,100gbit")

@@ -48,20 +48,23 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 torch.distributed.init_process_group("gloo")
+one, other = (fully_shard(torch.nn.Linear(32, 32), mesh=init_device_mesh("cpu", (2,))) for _ in range(2))
+old = FullyShardedDataParallel(torch.nn.Linear(32, 32), device_id=torch.device("cpu"))
+replicated = DistributedDataParallel(torch.nn.BatchNorm1d(32))
+optimizer = torch.optim.SGD(torch.nn.ModuleList([one, other, old, replicated]).parameters(), lr=0.01, foreach=False)
 def train(models, passes, before_pass=lambda is_last: None):
-    optimizer = torch.optim.SGD([weight for model in models for weight in model.parameters()], lr=0.01)
     for _ in range(2):
         for number in range(1, passes + 1):
             before_pass(number == passes)
             for model in models:
                 model(torch.ones(2, 32)).sum().backward()
         optimizer.step()
-one, other = (fully_shard(torch.nn.Linear(32, 32), mesh=init_device_mesh("cpu", (2,))) for _ in range(2))
+        optimizer.zero_grad()
 train([one], 4)
 train([one], 4, one.set_requires_gradient_sync)
 train([one, other], 1)
-train([FullyShardedDataParallel(torch.nn.Linear(32, 32), device_id=torch.device("cpu"))], 3)
-train([DistributedDataParallel(torch.nn.BatchNorm1d(32))], 1)
+train([old], 3)
+train([replicated], 1)
 torch.distributed.destroy_process_group()
 """
 
