@@ -1,5 +1,7 @@
 """Verdicts from a job's figures alone."""
 
+import shlex
+
 import pytest
 
 from tests.importers.logs import INPUTS
@@ -71,13 +73,12 @@ def test_a_faster_link_cannot_beat_one_host(imported):
 
 
 @pytest.mark.parametrize("baseline", [(), ("--baseline-step-time", 0.25)])
-def test_a_remedys_gain_is_what_predict_gives(imported, cli, baseline):
+def test_a_remedys_gain_is_what_its_command_predicts(imported, cli, baseline):
     result = imported(*SIXTEEN, "--link", "1gbit", *baseline)
-    options = {"10 Gbit/s": ("--link", "10gbit"), "Halve": ("--compression", "fp16"), "once": ("--accumulation", 4)}
     remedies = result.findings["bottleneck"]["remedies"]
-    for words, option in options.items():
-        (remedy,) = [remedy for remedy in remedies if words in remedy["change"]]
-        predicted = cli.json("predict", result.run.path, *option)["points"][-1]
+    assert len(remedies) >= 3
+    for remedy in remedies:
+        predicted = cli.json(*shlex.split(remedy["command"])[1:])["points"][-1]
         for key in ("speedup_low", "speedup", "speedup_high"):
             assert remedy[key] == pytest.approx(predicted[key], rel=1e-4)
 

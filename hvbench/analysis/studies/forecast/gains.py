@@ -6,9 +6,10 @@ from hvbench.analysis.causes.finding import Finding, Remedy
 from hvbench.analysis.causes.verdict import Verdict
 from hvbench.analysis.measures.measured_run import MeasuredRun
 from hvbench.analysis.model.change import Change
-from hvbench.analysis.model.exchange_changes import Compress, SetLink
+from hvbench.analysis.model.exchange_changes import SetLink
 from hvbench.analysis.model.link_changes import UseFabric
 from hvbench.analysis.model.pooled.observations import Setup
+from hvbench.analysis.model.sending_changes import SendingChange
 from hvbench.analysis.model.step_model import Range
 from hvbench.analysis.model.work_changes import Accumulate
 from hvbench.analysis.prediction import CannotPredict
@@ -33,9 +34,15 @@ def with_fitted_gains(verdict: Verdict, measured: MeasuredRun) -> Verdict:
 
 
 def _with_gains(finding: Finding, pool: Pool) -> Finding:
-    remedies = [_with_gain(remedy, pool) for remedy in finding.remedies]
-    remedies.sort(key=lambda remedy: -remedy.speedup.likely if remedy.speedup else 0.0)
+    remedies = sorted((_with_gain(remedy, pool) for remedy in finding.remedies), key=_place)
     return dataclasses.replace(finding, remedies=remedies)
+
+
+def _place(remedy: Remedy) -> tuple[bool, bool, float]:
+    """The exact remedies come first, the best before the others, and those without a price last."""
+    if remedy.speedup is None:
+        return True, False, 0.0
+    return False, remedy.change.is_inexact, -remedy.speedup.likely
 
 
 def _with_gain(remedy: Remedy, pool: Pool) -> Remedy:
@@ -54,8 +61,9 @@ def _setup_after(change: Change, pool: Pool) -> Setup | None:
             return pool.setup_of(Choice(link_bits_per_s=change.bits_per_s, transport="rdma"))
         case SetLink():
             return pool.setup_of(Choice(link_bits_per_s=change.bits_per_s))
-        case Compress():
-            return pool.setup_of(Choice(), fp16=True)
+        case SendingChange():
+            setup = pool.setup_of(Choice())
+            return dataclasses.replace(setup, sending=change.after(setup.sending))
         case Accumulate():
             return pool.setup_of(Choice(accumulation=round(change.factor * pool.reference.setup.accumulation)))
     return None
