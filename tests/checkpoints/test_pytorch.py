@@ -248,6 +248,8 @@ def test_a_trainers_folders_with_shards(trained, saved, inspect, cli, tmp_path):
     assert (inspect(second)["format"], inspect(second)["parameters"]) == ("safetensors", PARAMETERS)
     (folder / "model.safetensors.index.json").unlink()
     assert inspect(second)["parameters"] == PARAMETERS
+    (folder / "trainer_state.json").write_text('{"global_st')
+    assert "trainer_state.json is damaged" in cli.error("checkpoint", "size", folder)
     first.unlink()
     for path in (second, folder):
         assert f"{first} is missing" in cli.error("checkpoint", "size", path)

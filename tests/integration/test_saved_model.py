@@ -13,7 +13,11 @@ from packaging.requirements import Requirement
 
 from hvbench.checkpoints.bundle import write_bundle
 from hvbench.checkpoints.locate import open_checkpoint
+from hvbench.config.load import load_config
 from hvbench.data.vocabulary import EOS, PAD, START, read_vocabulary
+from hvbench.errors import UserError
+from hvbench.rundir.layout import RunDirectory
+from hvbench.training.serving.request import require_servable
 from tests.support import toy_data
 from tests.support.environments import lend_packages
 from tests.support.launch import sets
@@ -209,3 +213,12 @@ def test_what_cannot_be_served_is_refused_by_name(one_rank, toy_digits, tmp_path
     ]:
         assert cause in export(one_rank, *arguments, status=2).stderr
     assert not folder.exists()
+
+
+@pytest.mark.parametrize(
+    ("preset", "cause"),
+    [("criteo-dlrm", "a dlrm run"), ("amazon-670k", "hash tables of layer_1"), ("transformer-base", "no vocabulary")],
+)
+def test_presets_that_cannot_be_served_as_they_are(preset, cause):
+    with pytest.raises(UserError, match=cause):
+        require_servable(RunDirectory(Path("run")), load_config(preset))

@@ -40,7 +40,8 @@ def open_pytorch(path: Path) -> Checkpoint:
         prefix = (prefixes[file],) if prefixes[file] else ()
         found += [dataclasses.replace(tensor, keys=(*prefix, *tensor.keys)) for tensor in content.found]
         numbers |= {(*prefix, *keys): number for keys, number in content.numbers.items()}
-    numbers |= _trainer_numbers(path)
+    trainer_state = _trainer_state(path / layout.TRAINER_STATE)
+    numbers |= trainer_state.numbers
     tensors = _tensors(found, roles_of(found))
     views = {tensor.name: place.view for tensor, place in zip(tensors, found, strict=True)}
     with_tensors = [content for content in contents.values() if content.found]
@@ -49,7 +50,7 @@ def open_pytorch(path: Path) -> Checkpoint:
         format="safetensors" if all(map(_is_safetensors, prefixes)) else "PyTorch",
         files=[*(file for file in contents if file.is_file()), *layout.listings_of(path)],
         tensors=tensors,
-        faults=[fault for content in contents.values() for fault in content.faults],
+        faults=[fault for content in (*contents.values(), trainer_state) for fault in content.faults],
         read=lambda name: views[name].read(),
         archives=[file for file, content in contents.items() if content.is_archive],
         has_checksums=all(content.has_checksums for content in with_tensors),
@@ -90,13 +91,15 @@ def _read(file: Path) -> Content:
     )
 
 
-def _trainer_numbers(path: Path) -> dict[tuple[str, ...], int]:
-    """The step that Hugging Face's Trainer notes beside a checkpoint. The optimizer has it too, if this is lost."""
-    with contextlib.suppress(OSError, UserError, ValueError, LookupError, TypeError, RecursionError):
-        step = json.loads(read_at_most(path / layout.TRAINER_STATE, _MAX_TRAINER_STATE_BYTES))["global_step"]
-        if type(step) is int:
-            return {("global_step",): step}
-    return {}
+def _trainer_state(file: Path) -> Content:
+    """The step that Hugging Face's Trainer notes beside a checkpoint, if this is one of its folders."""
+    if not file.is_file():
+        return Content()
+    try:
+        step = int(json.loads(read_at_most(file, _MAX_TRAINER_STATE_BYTES))["global_step"])
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return Content(faults=[f"{file} is damaged: it gives no global_step."])
+    return Content(numbers={("global_step",): step})
 
 
 def _tensors(found: list[Found], roles: list[Role]) -> list[Tensor]:

@@ -34,7 +34,7 @@ def export_request(path: Path, choice: str | None, settings: Settings, folder: P
             raise UserError(
                 f"{key} has no effect on this export. For a transformer, --set takes {', '.join(_ADJUSTABLE)}."
             )
-    _require_servable(run, config)
+    require_servable(run, config)
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is not a folder, and a SavedModel needs one. Choose another --output.")
     if is_record(folder.resolve()):
@@ -56,7 +56,7 @@ def _run_and_choice(path: Path, choice: str | None) -> tuple[RunDirectory, str]:
     return run, "best" if path.resolve() == run.best_checkpoints else str(checkpoint)
 
 
-def _require_servable(run: RunDirectory, config: RunConfig) -> None:
+def require_servable(run: RunDirectory, config: RunConfig) -> None:
     model = config.model
     if isinstance(model, DlrmConfig):
         raise UserError(f"{run.path} is a dlrm run, whose embedding runs only on hvbench's kernels. {_ARRAYS_INSTEAD}")
