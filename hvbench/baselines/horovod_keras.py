@@ -26,13 +26,14 @@ def start(config: RunConfig) -> Trainer:
     # Horovod predates Keras 3, and takes only the tf.Variable inside each of its variables.
     variables = [variable.value for variable in model.trainable_variables]
     hvd.broadcast_variables(variables, root_rank=0)
+    compression = hvd.Compression.fp16 if config.exchange.compression == "fp16" else hvd.Compression.none
 
     @tf.function(input_signature=[signature, tf.TensorSpec([])])
     def training_step(arrays: tuple[tf.Tensor, ...], terms: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = keras_models.loss_sum(config, model, arrays) / terms
             scaled_loss = optimizer.scale_loss(loss)
-        summing_tape = hvd.DistributedGradientTape(tape, op=hvd.Sum, sparse_as_dense=True)
+        summing_tape = hvd.DistributedGradientTape(tape, op=hvd.Sum, compression=compression, sparse_as_dense=True)
         gradients = summing_tape.gradient(scaled_loss, variables)
         optimizer.apply(gradients, model.trainable_variables)
         return loss
@@ -46,4 +47,4 @@ def start(config: RunConfig) -> Trainer:
 
 
 if __name__ == "__main__":
-    main(start)
+    main("plain_horovod", start)

@@ -89,4 +89,4 @@ def start(config: RunConfig) -> Trainer:
 
 
 if __name__ == "__main__":
-    main(start)
+    main("multi_worker", start)

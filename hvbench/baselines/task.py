@@ -65,7 +65,7 @@ def steps_of(config: RunConfig, split: Split, rank: int, ranks: int, our_batches
             examples = len(share)
             loss_terms = int(split.loss_terms(share).sum())
         yield Step(
-            passes=[_arrays(batch) for batch in passes],
+            passes=[arrays_of(batch) for batch in passes],
             examples=examples,
             loss_terms=loss_terms,
             global_loss_terms=int(split.loss_terms(indices).sum()),
@@ -74,7 +74,8 @@ def steps_of(config: RunConfig, split: Split, rank: int, ranks: int, our_batches
         position += len(indices)
 
 
-def _arrays(batch: Batch) -> tuple[np.ndarray, ...]:
+def arrays_of(batch: Batch) -> tuple[np.ndarray, ...]:
+    """The model's inputs, and last the labels."""
     if "pixels" in batch:
         return batch["pixels"][..., None].astype(np.float32) / 255, batch["labels"].astype(np.int32)
     target = batch["target"]

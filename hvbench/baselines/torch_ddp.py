@@ -1,18 +1,20 @@
-"""PyTorch's own modules under DistributedDataParallel, with its fused Adam."""
+"""PyTorch's own modules under DistributedDataParallel, set up as PyTorch's tuning guide advises."""
 
 import atexit
 import contextlib
-import itertools
 import os
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from hvbench.baselines import torch_hooks
 from hvbench.baselines.loop import Trainer, main, precision_for
 from hvbench.baselines.rendezvous import addresses, interface, place_on_host
-from hvbench.baselines.task import Step, position_signal
-from hvbench.config.models import DeepMnistConfig, SmallCnnConfig, TransformerConfig
+from hvbench.baselines.task import Step
+from hvbench.baselines.torch_models import build
 from hvbench.config.networks import NetworkConfig
 from hvbench.config.optimizers import AdamConfig
 from hvbench.config.run import RunConfig
@@ -21,79 +23,7 @@ from hvbench.host.placement import cpu_device, gpu_for, threads_for, wants_tf32
 from hvbench.probe.gpu_clock import pci_bus_id
 from hvbench.probe.identity import launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
-
-
-class _Transformer(nn.Module):
-    """PyTorch's own Transformer. Unlike hvbench's, it has one dropout rate, and biases in its attention."""
-
-    def __init__(self, config: TransformerConfig, signal: np.ndarray) -> None:
-        super().__init__()
-        self.signal = nn.Buffer(torch.from_numpy(signal))
-        self.scale = config.d_model**0.5
-        self.embedding = nn.Embedding(config.vocabulary_size, config.d_model)
-        self.dropout = nn.Dropout(config.dropout)
-        nn.init.normal_(self.embedding.weight, std=1 / self.scale)
-        self.body = nn.Transformer(
-            d_model=config.d_model,
-            nhead=config.heads,
-            num_encoder_layers=config.layers,
-            num_decoder_layers=config.layers,
-            dim_feedforward=config.d_ff,
-            dropout=config.dropout,
-            layer_norm_eps=1e-6,
-            batch_first=True,
-            norm_first=True,
-        )
-
-    def _embedded(self, ids: torch.Tensor) -> torch.Tensor:
-        return self.dropout(self.embedding(ids) * self.scale + self.signal[: ids.shape[1]])
-
-    def forward(self, source: torch.Tensor, previous: torch.Tensor) -> torch.Tensor:
-        future = nn.Transformer.generate_square_subsequent_mask(previous.shape[1], previous.device)
-        padding = source == PAD
-        final = self.body(
-            self._embedded(source),
-            self._embedded(previous),
-            tgt_mask=future,
-            tgt_is_causal=True,
-            src_key_padding_mask=padding,
-            memory_key_padding_mask=padding,
-        )
-        return nn.functional.linear(final, self.embedding.weight).flatten(0, 1)
-
-
-class _Images(nn.Module):
-    def __init__(self, layers: list[nn.Module]) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.layers(images.permute(0, 3, 1, 2))
-
-
-def _deep_mnist(config: DeepMnistConfig) -> list[nn.Module]:
-    return [
-        *(nn.Conv2d(1, 32, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
-        *(nn.Conv2d(32, 64, 5, padding=2), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(3136, 1024), nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(1024, 10)),
-    ]
-
-
-def _small_cnn(config: SmallCnnConfig) -> list[nn.Module]:
-    layers: list[nn.Module] = []
-    for channels, filters in itertools.pairwise([1, *config.filters]):
-        layers += [nn.Conv2d(channels, filters, config.kernel_side), nn.ReLU(inplace=True)]
-    dense = [nn.Linear(config.features, config.hidden), nn.ReLU(), nn.Dropout(config.dropout)]
-    return [*layers, nn.Flatten(), *dense, nn.Linear(config.hidden, 10)]
-
-
-def build(config: RunConfig) -> nn.Module:
-    if isinstance(config.model, TransformerConfig):
-        return _Transformer(config.model, position_signal(config, config.model.d_model))
-    if isinstance(config.model, DeepMnistConfig):
-        return _Images(_deep_mnist(config.model))
-    assert isinstance(config.model, SmallCnnConfig)
-    return _Images(_small_cnn(config.model))
+from hvbench.tensorflow_start import tune_process
 
 
 class _TorchRanks(RankGroup):
@@ -130,42 +60,87 @@ def _join_ranks(device: Device) -> RankGroup:
     return group
 
 
+@contextlib.contextmanager
+def _arithmetic(place: str, precision: str) -> Iterator[None]:
+    """For a forward pass, which also decides the kernels of its backward pass."""
+    with contextlib.ExitStack() as choices:
+        if precision != "float32":
+            choices.enter_context(torch.autocast(place, getattr(torch, precision)))
+        if precision != "float32" and place == "cpu":
+            # On short sentences in 16 bits, the fused attention's backward pass takes as long as all the rest.
+            choices.enter_context(sdpa_kernel(SDPBackend.MATH))
+        yield
+
+
 def start(config: RunConfig) -> Trainer:
     adam = config.optimizer
     assert isinstance(adam, AdamConfig)
+    assert not isinstance(config.model, NetworkConfig)
+    if config.is_text:
+        # The guide advises an allocator that keeps freed memory. For the image models' small tensors, glibc does.
+        tune_process()
+    torch.set_flush_denormal(True)  # As TensorFlow does.
     group = _join_ranks(_claim_device(config))
     place = "cuda" if group.device.kind == "gpu" else "cpu"
     precision = precision_for(config, group)
+    torch.manual_seed(config.seed * group.size + group.rank)  # DDP gives all ranks the first weights of rank 0.
+    network = build(config).to(place)
+    if config.exchange.every_steps > 1:
+        # The averager puts the weights back in this layout, and the fused update needs all its tensors in one.
+        network.to(memory_format=torch.contiguous_format)
     model = nn.parallel.DistributedDataParallel(
-        build(config).to(place), gradient_as_bucket_view=True, broadcast_buffers=False
+        network,
+        gradient_as_bucket_view=True,
+        forward_sync_buffers=False,
+        bucket_cap_mb=torch_hooks.bucket_cap_mb(config),
     )
-    assert not isinstance(config.model, NetworkConfig)
+    averager = torch_hooks.register(config, model, group, precision)
     optimizer = torch.optim.Adam(model.parameters(), betas=(adam.beta1, adam.beta2), eps=adam.epsilon, fused=True)
-    loss_sum = nn.CrossEntropyLoss(
-        reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=PAD if config.is_text else -1
-    )
+    no_label = PAD if config.is_text else -1
+    loss_sum = nn.CrossEntropyLoss(reduction="sum", label_smoothing=config.model.label_smoothing, ignore_index=no_label)
     scaler = torch.amp.GradScaler(place, init_scale=config.loss_scale.initial, enabled=precision == "float16")
-    low_dtype = torch.float16 if precision == "float16" else torch.bfloat16
+
+    def compile_loss() -> None:
+        nonlocal loss_sum
+        loss_sum = torch.compile(loss_sum, dynamic=config.is_text)
 
     def take_step(step: Step) -> float:
         optimizer.param_groups[0]["lr"] = step.learning_rate
         losses = []
         for number, arrays in enumerate(step.passes, 1):
-            tensors = [torch.from_numpy(array).to(place) for array in arrays]
-            *inputs, labels = tensors
+            *inputs, labels = [torch.from_numpy(array).to(place) for array in arrays]
             is_last_pass = number == len(step.passes)
             with contextlib.nullcontext() if is_last_pass else model.no_sync():
-                with torch.autocast(place, low_dtype, enabled=precision != "float32"):
+                with _arithmetic(place, precision):
                     loss = loss_sum(model(*inputs), labels.flatten().long()) / step.global_loss_terms
                 scaler.scale(loss * group.size).backward()  # DDP takes the mean over ranks.
             losses.append(loss)
         scaler.step(optimizer)
         scaler.update()
+        if averager:
+            # It leaves out weights that have no gradient, so it must come before those are cleared.
+            averager.average_parameters(model.parameters())
         optimizer.zero_grad()
         return sum(loss.item() for loss in losses)
 
-    return Trainer(group, precision, sum(weights.numel() for weights in model.parameters()), take_step)
+    def score_terms(arrays: tuple[np.ndarray, ...]) -> dict[str, np.ndarray]:
+        *inputs, labels = [torch.from_numpy(array).to(place) for array in arrays]
+        labels = labels.flatten().long()
+        model.eval()
+        with torch.no_grad(), _arithmetic(place, precision):
+            logits = network(*inputs).float()
+        model.train()
+        counts = labels != no_label
+        logits = logits[counts]
+        labels = labels[counts]
+        return {
+            "cross_entropy": nn.functional.cross_entropy(logits, labels, reduction="none").cpu().numpy(),
+            "correct": (logits.argmax(1) == labels).cpu().numpy(),
+        }
+
+    parameters = sum(weights.numel() for weights in model.parameters())
+    return Trainer(group, precision, parameters, take_step, score_terms, compile_loss)
 
 
 if __name__ == "__main__":
-    main(start)
+    main("ddp", start)
