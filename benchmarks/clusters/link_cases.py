@@ -68,6 +68,7 @@ class LinkCase:
         lab = lab_command(job)
         if self.program.preset:
             train = ["hvbench", "train", self.program.preset, "--run-dir", str(folder / "run")]
+            train += ["--set", "exchange.factors=false"]  # The cases' links are chosen for whole gradients.
             inside = [*horovodrun_in_lab(job), *train, *shlex.split(job.options)]
         else:
             inside = launch_command(job, monitor(folder))[len(lab) :]

@@ -11,7 +11,7 @@ class Workload:
     """What is trained, and how its ranks are placed on the lab's two hosts."""
 
     preset: str
-    settings: dict[str, int]
+    settings: dict[str, object]
     launcher: str = "--gloo"
     ranks_per_host: int = 1
     share_cores: bool = False
@@ -19,13 +19,15 @@ class Workload:
     """For a workload with too few cores to be healthy, the one that has the same batch and a core for each rank."""
 
 
+# The links of the cases are chosen for the 13 MB of Deep MNIST's whole gradients.
+_WHOLE = {"exchange.factors": "false"}
 WORKLOADS = {
-    "digits": Workload("deep-mnist", {"checkpoint.every_steps": 20}),
-    "small digits": Workload("deep-mnist", {"batch.size": 16}),
-    "digits, MPI": Workload("deep-mnist", {}, launcher="--mpi"),
-    "digits, shared cores": Workload("deep-mnist", {"threads": 1}, share_cores=True),
+    "digits": Workload("deep-mnist", _WHOLE | {"checkpoint.every_steps": 20}),
+    "small digits": Workload("deep-mnist", _WHOLE | {"batch.size": 16}),
+    "digits, MPI": Workload("deep-mnist", _WHOLE, launcher="--mpi"),
+    "digits, shared cores": Workload("deep-mnist", _WHOLE | {"threads": 1}, share_cores=True),
     "digits, 4 ranks": Workload(
-        "deep-mnist", {}, ranks_per_host=2, share_cores=True, healthy_as="digits, shared cores"
+        "deep-mnist", _WHOLE, ranks_per_host=2, share_cores=True, healthy_as="digits, shared cores"
     ),
     "text": Workload("transformer-tiny", {"batch.tokens": 512, "checkpoint.every_steps": 15}),
 }
