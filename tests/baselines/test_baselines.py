@@ -8,14 +8,14 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.speed.programs import Workload
+from benchmarks.speed.programs import Peer, Workload
 from benchmarks.speed.turns import Program, Running, race, warmed_up
 from hvbench.baselines import keras_models
 from hvbench.baselines.loop import precision_for
 from hvbench.baselines.task import open_dataset, steps_of
 from hvbench.config.load import assignments, load_config
 from hvbench.data.vocabulary import PAD
-from hvbench.launch.commands import local_launch
+from hvbench.launch.commands import local_launch, python_module
 from hvbench.recording.rank_group import Device, SingleRank
 from hvbench.rundir import tables
 from hvbench.rundir.reader import read_run
@@ -43,7 +43,7 @@ def test_the_keras_models_have_hvbenchs_parameters(preset, parameters):
 @needs_torch
 def test_the_torch_models_have_hvbenchs_parameters():
     program = """
-from hvbench.baselines.torch_ddp import build
+from hvbench.baselines.torch_models import build
 from hvbench.config.load import load_config
 for preset in ("deep-mnist", "small-cnn"):
     print(sum(weights.numel() for weights in build(load_config(preset)).parameters()))
@@ -86,15 +86,23 @@ def assert_learns(losses):
 
 
 @pytest.mark.parametrize(
-    ("name", "our_batches", "precision"),
-    [("horovod", False, "float32"), pytest.param("ddp", True, "bfloat16", marks=needs_torch)],
+    "peer",
+    [
+        Peer("plain_horovod", settings={"exchange.compression": "fp16"}),
+        pytest.param(Peer("ddp", "bfloat16", ("--our-batches",), {"exchange.compression": "fp16"}), marks=needs_torch),
+        pytest.param(
+            Peer("ddp", flags=("--our-batches", "--compile-loss")), marks=[needs_torch, pytest.mark.exhaustive]
+        ),
+    ],
+    ids=lambda peer: peer.name,
 )
 @pytest.mark.launch
-def test_a_peers_script_learns_and_monitor_records_its_steps(tmp_path, name, our_batches, precision):
-    program = Workload("transformer-tiny", SETTINGS).peer(tmp_path / name, name, our_batches, precision)
-    output = output_of_a_job_on_loopback(program.command, program.environment, tmp_path / "log")
+def test_a_peers_script_learns_and_monitor_records_its_steps(tmp_path, peer):
+    program = Workload("transformer-tiny", SETTINGS).peer(peer)
+    monitored = python_module("hvbench", "monitor", "--run-dir", tmp_path / "run", "--", *program.command)
+    output = output_of_a_job_on_loopback(monitored, program.environment, tmp_path / "log")
     assert_learns([float(line.split()[-1]) for line in output.splitlines() if re.match(program.step_line, line)])
-    recorded = read_run(tmp_path / name)
+    recorded = read_run(tmp_path / "run")
     assert (recorded.last.source, recorded.last.status) == ("monitor", "complete")
     assert recorded[tables.STEPS]["examples"].sum() == 30 * 2 * 80
 
