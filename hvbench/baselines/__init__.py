@@ -32,6 +32,4 @@ def _why_not_this_exchange(exchange: ExchangeConfig, engine: str) -> str | None:
         return f"The baseline {engine} has no exchange.compression={compression}. The baseline ddp has it."
     if exchange.every_steps > 1 and engine != "ddp":
         return f"The baseline {engine} takes no local steps. Set exchange.every_steps=1, or take the baseline ddp."
-    if exchange.every_steps > 1 and compression != "none":
-        return "DDP takes one hook at a time. Set either exchange.every_steps or exchange.compression."
     return None

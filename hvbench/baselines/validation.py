@@ -43,7 +43,12 @@ class Validations:
         scores = score(self._trainer, self._split, self._config.eval.batch_size)
         duration_s = recorder.clock.now_s() - started_s
         if self._trainer.group.is_chief:
-            row = {"time_s": started_s, "duration_s": duration_s, "step": steps_done, "split": "validation"}
+            row: dict[str, float | str] = {
+                "time_s": started_s,
+                "duration_s": duration_s,
+                "step": steps_done,
+                "split": "validation",
+            }
             recorder.record(tables.EVALUATIONS, dataclasses.asdict(scores) | row)
         recorder.announce(f"validation at step {steps_done:,}: {scores}")
         target = self._config.target
