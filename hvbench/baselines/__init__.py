@@ -16,7 +16,7 @@ _COMPRESSIONS = {
 }
 
 
-def why_no_baseline(config: RunConfig, engine: str = "ddp") -> str | None:
+def why_no_baseline(config: RunConfig, engine: str) -> str | None:
     """Why this baseline cannot train the config, or None. One that left a setting out would be doing other work."""
     optimizer = config.optimizer
     if config.model.name not in ("transformer", "deep_mnist", "small_cnn"):

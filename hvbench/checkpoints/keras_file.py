@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from hvbench.checkpoints.containers import READ_ERRORS, StoredMember, listed_shards, require_plausible
@@ -23,6 +22,8 @@ _WEIGHTS_MEMBER = "model.weights.h5"
 @contextmanager
 def _arrays(path: Path) -> Iterator[Any]:
     """Opens the HDF5 file of weights, which in a .keras file is a member of the zip archive."""
+    import h5py  # In each function, because every training rank loads this module and opens no such file.
+
     with ExitStack() as stack:
         source: Any = path
         if path.suffix == ".keras":
@@ -40,6 +41,8 @@ def is_keras(path: Path) -> bool:
 
 def is_plain_hdf5(path: Path) -> bool:
     """Whether it has arrays at its top level only, as data and predictions do. Keras puts weights into groups."""
+    import h5py
+
     if path.suffix not in (".h5", ".hdf5"):
         return False
     try:
@@ -51,6 +54,8 @@ def is_plain_hdf5(path: Path) -> bool:
 
 def _is_array(file: Any, name: str) -> bool:
     """Whether the entry is an array in this file. A link to another file is not followed."""
+    import h5py
+
     return isinstance(file.get(name, getlink=True), h5py.HardLink) and isinstance(file[name], h5py.Dataset)
 
 
@@ -86,6 +91,8 @@ def open_keras(path: Path) -> Checkpoint:
 
 
 def _open_file(path: Path) -> Checkpoint:
+    import h5py
+
     tensors = []
 
     def add(name: str, item: Any) -> None:

@@ -188,7 +188,7 @@ def _obstacle(choice: Choice, alone: RunConfig, slots: list[int]) -> str | None:
     if not slots:
         return why_ranks_do_not_fit(choice.ranks, choice.ranks_per_host)
     if choice.engine != "horovod":
-        return why_no_baseline(alone)
+        return why_no_baseline(alone, choice.engine)
     return None
 
 

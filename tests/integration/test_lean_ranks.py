@@ -12,6 +12,7 @@ UNUSED = {
     "keras",
     "tf_keras",
     "scipy",
+    "h5py",
     "matplotlib",
     "sklearn",
     "pandas",
