@@ -10,7 +10,7 @@ from hvbench.errors import UserError
 from hvbench.optim.rules import RULES
 from hvbench.recording.rank_group import Device
 from hvbench.training.auto_settings import choose
-from hvbench.training.graphs import traced
+from hvbench.training.graphs import Traced, traced
 from hvbench.training.replicas import checksum
 from hvbench.workloads import build_workload
 from hvbench.workloads.transformer.translator import Translator
@@ -114,3 +114,14 @@ def test_a_weights_checksum_is_made_on_the_gpu_and_notices_any_bit(shape):
         changed.view(np.uint32).flat[place] ^= 1 << (place % 32)
         sums.add(int(checksum(tf.Variable(changed))))
     assert len(sums) == 4
+
+
+@pytest.mark.parametrize("settings", [{"exchange.compression": "power_sgd"}, {"exchange.every_steps": 2}], ids=str)
+def test_the_inexact_exchanges_have_gpu_kernels(settings):
+    stepper = Stepper(load_config("mnist-mlp", {"batch.size": 2} | settings), "xla")
+    parts = [*vars(stepper.functions.exchange).values(), *vars(stepper.state.exchange_memory).values()]
+    graphs = [part for part in parts if isinstance(part, Traced)]
+    assert len(graphs) >= 5
+    lacking = set().union(*map(without_gpu_kernel, graphs))
+    # Horovod has its own GPU kernels only where it was built with CUDA.
+    assert {op for op in lacking if "Horovod" not in str(op)} == set()
