@@ -44,7 +44,8 @@ def kill_with_descendants(pid: int) -> None:
     """Kills a process, its children, their children and so on."""
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        _kill_each([*process.children(recursive=True), process])
+        # Parents go first, so that none sees its child die and starts another.
+        _kill_each([process, *process.children(recursive=True)])
 
 
 def _kill_each(processes: Iterable[psutil.Process]) -> None:

@@ -236,7 +236,8 @@ def test_under_wait_free_exchange_the_rate_counts_all_of_it_and_the_verdict_only
     verdict = findings_of(tmp_path / "exposed", exchange_s=0.9, hidden_s=0.6, **full_link)["bottleneck"]
     assert verdict["cause"] == "link"
     assert "besides 600 ms during the backward pass" in verdict["summary"]
-    assert "--set exchange." not in verdict["advice"]
+    assert "exchange.mode" not in verdict["advice"]
+    assert "exchange.compression=fp16" not in verdict["advice"]
     slower = findings_of(tmp_path / "slower", exchange_s=3.0, **full_link)["bottleneck"]
     assert "exchange.compression=fp16" in slower["advice"]
     assert "exchange.mode=wait_free" in str(

@@ -33,7 +33,7 @@ def endless_line(path):
 
 def many_files(path):
     path.mkdir()
-    for number in range(1001):
+    for number in range(20_001):
         (path / f"{number}.log").write_text("x\n")
 
 
@@ -80,7 +80,7 @@ CASES = {
     "large log": ("import --run-dir run", "a.log", holes(3 * 10**9), "the limit is 2"),
     "log without lines": ("import --run-dir run", "a.log", holes(19 * 10**8), "a.log"),
     "nested timeline": ("import --run-dir run", "a.json", text(DEEP_TIMELINE), "a.json"),
-    "many logs": ("import --run-dir run", "logs", many_files, "1,000"),
+    "many logs": ("import --run-dir run", "logs", many_files, "more than 20,000 files"),
     "gzip of one line": ("data stats", "a.tsv.gz", endless_line, "longer than 1,000,000 bytes"),
     "large IDX": ("data stats", "digits", digits_declaring(2**31), "the limit is 8,000,000,000"),
     "boasting IDX": ("data stats", "digits", digits_declaring(10**7), "is cut short at 784"),

@@ -149,7 +149,7 @@ def test_a_report_never_goes_into_a_run_or_over_a_file(cli, table, run):
         (["--steps", 5, "--examples", 5], "not both"),
         (["--steps", "many"], "not a count"),
         (["--price", 3], "needs --steps"),
-        (["--price", "nan", "--steps", 1], "outside"),
+        (["--price", "nan", "--steps", 1], "not the price of an hour"),
         (["--at", "a.csv", "--ranks", 2], "cannot go with"),
         (["--at", "nowhere.csv"], "does not exist"),
         (["--without", "input"], "single run"),

@@ -27,8 +27,8 @@ def _inject_failures():
             raise tf.errors.UnknownError(None, None, _NCCL_ERROR)
         broadcast(variables)
 
-    def failing_finish(self, signals):
-        sums = finish(self, signals)
+    def failing_finish(self, signals, timer):
+        sums = finish(self, signals, timer)
         calls["finish"] += 1
         if calls["finish"] == 4:
             raise tf.errors.UnknownError(None, None, _NCCL_ERROR)

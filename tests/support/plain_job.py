@@ -80,6 +80,12 @@ def train():
             time.sleep(0.05)
     weights = b"".join(weight.detach().numpy().tobytes() for weight in model.parameters())
     os.write(1, f"weights {hashlib.sha256(weights).hexdigest()}\n".encode())
+
+
+def train_and_leave():
+    train()
+    # Only now, when the model is gone. If DDP holds the last reference to a Gloo group, PyTorch can deadlock: it waits
+    # for Gloo's threads with the interpreter lock held.
     dist.destroy_process_group()
 
 
@@ -99,7 +105,7 @@ def live_a_busy_life(layers, step, rank):
 
 def forked_rank(rank, store):
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=options.fork)
-    train()
+    train_and_leave()
 
 
 if options.fork:
@@ -111,4 +117,4 @@ else:
         if ours not in os.environ:
             os.environ[ours] = os.environ[of_slurm]
     dist.init_process_group("gloo")
-    train()
+    train_and_leave()

@@ -11,6 +11,7 @@ from hvbench.data.pass_shape import PassShape
 from hvbench.data.token_pairs import pad_sentences
 from hvbench.kernels.xla import XlaKernels
 from hvbench.optim.rules import RULES
+from hvbench.training.exchange.buckets import parted
 from hvbench.training.statistics import RunningStatistics
 from hvbench.workloads import build_workload
 from tests.support.graphs import count_clusters, handed_over, ops_outside_clusters
@@ -62,8 +63,8 @@ def test_a_batch_that_exceeds_the_shape_is_trained_on_whole():
         loss, sums = padded.compute()
         expected_loss, expected_sums = whole.compute()
         assert loss == pytest.approx(expected_loss, rel=1e-5)
-        gradients = padded.functions._parted(sums)
-        for name, expected in whole.functions._parted(expected_sums).items():
+        gradients = parted(padded.functions._buckets, sums)
+        for name, expected in parted(whole.functions._buckets, expected_sums).items():
             assert gradients[name].numpy() == pytest.approx(expected.numpy(), abs=1e-5), name
 
     assert len(padded.padding.passes(padded.inputs.passes[0])) > 2
