@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,9 +45,11 @@ def netbench(
     is_piped = destination is not None and destination.is_standard_output
     import_horovod()
     from hvbench.training.exchange import netbench as experiment
+    from hvbench.training.exchange.by_host import MOST_HOSTS_VARIABLE
     from hvbench.training.exchange.horovod_errors import horovod_errors_explained
     from hvbench.training.horovod_ranks import HorovodRanks
 
+    os.environ[MOST_HOSTS_VARIABLE] = "0"  # Only in a ring of all ranks is the bus bandwidth that of the link.
     with horovod_errors_explained(), progress_aside(as_json or is_piped):
         group = HorovodRanks.start(machine)
         result = experiment.netbench(group, max_bytes)

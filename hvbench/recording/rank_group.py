@@ -56,6 +56,7 @@ class RankGroup(ABC):
         self.size = size
         self.controller: str | None = None
         self.collectives: str | None = None
+        self.by_host_up_to = 0
         self.is_waiting = False
         """Whether this rank has done its part of `run_on_all_ranks`, and waits for the others."""
 

@@ -256,6 +256,7 @@ def _describe_launch(group: RankGroup, monitor: MonitorConfig, given_facts: dict
         "allreduce_latency_s": latency_s,
         "controller": group.controller,
         "collectives": group.collectives,
+        "by_host_up_to": group.by_host_up_to,
         "config": flatten({"monitor": monitor.model_dump()}),
     }
     return Launch(**(measured_facts | given_facts))

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from hvbench.errors import DIVERGED, UserError
 from hvbench.files import read_at_most, write_atomically
+from hvbench.rundir.allreduce_traffic import goes_by_host
 from hvbench.rundir.layout import FORMAT_VERSION, SWEEP_MANIFEST, RunDirectory, launch_manifest
 from hvbench.rundir.matrices import Matrix
 
@@ -301,6 +302,8 @@ class Launch(BaseModel):
     """Whether gradients travelled as float16."""
     controller: str | None = None
     collectives: str | None = None
+    by_host_up_to: int = Field(default=0, ge=0, lt=2**31)
+    """On up to this many hosts, the ranks of each would add up their gradients before these cross its link."""
     transport: Transport | None = None
     """What carries the gradients between hosts, where the library's log says so."""
     interfaces: list[str] = []
@@ -384,6 +387,11 @@ class Launch(BaseModel):
         if self.diverged is None:
             return (self.message or "").startswith(DIVERGED)
         return self.diverged
+
+    @property
+    def sums_by_host(self) -> bool:
+        """Whether the ranks of each host added up their gradients before these crossed its link."""
+        return bool(self.hosts) and goes_by_host(len(self.ranks), len(self.hosts), self.by_host_up_to)
 
     @property
     def synthetic_data(self) -> bool | None:

@@ -18,6 +18,7 @@ from hvbench.host.activity import WATCHING_THREAD, thread_named
 from hvbench.probe.identity import is_elastic, launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 from hvbench.training.devices import claim_device, usable_gpus
+from hvbench.training.exchange.by_host import agreed_most_hosts, ask_for_sums_by_host
 from hvbench.training.exchange.horovod_threads import noting_new_threads
 
 _HOROVOD_DEFAULTS = {
@@ -58,6 +59,7 @@ class HorovodRanks(RankGroup):
         group = cls(device)
         group._raise_first(group.all_gather(problem))
         check_devices(group.devices, [group.host_names[host] for host in group.host_of_rank])
+        group.by_host_up_to = agreed_most_hosts(group)
         return group
 
     def all_gather(self, value: Result) -> list[Result]:
@@ -132,6 +134,7 @@ def start_horovod(config: MachineConfig) -> None:
     defaults = _HOROVOD_DEFAULTS | _GPU_DEFAULTS if usable_gpus(config) else _HOROVOD_DEFAULTS
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    ask_for_sums_by_host()
     announced = launched_as().size
     if announced == 1 and hvd.gloo_built() and "OMPI_COMM_WORLD_SIZE" not in os.environ:
         # Alone, MPI would start a daemon of its own, and fail where there is no ssh.

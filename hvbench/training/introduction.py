@@ -51,6 +51,8 @@ def _exchange(launch: Launch) -> Iterator[str]:
     when = "during" if launch.early_share else "after"
     wire_format = "fp16" if launch.is_compressed else "float32"
     yield f"Gradients are exchanged {when} the backward pass, as {wire_format}"
+    if launch.sums_by_host:
+        yield "The ranks of each host add up their gradients first, so these cross its link once"
     as_factors = [matrix.name for matrix in launch.matrices if matrix.as_factors]
     if as_factors:
         yield f"Of {', '.join(as_factors)} only the two factors are exchanged"

@@ -49,8 +49,8 @@ def test_transformer_base_on_multi30k(shared, tmp_path, cli):
         shutil.rmtree(path / "checkpoints")
     overview = [report["run"][key] for key in ("status", "steps", "ranks", "hosts", "parameters", "synthetic_data")]
     assert overview == ["complete", 4, 4, ["a", "b"], 60_880_896, False]
-    assert report["network"]["expected_bytes_per_step"] == 1.5 * 4 * 60_880_896
-    assert report["network"]["measured_bytes_per_step"] == pytest.approx(1.5 * 4 * 60_880_896, rel=0.05)
+    assert report["network"]["expected_bytes_per_step"] == 4 * 60_880_896
+    assert report["network"]["measured_bytes_per_step"] == pytest.approx(4 * 60_880_896, rel=0.05)
     assert size["total_bytes"] == pytest.approx(12 * 60_880_896, rel=1e-4)
 
 

@@ -82,7 +82,7 @@ class Network:
     gradient_bytes_assumed: bool
     """Whether `gradient_bytes` is four bytes for each parameter, because the run recorded none."""
     expected_bytes_per_step: float | None
-    """What a ring sends."""
+    """What a ring sends: one of the ranks, or one of the hosts if the job sums by host."""
     least_bytes_per_step: float | None
     """The low end of what the job's library may send, which is below a ring's where it may take a tree."""
     most_bytes_per_step: float | None
@@ -125,10 +125,12 @@ class Network:
 
 
 def expected_bytes_per_step(launch: Launch, gradient_bytes: float) -> float:
-    """What the busiest host sends in a ring over the ranks. NaN if the ranks' hosts are not known."""
+    """What the busiest host sends in a ring. NaN if the ranks' hosts are not known."""
     hosts = [rank.host for rank in launch.ranks]
     if not hosts or not launch.hosts_known:
         return math.nan
+    if launch.sums_by_host:
+        return ring_share(len(launch.hosts)) * gradient_bytes
     following_hosts = hosts[1:] + hosts[:1]
     exits = Counter(host for host, following in zip(hosts, following_hosts, strict=True) if host != following)
     most_exits = max(exits.values(), default=0)

@@ -10,7 +10,7 @@ import numpy as np
 from hvbench.analysis.evidence.link_state import ASSUMED_BYTES_PER_S
 from hvbench.analysis.measures.links import FABRIC
 from hvbench.analysis.measures.measured_run import MeasuredRun
-from hvbench.rundir.allreduce_traffic import ring_share
+from hvbench.rundir.allreduce_traffic import goes_by_host, ring_share
 from hvbench.rundir.manifest import Launch, Transport
 
 Figure: TypeAlias = Any
@@ -48,6 +48,7 @@ class Stack:
     transport: Transport | None = None
     """None if it is not known, as on one host."""
     has_nvlink: bool | None = None
+    by_host_up_to: int = 0
 
     @classmethod
     def of_run(cls, measured: MeasuredRun) -> "Stack":
@@ -59,7 +60,7 @@ class Stack:
         if device is None:
             # Whole steps from a log that names no device are nearly always those of GPUs.
             device = "cpu" if measured.timed.has_phases or launch.collectives == "gloo" else "gpu"
-        return cls(device, launch.collectives, transport, _has_nvlink(launch))
+        return cls(device, launch.collectives, transport, _has_nvlink(launch), launch.by_host_up_to)
 
     @property
     def is_nccl(self) -> bool:
@@ -74,6 +75,10 @@ class Stack:
         if self.transport is None and bytes_per_s > _MOST_TCP_BYTES_PER_S:
             stack = dataclasses.replace(stack, transport="rdma")
         return stack
+
+    def summing_like(self, job: "Stack") -> "Stack":
+        """A benchmark's stack as a job would use it. The benchmark takes a ring of all ranks, which a job may not."""
+        return dataclasses.replace(self, by_host_up_to=job.by_host_up_to if self.collectives == job.collectives else 0)
 
     def usual_on(self, link_bits_per_s: float | None) -> "Stack":
         """The stack with the transport that such a link usually has, unless its own is known."""
@@ -100,6 +105,8 @@ class Backend:
     across_hop_s: Figure
     tree_share: Figure
     """The share of the messages that go up and down a tree of the hosts, and not around a ring of the ranks."""
+    by_host_up_to: Figure = 0
+    """On up to this many hosts, the ranks of each add up their values first."""
 
     @classmethod
     def of(cls, stack: Stack) -> "Backend":
@@ -113,6 +120,7 @@ class Backend:
                 inside_hop_s=_CPU_HOP_S,
                 across_hop_s=_CPU_HOP_S,
                 tree_share=0.0,
+                by_host_up_to=stack.by_host_up_to,
             )
         transport = stack.transport or "tcp"
         return cls(
@@ -128,6 +136,17 @@ class Backend:
 
     def s_per_byte(self, hosts: Figure) -> Figure:
         return self.inside_s_per_byte + (hosts > 1) * self.across_s_per_byte
+
+    def link_share(self, ranks: Figure, hosts: Figure) -> Figure:
+        """How many times the gradients' size a host sends over its link."""
+        members: Figure = np.where(goes_by_host(ranks, hosts, self.by_host_up_to), hosts, ranks)
+        return (hosts > 1) * ring_share(members)
+
+    def serial_share_among(self, ranks: Figure, hosts: Figure) -> Figure:
+        """`serial_share`, and with it all that the ranks of a host add up among themselves while the wire waits."""
+        inside_share = ring_share(ranks / hosts) / np.maximum(ring_share(ranks), 1.0)
+        inside_share = goes_by_host(ranks, hosts, self.by_host_up_to) * inside_share
+        return inside_share + (1 - inside_share) * self.serial_share
 
     def software_s(self, ranks: Figure, hosts: Figure, gradient_bytes: Figure) -> Figure:
         """The time to hand on and add the gradients, if the link had no limit."""

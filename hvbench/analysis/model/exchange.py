@@ -74,7 +74,7 @@ class Exchange:
             hosts=hosts,
             backend=backend,
             gradient_bytes=gradient_bytes,
-            sent_bytes=(hosts > 1) * ring_share(ranks) * gradient_bytes,
+            sent_bytes=backend.link_share(ranks, hosts) * gradient_bytes,
             latency_s=backend.hops_s(ranks, hosts),
             software_s=backend.software_s(ranks, hosts, gradient_bytes),
         )
@@ -82,6 +82,10 @@ class Exchange:
     @property
     def payload_share(self) -> float:
         return self.backend.payload_share
+
+    @property
+    def serial_share(self) -> float:
+        return self.backend.serial_share_among(self.ranks, self.hosts)
 
     @property
     def wire_s(self) -> float:
@@ -95,7 +99,7 @@ class Exchange:
 
     @property
     def seconds(self) -> float:
-        serial_s = self.backend.serial_share * self.software_s
+        serial_s = self.serial_share * self.software_s
         return self.latency_s + serial_s + np.fmax(self.wire_s, self.software_s - serial_s)
 
     @property
@@ -147,7 +151,7 @@ class Exchange:
             sent_bytes=measured.sent_bytes,
             latency_s=min(measured.latency_s, measured.seconds),
         )
-        serial_share = exchange.backend.serial_share
+        serial_share = exchange.serial_share
         rest_s = measured.seconds - exchange.latency_s
         if measured.link_is_full:
             software_is_measured = not math.isnan(measured.cpu_s)
@@ -185,7 +189,8 @@ class Exchange:
                 software_s += assumed.software_s * (1 - 1 / cost_factor)
         sent_bytes = assumed.sent_bytes
         is_the_same_size = ranks == self.ranks and (hosts == self.hosts or not self.backend.tree_share)
-        if hosts > 1 and is_the_same_size and self.sent_bytes:
+        takes_the_same_way = assumed.backend.link_share(ranks, hosts) == self.backend.link_share(ranks, self.hosts)
+        if hosts > 1 and is_the_same_size and takes_the_same_way and self.sent_bytes:
             # What was measured holds for this size, whatever algorithm the library chose.
             sent_bytes = self.sent_bytes
         latency_s = self.latency_s + max(0.0, assumed.latency_s - was.latency_s) * hop_factor

@@ -206,6 +206,9 @@ class Calibrate(Change):
         size_bytes = terms.exchange.gradient_bytes * payload.wire_bytes / terms.timed_payload.wire_bytes
         exchange = Exchange.explaining(measured_exchange(self.result, stack, size_bytes))
         doubt = MODELLED_DOUBT if exchange.software_is_measured else ASSUMED_DOUBT
+        stack = stack.summing_like(terms.stack)
+        backend = dataclasses.replace(exchange.backend, by_host_up_to=stack.by_host_up_to)
+        exchange = exchange.resized(exchange.ranks, exchange.hosts, backend=backend)
         return dataclasses.replace(
             terms,
             stack=stack,

@@ -46,6 +46,7 @@ class Setups:
     arithmetic_s: np.ndarray
     on_cpus: Figure
     serial_share: np.ndarray
+    by_host_up_to: np.ndarray
 
     @classmethod
     def of(cls, setups: Sequence[Setup], scale: Scale) -> Self:
@@ -65,6 +66,7 @@ class Setups:
             arithmetic_s=np.array([setup.payload.arithmetic_s for setup in setups]),
             on_cpus=np.array([setup.stack.device == "cpu" for setup in setups]),
             serial_share=np.array([usual_backend(setup.stack).serial_share for setup in setups]),
+            by_host_up_to=np.array([setup.stack.by_host_up_to for setup in setups]),
         )
 
 
@@ -89,7 +91,7 @@ def step_times(constants: Constants, setups: Setups) -> Times:
 
 def _exchange(constants: Constants, setups: Setups) -> Exchange:
     fitted = {field.name: constants[field.name] for field in dataclasses.fields(Backend) if field.name in constants}
-    backend = Backend(**fitted, serial_share=setups.serial_share)
+    backend = Backend(**fitted, serial_share=setups.serial_share, by_host_up_to=setups.by_host_up_to)
     # Libraries choose other algorithms for two hosts than for more, and those two send to each other alone.
     factor = constants["layout_exchange_factor"] * np.where(setups.hosts == 2, constants["pair_factor"], 1.0)
     crowding = 1 + constants["link_crowding"] * (setups.ranks_per_host - 1)

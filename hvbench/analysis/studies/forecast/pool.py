@@ -129,6 +129,8 @@ class Pool:
         ranks, hosts = size_between(choice.ranks, choice.hosts, like.ranks, like.hosts)
         link_bits_per_s = choice.link_bits_per_s or like.link_bits_per_s
         stack = dataclasses.replace(like.stack, transport=choice.transport or like.stack.transport)
+        if like.is_calibrated:
+            stack = stack.summing_like(self.reference.setup.stack)
         return dataclasses.replace(
             like,
             hosts=hosts,
