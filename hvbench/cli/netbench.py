@@ -74,5 +74,6 @@ def _print_result(result: "NetbenchResult") -> None:
     print_table(["Size", "Median", "Fastest", "Slowest", "algbw", "busbw"], rows)
     peak = units.bit_rate(max(size.busbw_bytes_per_s for size in result.sizes))
     latency = units.duration(result.latency_s)
-    cycle = units.duration(result.cycle_time_s)
-    say(f"Latency {latency}, with Horovod's cycle of {cycle}. The best bus bandwidth is {peak}.")
+    if result.cycle_time_s:
+        latency += f", with Horovod's cycle of {units.duration(result.cycle_time_s)}"
+    say(f"Latency {latency}. The best bus bandwidth is {peak}.")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from hvbench.errors import UserError
 from hvbench.install.keras_on_demand import import_horovod_without_keras
 from hvbench.install.record import installed_record
+from hvbench.install.source import patches_digest
 from hvbench.install.toolchain import package_version, tensorflow_version
 from hvbench.tensorflow_start import import_tensorflow, startup_noise_held_back, tune_process
 
@@ -28,6 +29,12 @@ def require_matching_horovod() -> str:
             "Rebuild it with: hvbench setup"
         )
     return version
+
+
+def has_these_patches() -> bool:
+    """Whether Horovod was built with this release's patches. Another may not know the variables that they add."""
+    record = installed_record()
+    return record is not None and record.patches == patches_digest()
 
 
 def import_horovod() -> None:

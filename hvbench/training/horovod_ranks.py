@@ -15,7 +15,8 @@ from hvbench import __version__
 from hvbench.config.run import MachineConfig
 from hvbench.errors import UserError
 from hvbench.host.activity import WATCHING_THREAD, thread_named
-from hvbench.probe.identity import is_elastic, launched_as
+from hvbench.install.status import has_these_patches
+from hvbench.probe.identity import is_elastic, is_under_gloo, launched_as
 from hvbench.recording.rank_group import Device, RankGroup, Result
 from hvbench.training.devices import claim_device, usable_gpus
 from hvbench.training.exchange.by_host import agreed_most_hosts, ask_for_sums_by_host
@@ -33,6 +34,8 @@ _HOROVOD_DEFAULTS = {
 }
 # There the thread takes nothing from compute, and steps are short.
 _GPU_DEFAULTS = {"HOROVOD_CYCLE_TIME": "1"}
+# Under Gloo the thread can wait for the other ranks without spinning, so it wakes for work and is otherwise quiet.
+_GLOO_CPU_DEFAULTS = {"HOROVOD_IDLE_CYCLE_TIME": "25"}
 _WAIT_TICK_S = 0.25
 
 
@@ -131,8 +134,7 @@ def start_horovod(config: MachineConfig) -> None:
         return
     if config.profile_steps:  # Without it Horovod refuses to start a timeline later.
         os.environ["HOROVOD_TIMELINE"] = "DYNAMIC"
-    defaults = _HOROVOD_DEFAULTS | _GPU_DEFAULTS if usable_gpus(config) else _HOROVOD_DEFAULTS
-    for name, value in defaults.items():
+    for name, value in _defaults(config).items():
         os.environ.setdefault(name, value)
     ask_for_sums_by_host()
     announced = launched_as().size
@@ -147,6 +149,22 @@ def start_horovod(config: MachineConfig) -> None:
             f"The launcher started {announced} processes, but Horovod sees each one alone. "
             "Start the job with horovodrun, or build Horovod for this MPI: hvbench setup --mpi"
         )
+
+
+def cycle_time_s() -> float:
+    """How long a tensor may wait for Horovod's thread to look for it."""
+    if os.environ.get("HOROVOD_IDLE_CYCLE_TIME", "0") != "0":
+        return 0.0
+    return float(os.environ["HOROVOD_CYCLE_TIME"]) / 1000
+
+
+def _defaults(config: MachineConfig) -> dict[str, str]:
+    if usable_gpus(config):
+        return _HOROVOD_DEFAULTS | _GPU_DEFAULTS
+    user_chose_a_cycle = "HOROVOD_CYCLE_TIME" in os.environ
+    if is_under_gloo() and has_these_patches() and not user_chose_a_cycle:
+        return _HOROVOD_DEFAULTS | _GLOO_CPU_DEFAULTS
+    return _HOROVOD_DEFAULTS
 
 
 def check_devices(devices: list[Device], host_names: list[str]) -> None:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 Gradients = dict[str, tf.Tensor]
 
-# On a CPU, each bucket that leaves early waits for one of Horovod's cycles, so they must be few.
+# On a CPU, each bucket that leaves early takes one of Horovod's cycles, so they must be few.
 _USUAL_COUNT = 12
 _USUAL_LEAST_VALUES = 500_000
 

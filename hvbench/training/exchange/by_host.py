@@ -7,8 +7,7 @@ import os
 from collections import Counter
 
 from hvbench.errors import UserError
-from hvbench.install.record import installed_record
-from hvbench.install.source import patches_digest
+from hvbench.install.status import has_these_patches
 from hvbench.recording.rank_group import RankGroup
 from hvbench.rundir.allreduce_traffic import goes_by_host
 
@@ -19,13 +18,11 @@ _USUAL_MOST_HOSTS = 4
 
 
 def ask_for_sums_by_host() -> None:
-    """Call it before Horovod starts. A Horovod with other patches may not know the variable, so it is not asked."""
+    """Call it before Horovod starts."""
     given = os.environ.get(MOST_HOSTS_VARIABLE) or str(_USUAL_MOST_HOSTS)
     if not (given.isascii() and given.isdigit() and len(given) < 10):
         raise UserError(f"{MOST_HOSTS_VARIABLE} is {given!r}. Give a number of hosts, or 0 for a ring of all ranks.")
-    record = installed_record()
-    has_patch = record is not None and record.patches == patches_digest()
-    os.environ[MOST_HOSTS_VARIABLE] = given if has_patch else "0"
+    os.environ[MOST_HOSTS_VARIABLE] = given if has_these_patches() else "0"
 
 
 def agreed_most_hosts(group: RankGroup) -> int:

@@ -1,6 +1,5 @@
 """Timing Horovod's allreduce alone, over message sizes."""
 
-import os
 import statistics
 import time
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from hvbench.errors import RunFailed, UserError
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES, ring_share
 from hvbench.rundir.netbench_result import AllreduceTime, NetbenchResult
 from hvbench.terminal import Progress, say
-from hvbench.training.horovod_ranks import HorovodRanks
+from hvbench.training.horovod_ranks import HorovodRanks, cycle_time_s
 
 _GROWTH = 4
 _SECONDS_PER_SIZE = 0.5
@@ -56,7 +55,7 @@ def netbench(group: HorovodRanks, max_bytes: int) -> NetbenchResult:
         hosts=group.host_names,
         device=group.device.kind or "cpu",
         collectives=group.collectives,
-        cycle_time_s=float(os.environ["HOROVOD_CYCLE_TIME"]) / 1000,
+        cycle_time_s=cycle_time_s(),
         latency_s=timed[0].time_s,
         sizes=timed,
     )
