@@ -128,6 +128,12 @@ CASES = {
         "a faster one would save little",
     ),
     "an idle link": ({"exchange_s": 1.3, "queue_bytes": 100}, "communication", [], "The link has room"),
+    "a link that queues half of the time": (
+        {"exchange_s": 1.3, "queue_bytes": 900_000, "queued_share": 0.5},
+        "communication",
+        [],
+        "not shown to be full",
+    ),
     "a link whose queue is unknown": ({"exchange_s": 1.3}, "communication", [], "queue was not sampled"),
     "a slow cycle": (
         {"exchange_s": 0.6, "queue_bytes": 0, "exchange_cpu_s": 0.1, "facts": slow_cycle},

@@ -116,7 +116,7 @@ def test_a_profile_is_a_run_of_its_own_that_does_not_count(tmp_path, controller)
 def test_link_rates_and_engines_over_two_hosts(tmp_path):
     """Rank 0 of one point runs on a host that does not share the folder."""
     (private := tmp_path / "private").mkdir()
-    shared = {"hosts": "a:1,b:1", "ranks": 2, "settings": {"model.side": 100}}
+    shared = {"hosts": "a:1,b:1", "ranks": 2, "settings": {"model.side": 100, "exchange.factors": False}}
     file = write_sweep(
         tmp_path / "s.json",
         shared | {"name": "links", "link": ["100mbit", "none"]},

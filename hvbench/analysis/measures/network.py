@@ -231,6 +231,11 @@ def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> HostTraffi
     by_period = sample_rates(link.samples, "sent_bytes", timed.launch.period_s)
     rates = by_period["rate"].to_numpy()[timed.covers(by_period["time_s"].to_numpy())]
 
+    peak_bytes_per_s = known_max(rates)
+    if peak_bytes_per_s is not None and mean_bytes_per_s is not None:
+        # In a short run, every sample also covers time outside the steps.
+        peak_bytes_per_s = max(peak_bytes_per_s, mean_bytes_per_s)
+
     ranks_bytes = known_mean(link.own_bytes(timed)) or None
     retransmitted_share = None
     if ranks_bytes:
@@ -241,7 +246,7 @@ def _host_traffic(timed: TimedSteps, host: str, link: Link | None) -> HostTraffi
         interface=link.name,
         advertised_bits_per_s=link.advertised_bits_per_s,
         mean_bytes_per_s=mean_bytes_per_s,
-        peak_bytes_per_s=known_max(rates),
+        peak_bytes_per_s=peak_bytes_per_s,
         sent_bytes_per_step=None if mean_bytes_per_s is None else known(mean_bytes_per_s * timed.mean_s),
         own_bytes_per_step=ranks_bytes,
         retransmitted_share=retransmitted_share,

@@ -200,7 +200,10 @@ def _room_text(facts: SlowExchange, scene: Scene) -> str:
             "includes waiting for the gradients to be computed."
         )
     if facts.time.queued_share is not None:
-        return f"The link has room: bytes queue for {network.interface} during {facts.time.queued_share:.0%} of it."
+        queue = f"bytes queue for {network.interface} during {facts.time.queued_share:.0%} of it"
+        if facts.time.queued_share < _SELDOM_SHARE:
+            return f"The link has room: {queue}."
+        return f"The link is not shown to be full, but it may set a part of that time: {queue}."
     if facts.time.bytes_per_s is None and network.reconciliation is Reconciliation.OTHER_PATH:
         return f"Too few bytes for that cross {network.interface}, so they take a way that was not sampled."
     if facts.time.bytes_per_s is None:
