@@ -207,8 +207,7 @@ class Calibrate(Change):
         exchange = Exchange.explaining(measured_exchange(self.result, stack, size_bytes))
         doubt = MODELLED_DOUBT if exchange.software_is_measured else ASSUMED_DOUBT
         stack = stack.summing_like(terms.stack)
-        backend = dataclasses.replace(exchange.backend, by_host_up_to=stack.by_host_up_to)
-        exchange = exchange.resized(exchange.ranks, exchange.hosts, backend=backend)
+        exchange = exchange.resized(exchange.ranks, exchange.hosts, backend=Backend.of(stack))
         return dataclasses.replace(
             terms,
             stack=stack,
