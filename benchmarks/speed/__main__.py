@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mnist", type=_absolute, metavar="PATH", help="default: synthetic digits")
     add("--steps", type=_two_or_more, default=20, help="timed steps of a transformer-base peer; default: %(default)s")
     add("--seeds", type=_two_or_more, default=3, help="in to-target; default: %(default)s")
-    add("--every-steps", type=_two_or_more, default=10, help="local steps in to-target; default: %(default)s")
+    add("--every-steps", type=_two_or_more, default=5, help="local steps in to-target; default: %(default)s")
     rank = ExchangeConfig().power_sgd_rank
     add("--power-sgd-rank", type=int, default=rank, help="in to-target; default: %(default)s")
     return parser

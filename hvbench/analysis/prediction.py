@@ -69,6 +69,7 @@ class Obstacle(enum.Enum):
     NO_ROUND = enum.auto()
     SIZE_NOT_KNOWN = enum.auto()
     SENDING_RULED_OUT = enum.auto()
+    LOCAL_STEPS_IN_FP16 = enum.auto()
     TOUCHED_ROWS = enum.auto()
     MORE_HOSTS_THAN_RANKS = enum.auto()
     TOO_MANY_RANKS = enum.auto()
@@ -260,12 +261,19 @@ def _changes(run: ModelledRun, what_if: WhatIf, resize: Resize) -> list[Change]:
     return changes
 
 
+def require_possible(sending: Sending, ruled_out: RuledOut) -> None:
+    """Refuses a way of sending that the job could not take."""
+    if dataclasses.replace(sending, fp16=False) in ruled_out:
+        raise CannotPredict(Obstacle.SENDING_RULED_OUT)
+    if sending in ruled_out:
+        raise CannotPredict(Obstacle.LOCAL_STEPS_IN_FP16)
+
+
 def _changes_to_a_step(run: ModelledRun, what_if: WhatIf) -> list[Change]:
     """Those that do not depend on the cluster."""
     launch = run.whole.launch
     sending = what_if.sending_after(Sending.of(launch))
-    if sending in RuledOut.of(launch):
-        raise CannotPredict(Obstacle.SENDING_RULED_OUT)
+    require_possible(sending, RuledOut.of(launch))
     changes: list[Change] = [SetSending(sending)]
     if what_if.accumulation:
         changes.append(Accumulate(what_if.accumulation / (launch.stored_count("batch.accumulation") or 1)))

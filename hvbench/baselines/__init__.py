@@ -32,4 +32,6 @@ def _why_not_this_exchange(exchange: ExchangeConfig, engine: str) -> str | None:
         return f"The baseline {engine} has no exchange.compression={compression}. The baseline ddp has it."
     if exchange.every_steps > 1 and engine != "ddp":
         return f"The baseline {engine} takes no local steps. Set exchange.every_steps=1, or take the baseline ddp."
+    if exchange.every_steps > 1 and compression != "none":
+        return f"DDP's local steps have no exchange.compression={compression}. Set it to none."
     return None

@@ -134,8 +134,8 @@ def _require_a_goal_that_fits(steps: str | None, examples: str | None, price: fl
 def _require_one_way_of_sending(compression: Compression | None, rank: int | None, every_steps: int | None) -> None:
     if rank and compression not in (None, Compression.POWER_SGD):
         raise UserError(f"--power-sgd-rank cannot go with --compression {compression}.")
-    if (every_steps or 1) > 1 and (rank or compression not in (None, Compression.NONE)):
-        raise UserError("Local steps send the weights whole, so --every-steps cannot go with a compression.")
+    if (every_steps or 1) > 1 and (rank or compression is Compression.POWER_SGD):
+        raise UserError("Local steps send the weights whole, so --every-steps cannot go with PowerSGD.")
 
 
 def _lists(

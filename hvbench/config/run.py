@@ -108,11 +108,13 @@ class ExchangeConfig(Section):
     """With `every_steps`, the factor on the ranks' mean move."""
     outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.6
     """With `every_steps`, Nesterov's momentum over those moves."""
+    buckets: Annotated[int, Field(ge=1, le=256)] | None = None
+    """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
 
     @model_validator(mode="after")
     def _one_way_to_send_less(self) -> Self:
-        if self.every_steps > 1 and self.compression not in (None, "none"):
-            raise ValueError(f"exchange.every_steps cannot be combined with exchange.compression = {self.compression}")
+        if self.every_steps > 1 and self.compression == "power_sgd":
+            raise ValueError("exchange.every_steps cannot be combined with exchange.compression = power_sgd")
         return self
 
     @property
@@ -120,8 +122,10 @@ class ExchangeConfig(Section):
         """Whether each update is that of one rank with the whole batch, but for rounding."""
         return self.every_steps == 1 and self.compression != "power_sgd"
 
-    buckets: Annotated[int, Field(ge=1, le=256)] | None = None
-    """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
+    @property
+    def sends_gradients_in_fp16(self) -> bool:
+        """Under local steps no gradients travel, and it is the ranks' moves that are rounded."""
+        return self.compression == "fp16" and self.every_steps == 1
 
 
 class LossScaleConfig(Section):

@@ -40,16 +40,17 @@ def _ranks(launch: Launch) -> str:
 
 def _exchange(launch: Launch) -> Iterator[str]:
     changed = "This changes the mathematics"
+    wire_format = "fp16" if launch.is_compressed else "float32"
     if launch.power_sgd_rank:
         yield f"Gradients are approximated by PowerSGD at rank {launch.power_sgd_rank}. {changed}"
         return
     if launch.exchanges_every_steps > 1:
-        yield f"Weights are exchanged after every {launch.exchanges_every_steps:,} local steps. {changed}"
+        when = f"after every {launch.exchanges_every_steps:,} local steps"
+        yield f"Weights are exchanged {when}, as {wire_format}. {changed}"
         return
     if len(launch.ranks) == 1:
         return
     when = "during" if launch.early_share else "after"
-    wire_format = "fp16" if launch.is_compressed else "float32"
     yield f"Gradients are exchanged {when} the backward pass, as {wire_format}"
     if launch.sums_by_host:
         yield "The ranks of each host add up their gradients first, so these cross its link once"

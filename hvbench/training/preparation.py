@@ -163,7 +163,8 @@ def _load_submission(group: HorovodRanks, request: TrainRequest, config: RunConf
 def _restore(group: HorovodRanks, saver: Saver, previous: Launch, config: RunConfig) -> Counters:
     """Restores rank 0's variables from the newest checkpoint, and gives all ranks its counters."""
     counters = group.from_chief(saver.restore_newest)
-    was_scaled = previous.precision == "float16" or previous.is_compressed
+    sent_gradients_in_fp16 = previous.is_compressed and previous.exchanges_every_steps == 1
+    was_scaled = previous.precision == "float16" or sent_gradients_in_fp16
     if not was_scaled or counters.step == 0:
         counters.loss_scale = config.loss_scale.initial
     return counters

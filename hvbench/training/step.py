@@ -82,7 +82,7 @@ class StepFunctions:
         self._training_tally = Tally()
         self.graphs_run: set[object] = set()
         """The graphs that have run so far. XLA compiles each when it first runs."""
-        fp16_wire = config.exchange.compression == "fp16"
+        fp16_wire = config.exchange.sends_gradients_in_fp16
         # Unscaled, small gradients would vanish on a float16 wire as they would in float16 arithmetic.
         self._scales_loss = workload.dtype == tf.float16 or fp16_wire
         if not self._scales_loss:

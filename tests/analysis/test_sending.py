@@ -86,6 +86,7 @@ def remedies_of(path):
         ("whole", ["--compression", "power_sgd"], POWER_SGD_BYTES),
         ("whole", ["--power-sgd-rank", 64], 4e6 + 4 * 64 * 10_000),
         ("whole", ["--every-steps", 10], 10e6),
+        ("whole", ["--every-steps", 10, "--compression", "fp16"], 5e6),
         ("factors", [], FACTOR_BYTES),
         ("factors", ["--no-factors"], 100e6),
         ("factors", ["--accumulation", 3, "--batch", 25], 4e6 + 300 * 40_000 / 2),
@@ -180,6 +181,18 @@ def test_a_slowdown_among_local_steps_is_still_found(tmp_path):
     assert (slowdown["first_step"], slowdown["last_step"], slowdown["cause"]) == (205, 254, "straggler")
 
 
+@pytest.mark.parametrize(("facts", "is_offered"), [(launched(), True), (users_program("ddp"), False)])
+def test_local_steps_on_a_full_link_are_offered_fp16_where_they_have_it(tmp_path, facts, is_offered):
+    settings = RUNS["local"] | {"facts": facts}
+    remedies = remedies_of(write_launch(tmp_path, **settings))
+    assert remedies
+    halving = [remedy for remedy in remedies if "Halve the bytes" in remedy["change"]]
+    assert len(halving) == is_offered
+    for remedy in halving:
+        assert "moves are rounded" in remedy["caveat"]
+        assert remedy["speedup"] == pytest.approx((0.102 + 12.79 / 50) / (0.102 + 12.79 / 100), rel=0.05)
+
+
 def test_too_few_local_steps_give_no_prediction(cli, tmp_path):
     run = write_launch(tmp_path, **capped(every_steps=100, meeting_s=0.002))
     assert report_of(read_run(run))["bottleneck"]["cause"] != "link"
@@ -247,7 +260,8 @@ def test_an_exchange_that_is_slow_on_a_link_with_room_gets_no_inexact_remedy(tmp
 
 
 def test_ways_that_cannot_be_are_refused(cli, runs, tmp_path):
-    assert "cannot go with" in cli.error("predict", runs["whole"], "--every-steps", 4, "--compression", "fp16")
+    assert "cannot go with" in cli.error("predict", runs["whole"], "--every-steps", 4, "--compression", "power_sgd")
+    assert "uses DDP" in cli.error("predict", runs["ddp"], "--every-steps", 4, "--compression", "fp16")
     assert "cannot go with" in cli.error("predict", runs["whole"], "--power-sgd-rank", 4, "--compression", "none")
     sam = write_launch(tmp_path, facts=launched({"optimizer.name": "sam"}))
     assert "cannot use PowerSGD" in cli.error("predict", sam, "--compression", "power_sgd")

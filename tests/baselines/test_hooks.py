@@ -27,6 +27,7 @@ LOCAL_STEPS = {"exchange.every_steps": 4}
         ("multi_worker", {"exchange.compression": "fp16"}, "multi_worker has no exchange.compression=fp16"),
         ("plain_horovod", POWER_SGD, "plain_horovod has no exchange.compression=power_sgd"),
         ("plain_horovod", LOCAL_STEPS, "plain_horovod takes no local steps"),
+        ("ddp", LOCAL_STEPS | {"exchange.compression": "fp16"}, "local steps have no exchange.compression=fp16"),
     ],
 )
 def test_a_baseline_names_the_exchange_that_it_lacks(engine, settings, named):

@@ -6,7 +6,7 @@ from benchmarks.speed.__main__ import PARTS, main, run_part
 from benchmarks.speed.page import page_text
 from benchmarks.speed.part import Findings, Options, Part
 from benchmarks.speed.parts import hosts
-from benchmarks.speed.parts.to_target import Contender, outcomes_of
+from benchmarks.speed.parts.to_target import Contender, entrants, outcomes_of
 from benchmarks.speed.store import Store, current_commit
 from benchmarks.speed.target_runs import Arrival
 from benchmarks.speed.targets import Estimate, at_least, at_most, ratio_of
@@ -63,6 +63,16 @@ def test_again_deletes_no_folder_of_somebody_elses(tmp_path):
 def test_a_part_that_was_asked_for_says_what_it_lacks(tmp_path):
     with pytest.raises(UserError, match="Give --multi30k"):
         main(tmp_path, ["to-target"], OPTIONS, again=False)
+
+
+def test_after_the_first_seed_ddp_goes_on_with_the_hook_that_reached_the_target_soonest():
+    exact = Contender(True, "exact", {}, [Arrival(True, 300, 500)])
+    slow = Contender(False, "fp16", {}, [Arrival(True, 300, 400)])
+    fast = Contender(False, "PowerSGD", {}, [Arrival(True, 300, 300)])
+    never_there = Contender(False, "post-local SGD", {}, [Arrival(False, 600, 100)])
+    contenders = [exact, slow, fast, never_there]
+    assert entrants(contenders, seed=1) == contenders
+    assert entrants(contenders, seed=2) == [fast, exact]
 
 
 def test_the_time_to_target_is_held_against_the_best_hook_and_a_miss_is_never_a_win():

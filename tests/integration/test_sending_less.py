@@ -15,6 +15,7 @@ from tests.support.toy_data import MICRO_TRANSFORMER, NO_RACE
 POWER_SGD = {"exchange.compression": "power_sgd", "exchange.power_sgd_rank": 2}
 LOCAL = {"exchange.every_steps": 4}
 PLAIN_SGD = {"optimizer.name": "sgd", "schedule.name": "constant", "schedule.learning_rate": 0.1}
+FP16 = {"exchange.compression": "fp16"}
 BOTH_WAYS = pytest.mark.parametrize("way", [POWER_SGD, LOCAL], ids=["power_sgd", "local steps"])
 
 
@@ -113,7 +114,20 @@ def test_a_round_ends_with_nesterovs_update_by_the_ranks_mean_move(train, two_ra
     assert column_of(path, "exchanged_bytes") == [0, 0, 0, 4 * read_run(path).last.parameters]
 
 
-@BOTH_WAYS
+@pytest.mark.parametrize("learning_rate", [1e-8, 0.1, 1e7], ids=["tiny moves", "usual moves", "huge moves"])
+def test_moves_of_any_size_survive_fp16_in_half_the_bytes(train, two_ranks, learning_rate):
+    """The momentum holds the first round's mean move. Unscaled, float16 has nothing below 6e-8 or above 65,504."""
+    settings = PLAIN_SGD | {"exchange.every_steps": 2, "schedule.learning_rate": learning_rate}
+    momentum = "optimizer/exchange/outer_momentum/output/bias"
+    whole = tensors_of(train(two_ranks, "float32", 2, settings))
+    path = train(two_ranks, "fp16", 2, settings, FP16)
+    largest = np.abs(whole[momentum]).max()
+    assert 0 < largest < np.inf
+    assert tensors_of(path)[momentum] == pytest.approx(whole[momentum], abs=0.01 * largest)
+    assert column_of(path, "exchanged_bytes") == [0, 2 * read_run(path).last.parameters]
+
+
+@pytest.mark.parametrize("way", [POWER_SGD, LOCAL, LOCAL | FP16], ids=["power_sgd", "local steps", "in fp16"])
 def test_a_resume_ends_on_the_same_bits_whenever_it_saved_or_scored(train, three_ranks, cli, way):
     whole = train(three_ranks, "whole", 14, way, {"model.dropout": 0.1})
     scored = {"model.dropout": 0.1, "mode": "train_eval", "eval.every_steps": 3}
@@ -184,7 +198,7 @@ def test_every_dense_model_takes_its_steps(tmp_path, two_ranks, way, preset, set
 @pytest.mark.parametrize(
     ("preset", "settings", "cause"),
     [
-        ("mnist-mlp", LOCAL | {"exchange.compression": "fp16"}, "cannot be combined"),
+        ("mnist-mlp", LOCAL | POWER_SGD, "cannot be combined"),
         ("mnist-mlp", POWER_SGD | {"optimizer.name": "sam"}, "does not work with sam"),
         ("mnist-mlp", LOCAL | {"optimizer.name": "schedule_free_adamw"}, "does not work with schedule_free_adamw"),
         ("mnist-mlp", LOCAL | {"optimizer.name": "submission", "optimizer.file": "own.py"}, "with a submission"),

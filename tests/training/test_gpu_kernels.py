@@ -116,7 +116,15 @@ def test_a_weights_checksum_is_made_on_the_gpu_and_notices_any_bit(shape):
     assert len(sums) == 4
 
 
-@pytest.mark.parametrize("settings", [{"exchange.compression": "power_sgd"}, {"exchange.every_steps": 2}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"exchange.compression": "power_sgd"},
+        {"exchange.every_steps": 2},
+        {"exchange.every_steps": 2, "exchange.compression": "fp16"},
+    ],
+    ids=str,
+)
 def test_the_inexact_exchanges_have_gpu_kernels(settings):
     stepper = Stepper(load_config("mnist-mlp", {"batch.size": 2} | settings), "xla")
     parts = [*vars(stepper.functions.exchange).values(), *vars(stepper.state.exchange_memory).values()]

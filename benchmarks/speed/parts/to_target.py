@@ -1,7 +1,6 @@
 """transformer-tiny's time to its target on a slow link: hvbench's exchanges against each other and DDP's hooks."""
 
 import math
-import statistics
 from dataclasses import dataclass, field
 
 from benchmarks.common import judged, markdown_table
@@ -32,7 +31,7 @@ class Contender:
     exchange: str
     settings: Settings
     arrivals: list[Arrival] = field(default_factory=list)
-    """One for each seed."""
+    """One for each seed that it ran on."""
     bleus: list[float] = field(default_factory=list)
 
     @property
@@ -52,20 +51,41 @@ class Contender:
 
 def _contenders(options: Options) -> list[Contender]:
     power_sgd = {"exchange.compression": "power_sgd", "exchange.power_sgd_rank": options.power_sgd_rank}
-    local_steps = {"exchange.every_steps": options.every_steps}
+    local_steps = {"exchange.every_steps": options.every_steps, "exchange.compression": "fp16"}
     return [
         Contender(True, _EXACT, {}),
         Contender(True, "PowerSGD", power_sgd),
         Contender(False, "PowerSGD", power_sgd),
         Contender(True, "local steps", local_steps),
-        Contender(False, "post-local SGD", local_steps),
+        Contender(False, "post-local SGD", {"exchange.every_steps": _ddp_round(options)}),
         Contender(False, "fp16", {"exchange.compression": "fp16"}),
     ]
 
 
+def _ddp_round(options: Options) -> int:
+    """DDP averages in float32, so with rounds twice as long it sends as many bytes as hvbench."""
+    return 2 * options.every_steps
+
+
 def _validation_period(options: Options) -> int:
     """Validations fall on exchanges, so that none gives local steps an exchange off the clock."""
-    return options.every_steps * math.ceil(_LEAST_STEPS_BETWEEN_VALIDATIONS / options.every_steps)
+    return _ddp_round(options) * math.ceil(_LEAST_STEPS_BETWEEN_VALIDATIONS / _ddp_round(options))
+
+
+def _best_hook(contenders: list[Contender]) -> Contender:
+    """DDP with the hook that was fastest on the first seed."""
+    hooks = [contender for contender in contenders if not contender.is_ours]
+    return min(hooks, key=lambda hook: (not hook.arrivals[0].has_reached, hook.times_s[0]))
+
+
+def entrants(contenders: list[Contender], seed: int) -> list[Contender]:
+    """Those that run on this seed, in their order. After the first seed, DDP goes on with its best hook alone."""
+    if seed > 1:
+        best_hook = _best_hook(contenders)
+        contenders = [contender for contender in contenders if contender.is_ours or contender is best_hook]
+    # Each seed begins further on, so that a slow spell of the machine falls on another contender.
+    first = (seed - 1) % len(contenders)
+    return contenders[first:] + contenders[:first]
 
 
 def _workload(options: Options) -> Workload:
@@ -103,8 +123,7 @@ def _run(store: Store, workload: Workload, contender: Contender, seed: int, link
 def outcomes_of(contenders: list[Contender]) -> dict[str, Outcome]:
     """Runs of one seed have the same order of data, so the ratios and differences are taken seed by seed."""
     ours = {contender.exchange: contender for contender in contenders if contender.is_ours}
-    hooks = [contender for contender in contenders if not contender.is_ours]
-    best_hook = min(hooks, key=lambda hook: statistics.geometric_mean(hook.times_s))
+    best_hook = _best_hook(contenders)
     exact = ours[_EXACT]
     outcomes = {}
     for exchange in _INEXACT:
@@ -129,14 +148,15 @@ def _section(workload: Workload, options: Options, plain: PlainSteps, contenders
         f"The time in training steps to a validation cross-entropy of {config.target.validation:g} on Multi30k, on two "
         f"hosts, without the first {MAX_WARMUP_STEPS} steps. Under the vanilla exchange a step had {plain}. The "
         f"exchange took {plain.exchange_s / plain.compute_s:.1f} times as long as the compute. PowerSGD has rank "
-        f"{options.power_sgd_rank}, and local steps exchange after every {options.every_steps}. BLEU is on the test "
-        f"split after all {config.steps} steps. A run of DDP or of the exact exchange that missed the target counts "
-        "with the time that it had."
+        f"{options.power_sgd_rank}. hvbench's local steps exchange in fp16 after every {options.every_steps}, and "
+        f"DDP's in float32 after every {_ddp_round(options)}. BLEU is on the test split after all {config.steps} "
+        "steps. After the first seed, DDP runs only with its best hook."
     )
-    rows = [
-        [contender.label, *contender.arrivals, ", ".join(f"{bleu:.2f}" for bleu in contender.bleus)]
-        for contender in sorted(contenders, key=lambda contender: not contender.is_ours)
-    ]
+    rows = []
+    for contender in sorted(contenders, key=lambda contender: not contender.is_ours):
+        left_out = ["not run"] * (options.seeds - len(contender.arrivals))
+        bleus = ", ".join(f"{bleu:.2f}" for bleu in contender.bleus)
+        rows.append([contender.label, *contender.arrivals, *left_out, bleus])
     seeds = [f"Seed {seed}" for seed in range(1, options.seeds + 1)]
     table = markdown_table(["Exchange", *seeds, "Final BLEU"], rows)
     return f"## transformer-tiny to its target, on a slow link\n\n{introduction}\n\n{table}"
@@ -149,14 +169,11 @@ def _measure(store: Store, options: Options) -> Findings:
     for contender in contenders:
         load_config(workload.preset, workload.settings | contender.settings)  # Refuses it before hours are spent.
     plain = calibrated_link(store, workload, _EXCHANGE_OVER_COMPUTE, _CALIBRATION_STEPS)
-    runs = []
     for seed in range(1, options.seeds + 1):
-        # Each seed begins further on, so that a slow spell of the machine falls on another contender.
-        first = 2 * (seed - 1) % len(contenders)
-        runs += [(seed, contender) for contender in contenders[first:] + contenders[:first]]
-    for number, (seed, contender) in enumerate(runs, 1):
-        say(f"Run {number} of {len(runs)}: {contender.label}, seed {seed}")
-        _run(store, workload, contender, seed, plain.link_mbit)
+        of_seed = entrants(contenders, seed)
+        for number, contender in enumerate(of_seed, 1):
+            say(f"Seed {seed} of {options.seeds}, run {number} of {len(of_seed)}: {contender.label}")
+            _run(store, workload, contender, seed, plain.link_mbit)
     return Findings(_section(workload, options, plain, contenders), outcomes_of(contenders))
 
 

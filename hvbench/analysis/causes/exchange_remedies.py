@@ -9,7 +9,7 @@ from hvbench.analysis.evidence.link_fault import LinkReason
 from hvbench.analysis.model import exchange_changes as changes
 from hvbench.analysis.model.change import Change
 from hvbench.analysis.model.link_changes import DropBadLinks, LinkLikeTheOthers, UseFabric
-from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, Sending, can_be_set
+from hvbench.analysis.model.sending import USUAL_POWER_SGD_RANK, RuledOut, Sending, can_be_set
 from hvbench.analysis.model.sending_changes import Compress, LocalSteps, PowerSgd, SendingChange, UseFactors
 from hvbench.analysis.model.work_changes import Accumulate
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
@@ -54,7 +54,8 @@ def remedies_for_a_full_link(evidence: Evidence, link_bits_per_s: float, is_shar
     is_on_cpus = any(rank.device == "cpu" for rank in launch.ranks)
     sending = Sending.of(launch)
     fp16_pays = not is_on_cpus or link_bits_per_s < _FP16_PAYS_ON_CPUS_BITS_PER_S
-    if fp16_pays and not sending.fp16 and not sending.is_inexact:
+    can_take_fp16 = not (sending.fp16 or sending.power_sgd_rank) and sending.with_fp16() not in RuledOut.of(launch)
+    if fp16_pays and can_take_fp16:
         remedies.append(Compress())
     return (*remedies, *_using_factors(evidence), _LESS_OFTEN, *_inexact_ways(evidence))
 

@@ -125,11 +125,8 @@ class Gradients:
     def payload(self, sending: Sending, ranks: int, passes: float) -> Payload:
         """That of a job whose ranks each have `passes` times the examples of a measured pass."""
         if sending.is_inexact:
-            payload = (
-                self._of_power_sgd(sending.power_sgd_rank)
-                if sending.power_sgd_rank
-                else self._of_local_steps(sending.every_steps)
-            )
+            rank = sending.power_sgd_rank
+            payload = self._of_power_sgd(rank) if rank else self._of_local_steps(sending)
             arithmetic_s = payload.arithmetic_s + self.shared_update_s
             # One rank sends nothing. It stands for the whole gradients, from which any other payload is scaled.
             return dataclasses.replace(
@@ -198,11 +195,14 @@ class Gradients:
             size_is_assumed=not self.matrices,
         )
 
-    def _of_local_steps(self, every_steps: int) -> Payload:
-        # The ranks still meet in every step, to decide alike.
+    def _of_local_steps(self, sending: Sending) -> Payload:
+        every_steps = sending.every_steps
+        # For float16, the ranks first agree on a scale.
+        collectives_of_a_round = 2 if sending.fp16 else 1
         return Payload(
             summed_bytes=self._weight_bytes / every_steps,
-            collectives=1 + 1 / every_steps,
+            is_fp16=sending.fp16,
+            collectives=1 + collectives_of_a_round / every_steps,  # They still meet in every step, to decide alike.
             may_overlap=False,
             arithmetic_s=self._seconds(memory_bytes=_OUTER_UPDATE_PASSES * self._weight_bytes / every_steps),
         )

@@ -14,7 +14,7 @@ _SPARSE_NETWORKS = ("fully_connected", "dlrm")
 
 @dataclass(frozen=True, kw_only=True)
 class Sending:
-    """How gradients travel. float16, PowerSGD and local steps rule each other out, and the last two also factors."""
+    """How gradients travel. PowerSGD rules out float16 and local steps. Neither inexact way has factors."""
 
     fp16: bool = False
     power_sgd_rank: int | None = None
@@ -42,7 +42,7 @@ class Sending:
         return self.power_sgd_rank is not None or self.every_steps > 1
 
     def with_fp16(self) -> "Sending":
-        return Sending(fp16=True, factors=self.factors)
+        return dataclasses.replace(self, fp16=True, power_sgd_rank=None)
 
     def with_power_sgd(self, rank: int) -> "Sending":
         return Sending(power_sgd_rank=rank, factors=self.factors)
@@ -50,7 +50,7 @@ class Sending:
     def with_local_steps(self, every_steps: int) -> "Sending":
         if every_steps == 1:
             return dataclasses.replace(self, every_steps=1)
-        return Sending(every_steps=every_steps, factors=self.factors)
+        return dataclasses.replace(self, every_steps=every_steps, power_sgd_rank=None)
 
     def uncompressed(self) -> "Sending":
         return dataclasses.replace(self, fp16=False, power_sgd_rank=None)
@@ -58,21 +58,29 @@ class Sending:
 
 @dataclass(frozen=True)
 class RuledOut:
-    """The ways that a training config's model or update rule cannot take."""
+    """The ways that a job's model, update rule or framework cannot take."""
 
     power_sgd: bool = False
     local_steps: bool = False
+    local_steps_in_fp16: bool = False
 
     @classmethod
     def of(cls, launch: Launch) -> Self:
+        is_ddp = launch.engine == "ddp" or (launch.program is not None and launch.program.parallelism == "ddp")
         if not launch.has_training_config:
-            return cls()
+            return cls(local_steps_in_fp16=is_ddp)
         rule = launch.config.get("optimizer.name")
         is_sparse = launch.config.get("model.name") in _SPARSE_NETWORKS
-        return cls(is_sparse or rule in _RULES_WITHOUT_POWER_SGD, is_sparse or rule in _RULES_WITHOUT_LOCAL_STEPS)
+        return cls(
+            power_sgd=is_sparse or rule in _RULES_WITHOUT_POWER_SGD,
+            local_steps=is_sparse or rule in _RULES_WITHOUT_LOCAL_STEPS,
+            local_steps_in_fp16=is_ddp,
+        )
 
     def __contains__(self, sending: Sending) -> bool:
-        return (self.power_sgd and bool(sending.power_sgd_rank)) or (self.local_steps and sending.every_steps > 1)
+        if sending.every_steps > 1:
+            return self.local_steps or (self.local_steps_in_fp16 and sending.fp16)
+        return self.power_sgd and bool(sending.power_sgd_rank)
 
 
 def can_be_set(launch: Launch, sending: Sending) -> bool:

@@ -47,7 +47,7 @@ def _in_our_trainer(change: Change, launch: Launch) -> Spelling:
             return _setting("exchange.factors", True)
         case PowerSgd():
             return _settings({"exchange.compression": "power_sgd", "exchange.power_sgd_rank": change.rank})
-        case LocalSteps() if launch.is_compressed or launch.power_sgd_rank:
+        case LocalSteps() if launch.power_sgd_rank:
             return _settings({"exchange.every_steps": change.every_steps, "exchange.compression": None})
         case LocalSteps():
             return _setting("exchange.every_steps", change.every_steps)

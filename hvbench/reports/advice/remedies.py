@@ -58,7 +58,8 @@ def _within_the_program(change: Change, measured: MeasuredRun) -> Advice | None:
             aim = "Put those values into one tensor for a single collective, or sum them over the ranks less often"
         case sending.Compress():
             aim = "Halve the bytes"
-            caveat = "The gradients are rounded to float16."
+            rounded = "The ranks' moves" if launch.exchanges_every_steps > 1 else "The gradients"
+            caveat = f"{rounded} are rounded to float16."
             prediction = ("--compression", "fp16")
         case sending.UseFactors():
             aim = "Send the large matrices' gradients as their factors, which gives the same update"

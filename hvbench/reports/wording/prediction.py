@@ -63,6 +63,8 @@ def why_not(error: CannotPredict, what_if: WhatIf, path: str) -> str:
             if what_if.every_steps and what_if.every_steps > 1:
                 return f"{path} cannot take local steps: sparse networks, submissions and schedule_free_adamw do not."
             return f"{path} cannot use PowerSGD: sparse networks, submissions and sam do not."
+        case Obstacle.LOCAL_STEPS_IN_FP16:
+            return f"{path} uses DDP, whose local steps have no compression. Ask for them with --compression none."
         case Obstacle.TOUCHED_ROWS:
             return (
                 f"{path} exchanges touched rows, whose bytes and update grow with the global batch. Only another "

@@ -16,11 +16,14 @@ from hvbench.checkpoints.roles import OWN_OPTIMIZER, OWN_WEIGHTS
 from hvbench.config.run import ExchangeConfig
 from hvbench.optim.base import UpdateRule
 from hvbench.probe.step_timer import StepTimer
-from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 from hvbench.training.exchange.allreduce import SIGNALS_SPEC, Exchange, Signals, Sums, summed
 from hvbench.training.exchange.buckets import Bucket, Gradients
 from hvbench.training.exchange.memory import ExchangeMemory
 from hvbench.training.graphs import traced, wait_for
+
+# Half of float16's range, which leaves room for the rounding of the sums.
+_LARGEST_IN_FLOAT16 = 2.0**15
+_LEAST_BOUND = 1e-30
 
 
 class Rounds(ExchangeMemory):
@@ -43,7 +46,8 @@ class Rounds(ExchangeMemory):
         self._bucket = Bucket({name: weight.shape for name, weight in self._weights.items()})
         vector = tf.TensorSpec([self._bucket.size])
         self._move = traced(self._move_graph)
-        self._sum = traced(lambda move: summed(move, "moves"), vector)
+        self._wire_dtype = tf.float16 if config.compression == "fp16" else tf.float32
+        self._sum = traced(self._sum_graph, vector)
         self._update = traced(self._update_graph, vector)
 
     def begin(self) -> None:
@@ -61,7 +65,7 @@ class Rounds(ExchangeMemory):
             moves = self._sum(move)
             wait_for(moves)
         float(self._update(moves))
-        return self._bucket.size * FLOAT32_BYTES if hvd.size() > 1 else 0
+        return self._bucket.size * self._wire_dtype.size if hvd.size() > 1 else 0
 
     def values_of_this_rank(self) -> dict[str, tf.Tensor]:
         return super().values_of_this_rank() | {OWN_WEIGHTS + name: own for name, own in self._set_aside.items()}
@@ -89,6 +93,14 @@ class Rounds(ExchangeMemory):
     def _move_graph(self) -> tf.Tensor:
         """How far this rank has moved in the round."""
         return self._bucket.joined({name: weight - self._outer[name] for name, weight in self._weights.items()})
+
+    def _sum_graph(self, move: tf.Tensor) -> tf.Tensor:
+        if self._wire_dtype == tf.float32:
+            return summed(move, "moves")
+        # Moves shrink with the learning rate. Scaled by a bound on their sum, they neither vanish nor overflow.
+        bound = summed(tf.reduce_max(tf.abs(move))[None], "largest_moves")
+        scale = _LARGEST_IN_FLOAT16 / tf.maximum(bound, _LEAST_BOUND)
+        return tf.cast(summed(tf.cast(move * scale, tf.float16), "moves"), tf.float32) / scale
 
     def _update_graph(self, summed_moves: tf.Tensor) -> tf.Tensor:
         decay = self._config.outer_momentum

@@ -15,7 +15,7 @@ from hvbench.analysis.model.last_rank import Cores
 from hvbench.analysis.model.pooled.fit import PooledFit
 from hvbench.analysis.model.pooled.observations import Observation, Setup, Times
 from hvbench.analysis.model.sending import Sending
-from hvbench.analysis.prediction import CannotPredict, Obstacle, WhatIf, require_fitting, size_between
+from hvbench.analysis.prediction import CannotPredict, Obstacle, WhatIf, require_fitting, require_possible, size_between
 from hvbench.analysis.studies.forecast.points import MeasuredPoint, Place
 from hvbench.analysis.studies.grouping import grouped
 from hvbench.rundir.netbench_result import NetbenchResult
@@ -122,8 +122,7 @@ class Pool:
             measured = dataclasses.replace(self.reference.setup.sending, fp16=False)
             like = dataclasses.replace(self._calibrated.setup, sending=measured)
         sending = what_if.sending_after(like.sending) if what_if else like.sending
-        if sending in self.reference.ruled_out:
-            raise CannotPredict(Obstacle.SENDING_RULED_OUT)
+        require_possible(sending, self.reference.ruled_out)
         if choice.batch and like.batch is None:
             raise CannotPredict(Obstacle.BATCH_NOT_KNOWN)
         ranks, hosts = size_between(choice.ranks, choice.hosts, like.ranks, like.hosts)
