@@ -106,8 +106,10 @@ class ExchangeConfig(Section):
     """Above 1, each rank trains by itself, and after this many steps the ranks exchange how far they have moved."""
     outer_learning_rate: PositiveFloat = 0.7
     """With `every_steps`, the factor on the ranks' mean move."""
-    outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.6
+    outer_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """With `every_steps`, Nesterov's momentum over those moves."""
+    embedding_gain: bool = True
+    """With `every_steps`, an embedding's row moves by up to the sum of the ranks' moves, where these are unrelated."""
     buckets: Annotated[int, Field(ge=1, le=256)] | None = None
     """The gradients travel in about this many parts. Unset is up to 12, of 2 MB or more."""
 

@@ -41,6 +41,8 @@ class UpdateRule(ABC, Generic[Config]):
     """Whether `apply` takes a gradient as `Factors`, and so never makes a matrix of it."""
     is_lazy = False
     """Whether the rule changes nothing where the gradient is 0. Its factors may then be sparse."""
+    is_linear = False
+    """Whether twice the gradients give twice the update. Most rules instead divide by the gradients' size."""
 
     def __init__(self, config: Config, weights: Variables, kernels: Kernels) -> None:
         self.config = config
@@ -99,6 +101,11 @@ class UpdateRule(ABC, Generic[Config]):
     def _move_mean(self, slot: str, value: tf.Tensor, decay: float | tf.Tensor) -> tf.Tensor:
         """Moves the exponential mean in `state[slot]` towards `value`, and returns the new mean."""
         return self.state[slot].assign(decay * self.state[slot] + (1 - decay) * value)
+
+
+def is_embedding(weight_name: str) -> bool:
+    """Whether the weight is a table with a row for each token."""
+    return "embedding" in weight_name
 
 
 def l2_norm(values: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,8 @@ from hvbench.optim.base import Gradients, UpdateRule
 
 
 class Sgd(UpdateRule[SgdConfig]):
+    is_linear = True
+
     def _make_state(self) -> None:
         pass
 
@@ -16,6 +18,8 @@ class Sgd(UpdateRule[SgdConfig]):
 
 
 class Momentum(UpdateRule[HeavyBallConfig | NesterovConfig]):
+    is_linear = True
+
     def _make_state(self) -> None:
         self._add_slots("m")
 

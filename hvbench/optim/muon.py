@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from hvbench.config.optimizers import MuonConfig
 from hvbench.optim.adam import AdamW
-from hvbench.optim.base import Gradients, Ranks, UpdateRule, as_matrix
+from hvbench.optim.base import Gradients, Ranks, UpdateRule, as_matrix, is_embedding
 from hvbench.optim.orthogonalise import orthogonalised, orthogonalising_flops
 from hvbench.rundir.allreduce_traffic import FLOAT32_BYTES
 from hvbench.rundir.matrices import FLOPS_WORTH_A_BYTE, LEAST_SAVED_BYTES
@@ -39,7 +39,7 @@ def dealt_out(shapes: dict[str, tuple[int, int]], ranks: int) -> list[list[str]]
 
 class Muon(UpdateRule[MuonConfig]):
     def _make_state(self) -> None:
-        others = {name: weight for name, weight in self.weights.items() if len(weight.shape) < 2 or "embedding" in name}
+        others = {name: weight for name, weight in self.weights.items() if len(weight.shape) < 2 or is_embedding(name)}
         self._adamw = AdamW(self.config, others, self.kernels)
         self._matrices = {name: weight for name, weight in self.weights.items() if name not in others}
         self.state = dict(self._adamw.state)

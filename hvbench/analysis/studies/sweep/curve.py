@@ -21,7 +21,7 @@ from hvbench.rundir.sweep import Point
 _AXES_OF_ONE_JOB = (
     *("link_bits_per_s", "exchange", "batch", "batch.accumulation", "hosts", "first_host", "ranks_per_host"),
     *("exchange.mode", "exchange.compression", "exchange.power_sgd_rank", "exchange.factors", "exchange.every_steps"),
-    *("exchange.outer_learning_rate", "exchange.outer_momentum"),
+    *("exchange.outer_learning_rate", "exchange.outer_momentum", "exchange.embedding_gain"),
     *("study", "scaling", "work", "unit", "steps", "duration_s", "seed", "workload_digest"),
 )
 
