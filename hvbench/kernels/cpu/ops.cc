@@ -177,17 +177,18 @@ HVBENCH_FLOAT_OP("HvbenchAdam", Adam)
 
 // The product of the first two inputs: a layer's inputs and its errors, each with a row for every example.
 template <class Use>
-void use_product(const Call& call, Use use) {
+void use_product(const Call& call, FactorProduct::Matrices touches, Use use) {
   const int64_t examples = call.size(0, 0), rows = call.size(0, 1), columns = call.size(1, 1);
   const FactorProduct product(call.input<float>(0, examples * rows), call.input<float>(1, examples * columns), examples,
                               rows, columns);
   call.in_parallel(product.blocks(), product.cycles_per_block(),
-                   [&](int64_t first, int64_t end) { product.each_piece(first, end, use); });
+                   [&](int64_t first, int64_t end) { product.each_piece(first, end, touches, use); });
 }
 
 void MultiplyFactors(const Call& call) {
   float* gradient = call.output<float>(0, {call.size(0, 1), call.size(1, 1)});
-  use_product(call, [&](int64_t start, const float* piece, int64_t count) { copy_row(piece, count, gradient + start); });
+  use_product(call, {gradient},
+              [&](int64_t start, const float* piece, int64_t count) { copy_row(piece, count, gradient + start); });
 }
 HVBENCH_FLOAT_OP("HvbenchMultiplyFactors", MultiplyFactors)
     .Input("inputs: float")
@@ -198,7 +199,7 @@ void AdamOnFactors(const Call& call) {
   const int64_t size = call.size(0, 1) * call.size(1, 1);
   float *weight = call.variable(2, size), *m = call.variable(3, size), *v = call.variable(4, size);
   const AdamRates rates{call.scalar<float>(5), call.scalar<float>(6), call.scalar<float>(7), call.scalar<float>(8)};
-  use_product(call, [&](int64_t start, const float* piece, int64_t count) {
+  use_product(call, {weight, m, v}, [&](int64_t start, const float* piece, int64_t count) {
     adam(piece, count, rates, weight + start, m + start, v + start);
   });
 }
