@@ -57,6 +57,12 @@ def _with_kernels(cpu: Device) -> Device:
         return replace(cpu, has_bfloat16=has_bfloat16, why_no_kernel_build=str(error))
 
 
+def hold_back_float16_noise() -> None:
+    """Lets TensorFlow say, off the screen, that oneDNN lacks float16. It does so once, and calls it an error."""
+    with startup_noise_held_back():
+        tf.square(tf.ones([1], tf.float16)) * 2
+
+
 def device_in_use() -> Device:
     """The device of a program that set TensorFlow up by itself, which by default uses the first visible GPU."""
     threads = tf.config.threading.get_intra_op_parallelism_threads() or len(os.sched_getaffinity(0))

@@ -15,6 +15,7 @@ from hvbench.errors import UserError
 from hvbench.rundir.manifest import Launch
 from hvbench.training.auto_settings import Choices, choose
 from hvbench.training.datasets import open_dataset
+from hvbench.training.devices import hold_back_float16_noise
 from hvbench.training.evaluation.checkpoint_scoring import fingerprint_on_all_hosts
 from hvbench.training.hash_table_refresh import HashTableRefresh, require_room_beside_labels
 from hvbench.training.horovod_ranks import HorovodRanks
@@ -88,6 +89,8 @@ def prepare_training(request: TrainRequest, group: HorovodRanks, plan: Plan) -> 
         config = group.run_on_all_ranks(lambda: code.with_its_batches(plan.config, group.size))
     global_batch = config.batch.global_amount(group.size)
     choices = choose(config, group.devices, previous.precision if previous else None)
+    if choices.precision == "float16" or config.exchange.compression == "fp16":
+        hold_back_float16_noise()
     state = TrainingState(config, choices.precision, choices.load_kernels(group.device))
     train_examples = len(dataset.splits["train"])
     submission = None
