@@ -18,9 +18,7 @@ _NOT_MEASURED = Outcome("not measured", "")
 _INTRODUCTION = (
     "# Speed\n\nTwo ranks over Gloo, unless a section says otherwise. Brackets hold 95% intervals. "
     "A target is met only if the whole interval meets it. It is not shown if the figure meets it and the interval "
-    "does not. [The last table](#where-and-when) gives the machine and the commit of each part.\n\n"
-    "On AMD's CPUs, PyTorch's library for float32 matrix products can run at under half of oneDNN's speed, "
-    "so there the ratios to DDP in float32 flatter hvbench."
+    "does not. [The last table](#where-and-when) gives the machine and the commit of each part."
 )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.large_corpus import HVBENCH
+from benchmarks.speed import mkl
 from benchmarks.speed.matmul import WIDTH
 from benchmarks.speed.turns import Program
 from hvbench.baselines import MODULES
@@ -101,6 +102,8 @@ class Workload:
     def _baseline(self, module: list[str], peer: Peer, link_mbit: int | None) -> Program:
         settings = self.settings | peer.settings | {"threads": threads(), "precision": peer.precision}
         command, environment = launch([*module, self.preset, *peer.flags, *assignments(settings)], link_mbit)
+        if peer.engine == "ddp":
+            environment |= mkl.full_speed_variables()
         if not link_mbit:
             environment |= loopback_variables(environment)
         return Program(peer.label, command, environment, None, self.work_in_step, rb"\[0\]<stdout>:step \d")
