@@ -14,6 +14,8 @@ from hvbench.kernels.stock import NORM_EPSILON, Kernels
 WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]
 # As in cpu/pooling.h.
 _FILTER_ROW_UNIT = 32
+# As in cpu/winograd.h.
+_CHANNEL_UNIT = 32
 
 
 class CompiledKernels(Kernels):
@@ -94,8 +96,7 @@ class CompiledKernels(Kernels):
 
         @tf.custom_gradient
         def fused(images: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> WithGradient:
-            convolved = tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
-            pooled, winners = self.ops.hvbench_relu_pool(convolved, bias)
+            pooled, winners = self.ops.hvbench_relu_pool(self._convolved(images, kernel), bias)
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
                 row = side * inputs
@@ -112,6 +113,13 @@ class CompiledKernels(Kernels):
             return _shaped(pooled, pooled_shape), backward
 
         return fused(images, kernel, bias)
+
+    def _convolved(self, images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        """Winograd's method saves over half of the products, but oneDNN's instructions for bfloat16 save as much."""
+        _, _, inputs, channels = kernel.shape
+        if images.dtype == tf.float32 and inputs % _CHANNEL_UNIT == 0 and channels % _CHANNEL_UNIT == 0:
+            return self.ops.hvbench_convolve(images, kernel)
+        return tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
 
     def multiplied_out(self, factors: Factors) -> tf.Tensor:
         inputs = factors.rows.values

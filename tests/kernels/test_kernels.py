@@ -35,6 +35,8 @@ CASES = {
     "source attention": (lambda k, *x: k.attend(list(x), TARGET, SOURCE, 1, False, MASK), [(59, 42), (56, 84)]),
     "one input channel": (lambda k, *x: k.convolve_pool(*x), [(19, 6, 6, 1), (5, 5, 1, 21), (21,)]),
     "many input channels": (lambda k, *x: k.convolve_pool(*x), [(3, 10, 10, 7), (5, 5, 7, 9), (9,)]),
+    # The kernel is scaled as a layer's is, so that the results are about 1.
+    "Winograd": (lambda k, x, w, b: k.convolve_pool(x, w / 30, b), [(3, 10, 10, 32), (5, 5, 32, 96), (96,)]),
 }
 
 
@@ -83,6 +85,8 @@ def test_inputs_that_do_not_fit_are_refused_and_not_read(compiled):
         lambda: compiled.layer_norm(tf.zeros([4, 8]), tf.zeros([7]), tf.zeros([8])),
         lambda: compiled.attend([tf.zeros([58, 12])], TARGET, TARGET, 2, False, MASK),
         lambda: compiled.cross_entropy(tf.zeros([5, 1002]), LABELS, 1.0, 0.0),
+        lambda: compiled.ops.hvbench_convolve(tf.zeros([1, 4, 4, 32]), tf.zeros([3, 3, 32, 32])),
+        lambda: compiled.ops.hvbench_convolve(tf.zeros([1, 4, 4, 8]), tf.zeros([5, 5, 8, 32])),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError):
             misuse()

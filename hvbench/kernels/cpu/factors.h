@@ -35,7 +35,7 @@ class FactorProduct {
   int64_t cycles_per_block() const { return kRows * columns_ * (examples_ / kLanes + 1); }
 
   // Calls `use(start, values, count)` with each piece of the gradient in these blocks of rows.
-  // Meanwhile it fetches the next block's rows of the matrices that `use` `touches`, so that `use` never waits for them.
+  // Meanwhile it fetches the next block's rows of `touches`, the matrices that `use` works on.
   template <class Use>
   void each_piece(int64_t first_block, int64_t end_block, Matrices touches, Use use) const {
     Floats block_inputs(examples_ * kRows), tile(kRows * kPanelWidth);

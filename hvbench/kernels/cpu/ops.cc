@@ -4,6 +4,7 @@
 #include "factors.h"
 #include "pooling.h"
 #include "rows.h"
+#include "winograd.h"
 
 #define MASK_INPUTS Input("keys: uint32").Input("threshold: uint32").Input("kept_scale: float")
 
@@ -328,6 +329,21 @@ void AttendBackward(const Call& call) {
 HVBENCH_OP("HvbenchAttendBackward", AttendBackward)
     .ATTENTION_INPUTS.Input("upstream: T")
     .Output("d_projections: N * T");
+
+void Convolve(const Call& call) {
+  const int64_t count = call.size(0, 0), side = call.size(0, 1), inputs = call.size(0, 3), channels = call.size(1, 3);
+  const int64_t pixels = side * side, unit = WinogradConvolution::kChannelUnit;
+  Call::require(side % 2 == 0, "the images' side is odd");
+  Call::require(inputs % unit == 0 && channels % unit == 0, "the channels do not fill whole vectors");
+  const float* images = call.input<float>(0, count * pixels * inputs);
+  const float* kernel = call.input<float>(1, kKernelSide * kKernelSide * inputs * channels);
+  float* results = call.output<float>(0, {count, side, side, channels});
+  const WinogradConvolution convolution(kernel, side, inputs, channels);
+  call.in_parallel(count, pixels * inputs * channels, [&](int64_t first, int64_t end) {
+    convolution.convolve(images + first * pixels * inputs, end - first, results + first * pixels * channels);
+  });
+}
+HVBENCH_FLOAT_OP("HvbenchConvolve", Convolve).Input("images: float").Input("kernel: float").Output("results: float");
 
 template <class T>
 void ReluPool(const Call& call) {
