@@ -86,7 +86,6 @@ def remedies_of(path):
         ("whole", ["--compression", "power_sgd"], POWER_SGD_BYTES),
         ("whole", ["--power-sgd-rank", 64], 4e6 + 4 * 64 * 10_000),
         ("whole", ["--every-steps", 10], 10e6),
-        ("whole", ["--every-steps", 10, "--compression", "fp16"], 5e6),
         ("factors", [], FACTOR_BYTES),
         ("factors", ["--no-factors"], 100e6),
         ("factors", ["--accumulation", 3, "--batch", 25], 4e6 + 300 * 40_000 / 2),
@@ -114,6 +113,13 @@ def test_the_exchange_is_that_of_the_bytes_that_would_be_sent(cli, runs, run, fl
 def test_float16_halves_all_but_the_factors(cli, runs):
     predicted = cli.json("predict", runs["factors"], "--compression", "fp16", "--batch", 25)
     assert predicted["exchanged_bytes"] == pytest.approx(2e6 + 100 * 40_000 / 2)
+
+
+def test_float16_halves_the_moves_of_local_steps_and_costs_a_tenth_of_its_conversions(cli, runs):
+    every_step = cli.json("predict", runs["whole"], "--compression", "fp16")
+    local = cli.json("predict", runs["whole"], "--compression", "fp16", "--every-steps", 10)
+    assert local["exchanged_bytes"] == pytest.approx(5e6)
+    assert local["exchange_s"] == pytest.approx(every_step["exchange_s"] / 10, rel=0.05)
 
 
 def test_factors_give_way_to_whole_matrices_as_the_ranks_grow(cli, runs):

@@ -114,6 +114,29 @@ def test_a_round_ends_with_nesterovs_update_by_the_ranks_mean_move(train, two_ra
     assert column_of(path, "exchanged_bytes") == [0, 0, 0, 4 * read_run(path).last.parameters]
 
 
+@pytest.mark.parametrize(
+    ("settings", "has_gain"),
+    [({}, True), ({"exchange.embedding_gain": "false"}, False), (PLAIN_SGD, False)],
+    ids=["adam", "switched off", "sgd"],
+)
+def test_an_embeddings_rows_move_further_where_the_ranks_differ(toy_corpus, tmp_path, two_ranks, settings, has_gain):
+    usual = MICRO_TRANSFORMER | {"precision": "float32", "schedule.name": "constant", "schedule.learning_rate": 0.01}
+    arguments = ["train", "transformer-tiny", "--data", toy_corpus, "--steps", 4, *sets(usual | settings)]
+    two_ranks(*arguments, "--run-dir", tmp_path / "before", "--set=exchange.every_steps=5")
+    two_ranks(*arguments, "--run-dir", tmp_path / "after", "--set=exchange.every_steps=4")
+    before = tensors_of(tmp_path / "before")
+    start = before["optimizer/exchange/outer_weights/embedding"]
+    moves = np.array([before[f"optimizer/exchange/rank-{rank}/weights/embedding"] - start for rank in (0, 1)])
+    mean = moves.mean(axis=0)
+    gain = np.minimum((moves**2).sum(axis=2).mean(axis=0) / (mean**2).sum(axis=1), 2)
+    assert np.abs(mean * gain[:, None] - mean).max() > 2e-5
+    # After one round, the momentum is that round's move.
+    momentum = tensors_of(tmp_path / "after")["optimizer/exchange/outer_momentum/embedding"]
+    assert momentum == pytest.approx(mean * gain[:, None] if has_gain else mean, abs=1e-6)
+    values = read_run(tmp_path / "after").last.parameters + has_gain * len(start)
+    assert column_of(tmp_path / "after", "exchanged_bytes") == [0, 0, 0, 4 * values]
+
+
 @pytest.mark.parametrize("learning_rate", [1e-8, 0.1, 1e7], ids=["tiny moves", "usual moves", "huge moves"])
 def test_moves_of_any_size_survive_fp16_in_half_the_bytes(train, two_ranks, learning_rate):
     """The momentum holds the first round's mean move. Unscaled, float16 has nothing below 6e-8 or above 65,504."""
@@ -121,7 +144,7 @@ def test_moves_of_any_size_survive_fp16_in_half_the_bytes(train, two_ranks, lear
     momentum = "optimizer/exchange/outer_momentum/output/bias"
     whole = tensors_of(train(two_ranks, "float32", 2, settings))
     path = train(two_ranks, "fp16", 2, settings, FP16)
-    largest = np.abs(whole[momentum]).max()
+    largest = float(np.abs(whole[momentum]).max())
     assert 0 < largest < np.inf
     assert tensors_of(path)[momentum] == pytest.approx(whole[momentum], abs=0.01 * largest)
     assert column_of(path, "exchanged_bytes") == [0, 2 * read_run(path).last.parameters]

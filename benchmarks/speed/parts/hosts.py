@@ -1,12 +1,13 @@
 """The exchanges and DDP over 1, 2 and 4 hosts of the lab. This part runs an ordinary sweep, and reads its report."""
 
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.common import hvbench_json, markdown_table
 from benchmarks.large_corpus import HVBENCH
-from benchmarks.speed import needs
+from benchmarks.speed import mkl, needs
 from benchmarks.speed.part import Findings, Options, Part
 from benchmarks.speed.store import Store
 from benchmarks.speed.targets import Estimate
@@ -63,7 +64,9 @@ def _sweep(store: Store, options: Options) -> list[_Point]:
     else:
         arguments = [SWEEP, "--run-dir", folder, *(["--data", options.mnist] if options.mnist else [])]
     lab = [*HVBENCH, "lab", "--hosts", str(_HOSTS), "--share-cores", "--"]
-    if subprocess.run([*lab, *HVBENCH, "sweep", *arguments], stdin=subprocess.DEVNULL, check=False).returncode:
+    command = [*lab, *HVBENCH, "sweep", *arguments]
+    environment = os.environ | mkl.full_speed_variables()
+    if subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=False).returncode:
         raise SystemExit(f"The sweep in {folder} did not finish. The same command goes on with it.")
     return _points(hvbench_json("report", folder))
 
