@@ -1,5 +1,7 @@
 """Deep MNIST against its peers, with the exact update: on one host, and on two at 1 Gbit/s."""
 
+from dataclasses import replace
+
 from benchmarks.common import judged
 from benchmarks.speed import needs
 from benchmarks.speed.part import Findings, Options, Part
@@ -12,6 +14,8 @@ from hvbench.host.hardware import bfloat16_is_fast, cpu_flags
 
 _LINK_MBIT = 1000
 _MOST_BYTES = 750_000_000
+# DDP on one host is the closest rival, so that ratio needs the narrowest interval.
+_CLOSE_RACE = replace(DIGITS_PACE, seconds=48)
 _TIMES_DDP = {
     "float32": "Deep MNIST on one host in float32, times PyTorch DDP: at least 1.4",
     "bfloat16": "On one host with both in bfloat16, where the CPU has it: at least 1.4",
@@ -32,11 +36,12 @@ def _standings(
     store: Store, workload: Workload, precision: str, peers: list[Peer], link_mbit: int | None = None
 ) -> dict[Peer, Standing]:
     workload.prepare()
+    standings = {}
     with Races(store, precision, lambda run: workload.hvbench(run, {"precision": precision}, link_mbit)) as races:
-        return {
-            peer: races.against(peer.name, lambda _, peer=peer: workload.peer(peer, link_mbit), DIGITS_PACE)
-            for peer in peers
-        }
+        for peer in peers:
+            pace = _CLOSE_RACE if peer.engine == "ddp" and link_mbit is None else DIGITS_PACE
+            standings[peer] = races.against(peer.name, lambda _, peer=peer: workload.peer(peer, link_mbit), pace)
+    return standings
 
 
 def _on_one_host(store: Store, options: Options) -> Findings:
