@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from hvbench.kernels.dropout import Mask
-from hvbench.kernels.factors import Factors
+from hvbench.kernels.factors import Factors, Vectors
 from hvbench.kernels.packing import Packing
 from hvbench.kernels.stock import NORM_EPSILON, Kernels
 
@@ -120,6 +120,21 @@ class CompiledKernels(Kernels):
         if images.dtype == tf.float32 and inputs % _CHANNEL_UNIT == 0 and channels % _CHANNEL_UNIT == 0:
             return self.ops.hvbench_convolve(images, kernel)
         return tf.nn.conv2d(images, tf.cast(kernel, images.dtype), strides=1, padding="SAME")
+
+    def dense(self, values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        if values.dtype != tf.float32:  # Only oneDNN has the CPU's instructions for bfloat16.
+            return super().dense(values, weight)
+
+        @tf.custom_gradient
+        def kernel(values: tf.Tensor, weight: tf.Tensor) -> WithGradient:
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                d_weight = self.multiplied_out(Factors(Vectors.dense(values), Vectors.dense(upstream)))
+                d_values = self.ops.hvbench_dense_backward(upstream, weight)
+                return [_shaped(d_values, values.shape), _shaped(d_weight, weight.shape)]
+
+            return _shaped(self.ops.hvbench_dense(values, weight), [values.shape[0], weight.shape[1]]), backward
+
+        return kernel(values, weight)
 
     def multiplied_out(self, factors: Factors) -> tf.Tensor:
         inputs = factors.rows.values

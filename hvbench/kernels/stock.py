@@ -97,6 +97,10 @@ class Kernels:
         values = tf.nn.relu(tf.nn.bias_add(values, tf.cast(bias, images.dtype)))
         return tf.nn.max_pool2d(values, ksize=2, strides=2, padding="SAME")
 
+    def dense(self, values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        """The product of a dense layer that has one row of `values` for each example."""
+        return values @ tf.cast(weight, values.dtype)
+
     def multiplied_out(self, factors: Factors) -> tf.Tensor:
         """The gradient of which these are the dense factors."""
         return tf.matmul(factors.rows.values, factors.columns.values, transpose_a=True)

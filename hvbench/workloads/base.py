@@ -76,9 +76,10 @@ class Workload(ABC):
 
     def product(self, values: tf.Tensor, name: str) -> tf.Tensor:
         """`values` times the weight `name`, in the model's precision."""
-        outputs = values @ tf.cast(self.weights[name], self.dtype)
-        if name in self.one_row_an_example:
-            self.dense_products[name] = Product(values, outputs)
+        if name not in self.one_row_an_example:
+            return values @ tf.cast(self.weights[name], self.dtype)
+        outputs = self.kernels.dense(values, self.weight(name))
+        self.dense_products[name] = Product(values, outputs)
         return outputs
 
     def inputs(self, batch: Batch, padded_size: PaddedSize = exact_size) -> Inputs:

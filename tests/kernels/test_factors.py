@@ -1,4 +1,4 @@
-"""A dense layer's gradient as its two factors."""
+"""A dense layer's products, and its gradient as two factors."""
 
 import os
 
@@ -10,7 +10,7 @@ from hvbench.install.kernels import build_for_this_cpu, library_path
 from hvbench.kernels.compiled import CompiledKernels
 from hvbench.kernels.factors import Factors, Vectors
 
-SHAPES = [(1, 1, 1), (5, 7, 3), (9, 12, 64), (33, 50, 131), (0, 4, 4)]
+SHAPES = [(1, 1, 1), (5, 7, 3), (9, 12, 64), (33, 50, 131), (0, 4, 4), (107, 131, 1100)]
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +22,8 @@ def drawn(examples, rows, columns):
     dice = np.random.RandomState(0)
     inputs = dice.normal(size=(examples, rows)).astype("f4")
     errors = dice.normal(size=(examples, columns)).astype("f4")
+    # As after ReLU. The kernels skip such errors.
+    errors[dice.random_sample(errors.shape) > 0.6] = 0
     return inputs, errors
 
 
@@ -50,6 +52,34 @@ def test_adam_on_factors_equals_adam_on_their_product(compiled, shape, kernel):
         getattr(compiled, kernel)(variables, gradient, 0.1, 0.9, 0.99, 1e-6)
         ends.append([variable.numpy() for variable in variables])
     assert np.array_equal(*ends)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_dense_layer_and_its_gradients_are_the_plain_products(compiled, shape):
+    inputs, errors = drawn(*shape)
+    weight = np.random.RandomState(1).normal(size=shape[1:]).astype("f4")
+    sources = [tf.constant(inputs), tf.constant(weight)]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        outputs = compiled.dense(*sources)
+    d_inputs, d_weight = tape.gradient(outputs, sources, tf.constant(errors))
+    np.testing.assert_allclose(outputs, inputs.astype("f8") @ weight, atol=2e-4)
+    np.testing.assert_allclose(d_inputs, errors.astype("f8") @ weight.T, atol=2e-4)
+    np.testing.assert_allclose(d_weight, inputs.astype("f8").T @ errors, atol=2e-4)
+
+
+def test_an_error_that_is_not_a_number_spoils_only_its_own_column_and_example(compiled):
+    inputs, errors = drawn(9, 12, 64)
+    errors[3, 4] = np.nan
+    gradient = compiled.multiplied_out(factors_of(inputs, errors))
+    d_inputs = compiled.ops.hvbench_dense_backward(errors, np.ones((12, 64), "f4"))
+    assert np.array_equal(np.isnan(gradient), np.tile(np.arange(64) == 4, (12, 1)))
+    assert np.array_equal(np.isnan(d_inputs).T, np.tile(np.arange(9) == 3, (12, 1)))
+
+
+def test_a_weight_that_does_not_fit_the_values_is_refused(compiled):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not fit"):
+        compiled.dense(tf.ones([5, 7]), tf.ones([8, 3]))
 
 
 def test_the_norm_needs_no_matrix_and_shows_what_is_not_finite():

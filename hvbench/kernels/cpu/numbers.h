@@ -15,6 +15,7 @@ constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;
 #endif
+constexpr int kValuesPerCacheLine = 16;
 typedef float Lanes __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
 inline Lanes& lanes_at(float* values) { return *reinterpret_cast<Lanes*>(values); }
@@ -36,6 +37,30 @@ class Floats {
     float values[kLanes];
   };
   std::vector<Vector> vectors_;
+};
+
+// Brings a block of a matrix into the cache, a few lines at a time. To ask for all at once would stall.
+class Fetcher {
+ public:
+  Fetcher(const float* block, int64_t stride, int height, int width)
+      : row_(block), stride_(stride), rows_left_(height), width_(width) {}
+
+  void fetch(int lines) {
+    for (; lines > 0 && rows_left_ > 0; --lines) {
+      __builtin_prefetch(row_ + column_, /*rw=*/0, /*locality=*/2);
+      column_ += kValuesPerCacheLine;
+      if (column_ >= width_) {
+        column_ = 0;
+        row_ += stride_;
+        --rows_left_;
+      }
+    }
+  }
+
+ private:
+  const float* row_;
+  int64_t stride_;
+  int rows_left_, width_, column_ = 0;
 };
 
 template <class To, class From>

@@ -1,6 +1,7 @@
 // The kernels as TensorFlow ops. compiled.py gives them their shapes and gradients, and adds up the parts of sums.
 #include "attention.h"
 #include "call.h"
+#include "dense.h"
 #include "factors.h"
 #include "pooling.h"
 #include "rows.h"
@@ -176,13 +177,36 @@ HVBENCH_FLOAT_OP("HvbenchAdam", Adam)
     .Input("beta2: float")
     .Input("epsilon: float");
 
+void Dense(const Call& call) {
+  const int64_t examples = call.size(0, 0), rows = call.size(1, 0), columns = call.size(1, 1);
+  const ForwardProduct product(call.input<float>(0, examples * rows), call.input<float>(1, rows * columns), examples,
+                               rows, columns);
+  float* results = call.output<float>(0, {examples, columns});
+  call.in_parallel(product.panels(), product.cycles_per_panel(),
+                   [&](int64_t first, int64_t end) { product.write(first, end, results); });
+}
+HVBENCH_FLOAT_OP("HvbenchDense", Dense).Input("values: float").Input("weight: float").Output("results: float");
+
+void DenseBackward(const Call& call) {
+  const int64_t examples = call.size(0, 0), rows = call.size(1, 0), columns = call.size(1, 1);
+  const BackwardProduct product(call.input<float>(0, examples * columns), call.input<float>(1, rows * columns),
+                                examples, rows, columns);
+  float* d_values = call.output<float>(0, {examples, rows});
+  call.in_parallel(product.strips(), product.cycles_per_strip(),
+                   [&](int64_t first, int64_t end) { product.write(first, end, d_values); });
+}
+HVBENCH_FLOAT_OP("HvbenchDenseBackward", DenseBackward)
+    .Input("upstream: float")
+    .Input("weight: float")
+    .Output("d_values: float");
+
 // The product of the first two inputs: a layer's inputs and its errors, each with a row for every example.
 template <class Use>
 void use_product(const Call& call, FactorProduct::Matrices touches, Use use) {
   const int64_t examples = call.size(0, 0), rows = call.size(0, 1), columns = call.size(1, 1);
   const FactorProduct product(call.input<float>(0, examples * rows), call.input<float>(1, examples * columns), examples,
                               rows, columns);
-  call.in_parallel(product.blocks(), product.cycles_per_block(),
+  call.in_parallel(product.strips(), product.cycles_per_strip(),
                    [&](int64_t first, int64_t end) { product.each_piece(first, end, touches, use); });
 }
 
