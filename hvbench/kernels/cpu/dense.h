@@ -35,9 +35,9 @@ class ForwardProduct {
   void write_block(const float* inputs, const float* weights, int height, int width, float* results) const {
     const int tiles = (height + kTileExamples - 1) / kTileExamples;
     // A cache line more than is needed, or all rows would compete for one set of the cache.
-    const int stride = round_up(width, kPanelWidth) + kValuesPerCacheLine;
+    const int stride = round_up(width, kPanelWidth) + kFloatsPerLine;
     Floats sums(tiles * kTileExamples * stride), slice(tiles * kTileExamples * kDepth), panel(kDepth * kPanelWidth);
-    const int lines_per_tile = kDepth * kPanelWidth / kValuesPerCacheLine / tiles + 1;
+    const int lines_per_tile = kDepth * kPanelWidth / kFloatsPerLine / tiles + 1;
     for (int64_t row = 0; row < rows_; row += kDepth) {
       const int depth = std::min<int64_t>(kDepth, rows_ - row);
       const int next_depth = std::min<int64_t>(kDepth, rows_ - row - depth);

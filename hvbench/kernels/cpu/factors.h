@@ -89,7 +89,7 @@ class FactorProduct {
         for (int column = 0; column < width; column += kLanes) {
           const int count = std::min(kLanes, width - column);
           for (int n = 0; n < count; ++n) {
-            for (Fetcher& fetcher : fetchers) fetcher.fetch(kStripRows / kValuesPerCacheLine);
+            for (Fetcher& fetcher : fetchers) fetcher.fetch(kStripRows / kFloatsPerLine);
             errors_.multiply(first + column + n, strip.data(), &turned[n * kStripRows]);
           }
           transpose(turned.data(), kStripRows, kLanes, kStripRows, &pieces[column], kPieceStride);
@@ -101,7 +101,7 @@ class FactorProduct {
 
  private:
   // Pieces lie a cache line further apart than they are wide, or they would all compete for one set of the cache.
-  static constexpr int kPieceWidth = 1024, kPieceStride = kPieceWidth + kValuesPerCacheLine;
+  static constexpr int kPieceWidth = 1024, kPieceStride = kPieceWidth + kFloatsPerLine;
 
   const float* inputs_;
   int64_t examples_, rows_, columns_;

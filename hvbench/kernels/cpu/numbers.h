@@ -15,7 +15,7 @@ constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;
 #endif
-constexpr int kValuesPerCacheLine = 16;
+constexpr int kFloatsPerLine = 16;
 typedef float Lanes __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
 inline Lanes& lanes_at(float* values) { return *reinterpret_cast<Lanes*>(values); }
@@ -48,7 +48,7 @@ class Fetcher {
   void fetch(int lines) {
     for (; lines > 0 && rows_left_ > 0; --lines) {
       __builtin_prefetch(row_ + column_, /*rw=*/0, /*locality=*/2);
-      column_ += kValuesPerCacheLine;
+      column_ += kFloatsPerLine;
       if (column_ >= width_) {
         column_ = 0;
         row_ += stride_;

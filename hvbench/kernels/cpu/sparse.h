@@ -28,7 +28,7 @@ struct Vectors {
 };
 
 // Rows lie anywhere in gigabytes, so each is asked for this many entries before its turn.
-constexpr int kRowsAhead = 4, kFloatsPerLine = 16, kMostFloatsAhead = 512;
+constexpr int kRowsAhead = 4, kMostFloatsAhead = 512;
 
 inline void prefetch_row(const float* row, int64_t width) {
   for (int64_t i = 0; i < std::min<int64_t>(width, kMostFloatsAhead); i += kFloatsPerLine) __builtin_prefetch(row + i);
