@@ -30,6 +30,11 @@ def done(number, *arguments, **options):
     return entry(number, *arguments, state="completed", **options)
 
 
+def gloo(number, name="all_reduce", group="0", retired=True):
+    """Gloo never changes an entry's state, and retires it when it has finished or failed."""
+    return entry(number, name, group) | {"profiling_name": f"gloo:{name}", "retired": retired}
+
+
 def dump(entries, groups):
     config = {name: {"name": name, "desc": "undefined", "ranks": str(ranks)} for name, ranks in groups.items()}
     return {"version": "2.9", "pg_config": config, "pg_status": {}, "entries": entries}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.importers.dumps import done, entry, write_job
+from tests.importers.dumps import done, dump, entry, gloo, write_job
 from tests.support.launch import needs_torch, run
 
 WAITS = [done(6), entry(7)]
@@ -40,6 +40,32 @@ HANGS = {
     "groups in another order": ([WAITS] * 3 + [[done(6), entry(1, group="2")]], PAIRS, [3], "same order"),
     "dumps of different moments": ([[entry(7)], [done(9), entry(10)]], {}, [], "different moments"),
 }
+IN_GLOO = [gloo(6), gloo(7, retired=False)]
+TIMED_OUT = [gloo(6), gloo(7)]
+BEFORE_IT = [gloo(6)]
+HANGS |= {
+    "Gloo: a rank never arrives": ([IN_GLOO, BEFORE_IT], {}, [1], "stopped issuing"),
+    "Gloo: the culprit has yet to retire its last": ([IN_GLOO, [gloo(6, retired=False)]], {}, [1], "stopped issuing"),
+    "Gloo: a bystander has yet to retire one": (
+        [[gloo(6, retired=False), gloo(7, retired=False)], BEFORE_IT],
+        {},
+        [1],
+        "Rank 0 waits in all_reduce 7",
+    ),
+    "Gloo: all have timed out": ([TIMED_OUT, TIMED_OUT, BEFORE_IT], {}, [2], "at /job/train.py:41"),
+    "Gloo: one has timed out": ([TIMED_OUT, IN_GLOO, BEFORE_IT], {}, [2], "Ranks 0, 1 wait in all_reduce 7"),
+    "Gloo: a group's first timed out": ([[gloo(1)], [gloo(1)], []], {}, [2], "stopped issuing"),
+    "Gloo: another collective timed out": ([TIMED_OUT, [gloo(6), gloo(7, "broadcast")], TIMED_OUT], {}, [1], "differs"),
+    "Gloo: one has seen that a rank was killed": ([TIMED_OUT, IN_GLOO, None], {}, [2], "left no dump"),
+    "Gloo: all have arrived": ([IN_GLOO, IN_GLOO], {}, [], "GLOO_SOCKET_IFNAME"),
+    "Gloo: all have arrived, and one has timed out": ([TIMED_OUT, IN_GLOO], {}, [], "GLOO_SOCKET_IFNAME"),
+    "Gloo: an old entry is left in one dump only": (
+        [[gloo(1), gloo(6, group="1"), gloo(7, group="1", retired=False)], [gloo(6, group="1")]],
+        {"1": [0, 1]},
+        [1],
+        "Rank 0 waits in all_reduce 7 of group 1",
+    ),
+}
 
 
 @pytest.mark.parametrize(("entries", "groups", "ranks", "words"), HANGS.values(), ids=HANGS)
@@ -62,6 +88,17 @@ def test_dumps_of_a_healthy_job_show_no_fault(imported, tmp_path):
     result = imported(write_job(tmp_path / "dumps", [IDLE] * 2))
     assert (result.launch.status, result.launch.fault) == ("complete", None)
     assert "no hang" in result.notes
+
+
+def test_a_counter_that_gloos_threads_left_behind_is_no_hang(imported, tmp_path):
+    (tmp_path / "dumps").mkdir()
+    for rank, last_completed in enumerate([6, 7]):
+        counters = {"0": {"last_enqueued_collective": 7, "last_completed_collective": last_completed}}
+        content = dump([gloo(6), gloo(7)], {"0": [0, 1]}) | {"pg_status": counters}
+        (tmp_path / f"dumps/trace_{rank}").write_bytes(pickle.dumps(content))
+    result = imported(tmp_path / "dumps")
+    assert result.launch.fault is None
+    assert "timed out" in result.notes
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
@@ -106,23 +143,39 @@ def test_a_cut_off_dump_of_a_bystander_blames_nobody_else(imported, shared, tmp_
         assert f"_dump_{rank} is a flight recorder's dump that is cut off" in result.notes
 
 
-@needs_torch
-@pytest.mark.launch
-def test_what_pytorch_itself_dumps(imported, tmp_path):
-    (tmp_path / "job.py").write_text("""
-import contextlib, datetime, pathlib, time, torch, torch.distributed as dist
+GLOO_JOB = """
+import contextlib, datetime, os, pathlib, pickle, sys, time, torch, torch.distributed as dist
+from torch._C._distributed_c10d import _dump_fr_trace
+
 dist.init_process_group("gloo")
 group = dist.new_group([0, 1], timeout=datetime.timedelta(seconds=60))
-dist.all_reduce(torch.ones(4), group=group)
+for overlapping in [dist.all_reduce(torch.ones(4), group=group, async_op=True) for _ in range(4)]:
+    overlapping.wait()
+# Gloo wakes the caller before it retires the entry. No real hang is dumped that soon.
+while not all(entry["retired"] for entry in pickle.loads(_dump_fr_trace())["entries"]):
+    time.sleep(0.01)
 if dist.get_rank() == 0:
-    dist.all_reduce(torch.ones(4), group=group, async_op=True)
-pathlib.Path(f"dumps/trace_{dist.get_rank()}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+    if sys.argv[1] == "timed out":
+        group.set_timeout(datetime.timedelta(seconds=1))
+    left_out = dist.all_reduce(torch.ones(4), group=group, async_op=True)
+    if sys.argv[1] == "timed out":
+        with contextlib.suppress(RuntimeError):
+            left_out.wait()
+pathlib.Path(f"dumps/trace_{dist.get_rank()}").write_bytes(_dump_fr_trace())
 dist.barrier()
-__import__("os")._exit(0)
-""")
+os._exit(0)
+"""
+
+
+@needs_torch
+@pytest.mark.launch
+@pytest.mark.parametrize("moment", ["waiting", "timed out"])
+def test_what_pytorch_itself_dumps(imported, tmp_path, moment):
+    (tmp_path / "job.py").write_text(GLOO_JOB)
     (tmp_path / "dumps").mkdir()
     variables = {"TORCH_FR_BUFFER_SIZE": "100", "GLOO_SOCKET_IFNAME": "lo"}
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    run(*launcher, "--nproc-per-node", 2, "job.py", env=variables, cwd=tmp_path, timeout_s=120)
+    run(*launcher, "--nproc-per-node", 2, "job.py", moment, env=variables, cwd=tmp_path, timeout_s=120)
     fault = imported(tmp_path / "dumps").launch.fault
-    assert (fault.ranks, fault.collective, fault.location.line) == ([1], "all_reduce", 7)
+    assert (fault.ranks, fault.collective, fault.collective_number) == ([1], "all_reduce", 5)
+    assert "left_out = " in GLOO_JOB.splitlines()[fault.location.line - 1]

@@ -35,6 +35,8 @@ def add_fault(launch: Launch, standing: Standing, notes: list[str]) -> None:
         if any(dump.operations or dump.progress for dump in standing.dumps.values()):
             others = " A rank at fault looks like this, so import the others too." if standing.without_dump else ""
             notes.append(f"The dumps show no hang: every operation in them has finished.{others}")
+            if standing.on_gloo:
+                notes.append("Gloo's dumps look the same if a collective that all ranks had issued has timed out.")
         else:
             notes.append(
                 "The dumps are empty. Set TORCH_FR_BUFFER_SIZE=2000, or TORCH_NCCL_TRACE_BUFFER_SIZE before 2.7."

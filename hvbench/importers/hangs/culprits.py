@@ -77,6 +77,8 @@ def _signature(operation: Operation) -> tuple[str, str]:
 
 
 def _stuck(standing: Standing) -> list[Culprit]:
+    if standing.on_gloo:  # The member that seems to have finished may only have timed out first.
+        return []
     furthest: dict[str, int] = {}
     found = []
     for rank, waits in standing.waits.items():

@@ -14,6 +14,9 @@ _ALL_ARRIVED = (
     "Every rank of that group has issued it, so look at the network, and at NCCL's warnings under NCCL_DEBUG=WARN. "
     "A GPU that has failed looks the same: `dmesg` on each host shows its Xid."
 )
+_ALL_ARRIVED_ON_GLOO = (
+    "Every rank of that group has issued it, so look at the network, and at the interface in GLOO_SOCKET_IFNAME."
+)
 _WHAT_TO_CHECK = {
     Reason.MISMATCH: "Find the branch or the batch that differs between the ranks.",
     Reason.DEVICE_STUCK: "A GPU or its link has failed: look for an Xid in `dmesg`, and for a CUDA error in the log.",
@@ -113,6 +116,9 @@ def _without_culprit(operation: Operation, standing: Standing) -> list[str]:
     missing = sorted(members.intersection(standing.without_dump))
     if missing:
         return [_NO_CULPRIT, f"Import those of {units.ranks(missing)} too."]
+    # Gloo's members time out one by one, and those that have done so no longer wait.
+    if standing.on_gloo and all(standing.has_issued(rank, operation.group, operation.number) for rank in members):
+        return [_NO_CULPRIT, _ALL_ARRIVED_ON_GLOO]
     if members == set(standing.first_waits.get((operation.group, operation.number), ())):
         return [_NO_CULPRIT, _ALL_ARRIVED]
     return [_NO_CULPRIT, "Dumps that were asked for at different moments of a healthy job look like this too."]

@@ -2,9 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from hvbench.importers.parsing.dumps import Operation, Progress, RankDump
+
+
+@dataclass
+class _Copies:
+    """What the dumps of a group's members say of one collective."""
+
+    names: set[str] = field(default_factory=set)
+    is_finished_anywhere: bool = False
 
 
 class Standing:
@@ -14,6 +23,7 @@ class Standing:
         listed = [rank for group in self._groups.values() for rank in group.ranks]
         self.size = max(stated_ranks or 0, max([*dumps, *listed]) + 1)
         self.without_dump = sorted(set(range(self.size)) - set(dumps))
+        self.on_gloo = any(dump.library == "gloo" for dump in dumps.values())
 
     def members(self, group: str) -> Sequence[int]:
         """The ranks of a group. The list of the group of all ranks may be left empty."""
@@ -42,18 +52,14 @@ class Standing:
     @cached_property
     def waits(self) -> dict[int, list[Operation]]:
         """Each rank's unfinished operations, the oldest first."""
-        waits = {rank: _unfinished(dump) for rank, dump in self.dumps.items()}
-        if any(waits.values()):
-            return waits
-        # Gloo also retires a collective that has timed out. One that a member never issued cannot have finished.
-        last_common: dict[str, int] = {}
-        for rank, by_group in self.collectives.items():
-            for group, issued in by_group.items():
-                if group not in last_common:
-                    members = [member for member in self.members(group) if member in self.dumps]
-                    last_common[group] = min((self._last_issued(member, group) for member in members), default=0)
-                waits[rank] += [operation for number, operation in issued.items() if number > last_common[group]]
-        return waits
+        unfinished = {rank: _unfinished(dump) for rank, dump in self.dumps.items()}
+        if any(unfinished.values()) and not self.on_gloo:
+            return unfinished
+        waits = {
+            rank: [operation for operation in dump.operations if self._cannot_have_finished(rank, operation)]
+            for rank, dump in self.dumps.items()
+        }
+        return waits if any(waits.values()) else unfinished
 
     @cached_property
     def first_waits(self) -> dict[tuple[str, int], list[int]]:
@@ -79,6 +85,45 @@ class Standing:
             return min(unfinished) - 1 if unfinished else max(issued)
         progress = self._progress(rank, group)
         return progress.finished if progress else -1
+
+    def _cannot_have_finished(self, rank: int, operation: Operation) -> bool:
+        """Judge an operation by the dumps of its whole group.
+
+        One rank's word is not enough. A collective that has timed out can read as finished, and Gloo marks one as
+        finished only some time after its caller has gone on.
+        """
+        if operation.is_point_to_point:
+            return not operation.is_finished
+        group = operation.group
+        copies = self._copies[group, operation.number]
+        if not copies.is_finished_anywhere or (self.on_gloo and len(copies.names) > 1):
+            return True
+        last_common = self._last_issued_by_all[group]
+        if last_common < 0:
+            # A member's dump has no trace of the group, perhaps because newer entries have filled its buffer.
+            return not operation.is_finished or self.dumps[rank].operations[-1].group == group
+        return operation.number > last_common
+
+    @cached_property
+    def _copies(self) -> dict[tuple[str, int], _Copies]:
+        """By a collective's group and number."""
+        by_collective: dict[tuple[str, int], _Copies] = defaultdict(_Copies)
+        for dump in self.dumps.values():
+            for operation in dump.operations:
+                if not operation.is_point_to_point:
+                    copies = by_collective[operation.group, operation.number]
+                    copies.names.add(operation.name)
+                    copies.is_finished_anywhere |= operation.is_finished
+        return by_collective
+
+    @cached_property
+    def _last_issued_by_all(self) -> dict[str, int]:
+        """For each group, the last collective that all its members with a dump have issued, or -1 if not known."""
+        numbers = {}
+        for group in {group for group, _ in self._copies}:
+            members = [member for member in self.members(group) if member in self.dumps]
+            numbers[group] = min((self._last_issued(member, group) for member in members), default=-1)
+        return numbers
 
     def _last_issued(self, rank: int, group: str) -> int:
         issued = self.collectives[rank].get(group)

@@ -1,5 +1,6 @@
 """One rank's dump from PyTorch's flight recorder: the collectives that it has issued, and how far they got."""
 
+import functools
 import json
 import re
 import sys
@@ -25,6 +26,7 @@ class Operation(NamedTuple):
     """Such as "all_reduce" or "send 0->3"."""
     is_point_to_point: bool
     is_finished: bool
+    """What this rank's dump says. Gloo says the same of an operation that has failed or timed out."""
     inputs: str
     """The types and shapes of its tensors."""
     frames: tuple[Location, ...]
@@ -53,7 +55,7 @@ class Group(BaseModel):
     ranks: Annotated[list[Annotated[int, Field(ge=0, lt=MAX_RANKS)]], BeforeValidator(_from_text)] = []
 
 
-class _Frame(BaseModel):
+class _Frame(BaseModel, frozen=True):
     filename: str
     line: int
     name: str
@@ -80,6 +82,10 @@ class _Entry(BaseModel):
         return self.process_group or str(self.pg_id)
 
     @property
+    def library(self) -> str:
+        return self.profiling_name.partition(":")[0]
+
+    @property
     def number(self) -> int:
         return self.p2p_seq_id if self.is_p2p else self.collective_seq_id
 
@@ -91,7 +97,7 @@ class _Dump(BaseModel):
     entries: list[_Entry] = []
 
 
-_FRAMES = TypeAdapter(list[_Frame])
+_FRAMES = TypeAdapter(tuple[_Frame, ...])
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ def rank_dump(content: Any) -> RankDump:
         is_finished = _is_finished(entry, dump.pg_status.get(entry.pg_id))
         if not is_finished or place >= len(dump.entries) - _KEPT_FINISHED:
             operations.append(_operation(entry, is_finished))
-    libraries = {entry.profiling_name.partition(":")[0] for entry in dump.entries}
+    libraries = {entry.library for entry in dump.entries}
     last_issued_ns = max((entry.time_created_ns for entry in dump.entries), default=0)
     return RankDump(
         groups=dump.pg_config,
@@ -126,18 +132,18 @@ def rank_dump(content: Any) -> RankDump:
 
 
 def _is_finished(entry: _Entry, progress: Progress | None) -> bool:
-    # An operation without CUDA events of its own, such as any of Gloo's, keeps its first state and is only retired.
     if entry.state == "completed":
         return True
+    # Gloo's threads overwrite one counter in the order in which they end, so it can stay behind for good.
+    if entry.library == "gloo":
+        return entry.retired
+    # An operation without CUDA events of its own keeps its first state and is only retired.
     return entry.retired and (progress is None or entry.is_p2p or entry.number <= progress.finished)
 
 
 def _operation(entry: _Entry, is_finished: bool) -> Operation:
     name = entry.profiling_name.rpartition(":")[2]
-    frames = [
-        Location(file=frame.filename, line=frame.line, function=frame.name)
-        for frame in _FRAMES.validate_python(() if is_finished else entry.frames)
-    ]
+    may_be_awaited = not is_finished or entry.library == "gloo"
     shapes = ", ".join(map(str, entry.input_sizes))
     return Operation(
         group=sys.intern(entry.group),
@@ -146,8 +152,15 @@ def _operation(entry: _Entry, is_finished: bool) -> Operation:
         is_point_to_point=entry.is_p2p or name.startswith(("send", "recv")),
         is_finished=is_finished,
         inputs=sys.intern(" ".join([*dict.fromkeys(entry.input_dtypes), shapes])),
-        frames=tuple(users_frames(frames)),
+        frames=_users_lines(_FRAMES.validate_python(entry.frames)) if may_be_awaited else (),
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def _users_lines(stack: tuple[_Frame, ...]) -> tuple[Location, ...]:
+    """Every step of every rank repeats a few stacks, which the cache lets them share."""
+    locations = [Location(file=frame.filename, line=frame.line, function=frame.name) for frame in stack]
+    return tuple(users_frames(locations))
 
 
 def _progress_by_name(dump: _Dump) -> dict[str, Progress]:
