@@ -2,6 +2,7 @@
 #pragma once
 
 #include "numbers.h"
+#include "transpose.h"
 
 namespace hvbench {
 
@@ -35,13 +36,8 @@ class Tile {
 
   void transpose(const Tile& from) {
     resize(from.columns_, from.rows_);
-    const int from_stride = from.stride_, stride = stride_;
-    for (int r = 0; r < from.rows_; ++r) {
-      const float* row = from.values_.data() + r * from_stride;
-      float* column = values_.data() + r;
-#pragma GCC unroll 8
-      for (int c = 0; c < from_stride; ++c) column[c * stride] = row[c];
-    }
+    // With the room, there are only whole squares.
+    hvbench::transpose(from.values_.data(), from.stride_, stride_, from.stride_, values_.data(), stride_);
   }
 
   void multiply(const Tile& left, const Tile& right, bool left_transposed = false) {
