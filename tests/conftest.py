@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,10 @@ settings.load_profile("repeatable")
 
 # Models this small take far longer to compile than to run. XLA's own passes stay; only LLVM's are left out.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+# Under nohup, the commands that tests hang up on would inherit an ignored SIGHUP. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda number, frame: None)
 
 REAL_CACHE = cache_dir()
 PLOT_DRAWERS = (
