@@ -53,16 +53,12 @@ def culprits_in(standing: Standing) -> list[Culprit]:
 
 def _mismatched(standing: Standing) -> list[Culprit]:
     waiting_groups = {operation.group for waits in standing.waits.values() for operation in waits}
-    by_collective: dict[tuple[str, int], dict[int, Operation]] = defaultdict(dict)
-    for rank, by_group in standing.collectives.items():
-        for group in by_group.keys() & waiting_groups:
-            for number, operation in by_group[group].items():
-                by_collective[group, number][rank] = operation
-
     found: dict[int, Culprit] = {}
-    for (group, _), operations in sorted(by_collective.items()):
+    for (group, _), operations in sorted(standing.by_collective.items()):
+        if group not in waiting_groups:
+            continue
         counts = Counter(map(_signature, operations.values())).most_common()
-        if len(counts) == 1 or group not in waiting_groups:
+        if len(counts) == 1:
             continue
         waiting_groups.remove(group)  # All later ones differ because this one did.
         usual = counts[0][0] if counts[0][1] > counts[1][1] else None

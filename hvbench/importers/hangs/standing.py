@@ -2,18 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from hvbench.importers.parsing.dumps import Operation, Progress, RankDump
-
-
-@dataclass
-class _Copies:
-    """What the dumps of a group's members say of one collective."""
-
-    names: set[str] = field(default_factory=set)
-    is_finished_anywhere: bool = False
 
 
 class Standing:
@@ -48,6 +39,16 @@ class Standing:
                 if not operation.is_point_to_point:
                     by_rank[rank].setdefault(operation.group, {})[operation.number] = operation
         return by_rank
+
+    @cached_property
+    def by_collective(self) -> dict[tuple[str, int], dict[int, Operation]]:
+        """For a collective's group and number, what each rank issued as it."""
+        operations: dict[tuple[str, int], dict[int, Operation]] = defaultdict(dict)
+        for rank, by_group in self.collectives.items():
+            for group, issued in by_group.items():
+                for number, operation in issued.items():
+                    operations[group, number][rank] = operation
+        return dict(operations)
 
     @cached_property
     def waits(self) -> dict[int, list[Operation]]:
@@ -95,8 +96,7 @@ class Standing:
         if operation.is_point_to_point:
             return not operation.is_finished
         group = operation.group
-        copies = self._copies[group, operation.number]
-        if not copies.is_finished_anywhere or (self.on_gloo and len(copies.names) > 1):
+        if (group, operation.number) in self._finished_nowhere:
             return True
         last_common = self._last_issued_by_all[group]
         if last_common < 0:
@@ -105,22 +105,21 @@ class Standing:
         return operation.number > last_common
 
     @cached_property
-    def _copies(self) -> dict[tuple[str, int], _Copies]:
-        """By a collective's group and number."""
-        by_collective: dict[tuple[str, int], _Copies] = defaultdict(_Copies)
-        for dump in self.dumps.values():
-            for operation in dump.operations:
-                if not operation.is_point_to_point:
-                    copies = by_collective[operation.group, operation.number]
-                    copies.names.add(operation.name)
-                    copies.is_finished_anywhere |= operation.is_finished
-        return by_collective
+    def _finished_nowhere(self) -> set[tuple[str, int]]:
+        """The collectives that no member has finished, or for which Gloo's members issued different kinds."""
+        found = set()
+        for collective, operations in self.by_collective.items():
+            is_finished = any(operation.is_finished for operation in operations.values())
+            names = {operation.name for operation in operations.values()}
+            if not is_finished or (self.on_gloo and len(names) > 1):
+                found.add(collective)
+        return found
 
     @cached_property
     def _last_issued_by_all(self) -> dict[str, int]:
         """For each group, the last collective that all its members with a dump have issued, or -1 if not known."""
         numbers = {}
-        for group in {group for group, _ in self._copies}:
+        for group in {group for group, _ in self.by_collective}:
             members = [member for member in self.members(group) if member in self.dumps]
             numbers[group] = min((self._last_issued(member, group) for member in members), default=-1)
         return numbers
